@@ -1,0 +1,98 @@
+"""Arch files: finding, extending, overriding and validating them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gpusim.arch.schema import Arch, parameters
+from gpusim.diagnostics import InputError, unknown
+from gpusim.files import PathLike, bundled, check_version, read_toml
+from gpusim.files.validation import invalid
+
+FORMAT_VERSION = 1
+
+ArchLike = Arch | PathLike
+_Entries = dict[str, dict[str, Any]]
+
+
+def arch_names() -> list[str]:
+    return sorted(path.stem for path in bundled("archs").glob("*.toml"))
+
+
+def as_arch(arch: ArchLike) -> Arch:
+    return arch if isinstance(arch, Arch) else load_arch(arch)
+
+
+def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arch:
+    """A built-in GPU by name, or an arch file by path, with `{"dotted.key": value}` changed."""
+    if isinstance(name, Arch):
+        label, title, place = name.name, name.title, name.name
+        entries = {
+            key: {"value": value, **name.provenance[key].model_dump()}
+            for key, value in name.values().items()
+        }
+    else:
+        path = _locate(name, Path())
+        label, place = path.stem, str(name)
+        title, entries = _read(path, ())
+    for key, value in (overrides or {}).items():
+        if key not in parameters():
+            raise unknown("arch key", key, parameters())
+        entries[key] = {"value": value, "origin": "override"}
+
+    sections: _Entries = {}
+    for key, entry in entries.items():
+        section, field = key.split(".")
+        sections.setdefault(section, {})[field] = value = entry.pop("value")
+        if isinstance(value, bool):
+            raise InputError(f"{place}: {key} takes no true or false")
+    try:
+        document = {"name": label, "title": title, "provenance": entries, **sections}
+        return Arch.model_validate(document)
+    except ValidationError as error:
+        raise invalid(error, place) from None
+
+
+def _locate(name: object, folder: Path) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"a GPU is a name, a path or an Arch, not {name!r}")
+    if str(name).lower() in arch_names():
+        return bundled("archs") / f"{str(name).lower()}.toml"
+    path = Path(name)
+    if path.suffix or len(path.parts) > 1 or os.path.isfile(folder / path):
+        return folder / path
+    raise InputError(
+        f"unknown GPU {str(name)!r}; choose from {', '.join(arch_names())}, or give an arch file"
+    )
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself")
+    document = read_toml(path)
+    check_version(document.pop("version", 1), FORMAT_VERSION, path)
+    title = str(document.pop("title", path.stem))
+    entries: _Entries = {}
+    if "extends" in document:
+        parent = _locate(document.pop("extends"), path.parent)
+        _, entries = _read(parent, (*children, path.resolve()))
+    known = parameters()
+    for section, table in document.items():
+        if not isinstance(table, dict):
+            names = ["version", "title", "extends", *known]
+            raise InputError(f"{path}: {unknown('arch key', section, names)}")
+        for field, written in table.items():
+            key = f"{section}.{field}"
+            if key not in known:
+                raise InputError(f"{path}: {unknown('arch key', key, known)}")
+            entry = written if isinstance(written, dict) else {"value": written}
+            unit = known[key][0]
+            if "value" not in entry:
+                raise InputError(f"{path}: {key} has no value")
+            if (given := entry.pop("unit", unit)) != unit:
+                raise InputError(f"{path}: {key} is in {unit}, not {given}")
+            entries[key] = {"origin": "assumed", **entry}
+    return title, entries

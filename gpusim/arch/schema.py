@@ -1,0 +1,261 @@
+"""Every parameter of a GPU, with its unit and meaning. The values are in `archs/`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Origin = Literal["spec", "measured", "published", "fitted", "assumed", "override"]
+Feature = Literal["tma", "cp_async", "clusters", "wgmma", "mma_sync"]
+
+LINE_BYTES = 128
+SECTOR_BYTES = 32
+
+
+def _value(unit: str, meaning: str, **bounds: Any) -> Any:
+    return Field(description=meaning, json_schema_extra={"unit": unit}, **bounds)
+
+
+def _positive(unit: str, meaning: str, most: float = 1e6) -> Any:
+    return _value(unit, meaning, ge=1e-3, le=most)
+
+
+def _count(unit: str, meaning: str, most: int, least: int = 1) -> Any:
+    return _value(unit, meaning, ge=least, le=most)
+
+
+def _delay(unit: str, meaning: str) -> Any:
+    return _value(unit, meaning, ge=0, le=1e6)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Sm(Section):
+    count: int = _count("SMs", "SMs on the GPU", 2048)
+    features: tuple[Feature, ...] = _value("names", "What kernels may use")
+    warp_size: int = _count("threads", "Threads in a warp", 32, least=32)
+    schedulers: int = _count("count", "Warp schedulers, each issuing once a cycle", 16)
+    max_warps: int = _count("warps", "Resident warps", 256)
+    max_ctas: int = _count("CTAs", "Resident CTAs", 128)
+    max_cta_threads: int = _count("threads", "Threads in a CTA", 4096)
+    named_barriers: int = _count("count", "Named barriers, shared by resident CTAs", 4096)
+    registers: int = _count("registers", "32-bit registers", 1 << 22)
+    max_thread_registers: int = _count("registers", "Registers of one thread", 4096)
+    register_granule: int = _count("registers", "A warp's registers are a multiple", 4096)
+
+
+class Clock(Section):
+    max_mhz: float = _positive("MHz", "SM clock with the tensor cores idle", 1e4)
+    tensor_ratio: float = _positive("ratio", "A GPC's clock while any of its SMs does MMAs", 1)
+    tensor_hold_ns: float = _delay("ns", "How long that lasts after the last MMA")
+    droop_knee: float = _delay("load", "Chip-wide load above which the clock sinks further")
+    droop_slope: float = _value("ratio/load", "Clock lost per load above the knee", ge=0, le=2)
+    droop_time_ns: float = _positive("ns", "Time constant of the load's average", 1e9)
+    l2_load: float = _delay("load/(TB/s)", "Load of L2 reads; busy tensor cores are load 1")
+    hbm_load: float = _delay("load/(TB/s)", "Load of HBM traffic")
+    pinned_mhz: float = _value("MHz", "A fixed SM clock; 0 follows the load", ge=0, le=1e4)
+
+
+class Gpc(Section):
+    sms: tuple[int, ...] = _value("SMs", "SMs in each GPC; refitted to sm.count", min_length=1)
+    partition: tuple[int, ...] = _value("index", "L2 partition of each GPC", min_length=1)
+    spare_sms: int = _count("SMs", "SMs that fill first and take no cluster above 2", 2048, 0)
+    max_cluster: int = _count("CTAs", "CTAs in a cluster", 16)
+    read_bytes: float = _positive("B/L2 cycle", "Link from L2 to a GPC")
+    write_bytes: float = _positive("B/L2 cycle", "Link from a GPC to L2")
+    sm_read_bytes: float = _positive("B/L2 cycle", "Link into an SM")
+    sm_write_bytes: float = _positive("B/cycle", "Link out of an SM")
+    merge_readers: int = _count("reads", "Reads of a GPC that one L2 read can serve", 15)
+    merge_window: float = _delay("L2 cycles", "How long a served read still takes joiners")
+    merge_entries: int = _count("lines", "Reads that a GPC's coalescer tracks", 1 << 16)
+    peer_latency: float = _delay("cycles", "One way to another SM of the cluster")
+    peer_bytes: float = _positive("B/cycle", "From an SM to the others of its cluster")
+
+
+class Launch(Section):
+    start_ns: float = _positive("ns", "From a launch's start to its first CTA")
+    end_ns: float = _delay("ns", "From the last CTA and write to the launch's end")
+    cta_interval_ns: float = _delay("ns", "Between two CTAs leaving the dispatcher")
+    cta_latency: float = _delay("cycles", "From a free slot to a running CTA")
+    fetch_ns: float = _delay("ns/instruction", "First fetch of the code, from cold caches")
+
+
+class Issue(Section):
+    scalar: float = _positive("cycles", "One scalar address or control instruction")
+    branch: float = _positive("cycles", "A jump that is taken")
+    vector: float = _positive("cycles", "Between independent instructions of one warp")
+    dependent: float = _delay("cycles", "Until the result of tile arithmetic can be used")
+    memory_instructions: float = _delay("instructions", "Per global access, address included")
+    sync: float = _delay("cycles", "A named barrier, before its cost per warp")
+    sync_per_warp: float = _delay("cycles", "Added for each warp at the barrier")
+    cluster_sync: float = _delay("cycles", "From a cluster barrier's last arrival to release")
+    fence: float = _delay("cycles", "A proxy fence")
+    group: float = _delay("cycles", "Committing or testing an asynchronous group")
+    shuffle: float = _delay("cycles", "Latency of a warp shuffle")
+
+
+class Pipes(Section):
+    fma: float = _positive("lanes/cycle", "fp32 adds and multiplies")
+    alu: float = _positive("lanes/cycle", "Integer work, compares, selects, min and max")
+    mufu: float = _positive("lanes/cycle", "Exponentials, logarithms, reciprocals")
+
+
+class Tensor(Section):
+    flops_16bit: float = _positive("FLOP/cycle", "Dense 16-bit rate of an SM; 8-bit doubles it")
+    latency: float = _delay("cycles", "From a wgmma leaving the pipe to its wait passing")
+    queue: float = _delay("instructions", "wgmmas that a warpgroup can leave behind it")
+    setup_instructions: float = _delay("instructions", "Per wgmma, its descriptors included")
+    sync_efficiency: float = _positive("ratio", "mma.sync's share of the dense rate", 1)
+    sync_latency: float = _delay("cycles", "Between dependent mma.sync instructions")
+
+
+class Smem(Section):
+    size_bytes: int = _count("B", "Shared memory of an SM", 1 << 24)
+    reserved_bytes: int = _count("B", "Taken by the system for each CTA", 1 << 20, 0)
+    granule_bytes: int = _count("B", "A CTA's share is a multiple", 1 << 20)
+    carveouts_kib: tuple[int, ...] = _value("KiB", "The ways to split the pool with L1")
+    banks: int = _count("count", "Banks of four bytes", 256, least=4)
+    latency: float = _delay("cycles", "Of a conflict-free load")
+
+
+class Mbarrier(Section):
+    arrive: float = _delay("cycles", "Issuing an arrival or expect_tx")
+    wait: float = _delay("cycles", "A wait that passes at once")
+    wake: float = _delay("cycles", "From a phase's end to a sleeping waiter running")
+
+
+class L1(Section):
+    pool_bytes: int = _count("B", "L1 and shared memory together", 1 << 24)
+    ways: int = _count("count", "Associativity", 64)
+    latency: float = _delay("cycles", "Of a hit")
+    miss_latency: float = _delay("cycles", "The part of a miss spent in the GPC")
+    request_cycles: float = _positive("cycles", "Per line that an instruction touches")
+    reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
+    writes_in_flight: int = _count("requests", "Unanswered writes of an SM, TMA's too", 8192)
+
+
+class Tma(Section):
+    issue: float = _delay("cycles", "The issuing warp's cost of a copy")
+    setup_instructions: float = _delay("instructions", "Per copy, the election included")
+    latency: float = _delay("cycles", "The part of a copy's latency spent in the GPC")
+    request_cycles: float = _positive("cycles", "Per line of a box")
+    reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
+    descriptor_ns: float = _delay("ns", "First use of a descriptor, from cold caches")
+    multicast_bytes: int = _count("B", "Smallest piece that a multicast moves", 128, 32)
+
+
+class Cache(Section):
+    size_bytes: int = _count("B", "Capacity", 1 << 32, least=1 << 14)
+    slices: int = _count("count", "Slices that serve requests in parallel", 4096)
+    ways: int = _count("count", "Associativity", 64)
+    dirty_ways: int = _count("count", "Dirty lines in a set before one is written back", 64)
+    clock_mhz: float = _positive("MHz", "Clock", 1e4)
+    slice_bytes: float = _positive("B/cycle", "What a slice serves; one request at most")
+    latency_ns: float = _delay("ns", "Added by a look-up here")
+
+
+class L2(Cache):
+    partitions: int = _count("count", "Each line has a home in one; others keep copies", 16)
+    interleave_bytes: int = _count("B", "Runs of addresses with one home", 1 << 20, 128)
+    fabric_latency_ns: float = _delay("ns", "Added by going to another partition")
+    fabric_bytes: float = _positive("B/cycle", "Link into each partition")
+
+
+class Hbm(Section):
+    capacity_bytes: int = _count("B", "Capacity", 1 << 42)
+    clock_mhz: float = _positive("MHz", "Memory clock; data moves on both edges", 1e5)
+    bus_bits: int = _count("bit", "Width of all channels together", 1 << 18, least=64)
+    channel_bits: int = _count("bit", "Width of a channel", 1024)
+    atom_bytes: Literal[32, 64, 128] = _value("B", "Smallest read")
+    interleave_bytes: int = _count("B", "Runs of addresses in one channel", 1 << 20, 128)
+    latency_ns: float = _delay("ns", "Added by a miss, unloaded")
+    efficiency: float = _positive("ratio", "Share of the pin rate between refreshes", 1)
+    refresh_interval_ns: float = _value("ns", "Between refreshes of a channel", ge=10, le=1e9)
+    refresh_ns: float = _delay("ns", "How long a refresh holds the channel")
+
+    @property
+    def peak_bytes_per_second(self) -> float:
+        return self.clock_mhz * 2e6 * self.bus_bits / 8
+
+
+class Provenance(Section):
+    origin: Origin
+    source: str = ""
+
+
+class Arch(Section):
+    """A GPU. Make one with `load_arch`."""
+
+    name: str
+    title: str
+    sm: Sm
+    clock: Clock
+    gpc: Gpc
+    launch: Launch
+    issue: Issue
+    pipes: Pipes
+    tensor: Tensor
+    smem: Smem
+    mbarrier: Mbarrier
+    l1: L1
+    tma: Tma
+    l2: L2
+    l3: Cache | None = None
+    hbm: Hbm
+    provenance: dict[str, Provenance] = Field(repr=False)
+
+    def has(self, feature: Feature) -> bool:
+        return feature in self.sm.features
+
+    @property
+    def max_cta_smem(self) -> int:
+        return self.smem.size_bytes - self.smem.reserved_bytes
+
+    @property
+    def gpc_sizes(self) -> list[int]:
+        """The GPC map, with pairs of SMs added or removed evenly until it holds `sm.count`."""
+        sizes = list(self.gpc.sms)
+        while missing := self.sm.count - sum(sizes):
+            at = sizes.index(min(sizes) if missing > 0 else max(sizes))
+            sizes[at] += max(-2, -sizes[at], min(2, missing))
+        return [size for size in sizes if size]
+
+    def values(self) -> dict[str, Any]:
+        """Every parameter by its dotted key."""
+        sections = self.model_dump(exclude={"name", "title", "provenance"}, exclude_none=True)
+        return {f"{name}.{k}": v for name, table in sections.items() for k, v in table.items()}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        hbm, l2, gpc = self.hbm, self.l2, self.gpc
+        rules = {
+            "gpc.sms must hold sizes from 1 to 2048": all(0 < size <= 2048 for size in gpc.sms),
+            "smem.reserved_bytes must be below smem.size_bytes": self.max_cta_smem > 0,
+            "l1.pool_bytes must be above smem.size_bytes": self.l1.pool_bytes > self.smem.size_bytes,
+            "l2.slices must be at least l2.partitions": l2.slices >= l2.partitions,
+            "hbm.bus_bits must hold a channel for each of l2.partitions": (
+                hbm.bus_bits // hbm.channel_bits >= l2.partitions
+            ),
+            "hbm.refresh_ns must be at most half of hbm.refresh_interval_ns": (
+                hbm.refresh_ns <= hbm.refresh_interval_ns / 2
+            ),
+            "clock.pinned_mhz must be 0 or at least 1": not 0 < self.clock.pinned_mhz < 1,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(rule)
+        return self
+
+
+def parameters() -> dict[str, tuple[str, str]]:
+    """The unit and meaning of every dotted key."""
+    found = {}
+    for name, field in Arch.model_fields.items():
+        section = Cache if name == "l3" else field.annotation
+        if isinstance(section, type) and issubclass(section, Section):
+            for key, entry in section.model_fields.items():
+                assert isinstance(entry.json_schema_extra, dict)
+                unit = str(entry.json_schema_extra["unit"])
+                found[f"{name}.{key}"] = (unit, entry.description or "")
+    return found

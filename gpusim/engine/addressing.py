@@ -1,0 +1,148 @@
+"""From an access or a box to requests: a line's number, then a bit for each sector wanted."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpusim.arch.schema import LINE_BYTES
+from gpusim.engine import events
+from gpusim.engine.native import compiled, inlined
+from gpusim.engine.records import Instruction, Tally
+from gpusim.engine.tags import SECTORS
+from gpusim.engine.teams import ROW, evaluate, value
+from gpusim.rules.coalescing import sector_mask
+from gpusim.rules.tensor_map import CHUNK_BYTES
+
+if TYPE_CHECKING:
+    from gpusim.engine.state import Gpu
+
+inlined(sector_mask)
+
+_COUNT_BITS = 9
+
+
+class Axis:
+    """One dimension of a TMA box."""
+
+    register: int
+    size: int
+    stride: int
+    count: int
+    step: int
+
+
+class Copy:
+    """An operation in a port's queue. A box is cut down to its part in bounds."""
+
+    team: int
+    pc: int
+    address: int
+    row_bytes: int
+    counts: int
+    """Rows along each outer axis, packed."""
+    bytes: int
+    fill_bytes: int
+    barrier: int
+    multicast: int
+    earliest: int
+
+
+@inlined
+def _append(g: Gpu, start: int, end: int, at: int) -> int:
+    for line in range(start // LINE_BYTES, (end - 1) // LINE_BYTES + 1):
+        g.requests[at] = line << SECTORS | sector_mask(line, start, end)
+        at += 1
+    return at
+
+
+@inlined
+def _coalesce(g: Gpu, first: int, fresh: int, end: int) -> int:
+    """Fold requests from `fresh` on into those of the same instruction that share their line."""
+    kept = fresh
+    for at in range(fresh, end):
+        request, twin = g.requests[at], kept - 1
+        while twin >= first and g.requests[twin] >> SECTORS != request >> SECTORS:
+            twin -= 1
+        if twin >= first:
+            g.requests[twin] |= request
+        else:
+            g.requests[kept] = request
+            kept += 1
+    return kept
+
+
+@compiled
+def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) -> int:
+    """Write the requests of a team's access from `at` on. Returns where they end."""
+    team = g.teams[index]
+    instruction, first, highest = -1, at, 0
+    for row in range(min(op.rows, value(g, team, op.b))):
+        g.registers[team.registers + ROW] = row
+        for pc in range(op.first, op.first + op.count):
+            evaluate(g, index, g.code[pc])
+        start = op.address + value(g, team, op.a) * op.element_bytes + row * op.pitch
+        size = min(max(value(g, team, op.c), 0), op.row_bytes) * op.element_bytes
+        end, position = start + min(size, op.row_bytes), row * op.row_bytes
+        if size > 0 and not op.address <= start <= op.end - (end - start):
+            events.fail(g, events.ADDRESS, index, start - op.address)
+            break
+        while start < end:
+            if position & -op.warp_bytes != instruction:
+                instruction, first, highest = position & -op.warp_bytes, at, 0
+                tally.instructions += 1
+            piece = min(end - start, instruction + op.warp_bytes - position)
+            fresh, at = at, _append(g, start, start + piece, at)
+            if start // LINE_BYTES <= highest:
+                at = _coalesce(g, first, fresh, at)
+            start, position = start + piece, position + piece
+            highest = max(highest, (start - 1) // LINE_BYTES)
+    return at
+
+
+@compiled
+def clip_box(g: Gpu, index: int, op: Instruction, copy: Copy, store: bool) -> None:
+    """Read a tensor copy's coordinates, and keep the part of its box that is in bounds."""
+    team = g.teams[index]
+    copy.address, copy.counts, rows = op.address, 0, 1
+    for dim in range(op.count):
+        axis = g.axes[op.first + dim]
+        start = value(g, team, axis.register)
+        misaligned = dim == 0 and start * axis.stride % CHUNK_BYTES != 0
+        if misaligned or start < (0 if store else -(1 << 31)) or start >= 1 << 31:
+            events.fail(g, events.TMA_START, index, start)
+            start = axis.size
+        low, high = max(-start, 0), axis.size - start
+        if axis.step > 1:
+            low, high = (low + axis.step - 1) // axis.step, (high + axis.step - 1) // axis.step
+        inside = max(min(high, axis.count) - low, 0)
+        copy.address += (start + low * axis.step) * axis.stride
+        if dim == 0:
+            copy.row_bytes = inside * axis.stride
+        else:
+            copy.counts |= inside << _COUNT_BITS * (dim - 1)
+            rows *= inside
+    copy.bytes = op.rows * op.row_bytes
+    copy.fill_bytes = copy.bytes - rows * copy.row_bytes
+
+
+@compiled
+def expand_copy(g: Gpu, op: Instruction, copy: Copy, at: int) -> int:
+    """Write the requests of a TMA copy from `at` on. Returns where they end."""
+    if copy.fill_bytes == copy.bytes:
+        return at
+    field = (1 << _COUNT_BITS) - 1
+    run, pitch = 1, 0
+    if op.count > 1:
+        run, pitch = copy.counts & field, g.axes[op.first + 1].stride * g.axes[op.first + 1].step
+    for plane in range((copy.bytes - copy.fill_bytes) // (run * copy.row_bytes)):
+        start, rest = copy.address, plane
+        for dim in range(2, op.count):
+            axis, count = g.axes[op.first + dim], (copy.counts >> _COUNT_BITS * (dim - 1)) & field
+            start, rest = start + rest % count * axis.stride * axis.step, rest // count
+        if start + (run - 1) * pitch + copy.row_bytes > op.end:
+            events.fail_at(g, events.ADDRESS, copy.team, copy.pc, start - op.address)
+            break
+        for _ in range(run):
+            at = _append(g, start, start + copy.row_bytes, at)
+            start += pitch
+    return at

@@ -1,0 +1,210 @@
+"""Starts CTAs where there is room, and ends launches.
+
+Launches are served in order. Plain CTAs go to the least loaded SMs, in runs along each GPC, so
+that neighbours in the grid share a coalescer. Clusters go round the GPCs.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpusim.engine import barriers, events, l1, queues, teams
+from gpusim.engine.barriers import MAX_CLUSTER, NAMED, NOBODY, init
+from gpusim.engine.native import compiled
+from gpusim.engine.records import EXITED, FREE, Launch, Sm
+
+if TYPE_CHECKING:
+    from gpusim.engine.state import Gpu
+
+FULL = 1 << 30
+
+
+class Dispatcher:
+    first_waiting: int
+    """One more than the launch that is being dispatched."""
+    last_waiting: int
+    free: int
+    serial: int
+    next_gpc: int
+    next_cluster: int
+    trips: int
+    """Loop trips since a CTA last ended."""
+
+
+@compiled
+def enqueue(g: Gpu, index: int, now: int) -> None:
+    state = g.dispatcher
+    if state.first_waiting:
+        g.launches[state.last_waiting - 1].following = index + 1
+    else:
+        state.first_waiting = index + 1
+    state.last_waiting = index + 1
+    _dispatch(g, now, now)
+
+
+@compiled
+def _load(g: Gpu, sm: Sm, launch: Launch) -> int:
+    """The SM's CTAs, or FULL if it has no room for another of this launch."""
+    fits = (
+        sm.ctas < g.sm.max_ctas
+        and sm.warps + launch.warps <= g.sm.max_warps
+        and sm.registers + launch.registers <= g.sm.registers
+        and sm.smem_bytes + launch.smem_bytes <= g.smem.size_bytes
+    )
+    return sm.ctas if fits else FULL
+
+
+@compiled
+def _dispatch(g: Gpu, now: int, earliest: int) -> None:
+    state = g.dispatcher
+    while state.first_waiting:
+        index = state.first_waiting - 1
+        launch = g.launches[index]
+        if launch.started == launch.ctas:
+            state.first_waiting = launch.following
+            continue
+        count = _choose_cluster(g, launch) if launch.cluster > 1 else _choose_sms(g, launch)
+        if count == 0:
+            return
+        for position in range(count):
+            _start(g, index, g.chosen[position], now, earliest)
+
+
+@compiled
+def _choose_sms(g: Gpu, launch: Launch) -> int:
+    """List the least loaded SMs in `g.chosen`: the spare ones, and an even spread of the rest."""
+    least, count, spare = FULL - 1, 0, 0
+    for index in range(g.sm.count):
+        load = _load(g, g.sms[index], launch)
+        if load < least:
+            least, count, spare = load, 0, 0
+        if load == least:
+            g.chosen[count] = index
+            count, spare = count + 1, spare + (index < g.gpc.spare_sms)
+    wanted = min(count, launch.ctas - launch.started)
+    for position in range(spare, wanted):
+        g.chosen[position] = g.chosen[spare + (position - spare) * (count - spare) // (wanted - spare)]
+    return wanted
+
+
+@compiled
+def _choose_cluster(g: Gpu, launch: Launch) -> int:
+    """List SMs for one cluster, from the next GPC among those whose SMs are least loaded."""
+    state = g.dispatcher
+    for most in range(g.sm.max_ctas):
+        roomy = False
+        for turn in range(g.sizes.gpcs):
+            group = g.gpcs[(state.next_gpc + turn) % g.sizes.gpcs]
+            first = max(group.first_sm, g.gpc.spare_sms if launch.cluster > 2 else 0)
+            count = free = 0
+            for index in range(first, group.first_sm + group.sms):
+                load = _load(g, g.sms[index], launch)
+                free += load < FULL
+                if load <= most:
+                    g.chosen[count] = index
+                    count += 1
+            if count >= launch.cluster:
+                state.next_gpc += turn + 1
+                return launch.cluster
+            roomy |= free >= launch.cluster
+        if not roomy:
+            break
+    return 0
+
+
+@compiled
+def _start(g: Gpu, index: int, sm_index: int, now: int, earliest: int) -> None:
+    state, launch, sm = g.dispatcher, g.launches[index], g.sms[sm_index]
+    slot = sm_index * g.sm.max_ctas
+    while g.ctas[slot].live_warps:
+        slot += 1
+    if sm.ctas == 0:
+        sm.active_since = now
+        if sm.l1_launch != launch.serial:
+            sm.l1_launch = launch.serial
+            l1.reset(g, sm_index, launch.l1_sets)
+    _occupy(sm, launch, 1)
+    cta, rank = g.ctas[slot], launch.started % launch.cluster
+    state.serial += 1
+    state.free = max(state.free, earliest) + int(g.launch.cta_interval_ns * 1e3)
+    cta.live_warps, cta.launch, cta.sm, cta.index = launch.warps, index, sm_index, launch.started
+    cta.serial, cta.started, cta.first_team = state.serial, state.free, NOBODY
+    launch.started += 1
+    launch.running += 1
+
+    if rank == 0:
+        while g.clusters[state.next_cluster].live_warps:
+            state.next_cluster = (state.next_cluster + 1) % (g.sm.count * g.sm.max_ctas)
+        cluster = g.clusters[state.next_cluster]
+        cluster.live_warps, cluster.first_serial = launch.warps * launch.cluster, cta.serial
+        cluster.arrived = cluster.phase = 0
+    cta.cluster = state.next_cluster
+    g.cluster_ctas[cta.cluster * MAX_CLUSTER + rank] = slot
+    for barrier in range(NAMED):
+        g.arrived_warps[slot * NAMED + barrier] = 0
+    for barrier in range(launch.barriers):
+        count = g.tables[launch.first_barrier + barrier]
+        init(g.mbarriers[slot * g.sizes.mbarriers + barrier], count)
+    for member in range(launch.first_member, launch.first_member + launch.members):
+        _start_team(g, slot, member)
+
+
+@compiled
+def _start_team(g: Gpu, slot: int, member_index: int) -> None:
+    cta, member = g.ctas[slot], g.members[member_index]
+    launch = g.launches[cta.launch]
+    index = cta.sm * g.sm.max_warps
+    while g.teams[index].state != FREE:
+        index += 1
+    team = g.teams[index]
+    team.cta, team.sm, team.gpc, team.warps = slot, cta.sm, g.sms[cta.sm].gpc, member.warps
+    team.pc, team.tally_offset = member.pc, launch.tally_offset
+    team.next_team, cta.first_team = cta.first_team, index
+    team.registers = first = index * g.sizes.registers
+    team.time = team.since = cta.started
+    team.streamed = team.cluster_phase = 0
+    for register in range(launch.constants):
+        g.registers[first + register] = g.tables[launch.first_constant + register]
+    g.registers[first] = cta.index % launch.grid_x  # in the order of ops.GIVEN_REGISTERS
+    g.registers[first + 1] = cta.index // launch.grid_x % launch.grid_y
+    g.registers[first + 2] = cta.index // (launch.grid_x * launch.grid_y)
+    g.registers[first + 3] = cta.index % launch.cluster
+    g.registers[first + 4] = member.number
+    for queue in range(index * queues.QUEUES, (index + 1) * queues.QUEUES):
+        g.queues[queue].issued = g.queues[queue].known = g.queues[queue].groups = 0
+    teams.wake(g, index, cta.started)
+
+
+@compiled
+def _occupy(sm: Sm, launch: Launch, ctas: int) -> None:
+    sm.ctas += ctas
+    sm.teams += ctas * launch.members
+    sm.warps += ctas * launch.warps
+    sm.registers += ctas * launch.registers
+    sm.smem_bytes += ctas * launch.smem_bytes
+
+
+@compiled
+def retire(g: Gpu, index: int, now: int) -> None:
+    """A team has exited. The last of a CTA frees its place; the last of a launch ends it."""
+    team = g.teams[index]
+    cta, sm = g.ctas[team.cta], g.sms[team.sm]
+    launch = g.launches[cta.launch]
+    launch.warp_time += team.warps * (now - cta.started)
+    barriers.leave(g, team, now)
+    team.state = EXITED
+    if cta.live_warps:
+        return
+    member = cta.first_team
+    while member != NOBODY:
+        g.teams[member].state = FREE
+        member = g.teams[member].next_team
+    _occupy(sm, launch, -1)
+    if sm.ctas == 0:
+        sm.active_time += now - sm.active_since
+    g.dispatcher.trips = 0
+    launch.running -= 1
+    if launch.running == 0 and launch.started == launch.ctas:
+        end = max(now, launch.last_write) + int(g.launch.end_ns * 1e3)
+        events.schedule(g, end, events.FINISH, cta.launch, 0)
+    _dispatch(g, now, teams.after(g, team, now, g.launch.cta_latency))

@@ -1,0 +1,226 @@
+"""Runs a team's instructions until it must wait."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpusim.engine import addressing, barriers, dispatch, events, pipes, ports, queues, teams
+from gpusim.engine import records as r
+from gpusim.engine.native import compiled, inlined
+from gpusim.engine.queues import QUEUES, UNKNOWN
+from gpusim.engine.records import Instruction
+from gpusim.engine.teams import BLOCKED, after, value
+from gpusim.rules.tensor_map import CHUNK_BYTES
+
+if TYPE_CHECKING:
+    from gpusim.engine.state import Gpu
+
+RUN_AHEAD = 4096
+"""Instructions in one event, so that even an empty loop lets the clock and the user in."""
+
+
+@compiled
+def run(g: Gpu, index: int, now: int) -> None:
+    team = g.teams[index]
+    issue = 0.0
+    for _ in range(RUN_AHEAD):
+        op = g.code[team.pc]
+        if op.fetched == 0:
+            op.fetched = team.time + int(op.size * g.launch.fetch_ns * 1e3)
+        team.time = max(team.time, op.fetched)
+        if op.kind <= r.LAST_SCALAR:
+            _scalar(g, index, op)
+        else:
+            if op.kind != r.WORK and op.kind != r.SHARED_LOAD:
+                team.time = max(team.time, team.streamed)
+            if op.kind > r.LAST_PRIVATE and team.time > now:
+                break
+            end = _private(g, index, op) if op.kind <= r.LAST_PRIVATE else _shared(g, index, op, now)
+            if end == BLOCKED:
+                team.time = max(team.time, _pay(g, index, issue + op.issue, now))
+                return
+            teams.complete(g, team, end)
+        issue += 0.0 if op.kind == r.WORK else op.issue
+    teams.wake(g, index, _pay(g, index, issue, now))
+
+
+@inlined
+def _pay(g: Gpu, index: int, cycles: float, now: int) -> int:
+    """Book the issue slots of this event's instructions."""
+    team = g.teams[index]
+    return pipes.issue(g.sms[team.sm], now, cycles * g.gpcs[team.gpc].period)
+
+
+@inlined
+def _scalar(g: Gpu, index: int, op: Instruction) -> None:
+    team = g.teams[index]
+    if op.kind != r.JUMP:
+        teams.evaluate(g, index, op)
+    elif value(g, team, op.a) == 0:
+        if op.first <= team.pc:
+            g.dispatcher.trips += 1
+            if g.dispatcher.trips > g.sizes.max_trips:
+                events.fail(g, events.ENDLESS, index, g.sizes.max_trips)
+        teams.complete(g, team, after(g, team, team.time, op.latency))
+        team.pc = op.first
+        return
+    teams.complete(g, team, after(g, team, team.time, op.cycles))
+
+
+@inlined
+def _private(g: Gpu, index: int, op: Instruction) -> int:
+    team, ready = g.teams[index], 0
+    if op.kind == r.DELAY:
+        return after(g, team, team.time, min(max(value(g, team, op.a), 0), 1 << 32))
+    if op.kind == r.COMMIT:
+        queues.commit(g, index * QUEUES + op.variant)
+    elif op.kind == r.AWAIT:
+        ready = queues.end_of_token(g, index, value(g, team, op.a))
+    elif op.kind == r.WAIT_GROUP:
+        last = queues.last_before(g, index * QUEUES + op.variant, op.count)
+        ready = queues.end_of(g, index * QUEUES + op.queue, last)
+    if ready == UNKNOWN:
+        team.state = r.AT_QUEUE
+        return BLOCKED
+    return max(ready, after(g, team, team.time, op.cycles))
+
+
+@compiled
+def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
+    """An instruction that others can see, and that therefore runs at the clock's time."""
+    team, kind = g.teams[index], op.kind
+    if op.stages and not _within(g, index, value(g, team, op.stage), op.stages, events.STAGE):
+        return BLOCKED
+    barrier = value(g, team, op.barrier)
+    if op.barriers and not _within(g, index, barrier, op.barriers, events.BARRIER_INDEX):
+        return BLOCKED
+    barrier += op.first_barrier
+    if r.WGMMA <= kind <= r.BULK_COPY and _held(g, index, queues.room_at(g, index * QUEUES + op.queue)):
+        return BLOCKED
+    if kind == r.WORK:
+        return pipes.work(g, team, op, now)
+    if kind == r.SHARED_LOAD:
+        return pipes.shared_load(g, team, op, now)
+    if kind == r.WGMMA:
+        return pipes.wgmma(g, index, op, now)
+    if kind == r.WAIT:
+        return barriers.wait(g, team, op, barrier, now)
+    if kind == r.SYNC:
+        return barriers.sync(g, team, op, now)
+    if kind == r.ACCESS:
+        return _access(g, index, op, now)
+    if kind == r.TENSOR_COPY or kind == r.BULK_COPY:
+        return _copy(g, index, op, barrier, now)
+    if kind == r.ARRIVE or kind == r.PEER_ACCESS:
+        return _reach(g, index, op, barrier, now)
+    if kind == r.CLUSTER_ARRIVE:
+        barriers.cluster_arrive(g, team, now)
+        return after(g, team, now, op.cycles)
+    if kind == r.CLUSTER_WAIT:
+        return barriers.cluster_wait(g, team, now)
+    return _exit(g, index, now)
+
+
+@compiled
+def _within(g: Gpu, index: int, position: int, count: int, fault: int) -> bool:
+    if not 0 <= position < count:
+        events.fail(g, fault, index, position)
+    return 0 <= position < count
+
+
+@compiled
+def _held(g: Gpu, index: int, until: int) -> bool:
+    """Whether the team must try again later; `until` may be UNKNOWN."""
+    team = g.teams[index]
+    if until == UNKNOWN:
+        team.state = r.AT_QUEUE
+    elif until > team.time:
+        teams.wake(g, index, until)
+    else:
+        return False
+    return True
+
+
+@compiled
+def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
+    """The team stays in the instruction until its last request has left."""
+    team = g.teams[index]
+    port = 2 * team.sm + ports.LSU
+    copy = ports.next_copy(g, port)
+    copy.team, copy.pc, copy.multicast, copy.earliest = index, team.pc, 0, now
+    if op.variant != r.WRITE:
+        g.registers[team.registers + op.target] = queues.issue(g, index * QUEUES + op.queue)
+    ports.submit(g, port, now)
+    team.state, team.time = r.AT_PORT, after(g, team, now, op.cycles)
+    return BLOCKED
+
+
+@compiled
+def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
+    team = g.teams[index]
+    port = 2 * team.sm + ports.TMA
+    if g.ports[port].tail - g.ports[port].head == ports.QUEUE:
+        teams.wake(g, index, max(g.ports[port].free, after(g, team, now, op.cycles + 1)))
+        return BLOCKED
+    ranks, cluster = value(g, team, op.c), g.launches[g.ctas[team.cta].launch].cluster
+    if not _within(g, index, ranks, 1 << cluster, events.MULTICAST):
+        return BLOCKED
+    copy = ports.next_copy(g, port)
+    copy.team, copy.pc, copy.barrier, copy.multicast = index, team.pc, barrier, ranks
+    copy.earliest = now
+    if op.kind == r.TENSOR_COPY:
+        addressing.clip_box(g, index, op, copy, op.variant != r.READ)
+        if g.descriptors[op.descriptor] == 0:
+            g.descriptors[op.descriptor] = now + int(g.tma.descriptor_ns * 1e3)
+        copy.earliest = g.descriptors[op.descriptor]
+    else:
+        offset, size = value(g, team, op.a) * op.element_bytes, value(g, team, op.b)
+        if not 0 < size <= op.row_bytes or (offset | size) % CHUNK_BYTES:
+            events.fail(g, events.BULK_SIZE, index, size)
+            return BLOCKED
+        if offset < 0:
+            events.fail(g, events.ADDRESS, index, offset)
+            return BLOCKED
+        copy.address, copy.row_bytes, copy.bytes, copy.fill_bytes = op.address + offset, size, size, 0
+    queues.issue(g, index * QUEUES + op.queue)
+    if op.queue == queues.BULK:
+        queues.issue(g, index * QUEUES + queues.BULK_READ)
+    ports.submit(g, port, now)
+    return after(g, team, now, op.cycles)
+
+
+@compiled
+def _reach(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
+    """An arrival or a shared access, here or (`op.first`) in the CTA of cluster rank `op.c`."""
+    team = g.teams[index]
+    slot, lands = team.cta, now
+    if op.first:
+        rank, cta = value(g, team, op.c), g.ctas[slot]
+        if not _within(g, index, rank, g.launches[cta.launch].cluster, events.PEER):
+            return BLOCKED
+        slot = barriers.peer(g, cta, rank)
+        if slot == barriers.NOBODY:
+            events.fail(g, events.PEER_GONE, index, rank)
+            return BLOCKED
+    if op.kind == r.PEER_ACCESS:
+        return pipes.peer_access(g, team, op, g.ctas[slot].sm, now)
+    if op.variant:
+        lands = max(now, queues.end_of_all(g, index * QUEUES + queues.CP_ASYNC))
+    if slot != team.cta:
+        lands = after(g, team, lands, g.gpc.peer_latency)
+    if lands > now:
+        barriers.signal(g, lands, slot, barrier, op.count, value(g, team, op.a))
+    else:
+        barriers.arrive(g, slot, barrier, op.count, value(g, team, op.a), now)
+    return after(g, team, now, op.cycles)
+
+
+@compiled
+def _exit(g: Gpu, index: int, now: int) -> int:
+    """A team leaves once nothing will write its registers or read its shared memory."""
+    for queue in range(queues.BULK):
+        if _held(g, index, queues.end_of_all(g, index * QUEUES + queue)):
+            return BLOCKED
+    teams.complete(g, g.teams[index], now)
+    dispatch.retire(g, index, now)
+    return BLOCKED

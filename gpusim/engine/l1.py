@@ -1,0 +1,39 @@
+"""L1: what the carve-out leaves of each SM's pool. It caches loads that ask for it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
+from gpusim.engine.native import Memory, compiled
+from gpusim.engine.tags import Line, bring_to_front, scatter
+
+if TYPE_CHECKING:
+    from gpusim.engine.state import Gpu
+
+
+def sets(arch: Arch, size_bytes: int) -> int:
+    return max(size_bytes // (LINE_BYTES * arch.l1.ways), 1)
+
+
+def build(memory: Memory, arch: Arch) -> None:
+    lines = sets(arch, arch.l1.pool_bytes) * arch.l1.ways
+    memory.allocate("l1_lines", arch.sm.count * lines)
+    memory.set("sizes", l1_lines=lines)
+
+
+@compiled
+def reset(g: Gpu, sm: int, set_count: int) -> None:
+    """L1 is not coherent, so each launch finds it empty."""
+    g.sms[sm].l1_sets = set_count
+    first = sm * g.sizes.l1_lines
+    for index in range(first, first + set_count * g.l1.ways):
+        g.l1_lines[index].key = 0
+
+
+@compiled
+def claim(g: Gpu, sm: int, line: int) -> Line:
+    first = sm * g.sizes.l1_lines + scatter(line, g.sms[sm].l1_sets) * g.l1.ways
+    bring_to_front(g.l1_lines, first, g.l1.ways, line)
+    return g.l1_lines[first]

@@ -1,0 +1,84 @@
+"""The event loop, and its compilation."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from gpusim.engine import barriers, clock, dispatch, events, execute, ports
+from gpusim.engine.native import OPTIONS, state_view
+from gpusim.engine.state import Gpu
+
+_COMPILED_SOURCES = ("engine/*.py", "rules/*.py", "arch/schema.py", "trace/arithmetic.py",
+                     "trace/ops.py")  # fmt: skip
+_as_gpu = state_view(Gpu)
+
+
+def _run(table: Any, until: int, budget: int) -> int:
+    """Run at most `budget` events before time `until`; stop early when a launch ends or faults.
+
+    Returns the time of the next event, or NEVER.
+    """
+    g = _as_gpu(table)
+    agenda, first = g.agenda, g.events[0]
+    agenda.finished = 0
+    while budget and agenda.count and first.time < until and not agenda.finished | agenda.fault:
+        now, what, data = first.time, first.what, first.data
+        kind, index = what & (1 << events.KIND_BITS) - 1, what >> events.KIND_BITS
+        events.remove_first(g)
+        agenda.now, budget = now, budget - 1
+        if now >= g.regulator.last_tick + clock.TICK:
+            clock.tick(g, now)
+        if kind == events.TEAM:
+            execute.run(g, index, now)
+        elif kind == events.PORT:
+            ports.pump(g, index, now)
+        elif kind == events.SIGNAL:
+            barriers.deliver(g, index, data, now)
+        elif kind == events.READY:
+            dispatch.enqueue(g, index, now)
+        else:
+            agenda.finished = index + 1
+    return first.time if agenda.count else events.NEVER
+
+
+def _submit(table: Any, launch: int, time: int) -> None:
+    events.schedule(_as_gpu(table), time, events.READY, launch, 0)
+
+
+@functools.cache
+def entry_points() -> tuple[Callable[[Any, int, int], int], Callable[[Any, int, int], None]]:
+    """`_run` and `_submit` as machine code, from the cache or compiled now."""
+    folder = _cache_folder()
+    if not any(folder.rglob("*_run*.nbc")):
+        print("gpusim: compiling the engine, once; this takes under a minute", file=sys.stderr)
+    arguments = (numba.int64[::1], numba.int64, numba.int64)
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        jit = numba.njit(arguments, cache=True, **OPTIONS)
+        return jit(_run), jit(_submit)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def _cache_folder() -> Path:
+    """Numba does not notice a change in a callee's file, so the folder is named after them all."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(f"{package} {numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(path for pattern in _COMPILED_SOURCES for path in package.glob(pattern)):
+        digest.update(path.read_bytes())
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", digest.hexdigest()[:16])
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    print(f"gpusim: cannot write {folder}; set GPUSIM_CACHE_DIR to compile once", file=sys.stderr)
+    return Path(tempfile.mkdtemp(prefix="gpusim-"))

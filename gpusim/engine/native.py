@@ -1,0 +1,215 @@
+"""What lets the units be written as plain Python and run as machine code.
+
+All state lives in NumPy arrays. Compiled code gets one pointer, to a table of their addresses,
+so calls are cheap, nothing is reference-counted, and Python can swap in a larger array between
+two events. Compiled functions cannot allocate. Set NUMBA_BOUNDSCHECK=1 to check every index.
+"""
+
+import functools
+import operator
+import typing
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.core.typing import templates
+from numba.extending import intrinsic, lower_builtin, lower_getattr_generic, models
+from numba.extending import register_jitable as _register_jitable
+from numba.extending import register_model as _register_model
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SCALARS = {int: np.int64, float: np.float64}
+_WORD = ir.IntType(64)
+
+
+def compiled(function: F) -> F:
+    """Make a function callable from compiled code."""
+    _register_jitable(**OPTIONS)(function)
+    return function
+
+
+def inlined(function: F) -> F:
+    """The same, for what runs once for every cache line."""
+    _register_jitable(**OPTIONS, forceinline=True)(function)
+    return function
+
+
+class Rows(Generic[T]):
+    """The annotation of an array in the state. Indices do not wrap."""
+
+    __getitem__: Callable[[int], T]
+    __setitem__: Callable[[int, T], None]
+
+
+@functools.cache
+def dtype_of(kind: type) -> np.dtype[Any]:
+    """A record with the class's `int` and `float` fields."""
+    if kind in _SCALARS:
+        return np.dtype(_SCALARS[kind])
+    fields = typing.get_type_hints(kind).items()
+    return np.dtype([(name, _SCALARS[hint]) for name, hint in fields if hint in (int, float)])
+
+
+class Memory:
+    """The arrays behind a class whose fields are `Rows[...]` or single records."""
+
+    def __init__(self, layout: type) -> None:
+        self._fields = _fields(layout)
+        self._arrays: dict[str, Any] = {}
+        self._used = dict.fromkeys(self._fields, 0)
+        self.table = np.zeros(2 * len(self._fields), np.int64)
+        for name in self._fields:
+            self.allocate(name, 1)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._arrays[name]
+
+    def allocate(self, name: str, count: int) -> Any:
+        """Replace an array by `count` zeros, which cost nothing until they are touched."""
+        position, dtype, _ = self._fields[name]
+        raw = np.zeros(count * dtype.itemsize + 64, np.uint8)
+        start = -raw.ctypes.data % 64
+        array = self._arrays[name] = raw[start : start + count * dtype.itemsize].view(dtype)
+        self.table[2 * position : 2 * position + 2] = array.ctypes.data, count
+        return array
+
+    def set(self, name: str, **values: Any) -> None:
+        for field, value in values.items():
+            self._arrays[name][field] = value
+
+    def reserve(self, name: str, count: int) -> int:
+        """Room for `count` more rows at the end. Returns the first."""
+        first, old = self._used[name], self._arrays[name]
+        self._used[name] += count
+        if first + count > len(old):
+            self.allocate(name, max(first + count, 2 * len(old)))[:first] = old[:first]
+        return first
+
+    def widen(self, name: str, owners: int, width: int) -> int:
+        """Give each of `owners` at least `width` rows, keeping theirs. Returns the width."""
+        old = self._arrays[name]
+        had = len(old) // owners
+        if width > had:
+            grown = self.allocate(name, owners * width).reshape(owners, width)
+            grown[:, :had] = old[: owners * had].reshape(owners, had)
+        return max(width, had)
+
+
+def _fields(layout: type) -> dict[str, tuple[int, np.dtype[Any], bool]]:
+    fields = {}
+    for position, (name, hint) in enumerate(typing.get_type_hints(layout).items()):
+        many = typing.get_origin(hint) is Rows
+        fields[name] = (position, dtype_of(typing.get_args(hint)[0] if many else hint), many)
+    return fields
+
+
+class _RowsType(types.Type):  # type: ignore[misc]
+    def __init__(self, name: str, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Rows({name})")
+
+
+class _StateType(types.Type):  # type: ignore[misc]
+    def __init__(self, layout: type) -> None:
+        self.fields = {
+            name: (position, _RowsType(name, from_dtype(dtype)) if many else from_dtype(dtype))
+            for name, (position, dtype, many) in _fields(layout).items()
+        }
+        super().__init__(layout.__name__)
+
+
+@_register_model(_RowsType)
+@_register_model(_StateType)
+class _Pointer(models.PrimitiveModel):  # type: ignore[misc]
+    """Both are a pointer into the table: to its start, or to one array's address and length."""
+
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _WORD.as_pointer())
+
+
+def state_view(layout: type[T]) -> Callable[[Any], T]:
+    """A compiled function that reads a `Memory.table` as an instance of `layout`."""
+    state = _StateType(layout)
+
+    def view(_: Any, table: Any) -> Any:
+        def generate(context: Any, builder: Any, __: Any, args: Any) -> Any:
+            return context.make_array(table)(context, builder, args[0]).data
+
+        return state(table), generate
+
+    function: Callable[[Any], T] = intrinsic(view)
+    return function
+
+
+@templates.infer_getattr
+class _Attributes(templates.AttributeTemplate):  # type: ignore[misc]
+    key = _StateType
+
+    def generic_resolve(self, state: _StateType, name: str) -> Any:
+        return state.fields[name][1] if name in state.fields else None
+
+
+@templates.infer_global(operator.getitem)
+@templates.infer_global(operator.setitem)
+class _Indexing(templates.AbstractTemplate):  # type: ignore[misc]
+    def generic(self, args: Any, _: Any) -> Any:
+        rows = args[0]
+        if not isinstance(rows, _RowsType) or not isinstance(args[1], types.Integer):
+            return None
+        if len(args) == 2:
+            return rows.dtype(rows, types.intp)
+        return types.none(rows, types.intp, rows.dtype)
+
+
+def _element(context: Any, builder: Any, dtype: Any, entry: Any, index: Any) -> Any:
+    if context.enable_boundscheck:
+        length = builder.load(builder.gep(entry, [_WORD(1)]))
+        cgutils.do_boundscheck(context, builder, index, length)
+    address = builder.load(entry)
+    address.set_metadata("invariant.load", builder.module.add_metadata([]))
+    data = builder.inttoptr(address, context.get_data_type(dtype).as_pointer())
+    return builder.gep(data, [index])
+
+
+@lower_getattr_generic(_StateType)
+def _get_field(context: Any, builder: Any, state: _StateType, table: Any, name: str) -> Any:
+    position, kind = state.fields[name]
+    entry = builder.gep(table, [_WORD(2 * position)])
+    if isinstance(kind, _RowsType):
+        return entry
+    return context.unpack_value(builder, kind, _element(context, builder, kind, entry, _WORD(0)))
+
+
+@lower_builtin(operator.getitem, _RowsType, types.Integer)
+def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    dtype = signature.return_type
+    return context.unpack_value(builder, dtype, _element(context, builder, dtype, *args))
+
+
+@lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)
+def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    dtype = signature.args[2]
+    context.pack_value(builder, dtype, args[2], _element(context, builder, dtype, *args[:2]))
+    return context.get_dummy_value()
+
+
+def _prefetch(_: Any, rows: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointer = _element(context, builder, rows.dtype, *args)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(1), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.none(rows, types.intp), generate
+
+
+prefetch: Callable[[Rows[Any], int], None] = intrinsic(_prefetch)
+"""Ask the host's cache for a row that is about to be used."""

@@ -1,0 +1,96 @@
+"""An SM's issue slots, arithmetic and tensor pipes, and its shared-memory port.
+
+The four sub-cores are pooled. Each pipe keeps the time at which its booked work is done.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpusim.engine import clock, queues
+from gpusim.engine.native import compiled, inlined
+from gpusim.engine.records import READ, Instruction, Sm, Team
+from gpusim.engine.teams import after, tally_of
+
+if TYPE_CHECKING:
+    from gpusim.engine.state import Gpu
+
+
+@inlined
+def _share(free: int, now: int, work: float, teams: int) -> tuple[int, int]:
+    """A pipe's new free time, and when this work ends: teams take turns, so it can overtake."""
+    if work == 0:
+        return free, now
+    free = max(free, now) + int(work)
+    return free, min(free, now + int(work) * teams)
+
+
+@inlined
+def issue(sm: Sm, now: int, work: float) -> int:
+    sm.issue, end = _share(sm.issue, now, work, sm.teams)
+    return end
+
+
+@inlined
+def _port(sm: Sm, now: int, work: float) -> int:
+    sm.port, end = _share(sm.port, now, work, sm.teams + 1)  # fills take turns too
+    return end
+
+
+@compiled
+def work(g: Gpu, team: Team, op: Instruction, now: int) -> int:
+    """Arithmetic, mma.sync, shuffles or shared stores: all of its pipes run at once."""
+    sm, gpc = g.sms[team.sm], g.gpcs[team.gpc]
+    if op.tensor > 0:
+        clock.note_tensor_work(g, gpc, now, op.tensor)
+    period = gpc.period
+    sm.fma, fma = _share(sm.fma, now, op.fma * period, sm.teams)
+    sm.alu, alu = _share(sm.alu, now, op.alu * period, sm.teams)
+    sm.mufu, mufu = _share(sm.mufu, now, op.mufu * period, sm.teams)
+    sm.tensor, tensor = _share(sm.tensor, now, op.tensor * period, sm.teams)
+    shared = max(issue(sm, now, op.issue * period), _port(sm, now, op.port * period))
+    end = max(max(fma, alu), max(mufu, tensor), max(shared, team.streamed))
+    return after(g, team, max(end, after(g, team, now, op.cycles)), op.latency)
+
+
+@compiled
+def shared_load(g: Gpu, team: Team, op: Instruction, now: int) -> int:
+    """Loads stream into the arithmetic that follows, which may start on the first of them."""
+    served = _port(g.sms[team.sm], now, op.port * g.gpcs[team.gpc].period)
+    follows_another = team.streamed > now
+    start = team.streamed if follows_another else after(g, team, now, op.latency)
+    team.streamed = max(after(g, team, start, op.cycles), after(g, team, served, op.latency))
+    return now if follows_another else start
+
+
+@compiled
+def send(g: Gpu, team: Team, source: int, size_bytes: int, now: int) -> int:
+    """When bytes that leave SM `source` for another of its cluster have arrived."""
+    sm = g.sms[source]
+    sm.outbound = after(g, team, max(sm.outbound, now), size_bytes / g.gpc.peer_bytes)
+    return after(g, team, sm.outbound, g.gpc.peer_latency)
+
+
+@compiled
+def peer_access(g: Gpu, team: Team, op: Instruction, peer: int, now: int) -> int:
+    """Distributed shared memory: the peer's banks, and the network one way or both."""
+    served = _port(g.sms[peer], now, op.port * g.gpcs[team.gpc].period)
+    tally_of(g, team).peer_bytes += op.row_bytes
+    arrived = send(g, team, peer if op.variant == READ else team.sm, op.row_bytes, now)
+    back = g.gpc.peer_latency + g.smem.latency if op.variant == READ else 0.0
+    return after(g, team, max(served, arrived), back)
+
+
+@compiled
+def wgmma(g: Gpu, index: int, op: Instruction, now: int) -> int:
+    """The tensor pipe runs in order, no faster than the port feeds it."""
+    team = g.teams[index]
+    sm = g.sms[team.sm]
+    clock.note_tensor_work(g, g.gpcs[team.gpc], now, op.tensor)
+    sm.port = after(g, team, max(sm.port, now), op.port)
+    sm.tensor = max(after(g, team, max(sm.tensor, now), op.tensor), sm.port)
+    issued = after(g, team, now, op.cycles)
+    queue = index * queues.QUEUES + queues.MMA
+    g.registers[team.registers + op.target] = queues.issue(g, queue)
+    queues.settle(g, queue, after(g, team, max(sm.tensor, issued), g.tensor.latency))
+    return max(issued, after(g, team, sm.tensor, -op.latency))

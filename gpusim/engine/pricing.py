@@ -1,0 +1,162 @@
+"""What an op costs a team on a GPU, worked out once before the run."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpusim.arch import Arch
+from gpusim.diagnostics import InputError
+from gpusim.dtypes import element_bytes
+from gpusim.integers import cdiv
+from gpusim.rules import banks, tensor_cores
+from gpusim.trace import ops
+from gpusim.trace.model import Trace
+
+MAX_LANES = 1 << 20
+
+_MATH: dict[ops.Math, dict[str, float]] = {
+    "add": {"fma": 1},
+    "multiply": {"fma": 1},
+    "fma": {"fma": 1},
+    "max": {"alu": 1},
+    "compare": {"alu": 1},
+    "select": {"alu": 1},
+    "integer": {"alu": 1},
+    "convert": {"alu": 0.5},  # one instruction packs two values
+    "exp": {"mufu": 1},
+    "log": {"mufu": 1},
+    "divide": {"mufu": 1, "fma": 1},
+}
+
+
+@dataclass(frozen=True)
+class Price:
+    """One execution by one team. Pipes are in cycles of the whole SM's pipe."""
+
+    size: float = 1
+    """Machine instructions that each warp runs."""
+    cycles: float = 0
+    latency: float = 0
+    fma: float = 0
+    alu: float = 0
+    mufu: float = 0
+    tensor: float = 0
+    port: float = 0
+    flops: int = 0
+    wavefronts: int = 0
+    conflicts: int = 0
+    shared_bytes: int = 0
+
+
+def price(op: ops.Op, trace: Trace, warps: int, arch: Arch) -> Price:
+    """`cycles` is never below the time that the team needs to issue the op."""
+    own = _Pricer(trace, warps, arch).price(op)
+    spacing = max(arch.issue.vector, cdiv(warps, arch.sm.schedulers))
+    return replace(own, cycles=max(own.cycles, own.size * spacing))
+
+
+@dataclass(frozen=True)
+class _Pricer:
+    trace: Trace
+    warps: int
+    arch: Arch
+
+    def price(self, op: ops.Op) -> Price:
+        arch, issue = self.arch, self.arch.issue
+        match op:
+            case ops.Arith() | ops.Lookup():
+                return Price(cycles=issue.scalar)
+            case ops.Jump():
+                return Price(cycles=issue.scalar, latency=issue.branch)
+            case ops.GlobalAccess():
+                size = element_bytes(self.trace.tensors[op.region.tensor].dtype)
+                lanes = cdiv(op.region.rows * op.region.columns * size, op.lane_bytes)
+                return Price(size=self._per_thread(lanes) * issue.memory_instructions)
+            case ops.TensorCopy() | ops.BulkCopy():
+                return Price(size=arch.tma.setup_instructions, cycles=arch.tma.issue)
+            case ops.SharedAccess():
+                return self._shared(op)
+            case ops.Mma():
+                return self._mma(op)
+            case ops.Compute():
+                return self._compute(op)
+            case ops.Shuffle():
+                count = op.values * op.steps
+                return Price(count, op.steps * issue.shuffle + op.values, port=count * self.warps)
+            case ops.Commit() | ops.WaitGroup():
+                return Price(cycles=issue.group)
+            case ops.Arrive():
+                return Price(cycles=arch.mbarrier.arrive)
+            case ops.Wait():
+                return Price(size=2, cycles=arch.mbarrier.wait)
+            case ops.Sync():
+                return Price(cycles=issue.sync + issue.sync_per_warp * self.warps)
+            case ops.Fence():
+                return Price(cycles=issue.fence)
+            case ops.Await():
+                return Price(size=0)
+        return Price()
+
+    def _per_thread(self, lanes: int) -> int:
+        return cdiv(lanes, self.warps * self.arch.sm.warp_size)
+
+    def _alone(self, pipe_cycles: float) -> float:
+        """A team reaches only the sub-cores that its warps are on."""
+        schedulers = self.arch.sm.schedulers
+        return pipe_cycles * schedulers * cdiv(self.warps, schedulers) / self.warps
+
+    def _compute(self, op: ops.Compute) -> Price:
+        arch, threads = self.arch, self.warps * self.arch.sm.warp_size
+        counts = dict.fromkeys(("fma", "alu", "mufu"), 0.0)
+        for name, times in op.counts.items():
+            for pipe, instructions in _MATH[name].items():
+                counts[pipe] += self._per_thread(op.elements) * times * instructions
+        fma, alu, mufu = (n * threads / getattr(arch.pipes, pipe) for pipe, n in counts.items())
+        size, cycles = sum(counts.values()), self._alone(max(fma, alu, mufu))
+        if op.chained:
+            return Price(size, max(cycles, size * arch.issue.scalar), 0, fma, alu, mufu)
+        return Price(size, cycles, arch.issue.dependent, fma, alu, mufu)
+
+    def _shared(self, op: ops.SharedAccess) -> Price:
+        buffer, kind = self.trace.buffers[op.shared.buffer], banks.shared_instruction(op.instruction)
+        lanes = kind.lanes or self.arch.sm.warp_size
+        if op.lanes.size > MAX_LANES:
+            raise InputError(f"{op.source}: above the limit of {MAX_LANES:,} lane accesses")
+        elements = op.lanes(np.arange(op.lanes.size))
+        start = self.trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset
+        within = buffer.layout(elements) * element_bytes(buffer.dtype)
+        inside = elements.min() >= 0 and elements.max() < buffer.layout.size and within.min() >= 0
+        if not inside or op.shared.least_offset + within.max() + kind.lane_bytes > buffer.stage_bytes:
+            raise InputError(f"{op.source}: {op.instruction} reaches outside {op.shared.buffer}")
+        offsets = np.full(cdiv(len(within), lanes) * lanes, banks.IDLE)
+        offsets[: len(within)] = start + within
+        try:
+            cost = banks.total_cost(self.arch, op.instruction, offsets.reshape(-1, lanes))
+        except InputError as error:
+            raise InputError(f"{op.source}: {error}") from None
+        return Price(
+            size=cdiv(len(offsets) // lanes, self.warps),
+            cycles=cost.wavefronts,
+            latency=0 if kind.stores else self.arch.smem.latency,
+            port=cost.wavefronts,
+            wavefronts=cost.wavefronts,
+            conflicts=cost.conflicts,
+            shared_bytes=len(within) * kind.lane_bytes,
+        )
+
+    def _mma(self, op: ops.Mma) -> Price:
+        tensor, size = self.arch.tensor, element_bytes(op.dtype)
+        flops, steps = 2 * op.m * op.n * op.k, op.k // tensor_cores.k_step(op.dtype)
+        busy = flops * size / (2 * tensor.flops_16bit)
+        down, across = tensor_cores.instruction_grid(op.op, op.m, op.n, self.warps)
+        issuers = self.warps // tensor_cores.SHAPES[op.op].warps
+        each = cdiv(down * across, issuers) * steps
+        if op.op == "mma_sync":
+            busy /= tensor.sync_efficiency
+            cycles = max(self._alone(busy), (steps - 1) * tensor.sync_latency)
+            return Price(each, cycles, tensor.sync_latency, tensor=busy, flops=flops)
+        rows = down * op.n + (across * op.m if op.a else 0)
+        port = rows * op.k * size / (self.arch.smem.banks * banks.WORD_BYTES)
+        queued = tensor.queue * max(busy, port) / each
+        instructions = each * tensor.setup_instructions
+        return Price(instructions, latency=queued, tensor=busy, port=port, flops=flops)

@@ -1,0 +1,58 @@
+"""Reads what a launch did out of the GPU's memory."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusim.engine.lowering import Program
+from gpusim.engine.native import Memory
+from gpusim.results import LaunchRecord, OpRecord
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The GPU-wide counts at one moment. A launch is credited with their growth."""
+
+    time: int
+    gpc_cycles: NDArray[np.float64]
+    sm_active: int
+    written: Counter[str]
+
+    @classmethod
+    def take(cls, memory: Memory, now: int, tensors: list[str]) -> "Snapshot":
+        gpcs, sms = memory["gpcs"], memory["sms"]
+        active = sms["active_time"] + (sms["ctas"] > 0) * (now - sms["active_since"])
+        written: Counter[str] = Counter()
+        for name, sectors in zip(tensors, memory["allocations"]["written_sectors"], strict=False):
+            written[name] += int(sectors)
+        cycles = gpcs["cycles"] + (now - gpcs["counted"]) / gpcs["period"]
+        return cls(now, cycles, int(active.sum()), written)
+
+
+def read_launch(
+    memory: Memory, index: int, program: Program, start: Snapshot, end: Snapshot
+) -> LaunchRecord:
+    launch, trace = memory["launches"][index], program.trace
+    first = launch["tally_offset"] + program.first_pc
+    tallies = memory["tallies"][first : first + len(program.steps)]
+    records = []
+    for (role, op, price), tally in zip(program.steps, tallies.tolist(), strict=True):
+        counts = dict(zip(tallies.dtype.names, tally, strict=True))
+        counts |= {name: each * counts["executions"] for name, each in asdict(price).items()}
+        counts["warp_instructions"] = counts.pop("size") * trace.roles[role].team
+        records.append(OpRecord(role, op, op and trace.tensor_of(op), counts))
+    cycles = end.gpc_cycles - start.gpc_cycles
+    return LaunchRecord(
+        trace=trace,
+        occupancy=program.occupancy,
+        start_ps=start.time,
+        end_ps=end.time,
+        cycles=round(cycles.max()),
+        sm_cycles=float(cycles @ memory["gpcs"]["sms"]),
+        sm_active_ps=end.sm_active - start.sm_active,
+        warp_ps=int(launch["warp_time"]),
+        written_sectors=dict(end.written - start.written),
+        ops=records,
+    )

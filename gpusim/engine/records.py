@@ -1,0 +1,173 @@
+"""The records that several units share. Times are in picoseconds."""
+
+(
+    ARITH, LOOKUP, JUMP, PAUSE, DELAY, COMMIT, AWAIT, WAIT_GROUP,
+    WORK, SHARED_LOAD, PEER_ACCESS, WGMMA, ACCESS, TENSOR_COPY, BULK_COPY,
+    ARRIVE, WAIT, SYNC, CLUSTER_ARRIVE, CLUSTER_WAIT, EXIT,
+) = range(21)  # fmt: skip
+LAST_SCALAR = JUMP
+LAST_PRIVATE = WAIT_GROUP
+"""Instructions up to here touch only their team, which may run them ahead of the clock."""
+
+READ, WRITE, ATOMIC, SEND = range(4)
+
+FREE, EXITED, RUNNING, AT_PORT, AT_QUEUE, AT_MBARRIER, AT_SYNC, AT_CLUSTER = range(8)
+
+
+class Instruction:
+    """A trace's op, priced for one GPU. Fields marked (r) hold a register's number."""
+
+    kind: int
+    variant: int
+    """An operator, a queue, a named barrier, or READ, WRITE, ATOMIC or SEND."""
+    a: int
+    b: int
+    c: int
+    """(r) Operands, in the order that the op's lowering gives."""
+    target: int
+    """(r) Takes the result or the token."""
+    first: int
+    count: int
+    """A range: of a table's values, the per-row code, a box's axes; or a jump's target."""
+    fetched: int
+    """When the instruction first reached an SM; 0 while it has not."""
+    issue: float
+    cycles: float
+    """`issue` is work for the schedulers; `cycles` is the team's own time when alone."""
+    latency: float
+    size: float
+    """Machine instructions in the code."""
+    fma: float
+    alu: float
+    mufu: float
+    tensor: float
+    port: float
+    """Cycles of each pipe, and of the shared-memory port."""
+    stage: int
+    stages: int
+    """(r) A buffer's stage, and how many it has."""
+    barrier: int
+    first_barrier: int
+    barriers: int
+    """(r) An index into an array of mbarriers, and that array's place among the CTA's."""
+    queue: int
+    address: int
+    end: int
+    """The tensor's bytes."""
+    rows: int
+    row_bytes: int
+    pitch: int
+    element_bytes: int
+    warp_bytes: int
+    cached: int
+    fetch_bytes: int
+    descriptor: int
+
+
+class Tally:
+    """What one instruction did in one launch. Traffic is in sectors unless named otherwise."""
+
+    executions: int
+    time: int
+    instructions: int
+    requests: int
+    sectors: int
+    l1_hits: int
+    delivered_bytes: int
+    peer_bytes: int
+    merged: int
+    l2_reads: int
+    l2_hits: int
+    l2_writes: int
+    fabric: int
+    fabric_hits: int
+    l3_reads: int
+    hbm_reads: int
+    hbm_writes: int
+
+
+class Launch:
+    ctas: int
+    grid_x: int
+    grid_y: int
+    cluster: int
+    warps: int
+    registers: int
+    smem_bytes: int
+    serial: int
+    l1_sets: int
+    first_member: int
+    members: int
+    first_constant: int
+    constants: int
+    first_barrier: int
+    barriers: int
+    tally_offset: int
+    """Added to an instruction's index, gives its tally's."""
+    started: int
+    running: int
+    following: int
+    """One more than the next launch that waits for SMs."""
+    last_write: int
+    warp_time: int
+
+
+class Member:
+    """A team that each CTA of a launch has."""
+
+    pc: int
+    warps: int
+    number: int
+
+
+class Sm:
+    gpc: int
+    ctas: int
+    teams: int
+    warps: int
+    registers: int
+    smem_bytes: int
+    issue: int
+    fma: int
+    alu: int
+    mufu: int
+    tensor: int
+    port: int
+    inbound: int
+    outbound: int
+    """When each pipe and link has done the work booked on it."""
+    l1_sets: int
+    l1_launch: int
+    active_since: int
+    active_time: int
+
+
+class Cta:
+    live_warps: int
+    launch: int
+    sm: int
+    index: int
+    serial: int
+    first_team: int
+    cluster: int
+    """Its place in `Gpu.clusters`."""
+    started: int
+
+
+class Team:
+    state: int
+    pc: int
+    time: int
+    since: int
+    """When the current instruction began."""
+    streamed: int
+    """When its shared-memory loads have all arrived."""
+    cta: int
+    sm: int
+    gpc: int
+    warps: int
+    registers: int
+    tally_offset: int
+    next_team: int
+    waits_on: int
+    cluster_phase: int

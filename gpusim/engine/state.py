@@ -1,0 +1,118 @@
+"""The whole GPU, as compiled code sees it."""
+
+from gpusim.arch import Arch, schema
+from gpusim.engine import addressing, barriers, caches, clock, dispatch, events, gpc, hbm, l1, ports
+from gpusim.engine import queues as team_queues
+from gpusim.engine import records as r
+from gpusim.engine.native import Memory, Rows, dtype_of
+from gpusim.engine.tags import Line
+
+_SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "mbarrier", "l1", "tma")
+
+
+class Sizes:
+    gpcs: int
+    allocations: int
+    atom_bytes: int
+    burst: int
+    max_trips: int
+    registers: int
+    mbarriers: int
+    requests: int
+    answers: int
+    l1_lines: int
+    """The last five are the rows that each team, CTA, port or SM has in an array."""
+
+
+class Gpu:
+    sizes: Sizes
+    agenda: events.Agenda
+    events: Rows[events.Event]
+
+    code: Rows[r.Instruction]
+    axes: Rows[addressing.Axis]
+    tables: Rows[int]
+    descriptors: Rows[int]
+    members: Rows[r.Member]
+    launches: Rows[r.Launch]
+    tallies: Rows[r.Tally]
+    allocations: Rows[hbm.Allocation]
+
+    dispatcher: dispatch.Dispatcher
+    chosen: Rows[int]
+    sms: Rows[r.Sm]
+    ctas: Rows[r.Cta]
+    teams: Rows[r.Team]
+    registers: Rows[int]
+    queues: Rows[team_queues.Queue]
+    ends: Rows[int]
+    group_ends: Rows[int]
+
+    mbarriers: Rows[barriers.Mbarrier]
+    arrived_warps: Rows[int]
+    clusters: Rows[barriers.Cluster]
+    cluster_ctas: Rows[int]
+
+    ports: Rows[ports.Port]
+    copies: Rows[addressing.Copy]
+    requests: Rows[int]
+    answers: Rows[int]
+    l1_lines: Rows[Line]
+
+    regulator: clock.Regulator
+    gpcs: Rows[gpc.Gpc]
+    links: gpc.Links
+    pending_reads: Rows[gpc.PendingRead]
+
+    l2: caches.Level
+    l3: caches.Level
+    lines: Rows[Line]
+    slices: Rows[int]
+    fabric: caches.Fabric
+    fabric_links: Rows[int]
+    dram: hbm.Dram
+    channels: Rows[hbm.Channel]
+
+    sm: schema.Sm
+    clock: schema.Clock
+    gpc: schema.Gpc
+    launch: schema.Launch
+    issue: schema.Issue
+    tensor: schema.Tensor
+    smem: schema.Smem
+    mbarrier: schema.Mbarrier
+    l1: schema.L1
+    tma: schema.Tma
+
+
+def build(arch: Arch, burst: int, max_trips: int) -> Memory:
+    """An idle GPU with empty caches."""
+    memory = Memory(Gpu)
+    for name in _SECTIONS:
+        section = getattr(arch, name)
+        fields = dtype_of(type(section)).names or ()
+        memory.set(name, **{field: getattr(section, field) for field in fields})
+    sizes = arch.gpc_sizes
+    memory.set(
+        "sizes", gpcs=len(sizes), atom_bytes=arch.hbm.atom_bytes, burst=burst, max_trips=max_trips
+    )
+    ctas, teams = arch.sm.count * arch.sm.max_ctas, arch.sm.count * arch.sm.max_warps
+    queues = teams * team_queues.QUEUES
+    for name, count in {
+        "chosen": arch.sm.count,
+        "sms": arch.sm.count,
+        "ctas": ctas,
+        "clusters": ctas,
+        "cluster_ctas": ctas * barriers.MAX_CLUSTER,
+        "arrived_warps": ctas * barriers.NAMED,
+        "teams": teams,
+        "queues": queues,
+        "ends": queues * team_queues.DEPTH,
+        "group_ends": queues * team_queues.DEPTH,
+    }.items():
+        memory.allocate(name, count)
+    memory.set("sms", gpc=[index for index, size in enumerate(sizes) for _ in range(size)])
+    events.build(memory)
+    for unit in (ports, l1, gpc, caches, hbm):
+        unit.build(memory, arch)
+    return memory

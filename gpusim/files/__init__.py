@@ -1,0 +1,15 @@
+"""Reading files as people really save them, and writing files so that nothing is lost."""
+
+from gpusim.files.documents import check_version, parse_json, read_json, read_toml
+from gpusim.files.text import PathLike, bundled, read_text, write_atomically
+
+__all__ = [
+    "PathLike",
+    "bundled",
+    "check_version",
+    "parse_json",
+    "read_json",
+    "read_text",
+    "read_toml",
+    "write_atomically",
+]

@@ -1,0 +1,61 @@
+"""Bytes to text and back."""
+
+import codecs
+import os
+from pathlib import Path
+
+from gpusim.diagnostics import InputError
+
+PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 256 << 20
+
+
+def bundled(folder: str) -> Path:
+    """A data folder: inside the package once installed, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    installed = package / "data" / folder
+    return installed if installed.is_dir() else package.parent / folder
+
+
+def read_bytes(path: PathLike) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
+            raw = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if too_large or len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return raw
+
+
+def read_text(path: PathLike) -> str:
+    """The file's text, whatever its byte-order mark and line ends."""
+    raw = read_bytes(path)
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """Replace the file whole, or leave it as it was."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(data)  # a pipe or a device must not be replaced
+            return
+        target = Path(path).resolve()
+        scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
+        try:
+            scratch.write_bytes(data)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,95 @@
+"""One block of online softmax, in the two forms that Triton gives it."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gpusim.kernels import parts
+from gpusim.kernels.parameters import Compiled, Half, Lengths, Small
+from gpusim.trace import Kernel
+from gpusim.trace.shared import SharedTile
+
+
+class Attention(Compiled):
+    lengths: Lengths
+    q_heads: Small = 32
+    kv_heads: Small = 8
+    head_dim: Annotated[int, Field(ge=16, le=1024, multiple_of=16)] = 128
+    dtype: Half = "bf16"
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        if self.q_heads % self.kv_heads:
+            raise ValueError(f"q_heads={self.q_heads} is no multiple of kv_heads={self.kv_heads}")
+        return self
+
+    @property
+    def group(self) -> int:
+        return self.q_heads // self.kv_heads
+
+
+class WarpgroupSoftmax:
+    """With wgmma each warp owns whole rows, so a row's reductions stay inside it."""
+
+    def __init__(self, k: Kernel, query: SharedTile, masks: int) -> None:
+        self._k, self._query, self._masks = k, query, masks
+
+    def attend(self, keys: SharedTile, values: SharedTile) -> None:
+        k, dtype = self._k, self._query.dtype
+        (rows, dim), tokens = self._query.shape, keys.shape[0]
+        k.wgmma(rows, tokens, dim, dtype, a=self._query, b=keys)
+        k.commit("mma")
+        k.wait_group("mma")
+        k.compute(rows * tokens, multiply=1, compare=self._masks, select=self._masks, max=1)
+        k.shuffle(values=2, steps=2)
+        k.compute(rows * tokens, add=2, exp=1, convert=1, multiply=dim / tokens)
+        k.wgmma(rows, dim, tokens, dtype, b=values)
+        k.commit("mma")
+        k.shuffle(values=2, steps=2)
+
+
+class WarpSoftmax:
+    """With mma.sync the warps split the tokens, and meet in shared memory for every reduction."""
+
+    def __init__(self, k: Kernel, query: SharedTile, tokens: int, masks: int) -> None:
+        self._k, self._query, self._masks = k, query, masks
+        self._weights = parts.swizzled(k, "weights", (query.shape[0], tokens), query.dtype)
+        self._partial = k.shared("row_parts", (k.team_warps, parts.WARP), "fp32")
+
+    def attend(self, keys: SharedTile, values: SharedTile) -> None:
+        k, dtype = self._k, self._query.dtype
+        (rows, dim), tokens = self._query.shape, keys.shape[0]
+        parts.load_fragments(k, self._query, k.team_warps)
+        self._fragments(keys)
+        k.mma_sync(rows, tokens, dim, dtype)
+        k.compute(rows * tokens, multiply=1, compare=self._masks, select=self._masks, max=1)
+        self._reduce_rows()
+        k.compute(rows * tokens, add=1)
+        k.sync()
+        k.compute(rows * tokens, exp=1, add=1, convert=1)
+        k.shared_access("stmatrix.x4", self._weights)
+        k.sync()
+        k.compute(rows * dim, multiply=1)
+        parts.load_fragments(k, self._weights, k.team_warps)
+        self._fragments(values)
+        k.mma_sync(rows, dim, tokens, dtype)
+        k.sync()
+        self._reduce_rows()
+
+    def _fragments(self, tile: SharedTile) -> None:
+        parts.load_fragments(self._k, tile)
+        if tile.dtype != self._query.dtype:
+            self._k.compute(tile.shape[0] * tile.shape[1], convert=2)  # fp8 widens by way of fp16
+
+    def _reduce_rows(self) -> None:
+        k = self._k
+        for values, steps in ((2, 2), (1, max(k.team_warps.bit_length() - 1, 1))):
+            k.shuffle(values, steps)
+            k.shared_access("st.b32", self._partial)
+            k.sync()
+            k.shared_access("ld.b32", self._partial)
+
+
+def normalise(k: Kernel, rows: int, dim: int) -> None:
+    """acc / total: a full-range division, whose reciprocal each row shares."""
+    k.compute(rows * dim, multiply=3, select=1)

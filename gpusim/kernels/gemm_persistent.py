@@ -1,0 +1,201 @@
+"""The persistent GEMM, as cuBLAS has it on Hopper: a producer and two consumer warpgroups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpusim.arch import Arch
+from gpusim.diagnostics import InputError
+from gpusim.integers import cdiv
+from gpusim.kernels import parts
+from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, grouped_order
+from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
+from gpusim.trace import Int, Kernel, Value
+from gpusim.trace.tensors import GlobalTensor
+
+CONSUMERS = 2
+WARPS = (1 + CONSUMERS) * WARPGROUP
+REGISTERS = 168
+"""At launch; the producer then hands most of its own to the consumers."""
+MAX_ACCUMULATORS = 208
+ROWS = SHAPES["wgmma"].m
+STAGING_COLUMNS = 64
+STAGING_BYTES = CONSUMERS * ROWS * STAGING_COLUMNS * OUTPUT_BYTES
+
+
+@dataclass(frozen=True)
+class Persistent:
+    """With 8 warps the consumers share each tile; with 4 they take tiles in turn."""
+
+    tiling: Tiling
+    problem: tuple[int, int, int]
+    cluster_m: int
+    cluster_n: int
+    group_m: int
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def cooperative(self) -> bool:
+        return self.tiling.warps == CONSUMERS * WARPGROUP
+
+    @cached_property
+    def part(self) -> tuple[int, int]:
+        """The rows and columns that one consumer accumulates."""
+        m, n = self.tiling.m, self.tiling.n
+        if not self.cooperative:
+            return m, n
+        return (m // CONSUMERS, n) if m % (CONSUMERS * ROWS) == 0 else (m, n // CONSUMERS)
+
+    @cached_property
+    def cluster_tiles(self) -> tuple[int, int]:
+        m, n, _ = self.problem
+        return cdiv(m, self.tiling.m * self.cluster_m), cdiv(n, self.tiling.n * self.cluster_n)
+
+    @property
+    def steps(self) -> int:
+        return cdiv(self.problem[2], self.tiling.k)
+
+    def grid(self, arch: Arch) -> int:
+        """As many clusters as can run at once, and no more than there are tiles for."""
+        sizes = arch.gpc_sizes
+        sizes[0] = max(sizes[0] - arch.gpc.spare_sms * (self.cluster > 2), 0)
+        room = max(sum(size // self.cluster for size in sizes), 1)
+        return min(room, self.cluster_tiles[0] * self.cluster_tiles[1]) * self.cluster
+
+    def require_valid(self) -> None:
+        tiling, (rows, columns) = self.tiling, self.part
+        if tiling.load != "tma" or tiling.warps not in (WARPGROUP, CONSUMERS * WARPGROUP):
+            raise InputError("gemm: the persistent schedule needs load=tma, and 4 or 8 warps")
+        if rows % ROWS or columns % 8:
+            raise InputError(
+                f"gemm: a consumer's part, {rows} x {columns}, must be a multiple of {ROWS} x 8"
+            )
+        if tiling.m % (8 * self.cluster_n) or tiling.n % (8 * self.cluster_m):
+            raise InputError("gemm: each CTA of a cluster must load a multiple of 8 rows of a tile")
+        if (each := rows * columns // (WARPGROUP * parts.WARP)) > MAX_ACCUMULATORS:
+            raise InputError(
+                f"gemm: a {tiling.m} x {tiling.n} tile on {tiling.warps} warps needs {each} "
+                f"accumulators a thread, and {MAX_ACCUMULATORS} fit; use a smaller tile"
+            )
+
+    def build(self, k: Kernel, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
+        _Program(self, k).write(a, b, c)
+
+
+class _Program:
+    def __init__(self, shape: Persistent, k: Kernel) -> None:
+        self.shape, self.k, tiling = shape, k, shape.tiling
+        self.a_ring, self.b_ring = (
+            parts.swizzled(k, f"{name}_tiles", (rows, tiling.k), tiling.dtype, tiling.stages)
+            for name, rows in (("a", tiling.m), ("b", tiling.n))
+        )
+        readers = (CONSUMERS if shape.cooperative else 1) * shape.cluster
+        self.full = k.mbarriers("full", tiling.stages)
+        self.empty = k.mbarriers("empty", tiling.stages, count=readers)
+        self.clusters = k.grid[0] // shape.cluster
+        self.first_tile = k.block_id // shape.cluster
+        self.tiles = shape.cluster_tiles[0] * shape.cluster_tiles[1]
+        self.rank_m, self.rank_n = k.cluster_rank % shape.cluster_m, k.cluster_rank // shape.cluster_m
+
+    def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
+        k, clustered = self.k, self.shape.cluster > 1
+        parts.scalar_code(k, 70)
+        k.fence("mbarrier_init")
+        k.cluster_sync() if clustered else k.sync()
+        with k.role("producer", warps=1):
+            self._produce(a, b)
+        with k.role("idle", warps=WARPGROUP - 1):
+            k.exit()
+        with k.role("consumer", warps=CONSUMERS * WARPGROUP, team=WARPGROUP):
+            self._consume(c)
+        if clustered:
+            k.cluster_sync()
+
+    def _corner(self, tile: Value) -> tuple[Int, Int]:
+        shape = self.shape
+        group = max(shape.group_m // shape.cluster_m, 1)
+        down, across = grouped_order(tile, *shape.cluster_tiles, group)
+        parts.scalar_code(self.k, 40)
+        return (
+            (down * shape.cluster_m + self.rank_m) * shape.tiling.m,
+            (across * shape.cluster_n + self.rank_n) * shape.tiling.n,
+        )
+
+    def _produce(self, a: GlobalTensor, b: GlobalTensor) -> None:
+        """Each CTA loads its share of a tile for all those that need the tile."""
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        same_rows = sum(1 << i * shape.cluster_m for i in range(shape.cluster_n)) << self.rank_m
+        same_columns = (1 << shape.cluster_m) - 1 << self.rank_n * shape.cluster_m
+        sides = [
+            (ring, rank, mask if sharers > 1 else 0, ring.shape[0] // sharers, tensor)
+            for ring, rank, mask, sharers, tensor in (
+                (self.a_ring, self.rank_n, same_rows, shape.cluster_n, a),
+                (self.b_ring, self.rank_m, same_columns, shape.cluster_m, b),
+            )
+        ]
+        boxes = [parts.Boxes(k, tensor, (rows, tiling.k)) for *_, rows, tensor in sides]
+        position = k.var(0)
+        for tile in k.range(self.first_tile, self.tiles, self.clusters):
+            starts = [at + side[1] * side[3] for at, side in zip(self._corner(tile), sides, strict=True)]
+            for depth in k.range(0, shape.problem[2], tiling.k):
+                slot = position % tiling.stages
+                k.wait(self.empty[slot], parity=position // tiling.stages + 1)
+                k.arrive_expect_tx(self.full[slot], tiling.stage_bytes)
+                for (ring, rank, mask, rows, _), box, start in zip(sides, boxes, starts, strict=True):
+                    share = ring[slot].at(rank * (ring.bytes * rows // ring.shape[0]))
+                    box.load(share, start, depth, self.full[slot], mask)
+                position.set(position + 1)
+
+    def _consume(self, c: GlobalTensor) -> None:
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        turns = 1 if shape.cooperative else CONSUMERS
+        my_turn = k.mbarriers("turn", CONSUMERS)
+        me = k.team_id % turns
+        count = k.var(me)  # tiles that the CTA has begun before this one
+        for tile in k.range(self.first_tile + me * self.clusters, self.tiles, turns * self.clusters):
+            row, column = self._corner(tile)
+            if turns > 1:
+                k.wait(my_turn[me], parity=count // turns + 1 - me)
+            first = count * shape.steps
+            for position in k.range(first, first + shape.steps):
+                slot = position % tiling.stages
+                k.wait(self.full[slot], parity=position // tiling.stages)
+                k.wgmma(*shape.part, tiling.k, tiling.dtype, a=self.a_ring[slot], b=self.b_ring[slot])
+                k.commit("mma")
+                k.wait_group("mma", 1)
+                with k.when(position > first):
+                    self._release(position - 1)
+            if turns > 1:
+                k.arrive(my_turn[1 - me])
+            k.wait_group("mma")
+            self._release(first + (shape.steps - 1))
+            self._store(c, row, column)
+            count.set(count + turns)
+        k.wait_group("bulk", read=True)
+
+    def _release(self, position: Int) -> None:
+        barrier = self.empty[position % self.shape.tiling.stages]
+        for rank in range(self.shape.cluster):
+            self.k.arrive(barrier, cta=rank)
+
+    def _store(self, c: GlobalTensor, row: Int, column: Int) -> None:
+        """The consumer's part goes out piece by piece, through a small buffer of its own."""
+        k, shape, (rows, columns) = self.k, self.shape, self.shape.part
+        if shape.cooperative:
+            row += k.team_id * (shape.tiling.m - rows)
+            column += k.team_id * (shape.tiling.n - columns)
+        width = max(w for w in range(8, STAGING_COLUMNS + 1, 8) if columns % w == 0)
+        staged = parts.swizzled(k, "c_tile", (ROWS, width), c.dtype, CONSUMERS)[k.team_id]
+        boxes = parts.Boxes(k, c, (ROWS, width))
+        for down in k.range(row, row + rows, ROWS):
+            for across in k.range(column, column + columns, width):
+                k.compute(ROWS * width, convert=1)
+                k.wait_group("bulk", read=True)
+                k.sync(1, WARPGROUP)
+                k.shared_access("stmatrix.x4", staged)
+                k.fence()
+                k.sync(1, WARPGROUP)
+                boxes.store(staged, down, across)
+                k.commit("bulk")

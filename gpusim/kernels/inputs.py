@@ -1,0 +1,75 @@
+"""A user's own lengths and page tables, from files."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpusim.diagnostics import InputError
+from gpusim.files import PathLike, read_json
+from gpusim.files.tables import content_lines, split_cells, whole_number
+from gpusim.files.text import read_bytes
+
+_NUMBER = re.compile(r"[+-]?\d")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+
+
+def read_lengths(path: PathLike) -> list[int]:
+    """One row or one column of numbers, or the column headed `length`."""
+    rows = read_integer_rows(path, "length")
+    if len(rows) > 1 and any(len(row) > 1 for row in rows):
+        raise InputError(f"{path} has several columns; head the one to use with 'length'")
+    return [length for row in rows for length in row]
+
+
+def read_integer_rows(path: PathLike, column: str | None = None) -> list[list[int]]:
+    """Rows of whole numbers from `.npy`, `.json` or delimited text; they may differ in length."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".npy", ".json"):
+        rows = _text_rows(path, column)
+    else:
+        data = _array(path) if suffix == ".npy" else read_json(path)
+        rows = data if isinstance(data, list) and data and isinstance(data[0], list) else [data]
+        if not all(isinstance(row, list) and all(type(n) is int for n in row) for row in rows):
+            raise InputError(f"{path} must hold a list of whole numbers, or a list of such lists")
+    if not any(rows):
+        raise InputError(f"{path} holds no numbers")
+    return rows
+
+
+def _array(path: PathLike) -> Any:
+    try:
+        return np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False).tolist()
+    except (ValueError, EOFError, MemoryError, SyntaxError) as error:
+        raise InputError(f"{path} is no readable .npy array: {error}") from None
+
+
+def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
+    lines = [(number, line.strip(" []")) for number, line in content_lines(path)]
+    first = next((at for at, (_, line) in enumerate(lines) if _is_data(line, column)), len(lines))
+    header = lines[first - 1][1] if first else ""
+    sample = "\n".join([header, *(line for _, line in lines[first:])])
+    delimiter = next((mark for mark in ";\t|," if mark in sample), " ")
+    names = [name.lower() for name in split_cells(header, delimiter, str(path))] if header else []
+    named = [at for at, name in enumerate(names) if column and name in (column, f"{column}s")]
+    rows = []
+    for number, line in lines[first:]:
+        place = f"{path}, line {number}"
+        if column and len(names) < 2 and _AMBIGUOUS.fullmatch(line):
+            raise InputError(f"{place}: {line!r} may be one number or several; use one to a line")
+        cells = split_cells(line, delimiter, place)
+        while cells and not cells[-1]:
+            cells.pop()
+        if named and len(names) > 1:
+            cells = cells[named[0] : named[0] + 1] or [""]
+        rows.append([whole_number(cell, place) for cell in cells])
+    return rows
+
+
+def _is_data(line: str, column: str | None) -> bool:
+    """Titles and headers come first. A row of lengths may carry names; one of pages may not."""
+    cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line) if cell.strip(' "')]
+    numbers = [bool(_NUMBER.match(cell)) and not re.search(r"\d\s+[A-Za-z]", cell) for cell in cells]
+    return any(numbers) if column else bool(numbers) and all(numbers)

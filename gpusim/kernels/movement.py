@@ -1,0 +1,105 @@
+"""Kernels that only move data: a strided copy, a gather and a transpose."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from gpusim.arch import Arch
+from gpusim.integers import cdiv
+from gpusim.kernels import parts
+from gpusim.kernels.parameters import Count, Description
+from gpusim.layout import AnyLayout, Layout, Swizzle, SwizzledLayout
+from gpusim.trace import Kernel, Trace, Useful
+from gpusim.trace.fields import MAX_TABLE_ENTRIES
+
+WARPS = 8
+THREADS = WARPS * parts.WARP
+_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "b128"}
+
+
+class Copy(Description):
+    """Thread i moves `width` bytes from in[i * stride] to out[i]."""
+
+    count: Count
+    width: Literal[1, 2, 4, 8, 16] = 16
+    stride: Count = 1
+
+    def family(self) -> str | None:
+        return "copy" if self.width >= 4 else None
+
+    def useful(self) -> Useful:
+        return Useful(0, 2 * self.count * self.width)
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        k = Kernel("copy", cdiv(self.count, THREADS), warps=WARPS, registers=16)
+        source = k.tensor("in", Layout((self.count,), (self.stride,)), _DTYPES[self.width])
+        out = k.tensor("out", (self.count,), _DTYPES[self.width])
+        start = (k.block_id * THREADS,)
+        parts.scalar_code(k, 10)
+        k.wait_for(k.load(source.tile(start, (THREADS,)), self.width))
+        k.store(out.tile(start, (THREADS,)), self.width)
+        return [k.trace()]
+
+
+class Gather(Description):
+    """out[r] = table[index[r]] with random indices. Each thread moves 16 bytes."""
+
+    table_rows: Count
+    rows: Annotated[Count, Field(le=MAX_TABLE_ENTRIES)]
+    row_bytes: Annotated[Count, Field(multiple_of=16)] = 256
+
+    def family(self) -> str:
+        return "gather"
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        per_row = self.row_bytes // parts.VECTOR_BYTES
+        chunks = self.rows * per_row
+        k = Kernel("gather", cdiv(chunks, THREADS), warps=WARPS, registers=16)
+        table = k.tensor("table", (self.table_rows, per_row), "b128")
+        index = k.table("index", np.random.RandomState(0).randint(self.table_rows, size=self.rows))
+        out = k.tensor("out", (chunks,), "b128")
+        first = k.block_id * THREADS
+        parts.scalar_code(k, 24)  # mostly the division by a row's chunks
+        rows = table.gather(
+            THREADS,
+            lambda thread: (index[(first + thread) // per_row], (first + thread) % per_row),
+            valid_rows=chunks - first,
+        )
+        k.wait_for(k.load(rows))
+        k.store(out.tile((first,), (THREADS,)))
+        return [k.trace()]
+
+
+class Transpose(Description):
+    """An fp32 matrix, a 32 x 32 tile to a CTA, through plain, padded or swizzled shared memory."""
+
+    rows: Count
+    cols: Count
+    smem: Literal["plain", "padded", "xor"] = "padded"
+
+    def family(self) -> str:
+        return "transpose"
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        edge, box = 32, (32, 32)
+        grid = (cdiv(self.cols, edge), cdiv(self.rows, edge))
+        k = Kernel("transpose", grid, warps=WARPS, registers=24)
+        source = k.tensor("in", (self.rows, self.cols), "fp32")
+        out = k.tensor("out", (self.cols, self.rows), "fp32")
+        layouts: dict[str, AnyLayout] = {
+            "plain": Layout.row_major(box),
+            "padded": Layout(box, (edge + 1, 1)),
+            "xor": SwizzledLayout(Swizzle(5, 0, 5), Layout.row_major(box)),
+        }
+        tile = k.shared("tile", box, "fp32", layout=layouts[self.smem])
+        row, column = k.block_ids[1] * edge, k.block_id * edge
+        loaded = k.load(source.tile((row, column), box), lane_bytes=4)
+        if self.smem == "xor":
+            k.compute(edge * edge, integer=5)
+        k.wait_for(loaded)
+        k.shared_access("st.b32", tile)
+        k.sync()
+        k.shared_access("ld.b32", tile, Layout(edge * edge, 1))  # lanes down the columns
+        k.store(out.tile((column, row), box), lane_bytes=4)
+        return [k.trace()]

@@ -1,0 +1,104 @@
+"""What the descriptions of the built-in workloads have in common."""
+
+import os
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from gpusim.arch import Arch
+from gpusim.integers import is_power_of_two
+from gpusim.kernels.inputs import read_lengths
+from gpusim.trace import Trace, Useful
+from gpusim.trace.workload import Plan
+
+MAX_SEQUENCES = 65535
+AUTO = 0
+"""The default of a tuning parameter: it is chosen once the GPU is known."""
+
+
+def _no_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _power_of_two(value: int) -> int:
+    if not is_power_of_two(value):
+        raise ValueError("must be a power of two")
+    return value
+
+
+def _lengths(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return read_lengths(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [value] if isinstance(value, int) else value
+
+
+def _has_tokens(lengths: tuple[int, ...]) -> tuple[int, ...]:
+    if not any(lengths):
+        raise ValueError("must hold at least one length above 0")
+    return lengths
+
+
+Count = Annotated[int, Field(ge=1, le=(1 << 31) - 1), BeforeValidator(_no_flag)]
+Amount = Annotated[int, Field(ge=0, le=(1 << 31) - 1), BeforeValidator(_no_flag)]
+Small = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_no_flag)]
+Edge = Annotated[int, Field(ge=8, le=4096, multiple_of=8)]
+Warps = Annotated[Small, AfterValidator(_power_of_two)]
+Lengths = Annotated[
+    tuple[Amount, ...],
+    Field(max_length=MAX_SEQUENCES),
+    BeforeValidator(_lengths),
+    AfterValidator(_has_tokens),
+]
+Load = Literal["tma", "cp_async", "plain"]
+Half = Literal["bf16", "fp16"]
+
+
+class Description(BaseModel):
+    """A workload's parameters. Subclasses say how they become launches."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def plan(self, arch: Arch) -> Plan:
+        tuned = self.tuned(arch)
+        shown = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in tuned
+            if value is not None and not isinstance(value, np.ndarray)
+        }
+        return Plan(tuned.launches(arch), shown, tuned.family(), tuned.useful())
+
+    def tuned(self, arch: Arch) -> Self:
+        """The description with every tuning parameter chosen."""
+        return self
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        raise NotImplementedError
+
+    def family(self) -> str | None:
+        """The measured family whose error applies; None for a variant that was not measured."""
+        raise NotImplementedError
+
+    def useful(self) -> Useful | None:
+        return None
+
+    def _defaults(self, **defaults: Any) -> Self:
+        """A copy with these values wherever none was given."""
+        missing = {name: value for name, value in defaults.items() if not getattr(self, name)}
+        return self.model_copy(update=missing)
+
+
+class Compiled(Description):
+    """Kernels whose resources a compiler decides. Its figures are estimated unless given."""
+
+    registers: Small = AUTO
+    smem_bytes: Count = AUTO
+
+
+def best_load(arch: Arch, tma_possible: bool = True) -> Load:
+    if tma_possible and arch.has("tma"):
+        return "tma"
+    return "cp_async" if arch.has("cp_async") else "plain"

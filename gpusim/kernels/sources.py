@@ -1,0 +1,103 @@
+"""Workloads from files: TOML descriptions, users' Python, saved traces and address traces."""
+
+import inspect
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpusim.diagnostics import GpusimError, InputError, KernelError, unknown
+from gpusim.files import PathLike, bundled, check_version, read_text, read_toml
+from gpusim.kernels.registry import WORKLOADS, workload
+from gpusim.trace import Workload, as_workload, load_trace
+from gpusim.trace.addresses import import_addresses
+
+T = TypeVar("T")
+
+DESCRIPTION_VERSION = 1
+_FILE_PARAMETERS = ("lengths", "page_table")
+
+
+def examples() -> list[Path]:
+    """The ready-to-run descriptions and kernels that ship with gpusim."""
+    return sorted(path for path in bundled("workloads").iterdir() if path.suffix in (".toml", ".py"))
+
+
+def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
+    """A built-in name, or a `.toml`, `.py` (or `file.py:function`), `.json` or `.csv` file.
+
+    A name that is no file here is looked for among the examples.
+    """
+    name, function = str(source), None
+    if name in WORKLOADS:
+        return workload(name, **parameters)
+    if ".py:" in name:
+        name, function = name.rsplit(":", 1)
+    path = Path(name)
+    if not os.path.exists(path) and path.parent in (Path(), Path("workloads")):
+        path = next((example for example in examples() if example.name == path.name), path)
+    match path.suffix.lower():
+        case ".toml":
+            return _description(path, parameters)
+        case ".py":
+            return _python(path, function, parameters)
+        case ".json" | ".csv" | ".tsv" | ".txt" as suffix:
+            if parameters:
+                raise InputError(f"{path} is a finished trace, and takes no parameters")
+            traces = load_trace(path) if suffix == ".json" else import_addresses(path)
+            return Workload(path.stem, lambda _: traces)
+        case "":
+            raise unknown("workload", name, WORKLOADS)
+    raise InputError(f"cannot run {path}: give a .toml, .py, .json or .csv file")
+
+
+def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
+    document = read_toml(path)
+    check_version(document.pop("version", 1), DESCRIPTION_VERSION, path)
+    if "workload" not in document:
+        raise InputError(f'{path} must name its workload, as in workload = "gemm"')
+    name = document.pop("workload")
+    for key in _FILE_PARAMETERS:
+        if isinstance(document.get(key), str):
+            document[key] = path.parent / document[key]
+    try:
+        return workload(name, **(document | dict(overrides)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> Workload:
+    read_text(path)
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # so that the kernel can import its neighbours
+    names = _blaming(path, lambda: runpy.run_path(str(path), run_name=path.stem))
+    kernels = {name: value for name, value in names.items() if hasattr(value, "is_kernel")}
+    if function is None and len(kernels) != 1:
+        choice = f"name one of {', '.join(kernels)}, as in {path.name}:{next(iter(kernels), '')}"
+        raise InputError(f"{path}: " + (choice if kernels else "no function has @gpusim.kernel"))
+    function = function or next(iter(kernels))
+    if function not in kernels:
+        raise unknown("kernel", function, kernels)
+    _, *accepted = inspect.signature(kernels[function]).parameters.values() or [None]
+    if not any(parameter and parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
+        for key in parameters.keys() - {parameter.name for parameter in accepted if parameter}:
+            raise unknown(f"{function} parameter", key, [p.name for p in accepted if p])
+    work = as_workload(kernels[function](**parameters))
+    return Workload(work.name, lambda arch: _blaming(path, lambda: work.plan(arch)))
+
+
+def _blaming(path: Path, action: Callable[[], T]) -> T:
+    """Run a user's code, and report its mistakes by their line."""
+    try:
+        return action()
+    except KernelError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        kind = "" if isinstance(error, GpusimError) else f"{type(error).__name__}: "
+        raise InputError(f"{place}: {kind}{error}") from error

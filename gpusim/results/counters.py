@@ -1,0 +1,84 @@
+"""Counters under Nsight Compute's names, in its base units."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from gpusim.arch import Arch
+from gpusim.arch.schema import SECTOR_BYTES
+from gpusim.results.records import LaunchRecord, OpRecord, ratio, total
+from gpusim.rules.banks import shared_instruction
+from gpusim.trace import ops
+
+_LIMITS = {
+    "registers": "registers",
+    "shared_mem": "shared memory",
+    "warps": "warps",
+    "blocks": "CTA slots",
+}
+
+
+def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
+    """Sums over the launches. The `launch__` values are given only for a single launch."""
+    count = functools.partial(total, launches)
+    seconds = sum(launch.time_ps for launch in launches) * 1e-12
+    sm_cycles = sum(launch.sm_cycles for launch in launches)
+    reads, writes, fabric = count("l2_reads"), count("l2_writes"), count("fabric")
+    write_hits = writes + count("fabric", lambda op: op.writes)
+    hits = count("l2_hits") + count("fabric_hits") + write_hits
+    warp_slots = sum(launch.sm_active_ps for launch in launches) * arch.sm.max_warps
+    tensor = count("tensor", _among("wgmma"))
+    tensor += count("tensor", _among("mma_sync")) * arch.tensor.sync_efficiency
+    loads, stores = _among("load", "cp_async"), _among("store")
+    whole = {
+        "sm__cycles_elapsed.max": sum(launch.cycles for launch in launches),
+        "dram__bytes_read.sum": count("hbm_reads") * SECTOR_BYTES,
+        "dram__bytes_write.sum": count("hbm_writes") * SECTOR_BYTES,
+        "lts__t_sectors.sum": reads + writes + fabric,
+        "lts__t_sectors_srcunit_tex_op_read.sum": reads,
+        "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum": count("l2_hits"),
+        "lts__t_sectors_srcunit_tex_op_write.sum": writes,
+        "lts__t_sectors_srcunit_ltcfabric.sum": fabric,
+        "l1tex__m_xbar2l1tex_read_bytes.sum": count("delivered_bytes") + count("peer_bytes"),
+        "l1tex__m_xbar2l1tex_read_bytes_mem_dshared.sum": count("peer_bytes"),
+        "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum": count("instructions", loads),
+        "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum": count("sectors", loads),
+        "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": count("sectors", stores),
+        "smsp__inst_executed.sum": count("warp_instructions"),
+    }
+    for verb in ("ld", "st"):
+        shared = functools.partial(_is_shared, stores=verb == "st")
+        suffix = f"mem_shared_op_{verb}.sum"
+        whole[f"l1tex__data_pipe_lsu_wavefronts_{suffix}"] = count("wavefronts", shared)
+        whole[f"l1tex__data_bank_conflicts_pipe_lsu_{suffix}"] = count("conflicts", shared)
+    if len(launches) == 1:
+        trace, limits = launches[0].trace, launches[0].occupancy.limits
+        whole |= {
+            "launch__grid_size": trace.ctas,
+            "launch__block_size": trace.warps * arch.sm.warp_size,
+            "launch__registers_per_thread": trace.registers,
+            "launch__shared_mem_per_block_dynamic": trace.shared_bytes,
+            "launch__cluster_size": trace.cluster if trace.cluster > 1 else 0,
+            **{f"launch__occupancy_limit_{key}": limits[name] for key, name in _LIMITS.items()},
+        }
+    return {
+        "gpu__time_duration.sum": sum(launch.time_ps for launch in launches) / 1e3,
+        "sm__cycles_elapsed.avg.per_second": ratio(sm_cycles / arch.sm.count, seconds),
+        "lts__cycles_elapsed.avg.per_second": arch.l2.clock_mhz * 1e6,
+        "lts__t_sector_hit_rate.pct": 100 * ratio(hits, reads + writes + fabric),
+        "sm__warps_active.avg.pct_of_peak_sustained_active": (
+            100 * ratio(sum(launch.warp_ps for launch in launches), warp_slots)
+        ),
+        "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed": (
+            100 * ratio(tensor, sm_cycles)
+        ),
+        **{name: round(value) for name, value in whole.items()},
+    }
+
+
+def _among(*kinds: str) -> Callable[[OpRecord], bool]:
+    return lambda record: record.kind in kinds
+
+
+def _is_shared(record: OpRecord, stores: bool) -> bool:
+    op = record.op
+    return isinstance(op, ops.SharedAccess) and shared_instruction(op.instruction).stores == stores

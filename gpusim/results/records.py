@@ -1,0 +1,62 @@
+"""The raw counts of a launch, op by op."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from gpusim.rules.occupancy import Occupancy
+from gpusim.trace import Trace, ops
+
+_WRITES = ("store", "atomic", "tma_store", "tma_reduce", "bulk_store")
+
+
+@dataclass(frozen=True)
+class OpRecord:
+    role: str
+    op: ops.Op | None
+    """None is the role's exit."""
+    tensor: str | None
+    counts: Mapping[str, float]
+    """Totals over all executions: the fields of the engine's Tally and Price."""
+
+    @property
+    def kind(self) -> str:
+        return self.op.op if self.op else "exit"
+
+    @property
+    def writes(self) -> bool:
+        return self.kind in _WRITES
+
+    @property
+    def reads(self) -> bool:
+        return self.tensor is not None and not self.writes
+
+
+@dataclass(frozen=True)
+class LaunchRecord:
+    trace: Trace = field(repr=False)
+    occupancy: Occupancy
+    start_ps: int
+    end_ps: int
+    cycles: int
+    """Of the GPC with the fastest clock."""
+    sm_cycles: float
+    sm_active_ps: int
+    warp_ps: int
+    """These three are sums over the SMs."""
+    written_sectors: Mapping[str, int]
+    """Written back to HBM, by tensor."""
+    ops: list[OpRecord] = field(repr=False)
+
+    @property
+    def time_ps(self) -> int:
+        return self.end_ps - self.start_ps
+
+
+def total(
+    launches: Iterable[LaunchRecord], name: str, where: Callable[[OpRecord], bool] = lambda _: True
+) -> float:
+    return sum(op.counts[name] for launch in launches for op in launch.ops if where(op))
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0

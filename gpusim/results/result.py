@@ -1,0 +1,165 @@
+"""The answer to "how long, and why?"."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from gpusim.arch import Arch
+from gpusim.arch.schema import SECTOR_BYTES
+from gpusim.diagnostics import unknown
+from gpusim.results import breakdown
+from gpusim.results.accuracy import accuracy
+from gpusim.results.counters import counters
+from gpusim.results.records import LaunchRecord, ratio, total
+from gpusim.results.verdict import bottleneck
+from gpusim.trace.workload import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+Table = Literal["counters", "units", "tensors", "roles", "launches"]
+
+
+@dataclass(frozen=True)
+class Waste:
+    """Work beyond what the job needs. Bytes are those read from HBM plus those stored."""
+
+    useful_flops: int
+    executed_flops: int
+    wasted_flops_share: float
+    useful_bytes: int
+    moved_bytes: int
+    wasted_bytes_share: float
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A simulated run. Times, hit rates and traffic beyond the SM are estimates; see `accuracy`."""
+
+    workload: str
+    _plan: Plan
+    arch: Arch
+    cache: Literal["cold", "warm", "shared"]
+    """`shared` is whatever other launches left on a Device."""
+    _launches: list[LaunchRecord] = field(default_factory=list)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """As given, with the defaults that were chosen for this GPU."""
+        return dict(self._plan.parameters)
+
+    @property
+    def time_us(self) -> float:
+        return sum(launch.time_ps for launch in self._launches) / 1e6
+
+    @property
+    def cycles(self) -> int:
+        return sum(launch.cycles for launch in self._launches)
+
+    @cached_property
+    def counters(self) -> dict[str, float]:
+        return counters(self._launches, self.arch)
+
+    @property
+    def flops(self) -> int:
+        """Executed on the tensor cores."""
+        return round(total(self._launches, "flops"))
+
+    @property
+    def lines(self) -> int:
+        """Cache-line requests that the SMs made."""
+        return round(total(self._launches, "requests"))
+
+    @property
+    def bottleneck(self) -> str:
+        return bottleneck(self._launches, self.arch)
+
+    @property
+    def accuracy(self) -> str:
+        """The measured error of the time for this GPU and kind of kernel, or "unvalidated"."""
+        return accuracy(self.arch, self._plan.family, self.cache)
+
+    @property
+    def units(self) -> list[breakdown.Unit]:
+        return breakdown.units(self._launches, self.arch)
+
+    @property
+    def tensors(self) -> list[breakdown.TensorTraffic]:
+        return breakdown.tensors(self._launches)
+
+    @property
+    def roles(self) -> list[breakdown.Activity]:
+        return breakdown.roles(self._launches)
+
+    @property
+    def launches(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "kernel": launch.trace.name,
+                "start_us": (launch.start_ps - self._launches[0].start_ps) / 1e6,
+                "time_us": launch.time_ps / 1e6,
+                "grid": list(launch.trace.grid),
+                "cluster": launch.trace.cluster,
+                "warps": launch.trace.warps,
+                "registers": launch.trace.registers,
+                "smem_bytes": launch.trace.shared_bytes,
+                "ctas_per_sm": launch.occupancy.ctas,
+                "limiter": launch.occupancy.limiter,
+                "waves": launch.trace.ctas / (launch.occupancy.ctas * self.arch.sm.count),
+            }
+            for launch in self._launches
+        ]
+
+    @property
+    def waste(self) -> Waste | None:
+        """For workloads that state the least that they need."""
+        if (useful := self._plan.useful) is None:
+            return None
+        sectors = total(self._launches, "hbm_reads") + total(self._launches, "l2_writes")
+        moved, flops = round(sectors) * SECTOR_BYTES, self.flops
+        return Waste(
+            useful.flops, flops, ratio(max(flops - useful.flops, 0), flops),
+            useful.bytes, moved, ratio(max(moved - useful.bytes, 0), moved),
+        )  # fmt: skip
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data: what `gpusim run --json` prints."""
+        return {
+            "format": "gpusim-result",
+            "version": FORMAT_VERSION,
+            "workload": self.workload,
+            "parameters": self.parameters,
+            "arch": self.arch.name,
+            "overrides": {
+                key: value
+                for key, value in self.arch.values().items()
+                if self.arch.provenance[key].origin == "override"
+            },
+            "cache": self.cache,
+            "time_us": self.time_us,
+            "cycles": self.cycles,
+            "accuracy": self.accuracy,
+            "bottleneck": self.bottleneck,
+            "counters": self.counters,
+            "waste": asdict(waste) if (waste := self.waste) else None,
+            "launches": self.launches,
+            "units": [asdict(unit) for unit in self.units],
+            "tensors": [asdict(tensor) for tensor in self.tensors],
+            "roles": [asdict(activity) for activity in self.roles],
+        }
+
+    def to_frame(self, table: Table = "counters") -> "pd.DataFrame":
+        """One of the tables in pandas. `counters` has a row for each launch."""
+        import pandas as pd
+
+        if table == "counters":
+            return pd.DataFrame(
+                [{"kernel": one.trace.name, **counters([one], self.arch)} for one in self._launches]
+            )
+        if table not in (tables := ("units", "tensors", "roles", "launches")):
+            raise unknown("table", table, ("counters", *tables))
+        return pd.DataFrame(getattr(self, table))
+
+    def __repr__(self) -> str:
+        return f"<{self.workload} on {self.arch.name}: {self.time_us:.1f} us. {self.bottleneck}>"

@@ -1,0 +1,51 @@
+"""The bottleneck, in a sentence."""
+
+from collections.abc import Sequence
+
+from gpusim.arch import Arch
+from gpusim.results import breakdown
+from gpusim.results.records import LaunchRecord, ratio
+
+SATURATED = 0.7
+"""A unit this busy, counting only the time that there was work for it, sets the pace."""
+MOSTLY = 0.5
+
+
+def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> str:
+    if not launches:
+        return "There is no work, so nothing is launched."
+    time = sum(launch.time_ps for launch in launches)
+    overhead = len(launches) * (arch.launch.start_ns + arch.launch.end_ns) * 1e3 / time
+    busiest = max(breakdown.units(launches, arch), key=lambda unit: unit.utilisation)
+    load = f"{busiest.name} at {busiest.utilisation:.0%} of peak"
+    if overhead >= MOSTLY:
+        return f"Bound by launch overhead, {overhead:.0%} of the time: the work is too small."
+    if busiest.utilisation >= SATURATED * (1 - overhead):
+        return f"Bound by {load}."
+
+    longest = max(launches, key=lambda launch: launch.time_ps)
+    active = ratio(sum(launch.sm_active_ps for launch in launches), time * arch.sm.count)
+    if active < MOSTLY * (1 - overhead):
+        ctas = longest.trace.ctas
+        cause = (
+            f"{ctas} CTA{'s' * (ctas > 1)} for {arch.sm.count} SMs"
+            if ctas < arch.sm.count * MOSTLY
+            else f"a few of the {ctas:,} CTAs run on after the rest have ended"
+        )
+        return f"Bound by too little parallelism: SMs are idle {1 - active:.0%} of the time ({cause})."
+
+    activities = breakdown.roles([longest])
+    waits = [a for a in activities if a.activity.startswith("waiting")]
+    # A role that mostly waits for another says little, so quote the one that waits least.
+    role = min(
+        longest.trace.roles, key=lambda name: sum(a.share for a in waits if a.role == name)
+    )
+    top = next((activity for activity in activities if activity.role == role), None)
+    if top is None:
+        return f"Bound by the dispatch of {longest.trace.ctas:,} CTAs that do nothing."
+    resident = longest.occupancy
+    return (
+        f"Bound by latency: role {role} spends {top.share:.0%} of its time on "
+        f"'{top.activity}' ({top.source}), with {resident.ctas} CTA{'s' * (resident.ctas > 1)} "
+        f"per SM (limited by {resident.limiter}) to hide it; the busiest unit is {load}."
+    )

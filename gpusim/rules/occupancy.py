@@ -1,0 +1,49 @@
+"""How many CTAs an SM holds at once."""
+
+from dataclasses import dataclass
+
+from gpusim.arch import ArchLike, as_arch
+from gpusim.diagnostics import InputError
+from gpusim.integers import cdiv, round_up
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """Exact. `limits` gives the CTAs that each resource alone would allow."""
+
+    limits: dict[str, int]
+    smem_bytes: int
+    """What one CTA takes, the system's share included."""
+    l1_bytes: int
+    """What the carve-out leaves to L1."""
+
+    @property
+    def ctas(self) -> int:
+        return min(self.limits.values())
+
+    @property
+    def limiter(self) -> str:
+        return min(self.limits, key=self.limits.__getitem__)
+
+
+def occupancy(
+    arch: ArchLike, threads: int, registers: int, smem_bytes: int, named_barriers: int = 1
+) -> Occupancy:
+    if min(threads, registers, named_barriers) < 1 or smem_bytes < 0:
+        raise InputError("threads, registers and barriers must be positive, and smem_bytes at least 0")
+    arch = as_arch(arch)
+    sm, smem = arch.sm, arch.smem
+    warps = cdiv(threads, sm.warp_size)
+    warp_registers = round_up(registers * sm.warp_size, sm.register_granule)
+    warps_by_registers = sm.registers // sm.schedulers // warp_registers * sm.schedulers
+    taken = round_up(smem_bytes + smem.reserved_bytes, smem.granule_bytes)
+    limits = {
+        "shared memory": smem.size_bytes // max(taken, 1),
+        "registers": warps_by_registers // warps,
+        "warps": sm.max_warps // warps,
+        "CTA slots": sm.max_ctas,
+        "named barriers": sm.named_barriers // named_barriers,
+    }
+    needed = min(limits.values()) * taken
+    sizes = [kib << 10 for kib in smem.carveouts_kib if needed <= kib << 10 <= smem.size_bytes]
+    return Occupancy(limits, taken, arch.l1.pool_bytes - min(sizes, default=smem.size_bytes))

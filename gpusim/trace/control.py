@@ -1,0 +1,110 @@
+"""The builder's control flow: roles, loops, branches and variables."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from gpusim.diagnostics import InputError
+from gpusim.trace import ops
+from gpusim.trace.recorder import Label, Recorder
+from gpusim.trace.values import Int, Value, Variable, combine, constant
+
+
+class ControlFlow:
+    def __init__(self, warps: int) -> None:
+        self._recorder = Recorder()
+        self._default_warps = warps
+        self._roles: dict[str, tuple[int, int]] = {}
+        self._last_when: Label | None = None
+
+    @contextlib.contextmanager
+    def role(self, name: str, warps: int, team: int | None = None) -> Iterator[None]:
+        """Code for `warps` warps of their own, in teams of `team` (by default, one team).
+
+        Code outside any role is run by every role.
+        """
+        shape = (constant(warps), constant(warps if team is None else team))
+        if self._recorder.role is not None:
+            raise InputError(f"role {name!r} lies inside role {self._recorder.role!r}")
+        if self._roles.setdefault(name, shape) != shape:
+            raise InputError(f"role {name!r} was given other warps before")
+        self._recorder.role = name
+        with self._recorder.block():
+            yield
+        self._recorder.role = None
+
+    @property
+    def team_warps(self) -> int:
+        """The warps that share each tile op here."""
+        role = self._recorder.role
+        return self._default_warps if role is None else self._roles[role][1]
+
+    @property
+    def team_id(self) -> Value:
+        """This team's place in its role."""
+        return Value(self._recorder, ops.TEAM)
+
+    @property
+    def warp_id(self) -> Value:
+        """This warp's place in its role, whose warps must act apart (`team=1`)."""
+        if self.team_warps != 1:
+            raise InputError("warp_id needs a role with team=1; larger teams have team_id")
+        return self.team_id
+
+    def var(self, initial: Int = 0) -> Variable:
+        """A value carried through loops and branches; change it with `.set(...)`."""
+        variable = Variable(self._recorder, self._recorder.new_register())
+        variable.set(initial)
+        return variable
+
+    def range(self, start: Int, stop: Int | None = None, step: Int = 1) -> Iterator[Value]:
+        """A loop of the kernel: its body is traced once. A traced `step` must be positive."""
+        if stop is None:
+            start, stop = 0, start
+        if not isinstance(step, Value) and step == 0:
+            raise InputError("a loop's step cannot be 0")
+        down = not isinstance(step, Value) and step < 0
+        recorder, top, done = self._recorder, Label(), Label()
+        index = Value(recorder, self.var(start).register)
+        recorder.jump(done, unless=combine("<", stop, start) if down else combine("<", start, stop))
+        recorder.place(top)
+        with recorder.block():
+            yield index
+            recorder.emit(ops.Arith, target=index.register, operator="+", a=index, b=step)
+            recorder.jump(top, unless=index <= stop if down else index >= stop)
+        recorder.place(done)
+
+    @contextlib.contextmanager
+    def while_(self, condition: Callable[[], Int]) -> Iterator[None]:
+        """`with k.while_(lambda: i < n):` repeats its body."""
+        top = Label()
+        self._recorder.place(top)
+        with self.when(condition()):
+            yield
+            self._recorder.jump(top)
+        self._last_when = None
+
+    @contextlib.contextmanager
+    def when(self, condition: Int) -> Iterator[None]:
+        """The body runs where `condition` is not 0."""
+        skip = Label()
+        self._recorder.jump(skip, unless=condition)
+        with self._recorder.block():
+            yield
+        self._recorder.place(skip)
+        self._last_when = skip
+
+    @contextlib.contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The `else` of the `k.when` just before."""
+        recorder, skipped, done = self._recorder, self._last_when, Label()
+        if skipped is None or not recorder.reopen(skipped):
+            raise InputError("k.otherwise must follow a k.when block directly")
+        recorder.jump(done)
+        recorder.place(skipped)
+        with recorder.block():
+            yield
+        recorder.place(done)
+
+    def exit(self, when: Int = 1) -> None:
+        """End this team's program, if `when` is not 0."""
+        self._recorder.jump(self._recorder.exit, unless=combine("==", when, 0))

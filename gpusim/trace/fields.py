@@ -1,0 +1,50 @@
+"""The field types of a trace, with their limits and their form in a file."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer, PlainValidator
+from pydantic_core import core_schema
+
+from gpusim.dtypes import element_bytes
+from gpusim.layout import AnyLayout, parse_layout
+
+MAX_TABLE_ENTRIES = 1 << 26
+
+
+class Node(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _layout(value: object) -> AnyLayout:
+    if isinstance(value, str):
+        return parse_layout(value)
+    if isinstance(value, AnyLayout):
+        return value
+    raise ValueError("must be a layout")
+
+
+def _table(value: Any) -> NDArray[np.int64]:
+    table = np.asarray(value)
+    if table.dtype.kind not in "iu" or table.size > MAX_TABLE_ENTRIES:
+        raise ValueError(f"must be 1 to {MAX_TABLE_ENTRIES:,} whole numbers")
+    return table.astype(np.int64).ravel()
+
+
+def _dtype(value: object) -> str:
+    element_bytes(str(value))
+    return str(value)
+
+
+Whole = Annotated[int, Field(ge=-(1 << 62), le=1 << 62)]
+Size = Annotated[int, Field(ge=1, le=1 << 24)]
+Offset = Annotated[int, Field(ge=0, le=1 << 24)]
+Operand = Whole | str
+"""A constant, or the name of a register."""
+Dtype = Annotated[str, PlainValidator(_dtype)]
+_AS_TEXT = core_schema.no_info_plain_validator_function(
+    _layout, serialization=core_schema.plain_serializer_function_ser_schema(str)
+)
+LayoutField = Annotated[AnyLayout, GetPydanticSchema(lambda *_: _AS_TEXT)]
+Table = Annotated[NDArray[np.int64], PlainValidator(_table), PlainSerializer(np.ndarray.tolist)]

@@ -1,0 +1,45 @@
+"""The trace file: JSON holding a workload's launches."""
+
+import json
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from gpusim.diagnostics import InputError
+from gpusim.files import PathLike, check_version, read_json, write_atomically
+from gpusim.files.validation import invalid
+from gpusim.trace.model import Trace
+
+FORMAT = "gpusim-trace"
+FORMAT_VERSION = 1
+
+
+def save_trace(launches: Trace | Sequence[Trace], path: PathLike) -> None:
+    traces = [launches] if isinstance(launches, Trace) else launches
+    if not isinstance(traces, Sequence) or not all(isinstance(t, Trace) for t in traces):
+        raise InputError("save_trace takes traces: pass work(arch) or kernel.trace()")
+    document = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "launches": [trace.model_dump(mode="json", exclude_none=True) for trace in traces],
+    }
+    # An op to a line: short enough to read, and to diff.
+    write_atomically(path, json.dumps(document).replace('{"source": ', '\n{"source": ') + "\n")
+
+
+def load_trace(path: PathLike) -> list[Trace]:
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f'{path} is no trace file: it lacks "format": "{FORMAT}"')
+    check_version(document.get("version"), FORMAT_VERSION, path)
+    if not isinstance(document.get("launches"), list):
+        raise InputError(f'{path} has no list of "launches"')
+    traces = []
+    for number, launch in enumerate(document["launches"]):
+        try:
+            traces.append(Trace.model_validate(launch))
+        except ValidationError as error:
+            raise invalid(error, f"{path}, launch {number}") from None
+        except InputError as error:
+            raise InputError(f"{path}, launch {number}: {error}") from None
+    return traces

@@ -1,0 +1,178 @@
+"""One launch: its shape, its memory, and a program for each role."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gpusim.dtypes import element_bytes
+from gpusim.integers import round_up
+from gpusim.rules import mbarrier
+from gpusim.rules.tensor_map import SMEM_ALIGNMENT, TensorMap
+from gpusim.trace import ops
+from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
+
+MAX_OPS = 100_000
+BARRIER_BYTES = 8
+
+Extent = Annotated[int, Field(ge=1, le=(1 << 31) - 1)]
+
+
+class Tensor(Node):
+    """Global memory. Launches of one workload share the tensors whose names agree."""
+
+    dtype: Dtype
+    elements: Annotated[int, Field(ge=1, le=1 << 48)]
+    values: Table | None = None
+    """Only for a table: a tensor that steers addresses or control."""
+
+    @property
+    def bytes(self) -> int:
+        return self.elements * element_bytes(self.dtype)
+
+
+class Descriptor(Node):
+    """A tensor map whose address counts from the start of `tensor`."""
+
+    tensor: str
+    map: TensorMap
+
+
+class Buffer(Node):
+    """`stages` tiles in shared memory. `layout` gives the offset of a tile's element."""
+
+    dtype: Dtype
+    layout: LayoutField
+    stages: Size = 1
+    alignment: Size = SMEM_ALIGNMENT
+
+    @cached_property
+    def stage_bytes(self) -> int:
+        return self.layout.cosize * element_bytes(self.dtype)
+
+
+class Barriers(Node):
+    """An array of mbarriers, initialised when the CTA starts."""
+
+    size: Annotated[int, Field(ge=1, le=1024)]
+    count: Annotated[int, Field(ge=1, le=mbarrier.LIMIT)]
+
+
+class Role(Node):
+    warps: Annotated[int, Field(ge=1, le=1024)]
+    team: Size
+    """The warps that act together; the role's teams each run the program."""
+    program: tuple[ops.Op, ...] = Field(max_length=MAX_OPS)
+
+    @property
+    def teams(self) -> int:
+        return self.warps // self.team
+
+
+class Trace(Node):
+    name: str
+    grid: tuple[Extent, Extent, Extent]
+    cluster: Size = 1
+    """CTAs in a cluster, neighbours along x."""
+    registers: Size
+    smem_bytes: Offset | None = None
+    """The launch's request, where it differs from the buffers and barriers below."""
+    tensors: dict[str, Tensor] = {}
+    descriptors: dict[str, Descriptor] = {}
+    buffers: dict[str, Buffer] = {}
+    barriers: dict[str, Barriers] = {}
+    roles: dict[str, Role] = Field(min_length=1)
+
+    @property
+    def ctas(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def warps(self) -> int:
+        return sum(role.warps for role in self.roles.values())
+
+    @cached_property
+    def buffer_addresses(self) -> dict[str, int]:
+        addresses, end = {}, 0
+        for name, buffer in self.buffers.items():
+            addresses[name] = round_up(end, buffer.alignment)
+            end = addresses[name] + buffer.stages * buffer.stage_bytes
+        return addresses
+
+    @property
+    def shared_bytes(self) -> int:
+        """Shared memory that each CTA asks for."""
+        if self.smem_bytes is not None:
+            return self.smem_bytes
+        ends = [
+            self.buffer_addresses[name] + buffer.stages * buffer.stage_bytes
+            for name, buffer in self.buffers.items()
+        ]
+        barriers = sum(array.size for array in self.barriers.values())
+        return round_up(max(ends, default=0), BARRIER_BYTES) + barriers * BARRIER_BYTES
+
+    def all_ops(self) -> Iterator[tuple[str, ops.Op]]:
+        """Every op, with its role's name."""
+        return ((name, op) for name, role in self.roles.items() for op in role.program)
+
+    def tensor_of(self, op: ops.Op) -> str | None:
+        if isinstance(op, ops.GlobalAccess):
+            return op.region.tensor
+        if isinstance(op, ops.TensorCopy):
+            return self.descriptors[op.descriptor].tensor
+        return op.tensor if isinstance(op, ops.BulkCopy) else None
+
+    @model_validator(mode="after")
+    def _well_formed(self) -> Self:
+        for problem in self._problems():
+            raise ValueError(problem)
+        return self
+
+    def _problems(self) -> Iterator[str]:
+        if self.grid[0] % self.cluster:
+            yield f"the grid's {self.grid[0]} CTAs along x do not form clusters of {self.cluster}"
+        if self.ctas >= 1 << 40:
+            yield f"a grid of {self.ctas:,} CTAs is above the limit of 2^40"
+        for name, tensor in self.tensors.items():
+            if tensor.values is not None and len(tensor.values) != tensor.elements:
+                yield f"table {name} has {len(tensor.values)} values for {tensor.elements} elements"
+        for name, descriptor in self.descriptors.items():
+            if descriptor.tensor not in self.tensors:
+                yield f"descriptor {name} names the unknown tensor {descriptor.tensor!r}"
+        for name, role in self.roles.items():
+            if role.warps % role.team:
+                yield f"role {name}: {role.warps} warps do not form teams of {role.team}"
+            known = {*ops.GIVEN_REGISTERS, *(r for op in role.program for r in ops.written(op))}
+            for at, op in enumerate(role.program):
+                for problem in self._op_problems(op, role, known):
+                    yield f"role {name}, op {at} ({op.op} at {op.source or '?'}): {problem}"
+
+    def _op_problems(self, op: ops.Op, role: Role, registers: set[str]) -> Iterator[str]:
+        for operand in (*op.reads(), *(x for s in ops.slots(op) for x in (s.stage, s.offset))):
+            if isinstance(operand, str) and operand not in registers:
+                yield f"it uses a value ({operand}) that this role never computes"
+        for slot in ops.slots(op):
+            if slot.buffer not in self.buffers:
+                yield f"unknown buffer {slot.buffer!r}"
+        barrier = getattr(op, "barrier", None)
+        if isinstance(barrier, ops.BarrierRef) and barrier.barriers not in self.barriers:
+            yield f"unknown barriers {barrier.barriers!r}"
+        if isinstance(op, ops.Jump) and op.to > len(role.program):
+            yield f"it jumps to op {op.to}, beyond the program"
+        if isinstance(op, ops.Copy) and (barrier is None) != op.op.endswith(("store", "reduce")):
+            yield "loads and sends finish on a barrier, stores in a bulk group"
+        if isinstance(op, ops.TensorCopy):
+            if op.descriptor not in self.descriptors:
+                yield f"unknown descriptor {op.descriptor!r}"
+            elif len(op.start) != (rank := len(self.descriptors[op.descriptor].map.dims)):
+                yield f"{len(op.start)} coordinates for a descriptor of rank {rank}"
+        needs_tensor = isinstance(op, ops.GlobalAccess | ops.BulkCopy) and op.op != "bulk_send"
+        if needs_tensor and self.tensor_of(op) not in self.tensors:
+            yield f"unknown tensor {self.tensor_of(op)!r}"
+        for inner in op.region.per_row if isinstance(op, ops.GlobalAccess) else [op]:
+            if isinstance(inner, ops.Lookup):
+                table = self.tensors.get(inner.table)
+                if table is None or table.values is None:
+                    yield f"{inner.table!r} is no table with values"

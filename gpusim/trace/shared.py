@@ -1,0 +1,81 @@
+"""Shared memory as a kernel's function sees it: buffers, barriers, and the usual layouts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpusim.diagnostics import InputError
+from gpusim.dtypes import element_bytes
+from gpusim.integers import cdiv
+from gpusim.layout import Layout, SwizzledLayout
+from gpusim.rules.tensor_map import CHUNK_BYTES, tma_swizzle
+from gpusim.trace.values import Int
+
+SWIZZLE_SPANS = (32, 64, 128)
+SWIZZLE_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class SharedTile:
+    """A buffer in shared memory; `buffer[s]` is its stage s."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    stage: Int = 0
+    offset: Int = 0
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * element_bytes(self.dtype)
+
+    def __getitem__(self, stage: Int) -> "SharedTile":
+        return replace(self, stage=stage)
+
+    def at(self, byte_offset: Int) -> "SharedTile":
+        """The place so many bytes into this stage, for a copy of part of a tile."""
+        return replace(self, offset=self.offset + byte_offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Mbarrier:
+    """An array of mbarriers; `barriers[i]` is one of them."""
+
+    name: str
+    index: Int = 0
+
+    def __getitem__(self, index: Int) -> "Mbarrier":
+        return replace(self, index=index)
+
+
+def tile_layout(shape: Sequence[int], dtype: str, swizzle: int) -> Layout | SwizzledLayout:
+    """Row-major, or as TMA and wgmma keep it: swizzled strips, each `swizzle` bytes wide."""
+    if not swizzle:
+        return Layout.row_major(shape)
+    size = element_bytes(dtype)
+    if swizzle not in SWIZZLE_SPANS or len(shape) != 2:
+        raise InputError(f"a swizzle needs a 2-D tile and a span among {SWIZZLE_SPANS}")
+    rows, strip = shape[0], swizzle // size
+    strips = Layout((rows, (strip, cdiv(shape[1], strip))), (strip, (1, rows * strip)))
+    return SwizzledLayout(tma_swizzle(swizzle, size), strips)
+
+
+def widest_swizzle(row_bytes: int) -> int:
+    """The widest span that divides a row; 0 if none does."""
+    return max((span for span in SWIZZLE_SPANS if row_bytes % span == 0), default=0)
+
+
+def row_lanes(tile: SharedTile, lane_bytes: int) -> Layout:
+    """Lanes along the rows, each at the next `lane_bytes`."""
+    *outer, columns = tile.shape
+    step = max(lane_bytes // element_bytes(tile.dtype), 1)
+    places = [math.prod(outer[:dim]) for dim in range(len(outer) + 1)]
+    shape = (cdiv(columns, step), *outer[::-1])
+    return Layout(shape, (step * places[-1], *places[-2::-1]))
+
+
+def matrix_lanes(tile: SharedTile) -> Layout:
+    """Lanes down the rows and then at the next 16 bytes, as ldmatrix and stmatrix take them."""
+    *outer, columns = tile.shape
+    rows, step = math.prod(outer), CHUNK_BYTES // element_bytes(tile.dtype)
+    return Layout((rows, cdiv(columns, step)), (1, rows * step))

@@ -1,0 +1,188 @@
+"""Global memory as a kernel's function sees it: tensors, their regions and their descriptors."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpusim.diagnostics import InputError
+from gpusim.dtypes import element_bytes
+from gpusim.layout import Layout
+from gpusim.rules.tensor_map import TensorMap
+from gpusim.trace import ops
+from gpusim.trace.model import Descriptor
+from gpusim.trace.recorder import Recorder, Rows
+from gpusim.trace.values import Int, Value, combine, constant
+
+MAX_LANE_BYTES = 16
+
+_DRIVER_FLOATS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+
+Coordinate = Int | tuple[Int, ...]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Elements of a tensor that a team loads or stores together."""
+
+    region: ops.Region
+    lane_bytes: int
+    """The widest access that the rows' length and pitch allow."""
+
+
+@dataclass(frozen=True)
+class MapHandle:
+    """A TMA descriptor. Copies give its coordinates outermost first, like the tensor's shape."""
+
+    name: str
+    map: TensorMap
+
+
+@dataclass(frozen=True)
+class GlobalTensor:
+    name: str
+    dtype: str
+    layout: Layout
+    recorder: Recorder
+    descriptors: dict[str, Descriptor]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(mode.size for mode in self.layout.modes)
+
+    def tile(
+        self,
+        start: Sequence[Int],
+        shape: Sequence[int],
+        ends: Sequence[Int | None] | None = None,
+    ) -> Tile:
+        """The box of `shape` at `start`, masked at the tensor's edges or at ragged `ends`."""
+        modes = self.layout.modes
+        ends = [None] * len(modes) if ends is None else ends
+        if not len(start) == len(shape) == len(ends) == len(modes):
+            raise InputError(f"{self.name} has {len(modes)} dimensions; give a value for each")
+        shape = [constant(size) for size in shape]
+        limits = [size if end is None else end for size, end in zip(self.shape, ends, strict=True)]
+        strides = [mode.coalesce().stride for mode in modes]
+        contiguous = strides[-1] == 1
+        columns = shape[-1] if contiguous else 1
+        outer = [d for d, size in enumerate(shape[: -1 if contiguous else None]) if size > 1]
+        ragged = [d for d, end in enumerate(ends) if end is not None and d not in outer]
+        width = limits[-1] - start[-1] if contiguous else 1
+        for dim in ragged:
+            if not (contiguous and dim == len(modes) - 1):
+                width = width * combine("<", start[dim], limits[dim])
+
+        pitch = strides[outer[0]] if outer else 0
+        if len(outer) <= 1 and isinstance(pitch, int):
+            return self._region(
+                rows=shape[outer[0]] if outer else 1,
+                columns=columns,
+                offset=self.layout(tuple(start)),
+                pitch=pitch,
+                valid_rows=limits[outer[0]] - start[outer[0]] if outer else 1,
+                valid_columns=width,
+            )
+
+        def coordinate(row: Int) -> tuple[Int, ...]:
+            at = list(start)
+            for dim in reversed(outer):
+                at[dim], row = start[dim] + row % shape[dim], row // shape[dim]
+            return tuple(at)
+
+        def inside(row: Int) -> Int:
+            at = coordinate(row)
+            return math.prod((combine("<", at[d], limits[d]) for d in outer), start=width)  # type: ignore[arg-type]
+
+        rows = math.prod(shape[dim] for dim in outer)
+        return self.gather(rows, coordinate, columns, valid_columns=inside)
+
+    def gather(
+        self,
+        rows: int,
+        at: Callable[[Any], Coordinate],
+        columns: int = 1,
+        valid_rows: Int | None = None,
+        valid_columns: Int | Callable[[Any], Int] | None = None,
+    ) -> Tile:
+        """`rows` runs of `columns` elements; run r starts at the coordinate `at(r)`.
+
+        `at` may index tables, which is how a page table steers a load.
+        """
+        recorder = self.recorder
+        if recorder.rows:
+            raise InputError("a gather cannot be made inside another one's function")
+        if columns > 1 and self.layout.modes[-1].coalesce().leaves[0][1] != 1:
+            raise InputError(f"the last dimension of {self.name} is not contiguous: use columns=1")
+        recorder.rows = traced = Rows(rows, rows if valid_rows is None else valid_rows, [])
+        try:
+            row = Value(recorder, ops.ROW)
+            offset = self.layout(at(row))
+            width = valid_columns(row) if callable(valid_columns) else valid_columns
+            return self._rows_so_far(traced, offset, columns, columns if width is None else width)
+        finally:
+            recorder.rows = None
+
+    def peek(self, *coordinate: Int) -> Value:
+        """A table's value at no cost, for when a load of your own has fetched it."""
+        return self._look_up(self.layout(*coordinate))
+
+    def __getitem__(self, coordinate: Coordinate) -> Value:
+        """Load a table's value from global memory. Its first use waits for the load."""
+        recorder, index = self.recorder, self.layout(coordinate)
+        tile = self._rows_so_far(recorder.rows or Rows(1, 1, []), index, 1, 1)
+        token = recorder.new_register()
+        recorder.emit(
+            ops.GlobalAccess,
+            op="load",
+            region=tile.region,
+            lane_bytes=tile.lane_bytes,
+            cached=True,
+            token=token,
+        )
+        return self._look_up(index, token)
+
+    def tensor_map(
+        self, box: Sequence[int], swizzle: int = 0, l2_promotion: int = 128
+    ) -> MapHandle:
+        """A TMA descriptor for boxes of this tensor. `swizzle` is the span in bytes, or 0."""
+        size = element_bytes(self.dtype)
+        leaves = self.layout.leaves[::-1]
+        if len(leaves) != len(self.shape) or leaves[0][1] != 1:
+            raise InputError(f"TMA needs {self.name} flat, with a contiguous last dimension")
+        tensor_map = TensorMap(
+            dtype=_DRIVER_FLOATS.get(self.dtype, f"uint{8 * size}"),
+            dims=tuple(extent for extent, _ in leaves),
+            strides=tuple(stride * size for _, stride in leaves[1:]),
+            box=tuple(box)[::-1],
+            swizzle=f"{swizzle}B" if swizzle else "none",
+            l2_promotion=f"{l2_promotion}B" if l2_promotion else "none",
+        )
+        name = f"{self.name}.map{len(self.descriptors)}"
+        self.descriptors[name] = Descriptor(tensor=self.name, map=tensor_map)
+        return MapHandle(name, tensor_map)
+
+    def view(self, layout: Layout) -> "GlobalTensor":
+        """The same memory under another layout."""
+        return GlobalTensor(self.name, self.dtype, layout, self.recorder, self.descriptors)
+
+    def _look_up(self, index: Int, token: str | None = None) -> Value:
+        target = self.recorder.new_register()
+        self.recorder.emit(ops.Lookup, target=target, table=self.name, index=index)
+        return Value(self.recorder, target, token)
+
+    def _rows_so_far(self, traced: Rows, offset: Int, columns: int, width: Int) -> Tile:
+        return self._region(
+            rows=traced.count,
+            columns=columns,
+            offset=offset,
+            valid_rows=traced.valid,
+            valid_columns=width,
+            per_row=tuple(traced.program),
+        )
+
+    def _region(self, **fields: Any) -> Tile:
+        region = self.recorder.make(ops.Region, tensor=self.name, **fields)
+        size = element_bytes(self.dtype)
+        strides = [stride for extent, stride in self.layout.leaves if extent > 1 and stride != 1]
+        return Tile(region, math.gcd(MAX_LANE_BYTES, size * math.gcd(region.columns, *strides)))

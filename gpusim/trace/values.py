@@ -1,0 +1,115 @@
+"""Integers that are known only when the kernel runs. Using one writes the trace."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+
+from gpusim.diagnostics import InputError
+from gpusim.integers import is_power_of_two
+from gpusim.trace import arithmetic, ops
+from gpusim.trace.arithmetic import OPERATORS, Operator
+
+if TYPE_CHECKING:
+    from gpusim.trace.recorder import Recorder
+
+_NEUTRAL = {"+": 0, "-": 0, "*": 1, "//": 1, "|": 0, "^": 0, "<<": 0, ">>": 0}
+_COMMUTATIVE = ("+", "*", "&", "|", "^")
+
+
+def _method(symbol: Operator, swapped: bool = False) -> Any:
+    if swapped:
+        return lambda self, other: combine(symbol, other, self)
+    return lambda self, other: combine(symbol, self, other)
+
+
+class Value:
+    """A register of the trace. It does integer arithmetic and comparisons, which give 0 or 1."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, recorder: Recorder, register: str, token: str | None = None) -> None:
+        self.recorder = recorder
+        self.register = register
+        self.token = token
+        """The load that brings the value: its first use waits for it."""
+
+    __add__, __radd__ = _method("+"), _method("+", True)
+    __sub__, __rsub__ = _method("-"), _method("-", True)
+    __mul__, __rmul__ = _method("*"), _method("*", True)
+    __floordiv__, __rfloordiv__ = _method("//"), _method("//", True)
+    __mod__, __rmod__ = _method("%"), _method("%", True)
+    __and__, __rand__ = _method("&"), _method("&", True)
+    __or__, __ror__ = _method("|"), _method("|", True)
+    __xor__, __rxor__ = _method("^"), _method("^", True)
+    __lshift__, __rlshift__ = _method("<<"), _method("<<", True)
+    __rshift__, __rrshift__ = _method(">>"), _method(">>", True)
+    __lt__, __gt__ = _method("<"), _method("<", True)
+    __le__, __ge__ = _method("<="), _method("<=", True)
+    __eq__, __ne__ = _method("=="), _method("!=")
+
+    def __neg__(self) -> Int:
+        return combine("-", 0, self)
+
+    def __bool__(self) -> NoReturn:
+        raise InputError(
+            "this value is known only when the kernel runs: use `with k.when(...)` for `if`, "
+            "& and | for `and` and `or`, and gpusim.minimum and gpusim.maximum for min and max"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise InputError(
+            "this value is known only when the kernel runs: use k.range for `range` and k.table "
+            "for a list, and keep sizes constant"
+        )
+
+
+Int = int | Value
+
+
+class Variable(Value):
+    """A value that loops and branches may change."""
+
+    def set(self, value: Int) -> None:
+        self.recorder.assign(self.register, value)
+
+
+def constant(value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"expected a whole number, not {value!r}") from None
+
+
+def combine(symbol: Operator, a: Int, b: Int) -> Int:
+    """`a symbol b`: folded where that is possible, else a new op."""
+    if not isinstance(a, Value) and isinstance(b, Value) and symbol in _COMMUTATIVE:
+        a, b = b, a
+    if not isinstance(b, Value):
+        b, code = constant(b), OPERATORS.index(symbol)
+        if not arithmetic.defined(code, b):
+            raise InputError(f"cannot compute x {symbol} {b}")
+        if not isinstance(a, Value):
+            return arithmetic.apply(code, constant(a), b)
+        if b == _NEUTRAL.get(symbol) and not isinstance(a, Variable):
+            return a
+        if (symbol, b) in (("*", 0), ("&", 0), ("%", 1)):
+            return 0
+        if symbol in ("//", "%") and is_power_of_two(b):
+            symbol, b = (">>", b.bit_length() - 1) if symbol == "//" else ("&", b - 1)
+    recorder = next(side.recorder for side in (a, b) if isinstance(side, Value))
+    target = recorder.new_register()
+    recorder.emit(ops.Arith, target=target, operator=symbol, a=a, b=b)
+    return Value(recorder, target)
+
+
+def minimum(a: Int, b: Int) -> Int:
+    return combine("min", a, b)
+
+
+def maximum(a: Int, b: Int) -> Int:
+    return combine("max", a, b)
+
+
+def where(condition: Int, yes: Int, no: Int) -> Int:
+    return no + combine("!=", condition, 0) * (yes - no)

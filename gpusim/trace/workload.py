@@ -1,0 +1,117 @@
+"""A Workload: a function from an Arch to the launches that do a job on it."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.diagnostics import InputError
+from gpusim.integers import round_up
+from gpusim.trace.builder import Kernel
+from gpusim.trace.model import Trace
+
+Launches = Trace | Kernel | Sequence[Trace | Kernel]
+
+
+@dataclass(frozen=True)
+class Useful:
+    """The least that a job needs, against which waste is counted."""
+
+    flops: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A workload on one GPU."""
+
+    traces: list[Trace]
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """As given, with the defaults that were chosen for this GPU."""
+    family: str | None = None
+    """The measured family that these launches belong to, if any."""
+    useful: Useful | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`build(arch)` returns the launches, in order."""
+
+    name: str
+    build: Callable[[Arch], Launches | Plan]
+
+    def plan(self, arch: ArchLike) -> Plan:
+        built = self.build(as_arch(arch))
+        return built if isinstance(built, Plan) else Plan(_traces(built))
+
+    def __call__(self, arch: ArchLike) -> list[Trace]:
+        return self.plan(arch).traces
+
+
+WorkloadLike = Workload | Launches | Callable[[Arch], Launches]
+
+
+def kernel(function: Callable[..., Launches]) -> Callable[..., Workload]:
+    """Decorate `function(arch, **parameters)`: calling it with parameters gives a Workload."""
+
+    @functools.wraps(function)
+    def bind(**parameters: Any) -> Workload:
+        def build(arch: Arch) -> Plan:
+            return Plan(_traces(function(arch, **parameters)), parameters)
+
+        return Workload(function.__name__, build)
+
+    bind.is_kernel = True  # type: ignore[attr-defined]
+    return bind
+
+
+def as_workload(work: WorkloadLike) -> Workload:
+    if isinstance(work, Workload):
+        return work
+    if callable(work):
+        if getattr(work, "is_kernel", False):
+            raise InputError(f"call {work.__name__}(...) with its parameters to get a workload")
+        return Workload(getattr(work, "__name__", "kernel"), work)
+    traces = _traces(work)
+    return Workload(traces[0].name if traces else "nothing", lambda _: traces)
+
+
+def _traces(launches: object) -> list[Trace]:
+    items = launches if isinstance(launches, list | tuple) else [launches]
+    for item in items:
+        if not isinstance(item, Trace | Kernel):
+            raise InputError(
+                "expected a workload (see gpusim.workload), a Kernel, a Trace or a list of them, "
+                f"not {type(item).__name__}"
+            )
+    return [item.trace() if isinstance(item, Kernel) else item for item in items]
+
+
+class Allocator:
+    """Gives tensors addresses as a caching allocator would: the same name, the same memory."""
+
+    SMALL_BLOCK, LARGE_BLOCK = 512, 2 << 20
+
+    def __init__(self) -> None:
+        self.end = self.LARGE_BLOCK
+        self._blocks: dict[str, tuple[int, int]] = {}
+
+    def place(self, traces: Iterable[Trace]) -> dict[str, int]:
+        """Each tensor's address. One that outgrows its block moves to a new one."""
+        sizes = footprint(traces)
+        for name, size in sizes.items():
+            if size > self._blocks.get(name, (0, 0))[1]:
+                block = self.LARGE_BLOCK if size > self.LARGE_BLOCK // 2 else self.SMALL_BLOCK
+                self._blocks[name] = (round_up(self.end, block), round_up(size, block))
+                self.end = sum(self._blocks[name])
+        return {name: self._blocks[name][0] for name in sizes}
+
+
+def footprint(traces: Iterable[Trace]) -> dict[str, int]:
+    """The bytes of each tensor."""
+    sizes: dict[str, int] = {}
+    for trace in traces:
+        for name, tensor in trace.tensors.items():
+            sizes[name] = max(sizes.get(name, 0), tensor.bytes)
+    return sizes
