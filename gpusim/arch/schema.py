@@ -1,5 +1,6 @@
 """Every parameter of a GPU, with its unit and meaning. The values are in `archs/`."""
 
+import functools
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -67,7 +68,7 @@ class Gpc(Section):
     sm_read_bytes: float = _positive("B/L2 cycle", "Link into an SM")
     sm_write_bytes: float = _positive("B/cycle", "Link out of an SM")
     merge_readers: int = _count("reads", "Reads of a GPC that one L2 read can serve", 15)
-    merge_window: float = _delay("L2 cycles", "How long a served read still takes joiners")
+    merge_window: float = _value("L2 cycles", "How long a served read takes joiners", ge=-1e6, le=1e6)
     merge_entries: int = _count("lines", "Reads that a GPC's coalescer tracks", 1 << 16)
     peer_latency: float = _delay("cycles", "One way to another SM of the cluster")
     peer_bytes: float = _positive("B/cycle", "From an SM to the others of its cluster")
@@ -85,12 +86,14 @@ class Issue(Section):
     scalar: float = _positive("cycles", "One scalar address or control instruction")
     branch: float = _positive("cycles", "A jump that is taken")
     vector: float = _positive("cycles", "Between independent instructions of one warp")
+    slot: float = _positive("cycles", "A busy scheduler's time for each instruction")
     dependent: float = _delay("cycles", "Until the result of tile arithmetic can be used")
     memory_instructions: float = _delay("instructions", "Per global access, address included")
     sync: float = _delay("cycles", "A named barrier, before its cost per warp")
     sync_per_warp: float = _delay("cycles", "Added for each warp at the barrier")
     cluster_sync: float = _delay("cycles", "From a cluster barrier's last arrival to release")
     fence: float = _delay("cycles", "A proxy fence")
+    cluster_fence: float = _delay("cycles", "Publishing earlier writes to the cluster")
     group: float = _delay("cycles", "Committing or testing an asynchronous group")
     shuffle: float = _delay("cycles", "Latency of a warp shuffle")
 
@@ -168,9 +171,13 @@ class Hbm(Section):
     bus_bits: int = _count("bit", "Width of all channels together", 1 << 18, least=64)
     channel_bits: int = _count("bit", "Width of a channel", 1024)
     atom_bytes: Literal[32, 64, 128] = _value("B", "Smallest read")
-    interleave_bytes: int = _count("B", "Runs of addresses in one channel", 1 << 20, 128)
+    interleave_bytes: int = _count("B", "Runs of addresses in one row of one bank", 1 << 20, 128)
     latency_ns: float = _delay("ns", "Added by a miss, unloaded")
-    efficiency: float = _positive("ratio", "Share of the pin rate between refreshes", 1)
+    banks: int = _count("count", "Banks of a channel, each with one open row", 1024)
+    row_cycle_ns: float = _delay("ns", "Between two rows opening in one bank")
+    activate_ns: float = _delay("ns", "Bus time lost when a row is opened")
+    turnaround_ns: float = _delay("ns", "Bus time lost on a batch of writes amid reads")
+    write_batch_bytes: int = _count("B", "Writes that a channel gathers", 1 << 20, 32)
     refresh_interval_ns: float = _value("ns", "Between refreshes of a channel", ge=10, le=1e9)
     refresh_ns: float = _delay("ns", "How long a refresh holds the channel")
 
@@ -226,6 +233,15 @@ class Arch(Section):
         sections = self.model_dump(exclude={"name", "title", "provenance"}, exclude_none=True)
         return {f"{name}.{k}": v for name, table in sections.items() for k, v in table.items()}
 
+    def describe(self) -> dict[str, dict[str, Any]]:
+        """Every parameter with its value, unit, meaning, origin and source."""
+        known = parameters()
+        return {
+            key: dict(zip(("value", "unit", "meaning"), (value, *known[key]), strict=True))
+            | self.provenance[key].model_dump()
+            for key, value in self.values().items()
+        }
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         hbm, l2, gpc = self.hbm, self.l2, self.gpc
@@ -248,6 +264,7 @@ class Arch(Section):
         return self
 
 
+@functools.cache
 def parameters() -> dict[str, tuple[str, str]]:
     """The unit and meaning of every dotted key."""
     found = {}

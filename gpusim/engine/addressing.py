@@ -8,7 +8,7 @@ from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine import events
 from gpusim.engine.native import compiled, inlined
 from gpusim.engine.records import Instruction, Tally
-from gpusim.engine.tags import SECTORS
+from gpusim.engine.tags import ALL_SECTORS, SECTORS
 from gpusim.engine.teams import ROW, evaluate, value
 from gpusim.rules.coalescing import sector_mask
 from gpusim.rules.tensor_map import CHUNK_BYTES
@@ -49,10 +49,35 @@ class Copy:
 
 @inlined
 def _append(g: Gpu, start: int, end: int, at: int) -> int:
-    for line in range(start // LINE_BYTES, (end - 1) // LINE_BYTES + 1):
-        g.requests[at] = line << SECTORS | sector_mask(line, start, end)
-        at += 1
+    line, last = start // LINE_BYTES, (end - 1) // LINE_BYTES
+    whole = (start | end) % LINE_BYTES == 0
+    while True:
+        g.requests[at] = line << SECTORS | (ALL_SECTORS if whole else sector_mask(line, start, end))
+        if line == last:
+            return at + 1
+        line, at = line + 1, at + 1
+
+
+@compiled
+def _append_rows(g: Gpu, start: int, rows: int, pitch: int, row_bytes: int, at: int) -> int:
+    first = at
+    at = _append(g, start, start + row_bytes, at)
+    if pitch % LINE_BYTES == 0 and at == first + 1:  # the usual case, which vectorises
+        request, step = g.requests[first], pitch // LINE_BYTES << SECTORS
+        for row in range(rows):
+            g.requests[first + row] = request + row * step
+        return first + rows
+    for row in range(1, rows):
+        at = _append(g, start + row * pitch, start + row * pitch + row_bytes, at)
     return at
+
+
+@inlined
+def _never_share_lines(op: Instruction, start: int) -> bool:
+    """Whether rows lie apart and are split only between lines, so that nothing coalesces."""
+    grain = min(op.row_bytes & -op.row_bytes, LINE_BYTES)
+    tidy = (start | op.pitch | op.warp_bytes) % grain == 0 and grain in (op.row_bytes, LINE_BYTES)
+    return tidy and op.pitch >= max(op.row_bytes, LINE_BYTES)
 
 
 @inlined
@@ -75,8 +100,15 @@ def _coalesce(g: Gpu, first: int, fresh: int, end: int) -> int:
 def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) -> int:
     """Write the requests of a team's access from `at` on. Returns where they end."""
     team = g.teams[index]
+    rows = min(op.rows, value(g, team, op.b))
+    start = op.address + value(g, team, op.a) * op.element_bytes
+    whole_rows = op.count == 0 and value(g, team, op.c) * op.element_bytes >= op.row_bytes
+    if whole_rows and rows > 0 and _never_share_lines(op, start):
+        if op.address <= start <= op.end - (rows - 1) * op.pitch - op.row_bytes:
+            tally.instructions += (rows * op.row_bytes - 1) // op.warp_bytes + 1
+            return _append_rows(g, start, rows, op.pitch, op.row_bytes, at)
     instruction, first, highest = -1, at, 0
-    for row in range(min(op.rows, value(g, team, op.b))):
+    for row in range(rows):
         g.registers[team.registers + ROW] = row
         for pc in range(op.first, op.first + op.count):
             evaluate(g, index, g.code[pc])
@@ -142,7 +174,5 @@ def expand_copy(g: Gpu, op: Instruction, copy: Copy, at: int) -> int:
         if start + (run - 1) * pitch + copy.row_bytes > op.end:
             events.fail_at(g, events.ADDRESS, copy.team, copy.pc, start - op.address)
             break
-        for _ in range(run):
-            at = _append(g, start, start + copy.row_bytes, at)
-            start += pitch
+        at = _append_rows(g, start, run, pitch, copy.row_bytes, at)
     return at

@@ -13,22 +13,32 @@ from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch, Cache
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
+from gpusim.diagnostics import InputError
 from gpusim.engine import hbm
-from gpusim.engine.native import Memory, compiled, inlined, prefetch
+from gpusim.engine.native import Memory, compiled, inlined, keep_apart, prefetch
 from gpusim.engine.tags import (
     ALL_SECTORS,
-    LINE_SHIFT,
+    EPOCH,
     SECTORS,
     bring_to_front,
     clean_excess,
     dirty_sectors,
+    filled,
+    line_of,
+    locate,
+    ready_time,
+    rebase,
     scatter,
+    tag_of,
     sector_count,
 )
 
 if TYPE_CHECKING:
     from gpusim.engine.records import Tally
     from gpusim.engine.state import Gpu
+
+
+_SLICE_BITS, _SET_BITS = 12, 23
 
 
 class Level:
@@ -48,6 +58,8 @@ class Level:
 
 class Fabric:
     partitions: int
+    share: int
+    """A partition's part of the range of a hash."""
     interleave_shift: int
     sector_time: float
     latency: int
@@ -60,6 +72,8 @@ def build(memory: Memory, arch: Arch) -> None:
     for name, cache, partitions in levels:
         if cache is not None:
             sets = max(cache.size_bytes // (LINE_BYTES * cache.ways * partitions), 1)
+            if sets >> _SET_BITS:
+                raise InputError(f"{name} has {sets:,} sets, above the limit; give it more ways")
             cycle = 1e6 / cache.clock_mhz
             memory.set(
                 name,
@@ -76,181 +90,237 @@ def build(memory: Memory, arch: Arch) -> None:
             )
             lines, slices = lines + sets * cache.ways * partitions, slices + cache.slices
     memory.allocate("lines", lines)
+    memory.set("sizes", lines=lines)
     memory.allocate("slices", slices)
     memory.allocate("fabric_links", l2.partitions)
     memory.set(
         "fabric",
         partitions=l2.partitions,
+        share=(1 << 32) // l2.partitions,
         interleave_shift=(l2.interleave_bytes // LINE_BYTES).bit_length() - 1,
         sector_time=1e6 / l2.clock_mhz * SECTOR_BYTES / l2.fabric_bytes,
         latency=round(l2.fabric_latency_ns * 1e3),
     )
 
 
-@inlined
-def _locate(level: Level, line: int) -> tuple[int, int]:
-    """The line's lap round the sets, and its set. Each lap starts at a set of its own."""
-    lap = int((line + 0.5) * level.per_set)
-    index = line - lap * level.sets + scatter(lap, level.sets)
-    return lap, index - level.sets * (index >= level.sets)
+@compiled
+def renew_epoch(g: Gpu, now: int) -> None:
+    """Keep fill times within the bits that a tag has for them."""
+    if now - g.sizes.epoch > EPOCH:
+        rebase(g.lines, g.sizes.lines, now - g.sizes.epoch)
+        rebase(g.l1_lines, g.sm.count * g.sizes.l1_lines, now - g.sizes.epoch)
+        g.sizes.epoch = now
 
 
 @inlined
-def _first_way(level: Level, partition: int, line: int) -> int:
-    return level.first_line + (partition * level.sets + _locate(level, line)[1]) * level.ways
+def _first_way(level: Level, partition: int, index: int) -> int:
+    return level.first_line + (partition * level.sets + index) * level.ways
+
+
+@inlined
+def _home(g: Gpu, lap: int, index: int) -> int:
+    """Successive laps alternate a set's homes, which keeps the partitions evenly filled."""
+    fabric = g.fabric
+    turned = scatter(index >> fabric.interleave_shift) + lap * fabric.share
+    return (turned & 0xFFFFFFFF) * fabric.partitions >> 32
+
+
+@inlined
+def route(line: int, sets: int, per_set: float, slices: int) -> int:
+    """Where a line lives in any L2 partition: its tag, set and slice, in one word."""
+    lap, index = locate(line, sets, per_set)
+    return (tag_of(lap) << _SET_BITS | index) << _SLICE_BITS | scatter(line >> 1) * slices >> 32
+
+
+@inlined
+def _tag(route: int) -> int:
+    return route >> _SET_BITS + _SLICE_BITS
+
+
+@inlined
+def _set(route: int) -> int:
+    return (route >> _SLICE_BITS) & (1 << _SET_BITS) - 1
+
+
+@inlined
+def _home_of(g: Gpu, route: int) -> int:
+    return _home(g, _tag(route) - 1, _set(route))
 
 
 @compiled
-def _home(g: Gpu, line: int) -> int:
-    """Successive laps alternate a set's homes, which keeps the partitions evenly filled."""
-    lap, index = _locate(g.l2, line)
-    fabric = g.fabric
-    return (lap + scatter(index >> fabric.interleave_shift, fabric.partitions)) % fabric.partitions
+def route_burst(g: Gpu, first: int, count: int, side: int, far_too: int) -> None:
+    """Fill `g.routes` for some of `g.requests`, and have the host fetch the tags they will meet."""
+    keep_apart()
+    l2 = g.l2
+    sets, per_set, slices, ways = l2.sets, l2.per_set, l2.slices, l2.ways
+    for position in range(count):
+        g.routes[position] = route(g.requests[first + position] >> SECTORS, sets, per_set, slices)
+    for position in range(count):
+        index = _set(g.routes[position])
+        prefetch(g.lines, (side * sets + index) * ways)
+        if far_too:
+            far = (_home_of(g, g.routes[position]) * sets + index) * ways
+            prefetch(g.lines, (side * sets + index) * ways + ways - 1)
+            prefetch(g.lines, far)
+            prefetch(g.lines, far + ways - 1)
 
 
 @inlined
-def _serve(g: Gpu, level: Level, partition: int, line: int, mask: int, now: int) -> int:
-    index = level.first_slice + partition * level.slices + scatter(line >> 1, level.slices)
+def _serve(g: Gpu, level: Level, index: int, mask: int, now: int) -> int:
+    index += level.first_slice
     done = max(g.slices[index], now) + max(level.cycle, sector_count(mask) * level.sector_time)
     g.slices[index] = done
     return done
 
 
-@compiled
-def _cross(g: Gpu, home: int, into: int, line: int, mask: int, now: int, tally: Tally) -> int:
-    """Carry sectors over the fabric, and through the line's home slice."""
-    tally.fabric += sector_count(mask)
-    done = max(g.fabric_links[into], now) + int(sector_count(mask) * g.fabric.sector_time)
-    g.fabric_links[into] = done
-    return max(done, _serve(g, g.l2, home, line, mask, now))
-
-
-@compiled
-def _to_hbm(g: Gpu, key: int, now: int, tally: Tally) -> int:
-    line = key >> LINE_SHIFT
-    if not dirty_sectors(key):
-        return 0
-    return hbm.write(g, _home(g, line), line, dirty_sectors(key), now, tally)
-
-
-@compiled
-def _claim_l3(g: Gpu, line: int, now: int, tally: Tally) -> int:
-    first = _first_way(g.l3, 0, line)
-    _to_hbm(g, bring_to_front(g.lines, first, g.l3.ways, line), now, tally)
-    return first
-
-
-@compiled
-def _write_back(g: Gpu, key: int, now: int, tally: Tally) -> int:
-    """Send an L2 line's dirty sectors down. Returns when they are taken."""
-    l3 = g.l3
-    if l3.sets == 0:
-        return _to_hbm(g, key, now, tally)
-    line, mask = key >> LINE_SHIFT, dirty_sectors(key)
-    first = _claim_l3(g, line, now, tally)
-    g.lines[first].key |= mask << SECTORS | mask
-    excess = clean_excess(g.lines, first, l3.ways, l3.dirty_ways)
-    return max(_serve(g, l3, 0, line, mask, now), _to_hbm(g, excess, now, tally))
+@inlined
+def _serve_l2(g: Gpu, partition: int, route: int, mask: int, now: int) -> int:
+    return _serve(g, g.l2, partition * g.l2.slices + (route & (1 << _SLICE_BITS) - 1), mask, now)
 
 
 @inlined
-def _claim(g: Gpu, partition: int, line: int, now: int, tally: Tally) -> int:
+def _cross(g: Gpu, home: int, into: int, route: int, mask: int, now: int) -> int:
+    """Carry sectors over the fabric, and through the line's home slice."""
+    done = max(g.fabric_links[into], now) + int(sector_count(mask) * g.fabric.sector_time)
+    g.fabric_links[into] = done
+    return max(done, _serve_l2(g, home, route, mask, now))
+
+
+@compiled
+def _to_hbm(g: Gpu, line: int, mask: int, now: int, tally: Tally) -> int:
+    keep_apart()
+    lap, index = locate(line, g.l2.sets, g.l2.per_set)
+    return hbm.write(g, _home(g, lap, index), line, mask, now, tally)
+
+
+@compiled
+def _visit_l3(g: Gpu, line: int, mask: int, dirty: bool, now: int, tally: Tally) -> tuple[int, int]:
+    """The line's place in L3, and when its slice and any write-back are done."""
+    keep_apart()
+    l3 = g.l3
+    lap, index = locate(line, l3.sets, l3.per_set)
+    first = _first_way(l3, 0, index)
+    done = _serve(g, l3, scatter(line) * l3.slices >> 32, mask, now)
+    for turn in range(1 + dirty):
+        if turn == 0:
+            out = bring_to_front(g.lines, first, l3.ways, tag_of(lap))
+        else:
+            g.lines[first] |= mask << SECTORS | mask
+            out = clean_excess(g.lines, first, l3.ways, l3.dirty_ways)
+        if dirty_sectors(out):
+            taken = _to_hbm(g, line_of(out, index, l3.sets), dirty_sectors(out), now, tally)
+            done = max(done, taken) if dirty else done
+    return first, done
+
+
+@compiled
+def _write_back(g: Gpu, entry: int, index: int, now: int, tally: Tally) -> int:
+    """Send the dirty sectors of an entry of L2's set `index` down. Returns when they are taken."""
+    keep_apart()
+    line = line_of(entry, index, g.l2.sets)
+    if g.l3.sets:
+        return _visit_l3(g, line, dirty_sectors(entry), True, now, tally)[1]
+    return _to_hbm(g, line, dirty_sectors(entry), now, tally)
+
+
+@inlined
+def _claim(g: Gpu, partition: int, route: int, now: int, tally: Tally) -> int:
     """The line's place in an L2 partition, after any eviction."""
-    first = _first_way(g.l2, partition, line)
-    evicted = bring_to_front(g.lines, first, g.l2.ways, line)
+    first = _first_way(g.l2, partition, _set(route))
+    evicted = bring_to_front(g.lines, first, g.l2.ways, _tag(route))
     if dirty_sectors(evicted):
-        _write_back(g, evicted, now, tally)
+        _write_back(g, evicted, _set(route), now, tally)
     return first
 
 
 @compiled
-def _from_below(g: Gpu, home: int, line: int, mask: int, at: int, now: int, tally: Tally) -> int:
-    l3 = g.l3
-    if l3.sets == 0:
-        return hbm.read(g, home, line, mask, at, now, tally)
+def _through_l3(g: Gpu, home: int, line: int, mask: int, at: int, now: int, tally: Tally) -> int:
+    keep_apart()
     tally.l3_reads += sector_count(mask)
-    at = max(at, _serve(g, l3, 0, line, mask, now))
-    entry = g.lines[_claim_l3(g, line, now, tally)]
-    if mask & ~entry.key:
-        entry.ready = max(entry.ready, hbm.read(g, home, line, mask & ~entry.key, at, now, tally))
-        entry.key |= mask
-    return max(at, entry.ready) + l3.latency
+    place, served = _visit_l3(g, line, mask, False, now, tally)
+    at, entry = max(at, served), g.lines[place]
+    if mask & ~entry:
+        ready = hbm.read(g, home, line, mask & ~entry, at, now, tally)
+        g.lines[place] = entry = filled(entry, mask, ready, g.sizes.epoch)
+    return max(at, ready_time(entry, g.sizes.epoch)) + g.l3.latency
 
 
 @compiled
-def _fill(g: Gpu, side: int, line: int, wanted: int, at: int, now: int, tally: Tally) -> None:
-    """Fetch what the partition lacks of `wanted`."""
-    near = g.lines[_claim(g, side, line, now, tally)]
-    mask, home = wanted & ~near.key, _home(g, line)
-    if mask == 0:
-        return
-    if home == side:
-        ready = _from_below(g, home, line, mask, at, now, tally)
-    else:
-        at = max(at, _cross(g, home, side, line, mask, now, tally))
-        far = g.lines[_claim(g, home, line, now, tally)]
-        tally.fabric_hits += sector_count(mask & far.key)
-        if mask & ~far.key:
-            far.ready = max(far.ready, _from_below(g, home, line, mask & ~far.key, at, now, tally))
-            far.key |= mask
-        ready = max(at, far.ready) + g.fabric.latency
-    near.key |= mask
-    near.ready = max(near.ready, ready)
+def _fill(
+    g: Gpu, side: int, near: int, line: int, route: int, wanted: int, at: int, now: int, tally: Tally
+) -> None:
+    """Fetch what `side` lacks of `wanted` into the line's place there, `near`."""
+    keep_apart()
+    mask, home, place = wanted & ~g.lines[near], _home_of(g, route), near
+    if home != side and mask:
+        at = max(at, _cross(g, home, side, route, mask, now))
+        place = _claim(g, home, route, now, tally)
+        tally.fabric += sector_count(mask)
+        tally.fabric_hits += sector_count(mask & g.lines[place])
+    missing = mask & ~g.lines[place]
+    if missing:
+        if g.l3.sets:
+            ready = _through_l3(g, home, line, missing, at, now, tally)
+        else:
+            ready = hbm.read(g, home, line, missing, at, now, tally)
+        g.lines[place] = filled(g.lines[place], missing, ready, g.sizes.epoch)
+    if place != near:
+        ready = max(at, ready_time(g.lines[place], g.sizes.epoch)) + g.fabric.latency
+        g.lines[near] = filled(g.lines[near], mask, ready, g.sizes.epoch)
+
+
+@compiled
+def _fill_whole(g: Gpu, side: int, line: int, at: int, now: int, tally: Tally) -> None:
+    keep_apart()
+    way = route(line, g.l2.sets, g.l2.per_set, g.l2.slices)
+    _fill(g, side, _claim(g, side, way, now, tally), line, way, ALL_SECTORS, at, now, tally)
 
 
 @inlined
 def widen(mask: int, size_bytes: int) -> int:
     """Every sector of the aligned pieces of that size which the mask touches."""
+    if size_bytes <= SECTOR_BYTES:
+        return mask
     if size_bytes >= LINE_BYTES:
         return ALL_SECTORS
-    if size_bytes > SECTOR_BYTES:
-        return mask | (mask & 0b0101) << 1 | (mask & 0b1010) >> 1
-    return mask
-
-
-@inlined
-def expect(g: Gpu, side: int, line: int) -> None:
-    """Hint that the line will be looked up soon. Only the host's speed changes."""
-    prefetch(g.lines, _first_way(g.l2, side, line))
+    return mask | (mask & 0b0101) << 1 | (mask & 0b1010) >> 1
 
 
 @inlined
 def read(
-    g: Gpu, side: int, line: int, mask: int, fetch_bytes: int, at: int, now: int, tally: Tally
-) -> int:
+    g: Gpu, side: int, line: int, route: int, mask: int, fetch_bytes: int, at: int, now: int,
+    tally: Tally,
+) -> int:  # fmt: skip
     """When the sectors can leave their slice. A miss fetches `fetch_bytes` around them."""
-    at = max(at, _serve(g, g.l2, side, line, mask, now))
-    entry = g.lines[_claim(g, side, line, now, tally)]
-    missing = mask & ~entry.key
-    tally.l2_reads += sector_count(mask)
-    tally.l2_hits += sector_count(mask ^ missing)
-    if missing:
-        _fill(g, side, line, widen(missing, fetch_bytes), at, now, tally)
-        at = max(at, entry.ready)
-        if fetch_bytes > LINE_BYTES:
-            _fill(g, side, line ^ 1, ALL_SECTORS, now, now, tally)
-        return at
-    return max(at, entry.ready)
+    at = max(at, _serve_l2(g, side, route, mask, now))
+    place = _claim(g, side, route, now, tally)
+    missing = mask & ~g.lines[place]
+    if missing == 0:
+        return max(at, ready_time(g.lines[place], g.sizes.epoch))
+    tally.l2_misses += sector_count(missing)
+    _fill(g, side, place, line, route, widen(missing, fetch_bytes), at, now, tally)
+    ready = max(at, ready_time(g.lines[place], g.sizes.epoch))
+    if fetch_bytes > LINE_BYTES:
+        _fill_whole(g, side, line ^ 1, at, now, tally)
+    return ready
 
 
-@compiled
-def write(
-    g: Gpu, side: int, line: int, mask: int, atomic: bool, at: int, now: int, tally: Tally
-) -> int:
+@inlined
+def write(g: Gpu, side: int, line: int, route: int, mask: int, atomic: bool, at: int, now: int, tally: Tally) -> int:
     """When the line's home has the sectors. An atomic needs their old values first."""
-    l2, home = g.l2, _home(g, line)
+    l2, home = g.l2, _home_of(g, route)
     tally.l2_writes += sector_count(mask)
-    at = max(at, _serve(g, l2, side, line, mask, now))
+    at = max(at, _serve_l2(g, side, route, mask, now))
     if home != side:
-        g.lines[_claim(g, side, line, now, tally)].key |= mask
-        at = max(at, _cross(g, home, home, line, mask, now, tally)) + g.fabric.latency
-    first = _claim(g, home, line, now, tally)
-    entry = g.lines[first]
+        g.lines[_claim(g, side, route, now, tally)] |= mask
+        at = max(at, _cross(g, home, home, route, mask, now)) + g.fabric.latency
+        tally.fabric += sector_count(mask)
+    place = _claim(g, home, route, now, tally)
     if atomic:
-        if mask & ~entry.key:
-            _fill(g, home, line, widen(mask, g.sizes.atom_bytes), at, now, tally)
-        at = max(at, entry.ready, _serve(g, l2, home, line, mask, now))
-    was_clean = dirty_sectors(entry.key) == 0
-    entry.key |= mask << SECTORS | mask
-    excess = clean_excess(g.lines, first, l2.ways, l2.dirty_ways) if was_clean else 0
-    return max(at, _write_back(g, excess, now, tally)) if excess else at
+        _fill(g, home, place, line, route, widen(mask, g.sizes.atom_bytes), at, now, tally)
+        ready = ready_time(g.lines[place], g.sizes.epoch)
+        at = max(at, ready, _serve_l2(g, home, route, mask, now))
+    was_clean = dirty_sectors(g.lines[place]) == 0
+    g.lines[place] |= mask << SECTORS | mask
+    excess = clean_excess(g.lines, place, l2.ways, l2.dirty_ways) if was_clean else 0
+    return max(at, _write_back(g, excess, _set(route), now, tally)) if excess else at

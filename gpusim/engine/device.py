@@ -50,8 +50,9 @@ class Device:
         *,
         stepping: bool = False,
         burst: int = BURST,
-        max_trips: int = MAX_TRIPS,
+        max_trips: int | None = None,
     ) -> None:
+        max_trips = MAX_TRIPS if max_trips is None else max_trips
         if not (isinstance(burst, int) and 1 <= burst <= 1024 and 1 <= max_trips < 1 << 62):
             raise InputError("burst must be 1 to 1024 cycles, and max_trips positive")
         self.arch = as_arch(arch)

@@ -7,12 +7,18 @@ from typing import TYPE_CHECKING
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.engine import caches
-from gpusim.engine.native import Memory, inlined
-from gpusim.engine.tags import LINE_SHIFT, SECTORS, scatter, sector_count
+from gpusim.engine.native import Memory, count_bits, inlined, prefetch
+from gpusim.engine.tags import SECTORS, sector_count
+from gpusim.integers import round_up
 
 if TYPE_CHECKING:
     from gpusim.engine.records import Tally
     from gpusim.engine.state import Gpu
+
+
+FINE = 256
+_READER_BITS = 20
+_LINE_SHIFT = _READER_BITS + SECTORS
 
 
 class Gpc:
@@ -29,64 +35,86 @@ class Gpc:
 
 
 class Links:
-    read_sector_time: float
-    write_sector_time: float
+    read_sector_time: int
+    write_sector_time: int
+    """In picoseconds times FINE."""
     sm_byte_time: float
     merge_window: int
 
 
 class PendingRead:
     key: int
-    """The line's number, then how many more reads may join, then its sectors."""
+    """The line's number, a bit for each SM that the answer goes to, and the sectors."""
     leaves: int
 
 
 def build(memory: Memory, arch: Arch) -> None:
     gpc, sizes, cycle = arch.gpc, arch.gpc_sizes, 1e6 / arch.l2.clock_mhz
-    indices = range(len(sizes))
+    indices, entries = range(len(sizes)), round_up(gpc.merge_entries, 4)
     memory.allocate("gpcs", len(sizes))
     memory.set(
         "gpcs",
         partition=[gpc.partition[i % len(gpc.partition)] % arch.l2.partitions for i in indices],
         first_sm=[sum(sizes[:i]) for i in indices],
         sms=sizes,
-        first_pending=[i * gpc.merge_entries for i in indices],
+        first_pending=[i * entries for i in indices],
         period=1e6 / (arch.clock.pinned_mhz or arch.clock.max_mhz),
     )
-    memory.allocate("pending_reads", len(sizes) * gpc.merge_entries)
+    memory.allocate("pending_reads", len(sizes) * entries)
     memory.set(
         "links",
-        read_sector_time=cycle * SECTOR_BYTES / gpc.read_bytes,
-        write_sector_time=cycle * SECTOR_BYTES / gpc.write_bytes,
+        read_sector_time=FINE * cycle * SECTOR_BYTES / gpc.read_bytes,
+        write_sector_time=FINE * cycle * SECTOR_BYTES / gpc.write_bytes,
         sm_byte_time=cycle / gpc.sm_read_bytes,
         merge_window=round(cycle * gpc.merge_window),
     )
 
 
 @inlined
+def _slot(g: Gpu, gpc: Gpc, line: int) -> int:
+    """Neighbouring lines get neighbouring slots, which the host fetches together."""
+    spread = (((line >> 2) & 0x7FFFFFFF) * 0x9E3779B1) & 0xFFFFFFFF
+    return gpc.first_pending + ((spread * g.gpc.merge_entries >> 32) ^ (line & 3))
+
+
+@inlined
+def expect(g: Gpu, gpc: Gpc, line: int) -> None:
+    """Hint that the line will be read soon. Only the host's speed changes."""
+    prefetch(g.pending_reads, _slot(g, gpc, line))
+
+
+@inlined
+def reader_bit(gpc: Gpc, sm: int) -> int:
+    return 1 << SECTORS + (sm - gpc.first_sm) % _READER_BITS
+
+
+@inlined
 def read(
-    g: Gpu, gpc: Gpc, line: int, mask: int, fetch_bytes: int, at: int, now: int, tally: Tally
-) -> int:
-    """When the sectors reach the GPC."""
-    pending = g.pending_reads[gpc.first_pending + scatter(line, g.gpc.merge_entries)]
+    g: Gpu, gpc: Gpc, reader: int, line: int, route: int, mask: int, fetch_bytes: int, at: int, now: int,
+    tally: Tally,
+) -> int:  # fmt: skip
+    """When the sectors set out from L2. One answer can go to several SMs, once to each."""
+    pending = g.pending_reads[_slot(g, gpc, line)]
     key = pending.key
-    same = key >> LINE_SHIFT == line and mask & ~key == 0
-    if same and (key >> SECTORS) & 15 and at < pending.leaves + g.links.merge_window:
-        pending.key = key - (1 << SECTORS)
-        tally.merged += sector_count(mask)
-        return max(at, pending.leaves) + g.l2.latency
-    ready = caches.read(g, gpc.partition, line, mask, fetch_bytes, at, now, tally)
-    gpc.inbound = max(gpc.inbound, now) + int(sector_count(mask) * g.links.read_sector_time)
-    pending.key = line << LINE_SHIFT | (g.gpc.merge_readers - 1) << SECTORS | mask
+    if key >> _LINE_SHIFT == line:
+        readers = count_bits((key >> SECTORS) & (1 << _READER_BITS) - 1)
+        joins = (key & (mask | reader) == mask) & (readers < g.gpc.merge_readers)
+        if joins & (at < pending.leaves + g.links.merge_window):
+            pending.key = key | reader
+            tally.merged += sector_count(mask)
+            return max(at, pending.leaves)
+    ready = caches.read(g, gpc.partition, line, route, mask, fetch_bytes, at, now, tally)
+    gpc.inbound = max(gpc.inbound, now) + sector_count(mask) * g.links.read_sector_time // FINE
+    pending.key = line << _LINE_SHIFT | reader | mask
     pending.leaves = max(ready, gpc.inbound)
-    return pending.leaves + g.l2.latency
+    return pending.leaves
 
 
 @inlined
 def write(
-    g: Gpu, gpc: Gpc, line: int, mask: int, atomic: bool, at: int, now: int, tally: Tally
-) -> int:
-    """When the write's answer reaches the GPC."""
-    gpc.outbound = max(gpc.outbound, now) + int(sector_count(mask) * g.links.write_sector_time)
-    at = max(at, gpc.outbound)
-    return caches.write(g, gpc.partition, line, mask, atomic, at, now, tally) + g.l2.latency
+    g: Gpu, gpc: Gpc, line: int, route: int, mask: int, atomic: bool, at: int, now: int,
+    tally: Tally,
+) -> int:  # fmt: skip
+    """When the write's answer sets out from L2."""
+    gpc.outbound = max(gpc.outbound, now) + sector_count(mask) * g.links.write_sector_time // FINE
+    return caches.write(g, gpc.partition, line, route, mask, atomic, max(at, gpc.outbound), now, tally)

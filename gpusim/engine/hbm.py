@@ -1,4 +1,4 @@
-"""HBM: channels that move bytes in turn, and stop for refresh."""
+"""HBM: channels that move bytes in turn, open rows in their banks, and stop for refresh."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
-from gpusim.engine.native import Memory, compiled
+from gpusim.engine.native import Memory, compiled, inlined
 from gpusim.engine.tags import scatter, sector_count
 
 if TYPE_CHECKING:
@@ -22,11 +22,23 @@ class Dram:
     latency: int
     refresh_interval: int
     refresh: int
+    banks: int
+    row_cycle: int
+    activate: int
+    turnaround: int
+    write_batch: int
 
 
 class Channel:
     free: int
     next_refresh: int
+    written: int
+    """Sectors since the bus last turned round."""
+
+
+class Bank:
+    row: int
+    opened: int
 
 
 class Allocation:
@@ -45,37 +57,53 @@ def build(memory: Memory, arch: Arch) -> None:
         "dram",
         channels=per_partition,
         interleave_shift=(hbm.interleave_bytes // LINE_BYTES).bit_length() - 1,
-        sector_time=SECTOR_BYTES * 1e12 * count / (hbm.peak_bytes_per_second * hbm.efficiency),
+        sector_time=SECTOR_BYTES * 1e12 * count / hbm.peak_bytes_per_second,
         latency=round(hbm.latency_ns * 1e3),
         refresh_interval=interval,
         refresh=round(hbm.refresh_ns * 1e3),
+        banks=hbm.banks,
+        row_cycle=round(hbm.row_cycle_ns * 1e3),
+        activate=round(hbm.activate_ns * 1e3),
+        turnaround=round(hbm.turnaround_ns * 1e3),
+        write_batch=hbm.write_batch_bytes // SECTOR_BYTES,
     )
+    memory.allocate("banks", count * hbm.banks)
     memory.allocate("channels", count)["next_refresh"] = [
         channel * interval // count for channel in range(count)
     ]
 
 
-@compiled
-def _transfer(g: Gpu, home: int, line: int, sectors: int, now: int) -> int:
+@inlined
+def _transfer(g: Gpu, home: int, line: int, sectors: int, writes: bool, now: int) -> int:
+    """When the channel has moved the sectors. Others overtake an access that waits for its bank."""
     dram = g.dram
-    channel = g.channels[
-        home * dram.channels + scatter(line >> dram.interleave_shift, dram.channels)
-    ]
+    row = line >> dram.interleave_shift
+    spread = scatter(row) * dram.channels
+    index = home * dram.channels + (spread >> 32)
+    channel = g.channels[index]
+    bank = g.banks[index * dram.banks + ((spread & 0xFFFFFFFF) * dram.banks >> 32)]
     start = max(channel.free, now)
     if start >= channel.next_refresh:
         latest = start - (start - channel.next_refresh) % dram.refresh_interval
         start = max(start, latest + dram.refresh)
         channel.next_refresh = latest + dram.refresh_interval
+    if bank.row != row:
+        bank.row, bank.opened = row, max(start, bank.opened + dram.row_cycle)
+        start += dram.activate
+    if writes:
+        channel.written += sectors
+    elif channel.written >= dram.write_batch:
+        channel.written, start = 0, start + dram.turnaround
     channel.free = start + int(sectors * dram.sector_time)
     g.regulator.hbm_sectors += sectors
-    return channel.free
+    return max(channel.free, bank.opened)
 
 
-@compiled
+@inlined
 def read(g: Gpu, home: int, line: int, mask: int, at: int, now: int, tally: Tally) -> int:
     """When sectors asked for at time `at` arrive."""
     tally.hbm_reads += sector_count(mask)
-    return max(at, _transfer(g, home, line, sector_count(mask), now)) + g.dram.latency
+    return max(at, _transfer(g, home, line, sector_count(mask), False, now)) + g.dram.latency
 
 
 @compiled
@@ -90,4 +118,4 @@ def write(g: Gpu, home: int, line: int, mask: int, now: int, tally: Tally) -> in
             high = middle
     g.allocations[low].written_sectors += sector_count(mask)
     tally.hbm_writes += sector_count(mask)
-    return _transfer(g, home, line, sector_count(mask), now)
+    return _transfer(g, home, line, sector_count(mask), True, now)

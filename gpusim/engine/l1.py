@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine.native import Memory, compiled
-from gpusim.engine.tags import Line, bring_to_front, scatter
+from gpusim.engine.tags import bring_to_front, locate, tag_of
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
@@ -29,11 +29,14 @@ def reset(g: Gpu, sm: int, set_count: int) -> None:
     g.sms[sm].l1_sets = set_count
     first = sm * g.sizes.l1_lines
     for index in range(first, first + set_count * g.l1.ways):
-        g.l1_lines[index].key = 0
+        g.l1_lines[index] = 0
 
 
 @compiled
-def claim(g: Gpu, sm: int, line: int) -> Line:
-    first = sm * g.sizes.l1_lines + scatter(line, g.sms[sm].l1_sets) * g.l1.ways
-    bring_to_front(g.l1_lines, first, g.l1.ways, line)
-    return g.l1_lines[first]
+def claim(g: Gpu, sm: int, line: int) -> int:
+    """The line's place in `g.l1_lines`."""
+    count = g.sms[sm].l1_sets
+    lap, index = locate(line, count, 1 / count)
+    first = sm * g.sizes.l1_lines + index * g.l1.ways
+    bring_to_front(g.l1_lines, first, g.l1.ways, tag_of(lap))
+    return first

@@ -12,7 +12,7 @@ from typing import Any
 
 import numba
 
-from gpusim.engine import barriers, clock, dispatch, events, execute, ports
+from gpusim.engine import barriers, caches, clock, dispatch, events, execute, ports
 from gpusim.engine.native import OPTIONS, state_view
 from gpusim.engine.state import Gpu
 
@@ -36,6 +36,7 @@ def _run(table: Any, until: int, budget: int) -> int:
         agenda.now, budget = now, budget - 1
         if now >= g.regulator.last_tick + clock.TICK:
             clock.tick(g, now)
+            caches.renew_epoch(g, now)
         if kind == events.TEAM:
             execute.run(g, index, now)
         elif kind == events.PORT:

@@ -64,7 +64,7 @@ class Program:
             cost = Price() if op is None else price(op, self.trace, role.team, arch)
             fields = {"kind": r.EXIT} if op is None else self._lower(op, cost, entry, role.team)
             fields |= {field: getattr(cost, field) for field in _PRICED}
-            fields["issue"] = cost.size * role.team / arch.sm.schedulers
+            fields["issue"] = cost.size * arch.issue.slot * role.team / arch.sm.schedulers
             self._write(self.first_pc + len(self.steps), fields)
             self.steps.append((name, op, cost))
         return [(entry, role.team, number) for number in range(role.teams)]

@@ -1,11 +1,12 @@
 """What lets the units be written as plain Python and run as machine code.
 
-All state lives in NumPy arrays. Compiled code gets one pointer, to a table of their addresses,
-so calls are cheap, nothing is reference-counted, and Python can swap in a larger array between
+All state lives in NumPy arrays. Compiled code gets one pointer, to a table that holds the
+single records and the arrays' addresses. So calls are cheap, nothing is reference-counted, and Python can swap in a larger array between
 two events. Compiled functions cannot allocate. Set NUMBA_BOUNDSCHECK=1 to check every index.
 """
 
 import functools
+import mmap
 import operator
 import typing
 from collections.abc import Callable
@@ -30,7 +31,7 @@ _WORD = ir.IntType(64)
 
 def compiled(function: F) -> F:
     """Make a function callable from compiled code."""
-    _register_jitable(**OPTIONS)(function)
+    _register_jitable(**OPTIONS, forceinline=False)(function)
     return function
 
 
@@ -60,12 +61,15 @@ class Memory:
     """The arrays behind a class whose fields are `Rows[...]` or single records."""
 
     def __init__(self, layout: type) -> None:
-        self._fields = _fields(layout)
+        self._fields, words = _fields(layout)
         self._arrays: dict[str, Any] = {}
         self._used = dict.fromkeys(self._fields, 0)
-        self.table = np.zeros(2 * len(self._fields), np.int64)
-        for name in self._fields:
-            self.allocate(name, 1)
+        self.table = np.zeros(words, np.int64)
+        for name, (position, dtype, many) in self._fields.items():
+            if many:
+                self.allocate(name, 1)
+            else:
+                self._arrays[name] = self.table[position:][: dtype.itemsize // 8].view(dtype)
 
     def __getitem__(self, name: str) -> Any:
         return self._arrays[name]
@@ -73,10 +77,9 @@ class Memory:
     def allocate(self, name: str, count: int) -> Any:
         """Replace an array by `count` zeros, which cost nothing until they are touched."""
         position, dtype, _ = self._fields[name]
-        raw = np.zeros(count * dtype.itemsize + 64, np.uint8)
-        start = -raw.ctypes.data % 64
-        array = self._arrays[name] = raw[start : start + count * dtype.itemsize].view(dtype)
-        self.table[2 * position : 2 * position + 2] = array.ctypes.data, count
+        pages = mmap.mmap(-1, max(count * dtype.itemsize, 1), access=mmap.ACCESS_COPY)
+        array = self._arrays[name] = np.frombuffer(pages, dtype, count)
+        self.table[position : position + 2] = array.ctypes.data, count
         return array
 
     def set(self, name: str, **values: Any) -> None:
@@ -101,12 +104,16 @@ class Memory:
         return max(width, had)
 
 
-def _fields(layout: type) -> dict[str, tuple[int, np.dtype[Any], bool]]:
-    fields = {}
-    for position, (name, hint) in enumerate(typing.get_type_hints(layout).items()):
+@functools.cache
+def _fields(layout: type) -> tuple[dict[str, tuple[int, np.dtype[Any], bool]], int]:
+    """Each field's word in the table, type and whether it is an array; and the table's words."""
+    fields, position = {}, 0
+    for name, hint in typing.get_type_hints(layout).items():
         many = typing.get_origin(hint) is Rows
-        fields[name] = (position, dtype_of(typing.get_args(hint)[0] if many else hint), many)
-    return fields
+        dtype = dtype_of(typing.get_args(hint)[0] if many else hint)
+        fields[name] = (position, dtype, many)
+        position += 2 if many else dtype.itemsize // 8
+    return fields, position
 
 
 class _RowsType(types.Type):  # type: ignore[misc]
@@ -119,7 +126,7 @@ class _StateType(types.Type):  # type: ignore[misc]
     def __init__(self, layout: type) -> None:
         self.fields = {
             name: (position, _RowsType(name, from_dtype(dtype)) if many else from_dtype(dtype))
-            for name, (position, dtype, many) in _fields(layout).items()
+            for name, (position, dtype, many) in _fields(layout)[0].items()
         }
         super().__init__(layout.__name__)
 
@@ -180,10 +187,10 @@ def _element(context: Any, builder: Any, dtype: Any, entry: Any, index: Any) -> 
 @lower_getattr_generic(_StateType)
 def _get_field(context: Any, builder: Any, state: _StateType, table: Any, name: str) -> Any:
     position, kind = state.fields[name]
-    entry = builder.gep(table, [_WORD(2 * position)])
+    entry = builder.gep(table, [_WORD(position)])
     if isinstance(kind, _RowsType):
         return entry
-    return context.unpack_value(builder, kind, _element(context, builder, kind, entry, _WORD(0)))
+    return builder.bitcast(entry, context.get_value_type(kind))
 
 
 @lower_builtin(operator.getitem, _RowsType, types.Integer)
@@ -205,7 +212,7 @@ def _prefetch(_: Any, rows: Any, index: Any) -> Any:
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(1), word(3), word(1)])
+        builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(0), word(3), word(1)])
         return context.get_dummy_value()
 
     return types.none(rows, types.intp), generate
@@ -213,3 +220,22 @@ def _prefetch(_: Any, rows: Any, index: Any) -> Any:
 
 prefetch: Callable[[Rows[Any], int], None] = intrinsic(_prefetch)
 """Ask the host's cache for a row that is about to be used."""
+
+
+def _count_bits(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+count_bits: Callable[[int], int] = intrinsic(_count_bits)
+
+
+def _keep_apart(_: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+keep_apart: Callable[[], None] = intrinsic(_keep_apart)
+"""Keep the calling function out of its callers, whose loops then keep their registers."""

@@ -12,9 +12,10 @@ from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.engine import addressing, barriers, caches, events, gpc, l1, pipes, queues, teams
 from gpusim.engine.addressing import Copy
-from gpusim.engine.native import Memory, compiled, inlined
-from gpusim.engine.records import ACCESS, AT_QUEUE, ATOMIC, READ, SEND, WRITE, Instruction, Tally
-from gpusim.engine.tags import ALL_SECTORS, SECTORS, sector_count
+from gpusim.engine.native import Memory, compiled, inlined, keep_apart
+from gpusim.engine.records import ACCESS, AT_QUEUE, ATOMIC, READ, SEND, WRITE, Instruction, Tally, Team
+from gpusim.engine.gpc import Gpc
+from gpusim.engine.tags import ALL_SECTORS, SECTORS, filled, ready_time, sector_count
 from gpusim.integers import next_power_of_two
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 LSU, TMA = range(2)
 QUEUE = 256
 """Room for an access by every warp of an SM."""
-LOOKAHEAD = 8
+CREDIT = 8
+"""Requests in a row that share a credit."""
 
 
 class Port:
@@ -35,8 +37,19 @@ class Port:
     """Counted from the port's own part of `Gpu.requests`."""
     free: int
     sent: int
+    missed: int
+    """Whether the last burst went beyond its own partition: a hint for the host's prefetch."""
     done: int
     """When everything issued so far for the operation at the head has ended."""
+
+
+class Run:
+    """Those requests of a burst that share a credit, and when the first leaves."""
+
+    start: int
+    end: int
+    at: int
+    credit: int
 
 
 def build(memory: Memory, arch: Arch) -> None:
@@ -46,8 +59,11 @@ def build(memory: Memory, arch: Arch) -> None:
     )
     memory.allocate("ports", count)
     memory.allocate("copies", count * QUEUE)
-    memory.allocate("answers", count * ring)
-    memory.set("sizes", answers=ring)
+    credits = max(ring // CREDIT, 2) * 2
+    memory.allocate("credits", count * credits)
+    memory.allocate("routes", memory["sizes"]["burst"][0])
+    memory.allocate("runs", memory["sizes"]["burst"][0])
+    memory.set("sizes", credits=credits)
 
 
 @compiled
@@ -82,65 +98,113 @@ def pump(g: Gpu, index: int, now: int) -> None:
         tally.requests += end - first
         port.expanded, port.next_request, port.end_request = 1, 0, end - first
         port.free = port.done = max(port.free, now, copy.earliest)
-    if op.variant == READ:
-        resume = _read_burst(g, index, copy, op, tally, now)
-    else:
-        resume = _write_burst(g, index, copy, op, tally, now)
+    _burst(g, index, copy, op, now)
     if port.next_request == port.end_request:
         _finish(g, index, copy, op, tally, now)
-        port.expanded, resume = 0, max(port.free, now)
+        port.expanded = 0
         port.head += 1
     if port.head != port.tail:
-        events.schedule(g, resume, events.PORT, index, 0)
+        events.schedule(g, port.free, events.PORT, index, 0)
 
 
 @inlined
-def _read_burst(g: Gpu, index: int, copy: Copy, op: Instruction, tally: Tally, now: int) -> int:
-    """Issue reads up to the horizon. Returns when the next one can leave."""
-    port, sm = g.ports[index], index >> 1
-    group = g.gpcs[g.sms[sm].gpc]
-    tma = index & 1 == TMA
-    pace = int((g.tma.request_cycles if tma else g.l1.request_cycles) * group.period)
-    latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period)
+def _credit(g: Gpu, index: int, request: int) -> int:
+    return index * g.sizes.credits + ((request // CREDIT) & (g.sizes.credits - 1))
+
+
+@inlined
+def _burst(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
+    """Issue the requests that can leave before the horizon, a credit's worth at a time."""
+    port, team = g.ports[index], g.teams[copy.team]
+    group, tally = g.gpcs[team.gpc], g.tallies[team.tally_offset + copy.pc]
+    tma, reads = index & 1 == TMA, op.variant == READ
+    cycles = g.tma.request_cycles if tma else g.l1.request_cycles
+    latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period) + g.l2.latency
     window = g.tma.reads_in_flight if tma else g.l1.reads_in_flight
-    granule = g.tma.multicast_bytes if copy.multicast else SECTOR_BYTES
+    if not reads:
+        cycles = max(cycles, min(op.row_bytes, LINE_BYTES) / g.gpc.sm_write_bytes)
+        window = g.l1.writes_in_flight
+    pace, window = int(cycles * group.period), max(window, 2 * CREDIT)
     horizon = now + int(g.sizes.burst * group.period)
-    ring, wrap = index * g.sizes.answers, g.sizes.answers - 1
-    start = index * g.sizes.requests + port.next_request
-    end = index * g.sizes.requests + port.end_request
-    at, sent, done, position = max(port.free, now), port.sent, port.done, start
-    asked = arrived = 0
-    for ahead in range(start, min(start + LOOKAHEAD, end)):
-        caches.expect(g, group.partition, g.requests[ahead] >> SECTORS)
-    while position < end:
-        at = max(at, g.answers[ring + ((sent - window) & wrap)])
+    most = min(port.end_request - port.next_request, g.sizes.burst, window - CREDIT)
+
+    at, count, runs = max(port.free, now), 0, 0
+    while count < most:
+        at = max(at, g.credits[_credit(g, index, port.sent + count - window)])
         if at >= horizon:
             break
-        if position + LOOKAHEAD < end:
-            caches.expect(g, group.partition, g.requests[position + LOOKAHEAD] >> SECTORS)
-        request = g.requests[position]
-        line, mask = request >> SECTORS, caches.widen(request & ALL_SECTORS, granule)
-        asked += sector_count(mask)
-        held = g.l1_lines[0]
-        if op.cached:
-            held = l1.claim(g, sm, line)
-            mask &= ~held.key
-            done = max(done, held.ready, at + int(g.l1.latency * group.period))
+        run = g.runs[runs]
+        run.at, run.credit, run.start = at, _credit(g, index, port.sent + count), count
+        run.end = min(count + CREDIT - (port.sent + count) % CREDIT, most)
+        at, count, runs = at + pace * (run.end - count), run.end, runs + 1
+    first = index * g.sizes.requests + port.next_request
+    port.free, port.sent, port.next_request = at, port.sent + count, port.next_request + count
+    caches.route_burst(g, first, count, group.partition, port.missed or not reads)
+
+    misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
+    if copy.multicast:
+        for position in range(first, first + count):
+            g.requests[position] |= caches.widen(g.requests[position] & ALL_SECTORS, g.tma.multicast_bytes)
+    for position in range(first, first + count if reads else first):
+        gpc.expect(g, group, g.requests[position] >> SECTORS)
+    for number in range(runs):
+        run = g.runs[number]
+        if not reads:
+            answer, moved = _write(g, team, op, run, first, now, tally)
+        elif op.cached:
+            answer, moved = _read_through_l1(g, team, op, run, first, pace, latency, now, tally)
+        else:
+            answer, moved = _read(g, group, reader, op, run, first, pace, now, tally)
+        g.credits[run.credit] = max(g.credits[run.credit], answer + latency)
+        port.done, sectors = max(port.done, answer + latency), sectors + moved
+    tally.sectors += sectors
+    port.missed = tally.l2_misses - misses
+    if reads:
+        g.regulator.l2_sectors += sectors
+        landed = _receive(g, copy, sectors * SECTOR_BYTES, count, tally, now)
+        port.done = max(port.done, landed + latency if sectors else 0)
+    else:
+        sm = g.sms[team.sm]
+        sm.port = teams.after(g, team, max(sm.port, now), count)
+        port.free = max(port.free, sm.outbound)
+
+
+@inlined
+def _read(
+    g: Gpu, group: Gpc, reader: int, op: Instruction, run: Run, first: int, pace: int, now: int, tally: Tally
+) -> tuple[int, int]:
+    """When the last answer sets out from L2, and the sectors that were asked of it."""
+    at, last, sectors = run.at, 0, 0
+    for position in range(run.start, run.end):
+        request, route = g.requests[first + position], g.routes[position]
+        line, mask = request >> SECTORS, request & ALL_SECTORS
+        last = max(last, gpc.read(g, group, reader, line, route, mask, op.fetch_bytes, at, now, tally))
+        at, sectors = at + pace, sectors + sector_count(mask)
+    return last, sectors
+
+
+@compiled
+def _read_through_l1(
+    g: Gpu, team: Team, op: Instruction, run: Run, first: int, pace: int, latency: int, now: int,
+    tally: Tally,
+) -> tuple[int, int]:  # fmt: skip
+    """As `_read`; hits count as if they had set out from L2 `latency` before they are there."""
+    keep_apart()
+    at, last, sectors, epoch = run.at, 0, 0, g.sizes.epoch
+    group = g.gpcs[team.gpc]
+    reader = gpc.reader_bit(group, team.sm)
+    for position in range(run.start, run.end):
+        request, route = g.requests[first + position], g.routes[position]
+        line = request >> SECTORS
+        held = l1.claim(g, team.sm, line)
+        mask = request & ALL_SECTORS & ~g.l1_lines[held]
         if mask:
-            answer = gpc.read(g, group, line, mask, op.fetch_bytes, at, now, tally) + latency
-            g.answers[ring + (sent & wrap)] = answer
-            sent, arrived, done = sent + 1, arrived + sector_count(mask), max(done, answer)
-            if op.cached:
-                held.key, held.ready = held.key | mask, max(held.ready, answer)
-        at, position = at + pace, position + 1
-    tally.sectors += asked
-    tally.l1_hits += asked - arrived
-    g.regulator.l2_sectors += arrived
-    landed = _receive(g, copy, arrived * SECTOR_BYTES, position - start, tally, now)
-    port.free, port.sent = at, sent
-    port.done = max(done, landed + g.l2.latency + latency) if arrived else done
-    port.next_request += position - start
-    return at
+            leaves = gpc.read(g, group, reader, line, route, mask, op.fetch_bytes, at, now, tally)
+            g.l1_lines[held] = filled(g.l1_lines[held], mask, leaves + latency, epoch)
+        there = max(teams.after(g, team, at, g.l1.latency), ready_time(g.l1_lines[held], epoch))
+        tally.l1_hits += sector_count(request & ALL_SECTORS ^ mask)
+        at, last, sectors = at + pace, max(last, there - latency), sectors + sector_count(mask)
+    return last, sectors
 
 
 @compiled
@@ -163,31 +227,21 @@ def _receive(g: Gpu, copy: Copy, size_bytes: int, lines: int, tally: Tally, now:
 
 
 @compiled
-def _write_burst(g: Gpu, index: int, copy: Copy, op: Instruction, tally: Tally, now: int) -> int:
-    """Issue writes up to the horizon. Returns when the next one can leave."""
-    port, team = g.ports[index], g.teams[copy.team]
-    sm, group = g.sms[team.sm], g.gpcs[team.gpc]
-    tma = index & 1 == TMA
-    pace = int((g.tma.request_cycles if tma else g.l1.request_cycles) * group.period)
-    latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period)
+def _write(
+    g: Gpu, team: Team, op: Instruction, run: Run, first: int, now: int, tally: Tally
+) -> tuple[int, int]:
+    keep_apart()
+    sm, group, atomic = g.sms[team.sm], g.gpcs[team.gpc], op.variant == ATOMIC
     sector_time = int(SECTOR_BYTES / g.gpc.sm_write_bytes * group.period)
-    horizon = now + int(g.sizes.burst * group.period)
-    ring, wrap = index * g.sizes.answers, g.sizes.answers - 1
-    while port.next_request < port.end_request:
-        at = max(port.free, now, g.answers[ring + ((port.sent - g.l1.writes_in_flight) & wrap)])
-        if at >= horizon:
-            return at
-        request = g.requests[index * g.sizes.requests + port.next_request]
+    last = sectors = 0
+    for position in range(run.start, run.end):
+        request, route = g.requests[first + position], g.routes[position]
         line, mask = request >> SECTORS, request & ALL_SECTORS
-        sm.outbound = max(sm.outbound, at) + sector_count(mask) * sector_time
-        sm.port = max(sm.port, now) + int(group.period)
-        answer = gpc.write(g, group, line, mask, op.variant == ATOMIC, at, now, tally) + latency
-        g.answers[ring + (port.sent & wrap)] = answer
-        tally.sectors += sector_count(mask)
-        port.free, port.done = max(at + pace, sm.outbound), max(port.done, answer)
-        port.sent += 1
-        port.next_request += 1
-    return now
+        at = max(sm.outbound, run.at)
+        sm.outbound = at + sector_count(mask) * sector_time
+        last = max(last, gpc.write(g, group, line, route, mask, atomic, at, now, tally))
+        sectors += sector_count(mask)
+    return last, sectors
 
 
 @compiled

@@ -51,7 +51,7 @@ class Price:
 def price(op: ops.Op, trace: Trace, warps: int, arch: Arch) -> Price:
     """`cycles` is never below the time that the team needs to issue the op."""
     own = _Pricer(trace, warps, arch).price(op)
-    spacing = max(arch.issue.vector, cdiv(warps, arch.sm.schedulers))
+    spacing = max(arch.issue.vector, arch.issue.slot * cdiv(warps, arch.sm.schedulers))
     return replace(own, cycles=max(own.cycles, own.size * spacing))
 
 
@@ -92,7 +92,7 @@ class _Pricer:
             case ops.Sync():
                 return Price(cycles=issue.sync + issue.sync_per_warp * self.warps)
             case ops.Fence():
-                return Price(cycles=issue.fence)
+                return Price(cycles=issue.cluster_fence if op.kind == "cluster" else issue.fence)
             case ops.Await():
                 return Price(size=0)
         return Price()

@@ -72,12 +72,12 @@ class Tally:
     instructions: int
     requests: int
     sectors: int
+    """Those that left the SM or came to it."""
     l1_hits: int
     delivered_bytes: int
     peer_bytes: int
     merged: int
-    l2_reads: int
-    l2_hits: int
+    l2_misses: int
     l2_writes: int
     fabric: int
     fabric_hits: int

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpusim.arch import ArchLike
 from gpusim.diagnostics import KernelError, unknown
-from gpusim.engine.device import BURST, MAX_TRIPS, Device
+from gpusim.engine.device import BURST, Device
 from gpusim.results import Result
 from gpusim.trace import Workload, WorkloadLike, as_workload
 
@@ -17,7 +17,7 @@ def simulate(
     *,
     stepping: bool = False,
     burst: int = BURST,
-    max_trips: int = MAX_TRIPS,
+    max_trips: int | None = None,
 ) -> Result:
     """Run a workload. `cache="warm"` reports the second of two runs back to back.
 

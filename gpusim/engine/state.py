@@ -5,7 +5,6 @@ from gpusim.engine import addressing, barriers, caches, clock, dispatch, events,
 from gpusim.engine import queues as team_queues
 from gpusim.engine import records as r
 from gpusim.engine.native import Memory, Rows, dtype_of
-from gpusim.engine.tags import Line
 
 _SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "mbarrier", "l1", "tma")
 
@@ -13,13 +12,16 @@ _SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "mbarrie
 class Sizes:
     gpcs: int
     allocations: int
+    lines: int
     atom_bytes: int
     burst: int
     max_trips: int
+    epoch: int
+    """The time from which the tags count."""
     registers: int
     mbarriers: int
     requests: int
-    answers: int
+    credits: int
     l1_lines: int
     """The last five are the rows that each team, CTA, port or SM has in an array."""
 
@@ -56,8 +58,10 @@ class Gpu:
     ports: Rows[ports.Port]
     copies: Rows[addressing.Copy]
     requests: Rows[int]
-    answers: Rows[int]
-    l1_lines: Rows[Line]
+    credits: Rows[int]
+    routes: Rows[int]
+    runs: Rows[ports.Run]
+    l1_lines: Rows[int]
 
     regulator: clock.Regulator
     gpcs: Rows[gpc.Gpc]
@@ -66,12 +70,13 @@ class Gpu:
 
     l2: caches.Level
     l3: caches.Level
-    lines: Rows[Line]
+    lines: Rows[int]
     slices: Rows[int]
     fabric: caches.Fabric
     fabric_links: Rows[int]
     dram: hbm.Dram
     channels: Rows[hbm.Channel]
+    banks: Rows[hbm.Bank]
 
     sm: schema.Sm
     clock: schema.Clock

@@ -63,7 +63,8 @@ class WarpSoftmax:
         self._fragments(keys)
         k.mma_sync(rows, tokens, dim, dtype)
         k.compute(rows * tokens, multiply=1, compare=self._masks, select=self._masks, max=1)
-        self._reduce_rows()
+        k.shuffle(values=2, steps=2)
+        self._combine_warps()
         k.compute(rows * tokens, add=1)
         k.sync()
         k.compute(rows * tokens, exp=1, add=1, convert=1)
@@ -74,20 +75,22 @@ class WarpSoftmax:
         self._fragments(values)
         k.mma_sync(rows, dim, tokens, dtype)
         k.sync()
-        self._reduce_rows()
+        self._combine_warps()  # the sums' first shuffles hide among the MMAs
 
     def _fragments(self, tile: SharedTile) -> None:
         parts.load_fragments(self._k, tile)
         if tile.dtype != self._query.dtype:
             self._k.compute(tile.shape[0] * tile.shape[1], convert=2)  # fp8 widens by way of fp16
 
-    def _reduce_rows(self) -> None:
-        k = self._k
-        for values, steps in ((2, 2), (1, max(k.team_warps.bit_length() - 1, 1))):
-            k.shuffle(values, steps)
-            k.shared_access("st.b32", self._partial)
-            k.sync()
-            k.shared_access("ld.b32", self._partial)
+    def _combine_warps(self) -> None:
+        self._exchange()
+        self._k.shuffle(steps=max(self._k.team_warps.bit_length() - 1, 1))
+        self._exchange()
+
+    def _exchange(self) -> None:
+        self._k.shared_access("st.b32", self._partial)
+        self._k.sync()
+        self._k.shared_access("ld.b32", self._partial)
 
 
 def normalise(k: Kernel, rows: int, dim: int) -> None:

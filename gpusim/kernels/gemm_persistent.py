@@ -103,7 +103,7 @@ class _Program:
         k, clustered = self.k, self.shape.cluster > 1
         parts.scalar_code(k, 70)
         k.fence("mbarrier_init")
-        k.cluster_sync() if clustered else k.sync()
+        k.cluster_sync(relaxed=True) if clustered else k.sync()
         with k.role("producer", warps=1):
             self._produce(a, b)
         with k.role("idle", warps=WARPGROUP - 1):
@@ -111,7 +111,7 @@ class _Program:
         with k.role("consumer", warps=CONSUMERS * WARPGROUP, team=WARPGROUP):
             self._consume(c)
         if clustered:
-            k.cluster_sync()
+            k.cluster_sync(relaxed=True)
 
     def _corner(self, tile: Value) -> tuple[Int, Int]:
         shape = self.shape
@@ -162,7 +162,7 @@ class _Program:
             for position in k.range(first, first + shape.steps):
                 slot = position % tiling.stages
                 k.wait(self.full[slot], parity=position // tiling.stages)
-                k.wgmma(*shape.part, tiling.k, tiling.dtype, a=self.a_ring[slot], b=self.b_ring[slot])
+                self._multiply(slot)
                 k.commit("mma")
                 k.wait_group("mma", 1)
                 with k.when(position > first):
@@ -174,6 +174,13 @@ class _Program:
             self._store(c, row, column)
             count.set(count + turns)
         k.wait_group("bulk", read=True)
+
+    def _multiply(self, slot: Int) -> None:
+        """A tall part is computed transposed: wide wgmmas read less shared memory."""
+        (m, n), a, b = self.shape.part, self.a_ring[slot], self.b_ring[slot]
+        if m > n and n % ROWS == 0:
+            m, n, a, b = n, m, b, a
+        self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.dtype, a=a, b=b)
 
     def _release(self, position: Int) -> None:
         barrier = self.empty[position % self.shape.tiling.stages]

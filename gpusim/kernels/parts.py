@@ -24,7 +24,7 @@ def uses_wgmma(arch: Arch, rows: int, warps: int) -> bool:
 
 def scalar_code(k: Kernel, instructions: int) -> None:
     """Address and control code that the trace does not spell out, counted in the machine code."""
-    k.compute(WARP * k.team_warps, integer=instructions, chained=True)
+    k.compute(WARP, integer=instructions, chained=True)
 
 
 def swizzled(k: Kernel, name: str, shape: Sequence[int], dtype: str, stages: int = 1) -> SharedTile:

@@ -13,6 +13,7 @@ from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import attention, parts
 from gpusim.kernels.parameters import AUTO, Count, Edge, Load, Small, Warps, best_load
 from gpusim.trace import Kernel, Trace, Useful, minimum
+from gpusim.trace.shared import SharedTile
 
 
 class RaggedAttention(attention.Attention):
@@ -131,10 +132,13 @@ class RaggedAttention(attention.Attention):
             for x in (keys, values)
         ]
         steps = cdiv(minimum(length, row + self.block_m) if self.causal else length, self.block_n)
-        parts.pipelined(
-            k, operands, steps, self.load, self.stages, self._buffers(arch),
-            lambda tiles: softmax.attend(*tiles),
-        )  # fmt: skip
+
+        def step(tiles: list[SharedTile]) -> None:
+            softmax.attend(*tiles)
+            if self.causal and self.load != "tma":  # the loads' masks crowd out the predicates
+                k.compute(self.block_m * self.block_n, integer=3)
+
+        parts.pipelined(k, operands, steps, self.load, self.stages, self._buffers(arch), step)
         k.wait_group("mma")
         attention.normalise(k, *tile)
         k.compute(self.block_m * dim, convert=1)

@@ -50,6 +50,12 @@ class Result:
         return dict(self._plan.parameters)
 
     @property
+    def overrides(self) -> dict[str, Any]:
+        """The GPU's parameters that were changed for this run."""
+        values, provenance = self.arch.values(), self.arch.provenance
+        return {key: values[key] for key in values if provenance[key].origin == "override"}
+
+    @property
     def time_us(self) -> float:
         return sum(launch.time_ps for launch in self._launches) / 1e6
 
@@ -131,11 +137,7 @@ class Result:
             "workload": self.workload,
             "parameters": self.parameters,
             "arch": self.arch.name,
-            "overrides": {
-                key: value
-                for key, value in self.arch.values().items()
-                if self.arch.provenance[key].origin == "override"
-            },
+            "overrides": self.overrides,
             "cache": self.cache,
             "time_us": self.time_us,
             "cycles": self.cycles,

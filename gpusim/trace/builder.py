@@ -268,8 +268,13 @@ class Kernel(ControlFlow):
         """A named barrier of `warps` warps; by default `__syncthreads`."""
         self._recorder.emit(ops.Sync, barrier=barrier, warps=warps, wait=wait)
 
-    def cluster_sync(self, *, arrive: bool = True, wait: bool = True) -> None:
-        """The barrier of all warps in the cluster, or one half of it."""
+    def cluster_sync(self, *, arrive: bool = True, wait: bool = True, relaxed: bool = False) -> None:
+        """The barrier of all warps in the cluster, or one half of it.
+
+        A `relaxed` arrival is cheaper, since it publishes no earlier writes.
+        """
+        if arrive and not relaxed:
+            self._recorder.emit(ops.Fence, kind="cluster")
         if arrive:
             self._recorder.emit(ops.ClusterSync, op="cluster_arrive")
         if wait:

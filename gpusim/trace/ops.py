@@ -265,7 +265,7 @@ class ClusterSync(Located):
 
 class Fence(Located):
     op: Literal["fence"] = "fence"
-    kind: Literal["proxy_async", "mbarrier_init"] = "proxy_async"
+    kind: Literal["proxy_async", "mbarrier_init", "cluster"] = "proxy_async"
 
 
 Op = Annotated[

@@ -53,7 +53,7 @@ long long* spent;
 void run(Path path, const Ints& sms, Walk w, int kib) {
   const auto kernel = path == TMA_LOAD ? stream<TMA_LOAD> : path == CP_ASYNC ? stream<CP_ASYNC>
                     : path == TMA_STORE ? stream<TMA_STORE> : stream<STORE>;
-  launch(kernel, sm_count(), 256, kib << 10, 1, byte_map(data, TOTAL, PITCH, w.rows, w.row_bytes), data, Chosen(sms), w, spent);
+  launch(kernel, sm_count(), 256, kib << 10, 1, byte_map(data, TOTAL, PITCH, std::min(w.rows, 256), w.row_bytes), data, Chosen(sms), w, spent);
 }
 
 void measure(Path path, const char* who, const Ints& sms, int row_bytes, bool dram, int kib = 200, bool shared = false) {

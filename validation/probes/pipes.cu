@@ -2,11 +2,12 @@
 #include "common.cuh"
 
 enum Op { SCALAR, SYNC, WAIT, ARRIVE, ARRIVE_WAIT, FENCE, SHUFFLE, SHARED_LOAD, STORE_SYNC_LOAD, TMA_ISSUE, TMA_STORE_READ, TMA_STORE_DONE,
-          PING_PONG, REMOTE_PING_PONG, REMOTE_LOAD, CLUSTER_SYNC, CP_ASYNC_SYNC, CP_ASYNC_WAIT,
+          PING_PONG, REMOTE_PING_PONG, REMOTE_LOAD, CLUSTER_SYNC, CLUSTER_RELAXED, WARP_PING_PONG, CP_ASYNC_SYNC, CP_ASYNC_WAIT,
           MMA_CHAIN, MMA_EIGHT, WGMMA_ONE, WGMMA_FOUR, WGMMA_SIXTEEN, OPS };
 const char* const NAMES[] = {"scalar_x2", "sync", "mbarrier_wait", "mbarrier_arrive", "arrive_then_wait", "proxy_fence", "shuffle",
                              "shared_load", "store_sync_load", "tma_issue", "tma_store_read", "tma_store_done",
-                             "ping_pong", "remote_ping_pong", "remote_load", "cluster_sync", "cp_async_x8_sync",
+                             "ping_pong", "remote_ping_pong", "remote_load", "cluster_sync", "cluster_relaxed",
+                             "warp_ping_pong", "cp_async_x8_sync",
                              "cp_async_wait", "mma_sync_chain",
                              "mma_sync_x8", "wgmma_n64_wait", "wgmma_n64_x4_wait", "wgmma_n64_x16_wait"};
 
@@ -71,6 +72,12 @@ __global__ void repeat(const __grid_constant__ CUtensorMap map, const char* data
     }
     if (OP == REMOTE_LOAD) asm volatile("ld.shared::cluster.b32 %0, [%1];" : "=r"(x) : "r"(peer + x) : "memory");
     if (OP == CLUSTER_SYNC) cluster_sync();
+    if (OP == CLUSTER_RELAXED) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    if (OP == WARP_PING_PONG && threadIdx.x < 64) {
+      if (threadIdx.x == 0) bar_arrive(bar);
+      bar_wait(bar + (threadIdx.x < 32 ? 8 : 0), i & 1);
+      if (threadIdx.x == 32) bar_arrive(bar + 8);
+    }
     if (OP == CP_ASYNC_SYNC || OP == CP_ASYNC_WAIT) {
       for (int j = 0; j < (OP == CP_ASYNC_SYNC ? 8 : 1); ++j)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(tile + j * 4096 + threadIdx.x * 16), "l"(mine + j * 4096));
@@ -114,7 +121,7 @@ __global__ void clocks(Chosen chosen, int rest, int* mhz, float* duty) {
 template <int OP = 0>
 void costs(char* data, float* result) {
   Ints warps = {1, 4, 8};
-  if (OP >= WGMMA_ONE || OP == PING_PONG) warps = {4, 8};
+  if (OP >= WGMMA_ONE || OP == PING_PONG || OP == WARP_PING_PONG) warps = {4, 8};
   for (int n : warps) {
     for (int warm = 0; warm < 2; ++warm)
       launch(repeat<OP>, 2, 32 * n, ONE_PER_SM, 2, byte_map(data, 1 << 20, 128, 1, 128), data, 512, result);

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint validation benchmarks
+
+demo: $(VENV)/installed
+	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
+	$(BIN)/python workloads/compare_batching.py
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n auto
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Remakes the errors that results quote, and the plot in the docs.
+validation: $(VENV)/installed
+	$(BIN)/gpusim validate --json --plot docs/validation.png > validation/accuracy.new
+	mv validation/accuracy.new validation/accuracy.json
+
+benchmarks: $(VENV)/installed
+	$(BIN)/python benchmarks/engine.py
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,5 @@
+"""The simulator against measurements."""
+
+from gpusim.calibration.scoring import Validation, validate
+
+__all__ = ["Validation", "validate"]

@@ -1,0 +1,51 @@
+"""Measured launches: JSON Lines, a launch to a line."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gpusim.diagnostics import InputError
+from gpusim.files import PathLike, bundled, parse_json, read_text
+from gpusim.files.validation import invalid
+
+FILE_NAME = "kernels.jsonl"
+TUNED_ON = "h100"
+
+
+class Measurement(BaseModel):
+    """Other keys of a line are ignored; a counter that is null was not measured."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    id: str
+    arch: str = ""
+    family: str
+    workload: str
+    params: dict[str, Any]
+    counters: dict[str, float | None]
+
+
+def bundled_files() -> dict[str, Path]:
+    """The measurements that ship with gpusim, by GPU."""
+    return {path.parent.name: path for path in sorted(bundled("validation").glob(f"*/{FILE_NAME}"))}
+
+
+def read_measurements(path: PathLike) -> list[Measurement]:
+    """A file, or a folder that holds `kernels.jsonl`."""
+    path = Path(path) / FILE_NAME if Path(path).is_dir() else path
+    rows = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            place = f"{path}, line {number}"
+            row = parse_json(line, place)
+            if not isinstance(row, dict):
+                raise InputError(f"{place}: expected an object with workload, params and counters")
+            try:
+                defaults = {"id": f"line {number}", "family": row.get("workload", "")}
+                rows.append(Measurement.model_validate(defaults | row))
+            except ValidationError as error:
+                raise invalid(error, place) from None
+    if not rows:
+        raise InputError(f"{path} holds no measurements")
+    return rows

@@ -1,0 +1,48 @@
+"""The `gpusim` command. Each module parses one command's arguments, and imports the rest late."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import gpusim
+from gpusim.cli import archs, run, validate
+from gpusim.diagnostics import GpusimError
+
+app = typer.Typer(
+    help="How long will this GPU kernel take, and why? Try: gpusim run gemm m=4096 n=4096 k=4096",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(validate.validate)
+app.command()(archs.archs)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gpusim {gpusim.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 if all is well, 1 on an error finding, and 2 on bad input."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads only slow the start
+    try:
+        app(arguments, prog_name="gpusim")
+    except GpusimError as error:
+        print(error if hasattr(error, "findings") else f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,62 @@
+"""gpusim run"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.diagnostics import InputError, KernelError
+
+
+def run(
+    workload: Annotated[
+        str | None,
+        typer.Argument(help="A name, or a .toml, .py, .json or .csv file. Leave out for a list."),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters.")
+    ] = None,
+    arch: Annotated[str, typer.Option(help="A GPU's name, or an arch file.")] = "h100",
+    settings: Settings = None,
+    cache: Annotated[
+        Literal["cold", "warm"], typer.Option(help="Warm is the second of two runs.")
+    ] = "cold",
+    as_json: AsJson = False,
+    counters: Annotated[bool, typer.Option("--counters", help="List the counters too.")] = False,
+    save_trace: Annotated[
+        Path | None, typer.Option(help="Save the trace as .json, or its addresses as .csv.")
+    ] = None,
+    max_trips: Annotated[
+        int | None, typer.Option(min=1, help="Loop trips without a finished CTA before giving up.")
+    ] = None,
+) -> None:
+    """Simulate a kernel: its time, its traffic and its bottleneck."""
+    import gpusim
+    from gpusim.report.text import console
+
+    if workload is None:
+        from gpusim.report.catalogue import print_workloads
+
+        print_workloads(console())
+        return
+    gpu = gpusim.load_arch(arch, assignments(settings))
+    work = gpusim.load_workload(workload, **assignments(parameters))
+    if save_trace:
+        writers = {".json": gpusim.save_trace, ".csv": gpusim.export_addresses}
+        if save_trace.suffix.lower() not in writers:
+            raise InputError(f"cannot save {save_trace}: end its name in .json or .csv")
+        writers[save_trace.suffix.lower()](work(gpu), save_trace)
+    try:
+        result = gpusim.simulate(work, gpu, cache, max_trips=max_trips)
+    except KernelError as error:
+        if as_json:
+            print_json({"findings": [asdict(finding) for finding in error.findings]})
+        raise
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        from gpusim.report.result import print_result
+
+        print_result(console(), result, counters)

@@ -1,0 +1,54 @@
+"""gpusim validate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpusim.cli.options import AsJson, Settings, assignments, print_json
+
+
+def validate(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Measured launches as JSON Lines. By default, gpusim's own."),
+    ] = None,
+    data: Annotated[list[Path] | None, typer.Option(help="The same: a file or its folder.")] = None,
+    arch: Annotated[str | None, typer.Option(help="By default, the GPU that each line names.")] = None,
+    settings: Settings = None,
+    family: Annotated[list[str] | None, typer.Option(help="Only this family of kernels.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw a scatter plot: .png, .svg or .pdf.")] = None,
+    counters: Annotated[bool, typer.Option("--counters", help="Every counter by family.")] = False,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Processes; by default, one a core.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score the simulator against measured launches."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    import gpusim
+    from gpusim.report.text import console
+    from gpusim.report.validation import plot_format, print_validation, save_scatter
+
+    if plot:
+        plot_format(plot)
+    errors = console(stderr=True)
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=errors, transient=True) as bar:
+        task = bar.add_task("simulating", total=None)
+        validation = gpusim.validate(
+            [*(files or ()), *(data or ())],
+            arch,
+            overrides=assignments(settings),
+            families=family or (),
+            jobs=jobs,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    if as_json:
+        print_json(validation.to_dict())
+    else:
+        print_validation(console(), validation, counters)
+    if plot:
+        save_scatter(validation, plot)
+    if not as_json:
+        print(f"\nScatter plot: {plot}" if plot else "\nAdd --plot FILE.png for a scatter plot.")
+    if validation.failures:
+        raise typer.Exit(1 if len(validation.failures) < len(validation.outcomes) else 2)
