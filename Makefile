@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/installed
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
-	$(BIN)/python workloads/compare_batching.py
+	$(BIN)/python workloads/scripts/compare_batching.py
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n auto

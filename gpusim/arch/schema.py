@@ -68,7 +68,9 @@ class Gpc(Section):
     sm_read_bytes: float = _positive("B/L2 cycle", "Link into an SM")
     sm_write_bytes: float = _positive("B/cycle", "Link out of an SM")
     merge_readers: int = _count("reads", "Reads of a GPC that one L2 read can serve", 15)
-    merge_window: float = _value("L2 cycles", "How long a served read takes joiners", ge=-1e6, le=1e6)
+    merge_window: float = _value(
+        "L2 cycles", "How long a served read takes joiners", ge=-1e6, le=1e6
+    )
     merge_entries: int = _count("lines", "Reads that a GPC's coalescer tracks", 1 << 16)
     peer_latency: float = _delay("cycles", "One way to another SM of the cluster")
     peer_bytes: float = _positive("B/cycle", "From an SM to the others of its cluster")
@@ -248,7 +250,8 @@ class Arch(Section):
         rules = {
             "gpc.sms must hold sizes from 1 to 2048": all(0 < size <= 2048 for size in gpc.sms),
             "smem.reserved_bytes must be below smem.size_bytes": self.max_cta_smem > 0,
-            "l1.pool_bytes must be above smem.size_bytes": self.l1.pool_bytes > self.smem.size_bytes,
+            "l1.pool_bytes must be above smem.size_bytes": self.l1.pool_bytes
+            > self.smem.size_bytes,
             "l2.slices must be at least l2.partitions": l2.slices >= l2.partitions,
             "hbm.bus_bits must hold a channel for each of l2.partitions": (
                 hbm.bus_bits // hbm.channel_bits >= l2.partitions

@@ -61,7 +61,9 @@ class Validation:
                     group = groups.setdefault((outcome.arch, family, name), [])
                     group.append((abs(simulated - measured) / measured, outcome))
         scores: dict[str, dict[str, dict[str, dict[str, Any]]]] = {}
-        for arch, family, name in sorted(groups, key=lambda k: (k[0], k[1] == ALL, k[1], k[2] != TIME)):
+        for arch, family, name in sorted(
+            groups, key=lambda k: (k[0], k[1] == ALL, k[1], k[2] != TIME)
+        ):
             errors, outcomes = zip(*groups[arch, family, name], strict=True)
             scores.setdefault(arch, {}).setdefault(family, {})[name] = {
                 "count": len(errors),
@@ -114,7 +116,9 @@ def validate(
     tuned = {row.model_dump_json() for row in read_measurements(bundled_files()[TUNED_ON])}
     gpus, outcomes = [archs[row.arch] for row in rows], list[Outcome]()
     progress(0, len(rows))
-    for row, gpu, (counters, error) in zip(rows, gpus, _simulate_all(rows, gpus, jobs), strict=True):
+    for row, gpu, (counters, error) in zip(
+        rows, gpus, _simulate_all(rows, gpus, jobs), strict=True
+    ):
         outcomes.append(Outcome(row, gpu.name, row.model_dump_json() in tuned, counters, error))
         progress(len(outcomes), len(rows))
     return Validation(outcomes)

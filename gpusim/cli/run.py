@@ -16,7 +16,8 @@ def run(
         typer.Argument(help="A name, or a .toml, .py, .json or .csv file. Leave out for a list."),
     ] = None,
     parameters: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters.")
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters."),
     ] = None,
     arch: Annotated[str, typer.Option(help="A GPU's name, or an arch file.")] = "h100",
     settings: Settings = None,

@@ -14,12 +14,18 @@ def validate(
         typer.Argument(help="Measured launches as JSON Lines. By default, gpusim's own."),
     ] = None,
     data: Annotated[list[Path] | None, typer.Option(help="The same: a file or its folder.")] = None,
-    arch: Annotated[str | None, typer.Option(help="By default, the GPU that each line names.")] = None,
+    arch: Annotated[
+        str | None, typer.Option(help="By default, the GPU that each line names.")
+    ] = None,
     settings: Settings = None,
     family: Annotated[list[str] | None, typer.Option(help="Only this family of kernels.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw a scatter plot: .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw a scatter plot: .png, .svg or .pdf.")
+    ] = None,
     counters: Annotated[bool, typer.Option("--counters", help="Every counter by family.")] = False,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Processes; by default, one a core.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes; by default, one a core.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score the simulator against measured launches."""
@@ -32,7 +38,9 @@ def validate(
     if plot:
         plot_format(plot)
     errors = console(stderr=True)
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=errors, transient=True) as bar:
+    with Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=errors, transient=True
+    ) as bar:
         task = bar.add_task("simulating", total=None)
         validation = gpusim.validate(
             [*(files or ()), *(data or ())],

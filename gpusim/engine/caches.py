@@ -29,8 +29,8 @@ from gpusim.engine.tags import (
     ready_time,
     rebase,
     scatter,
-    tag_of,
     sector_count,
+    tag_of,
 )
 
 if TYPE_CHECKING:
@@ -247,7 +247,15 @@ def _through_l3(g: Gpu, home: int, line: int, mask: int, at: int, now: int, tall
 
 @compiled
 def _fill(
-    g: Gpu, side: int, near: int, line: int, route: int, wanted: int, at: int, now: int, tally: Tally
+    g: Gpu,
+    side: int,
+    near: int,
+    line: int,
+    route: int,
+    wanted: int,
+    at: int,
+    now: int,
+    tally: Tally,
 ) -> None:
     """Fetch what `side` lacks of `wanted` into the line's place there, `near`."""
     keep_apart()
@@ -306,7 +314,17 @@ def read(
 
 
 @inlined
-def write(g: Gpu, side: int, line: int, route: int, mask: int, atomic: bool, at: int, now: int, tally: Tally) -> int:
+def write(
+    g: Gpu,
+    side: int,
+    line: int,
+    route: int,
+    mask: int,
+    atomic: bool,
+    at: int,
+    now: int,
+    tally: Tally,
+) -> int:
     """When the line's home has the sectors. An atomic needs their old values first."""
     l2, home = g.l2, _home_of(g, route)
     tally.l2_writes += sector_count(mask)

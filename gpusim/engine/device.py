@@ -143,8 +143,8 @@ class Device:
         flight = self._in_flight.pop(index)
         record = read_launch(self._memory, index, flight.program, flight.start, self._snapshot(now))
         self._spare_launches[flight.program].append(index)
-        ended = self.env.timeout(max(now - self.env.now, 0))
-        ended.callbacks.append(lambda _: flight.done.succeed(record))
+        ended = self.env.timeout(max(now - self.env.now, 0), record)
+        ended.callbacks.append(flight.done.trigger)
         self._set_alarm(now)
 
     def _stop(self, fault: bool) -> None:

@@ -9,9 +9,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpusim.engine import barriers, events, l1, queues, teams
-from gpusim.engine.barriers import MAX_CLUSTER, NAMED, NOBODY, init
+from gpusim.engine.barriers import MAX_CLUSTER, NAMED, NOBODY
 from gpusim.engine.native import compiled
 from gpusim.engine.records import EXITED, FREE, Launch, Sm
+from gpusim.rules.mbarrier import init
+from gpusim.rules.occupancy import SPARE_CLUSTER
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
@@ -83,7 +85,9 @@ def _choose_sms(g: Gpu, launch: Launch) -> int:
             count, spare = count + 1, spare + (index < g.gpc.spare_sms)
     wanted = min(count, launch.ctas - launch.started)
     for position in range(spare, wanted):
-        g.chosen[position] = g.chosen[spare + (position - spare) * (count - spare) // (wanted - spare)]
+        g.chosen[position] = g.chosen[
+            spare + (position - spare) * (count - spare) // (wanted - spare)
+        ]
     return wanted
 
 
@@ -95,7 +99,7 @@ def _choose_cluster(g: Gpu, launch: Launch) -> int:
         roomy = False
         for turn in range(g.sizes.gpcs):
             group = g.gpcs[(state.next_gpc + turn) % g.sizes.gpcs]
-            first = max(group.first_sm, g.gpc.spare_sms if launch.cluster > 2 else 0)
+            first = max(group.first_sm, g.gpc.spare_sms if launch.cluster > SPARE_CLUSTER else 0)
             count = free = 0
             for index in range(first, group.first_sm + group.sms):
                 load = _load(g, g.sms[index], launch)

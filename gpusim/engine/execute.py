@@ -35,7 +35,9 @@ def run(g: Gpu, index: int, now: int) -> None:
                 team.time = max(team.time, team.streamed)
             if op.kind > r.LAST_PRIVATE and team.time > now:
                 break
-            end = _private(g, index, op) if op.kind <= r.LAST_PRIVATE else _shared(g, index, op, now)
+            end = (
+                _private(g, index, op) if op.kind <= r.LAST_PRIVATE else _shared(g, index, op, now)
+            )
             if end == BLOCKED:
                 team.time = max(team.time, _pay(g, index, issue + op.issue, now))
                 return
@@ -95,7 +97,9 @@ def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
     if op.barriers and not _within(g, index, barrier, op.barriers, events.BARRIER_INDEX):
         return BLOCKED
     barrier += op.first_barrier
-    if r.WGMMA <= kind <= r.BULK_COPY and _held(g, index, queues.room_at(g, index * QUEUES + op.queue)):
+    if r.WGMMA <= kind <= r.BULK_COPY and _held(
+        g, index, queues.room_at(g, index * QUEUES + op.queue)
+    ):
         return BLOCKED
     if kind == r.WORK:
         return pipes.work(g, team, op, now)
@@ -145,7 +149,7 @@ def _held(g: Gpu, index: int, until: int) -> bool:
 def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
     """The team stays in the instruction until its last request has left."""
     team = g.teams[index]
-    port = 2 * team.sm + ports.LSU
+    port = 2 * team.sm + r.LSU
     copy = ports.next_copy(g, port)
     copy.team, copy.pc, copy.multicast, copy.earliest = index, team.pc, 0, now
     if op.variant != r.WRITE:
@@ -158,7 +162,7 @@ def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
 @compiled
 def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     team = g.teams[index]
-    port = 2 * team.sm + ports.TMA
+    port = 2 * team.sm + r.TMA
     if g.ports[port].tail - g.ports[port].head == ports.QUEUE:
         teams.wake(g, index, max(g.ports[port].free, after(g, team, now, op.cycles + 1)))
         return BLOCKED
@@ -181,7 +185,12 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
         if offset < 0:
             events.fail(g, events.ADDRESS, index, offset)
             return BLOCKED
-        copy.address, copy.row_bytes, copy.bytes, copy.fill_bytes = op.address + offset, size, size, 0
+        copy.address, copy.row_bytes, copy.bytes, copy.fill_bytes = (
+            op.address + offset,
+            size,
+            size,
+            0,
+        )
     queues.issue(g, index * QUEUES + op.queue)
     if op.queue == queues.BULK:
         queues.issue(g, index * QUEUES + queues.BULK_READ)

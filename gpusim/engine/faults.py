@@ -11,9 +11,9 @@ from gpusim.engine.native import Memory
 from gpusim.trace import ops
 
 _FAULTS = {
-    events.TABLE_INDEX: ("out-of-bounds", "index {value:,} is outside its table", "guard the index"),
+    events.TABLE_INDEX: ("out-of-bounds", "index {value:,} leaves its table", "guard the index"),
     events.ARITHMETIC: ("arithmetic", "it divides or shifts by {value}", "keep divisors positive"),
-    events.ADDRESS: ("out-of-bounds", "the run at byte {value:,} leaves {tensor}", "mask the access"),
+    events.ADDRESS: ("out-of-bounds", "a run from byte {value:,} leaves {tensor}", "mask it"),
     events.BARRIER_INDEX: ("out-of-bounds", "there is no barrier {value}", "wrap the index"),
     events.STAGE: ("out-of-bounds", "the buffer has no stage {value}", "wrap the index"),
     events.PEER: ("cluster", "the cluster has no rank {value}", "launch with a larger cluster"),
@@ -111,7 +111,9 @@ class Inspector:
         )
 
     def _barrier(self, team: Any, barrier: int) -> Any:
-        return self._memory["mbarriers"][team["cta"] * self._memory["sizes"]["mbarriers"][0] + barrier]
+        return self._memory["mbarriers"][
+            team["cta"] * self._memory["sizes"]["mbarriers"][0] + barrier
+        ]
 
     def _program(self, team: Any) -> Program:
         return self._programs[self._memory["ctas"][team["cta"]]["launch"]]

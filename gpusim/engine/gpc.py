@@ -90,9 +90,17 @@ def reader_bit(gpc: Gpc, sm: int) -> int:
 
 @inlined
 def read(
-    g: Gpu, gpc: Gpc, reader: int, line: int, route: int, mask: int, fetch_bytes: int, at: int, now: int,
+    g: Gpu,
+    gpc: Gpc,
+    reader: int,
+    line: int,
+    route: int,
+    mask: int,
+    fetch_bytes: int,
+    at: int,
+    now: int,
     tally: Tally,
-) -> int:  # fmt: skip
+) -> int:
     """When the sectors set out from L2. One answer can go to several SMs, once to each."""
     pending = g.pending_reads[_slot(g, gpc, line)]
     key = pending.key
@@ -112,9 +120,17 @@ def read(
 
 @inlined
 def write(
-    g: Gpu, gpc: Gpc, line: int, route: int, mask: int, atomic: bool, at: int, now: int,
+    g: Gpu,
+    gpc: Gpc,
+    line: int,
+    route: int,
+    mask: int,
+    atomic: bool,
+    at: int,
+    now: int,
     tally: Tally,
-) -> int:  # fmt: skip
+) -> int:
     """When the write's answer sets out from L2."""
     gpc.outbound = max(gpc.outbound, now) + sector_count(mask) * g.links.write_sector_time // FINE
-    return caches.write(g, gpc.partition, line, route, mask, atomic, max(at, gpc.outbound), now, tally)
+    at = max(at, gpc.outbound)
+    return caches.write(g, gpc.partition, line, route, mask, atomic, at, now, tally)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 from gpusim.engine import barriers, caches, clock, dispatch, events, execute, ports
 from gpusim.engine.native import OPTIONS, state_view
@@ -54,17 +55,28 @@ def _submit(table: Any, launch: int, time: int) -> None:
     events.schedule(_as_gpu(table), time, events.READY, launch, 0)
 
 
+class _Announcer(event.Listener):  # type: ignore[misc]
+    told = False
+
+    def on_start(self, _: object) -> None:
+        if not self.told:
+            print("gpusim: compiling the engine, once; this takes under a minute", file=sys.stderr)
+        self.told = True
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
 @functools.cache
 def entry_points() -> tuple[Callable[[Any, int, int], int], Callable[[Any, int, int], None]]:
     """`_run` and `_submit` as machine code, from the cache or compiled now."""
     folder = _cache_folder()
-    if not any(folder.rglob("*_run*.nbc")):
-        print("gpusim: compiling the engine, once; this takes under a minute", file=sys.stderr)
     arguments = (numba.int64[::1], numba.int64, numba.int64)
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         jit = numba.njit(arguments, cache=True, **OPTIONS)
-        return jit(_run), jit(_submit)
+        with event.install_listener("numba:compile", _Announcer()):
+            return jit(_run), jit(_submit)
     finally:
         numba.config.CACHE_DIR = users_folder
 
@@ -72,7 +84,7 @@ def entry_points() -> tuple[Callable[[Any, int, int], int], Callable[[Any, int, 
 def _cache_folder() -> Path:
     """Numba does not notice a change in a callee's file, so the folder is named after them all."""
     package = Path(__file__).parent.parent
-    digest = hashlib.sha256(f"{package} {numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in sorted(path for pattern in _COMPILED_SOURCES for path in package.glob(pattern)):
         digest.update(path.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -54,7 +54,9 @@ class Program:
         first_descriptor = memory.reserve("descriptors", len(trace.descriptors))
         self._descriptors = {name: first_descriptor + i for i, name in enumerate(trace.descriptors)}
         self._requests = 1
-        self.first_pc = memory.reserve("code", sum(len(x.program) + 1 for x in trace.roles.values()))
+        self.first_pc = memory.reserve(
+            "code", sum(len(x.program) + 1 for x in trace.roles.values())
+        )
         members = [member for role in trace.roles for member in self._load_role(role)]
         self.launch = self._describe_launch(members)
 
@@ -62,7 +64,7 @@ class Program:
         role, arch, entry = self.trace.roles[name], self._arch, self.first_pc + len(self.steps)
         for op in [*role.program, None]:
             cost = Price() if op is None else price(op, self.trace, role.team, arch)
-            fields = {"kind": r.EXIT} if op is None else self._lower(op, cost, entry, role.team)
+            fields: Fields = self._lower(op, cost, entry, role.team) if op else {"kind": r.EXIT}
             fields |= {field: getattr(cost, field) for field in _PRICED}
             fields["issue"] = cost.size * arch.issue.slot * role.team / arch.sm.schedulers
             self._write(self.first_pc + len(self.steps), fields)
@@ -191,7 +193,13 @@ class Program:
             operator = OPERATORS.index(op.operator)
             return {"kind": r.ARITH, "variant": operator, "a": op.a, "b": op.b, "target": op.target}
         first, count = self._tables[op.table], self.trace.tensors[op.table].elements
-        return {"kind": r.LOOKUP, "a": op.index, "target": op.target, "first": first, "count": count}
+        return {
+            "kind": r.LOOKUP,
+            "a": op.index,
+            "target": op.target,
+            "first": first,
+            "count": count,
+        }
 
     def _access(self, op: ops.GlobalAccess) -> Fields:
         region = op.region

@@ -1,8 +1,9 @@
 """What lets the units be written as plain Python and run as machine code.
 
-All state lives in NumPy arrays. Compiled code gets one pointer, to a table that holds the
-single records and the arrays' addresses. So calls are cheap, nothing is reference-counted, and Python can swap in a larger array between
-two events. Compiled functions cannot allocate. Set NUMBA_BOUNDSCHECK=1 to check every index.
+All state lives in NumPy arrays. Compiled code gets one pointer, to a table that holds the single
+records and the arrays' addresses. So calls are cheap, nothing is reference-counted, and Python
+can swap in a larger array between two events. Compiled functions cannot allocate. Set
+NUMBA_BOUNDSCHECK=1 to check every index.
 """
 
 import functools
@@ -10,7 +11,7 @@ import mmap
 import operator
 import typing
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -41,11 +42,11 @@ def inlined(function: F) -> F:
     return function
 
 
-class Rows(Generic[T]):
+class Rows(Protocol[T]):
     """The annotation of an array in the state. Indices do not wrap."""
 
-    __getitem__: Callable[[int], T]
-    __setitem__: Callable[[int, T], None]
+    def __getitem__(self, index: int) -> T: ...
+    def __setitem__(self, index: int, value: T) -> None: ...
 
 
 @functools.cache
@@ -184,7 +185,7 @@ def _element(context: Any, builder: Any, dtype: Any, entry: Any, index: Any) -> 
     return builder.gep(data, [index])
 
 
-@lower_getattr_generic(_StateType)
+@lower_getattr_generic(_StateType)  # type: ignore[untyped-decorator]
 def _get_field(context: Any, builder: Any, state: _StateType, table: Any, name: str) -> Any:
     position, kind = state.fields[name]
     entry = builder.gep(table, [_WORD(position)])
@@ -193,13 +194,13 @@ def _get_field(context: Any, builder: Any, state: _StateType, table: Any, name: 
     return builder.bitcast(entry, context.get_value_type(kind))
 
 
-@lower_builtin(operator.getitem, _RowsType, types.Integer)
+@lower_builtin(operator.getitem, _RowsType, types.Integer)  # type: ignore[untyped-decorator]
 def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     dtype = signature.return_type
     return context.unpack_value(builder, dtype, _element(context, builder, dtype, *args))
 
 
-@lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)
+@lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)  # type: ignore[untyped-decorator]
 def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     dtype = signature.args[2]
     context.pack_value(builder, dtype, args[2], _element(context, builder, dtype, *args[:2]))
@@ -212,7 +213,9 @@ def _prefetch(_: Any, rows: Any, index: Any) -> Any:
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), word(0), word(3), word(1)])
+        builder.call(
+            function, [builder.bitcast(pointer, cgutils.voidptr_t), word(0), word(3), word(1)]
+        )
         return context.get_dummy_value()
 
     return types.none(rows, types.intp), generate

@@ -56,10 +56,13 @@ def work(g: Gpu, team: Team, op: Instruction, now: int) -> int:
 @compiled
 def shared_load(g: Gpu, team: Team, op: Instruction, now: int) -> int:
     """Loads stream into the arithmetic that follows, which may start on the first of them."""
-    served = _port(g.sms[team.sm], now, op.port * g.gpcs[team.gpc].period)
-    follows_another = team.streamed > now
+    sm, follows_another = g.sms[team.sm], team.streamed > now
     start = team.streamed if follows_another else after(g, team, now, op.latency)
-    team.streamed = max(after(g, team, start, op.cycles), after(g, team, served, op.latency))
+    sm.port = after(g, team, max(sm.port, now), op.port)
+    served = min(
+        after(g, team, sm.port, op.latency), after(g, team, start, op.port * (sm.teams + 1))
+    )
+    team.streamed = max(after(g, team, start, op.cycles), served)
     return now if follows_another else start
 
 

@@ -1,7 +1,7 @@
 """Each SM's two ways to global memory: the load-store unit and the TMA engine.
 
-A port works through its queue in order, a request at a time, and stalls while too many are
-unanswered. One event issues one burst: the requests that leave within a short horizon.
+A port works through its queue in order. It turns the operation at the head into requests, issues
+them in bursts, and then tells whoever waits for the operation when it will end.
 """
 
 from __future__ import annotations
@@ -9,61 +9,39 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
-from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
-from gpusim.engine import addressing, barriers, caches, events, gpc, l1, pipes, queues, teams
+from gpusim.arch.schema import LINE_BYTES
+from gpusim.engine import (
+    addressing,
+    barriers,
+    bursts,
+    events,
+    pipes,
+    queues,
+    teams,
+)
 from gpusim.engine.addressing import Copy
-from gpusim.engine.native import Memory, compiled, inlined, keep_apart
-from gpusim.engine.records import ACCESS, AT_QUEUE, ATOMIC, READ, SEND, WRITE, Instruction, Tally, Team
-from gpusim.engine.gpc import Gpc
-from gpusim.engine.tags import ALL_SECTORS, SECTORS, filled, ready_time, sector_count
-from gpusim.integers import next_power_of_two
+from gpusim.engine.native import Memory, compiled
+from gpusim.engine.records import (
+    ACCESS,
+    AT_QUEUE,
+    ATOMIC,
+    SEND,
+    WRITE,
+    Instruction,
+    Port,
+    Tally,
+)
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
 
-LSU, TMA = range(2)
 QUEUE = 256
 """Room for an access by every warp of an SM."""
-CREDIT = 8
-"""Requests in a row that share a credit."""
-
-
-class Port:
-    head: int
-    tail: int
-    expanded: int
-    next_request: int
-    end_request: int
-    """Counted from the port's own part of `Gpu.requests`."""
-    free: int
-    sent: int
-    missed: int
-    """Whether the last burst went beyond its own partition: a hint for the host's prefetch."""
-    done: int
-    """When everything issued so far for the operation at the head has ended."""
-
-
-class Run:
-    """Those requests of a burst that share a credit, and when the first leaves."""
-
-    start: int
-    end: int
-    at: int
-    credit: int
 
 
 def build(memory: Memory, arch: Arch) -> None:
-    count = 2 * arch.sm.count
-    ring = next_power_of_two(
-        max(arch.l1.reads_in_flight, arch.l1.writes_in_flight, arch.tma.reads_in_flight)
-    )
-    memory.allocate("ports", count)
-    memory.allocate("copies", count * QUEUE)
-    credits = max(ring // CREDIT, 2) * 2
-    memory.allocate("credits", count * credits)
-    memory.allocate("routes", memory["sizes"]["burst"][0])
-    memory.allocate("runs", memory["sizes"]["burst"][0])
-    memory.set("sizes", credits=credits)
+    memory.allocate("ports", 2 * arch.sm.count)
+    memory.allocate("copies", 2 * arch.sm.count * QUEUE)
 
 
 @compiled
@@ -98,150 +76,13 @@ def pump(g: Gpu, index: int, now: int) -> None:
         tally.requests += end - first
         port.expanded, port.next_request, port.end_request = 1, 0, end - first
         port.free = port.done = max(port.free, now, copy.earliest)
-    _burst(g, index, copy, op, now)
+    bursts.issue(g, index, copy, op, now)
     if port.next_request == port.end_request:
         _finish(g, index, copy, op, tally, now)
         port.expanded = 0
         port.head += 1
     if port.head != port.tail:
         events.schedule(g, port.free, events.PORT, index, 0)
-
-
-@inlined
-def _credit(g: Gpu, index: int, request: int) -> int:
-    return index * g.sizes.credits + ((request // CREDIT) & (g.sizes.credits - 1))
-
-
-@inlined
-def _burst(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
-    """Issue the requests that can leave before the horizon, a credit's worth at a time."""
-    port, team = g.ports[index], g.teams[copy.team]
-    group, tally = g.gpcs[team.gpc], g.tallies[team.tally_offset + copy.pc]
-    tma, reads = index & 1 == TMA, op.variant == READ
-    cycles = g.tma.request_cycles if tma else g.l1.request_cycles
-    latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period) + g.l2.latency
-    window = g.tma.reads_in_flight if tma else g.l1.reads_in_flight
-    if not reads:
-        cycles = max(cycles, min(op.row_bytes, LINE_BYTES) / g.gpc.sm_write_bytes)
-        window = g.l1.writes_in_flight
-    pace, window = int(cycles * group.period), max(window, 2 * CREDIT)
-    horizon = now + int(g.sizes.burst * group.period)
-    most = min(port.end_request - port.next_request, g.sizes.burst, window - CREDIT)
-
-    at, count, runs = max(port.free, now), 0, 0
-    while count < most:
-        at = max(at, g.credits[_credit(g, index, port.sent + count - window)])
-        if at >= horizon:
-            break
-        run = g.runs[runs]
-        run.at, run.credit, run.start = at, _credit(g, index, port.sent + count), count
-        run.end = min(count + CREDIT - (port.sent + count) % CREDIT, most)
-        at, count, runs = at + pace * (run.end - count), run.end, runs + 1
-    first = index * g.sizes.requests + port.next_request
-    port.free, port.sent, port.next_request = at, port.sent + count, port.next_request + count
-    caches.route_burst(g, first, count, group.partition, port.missed or not reads)
-
-    misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
-    if copy.multicast:
-        for position in range(first, first + count):
-            g.requests[position] |= caches.widen(g.requests[position] & ALL_SECTORS, g.tma.multicast_bytes)
-    for position in range(first, first + count if reads else first):
-        gpc.expect(g, group, g.requests[position] >> SECTORS)
-    for number in range(runs):
-        run = g.runs[number]
-        if not reads:
-            answer, moved = _write(g, team, op, run, first, now, tally)
-        elif op.cached:
-            answer, moved = _read_through_l1(g, team, op, run, first, pace, latency, now, tally)
-        else:
-            answer, moved = _read(g, group, reader, op, run, first, pace, now, tally)
-        g.credits[run.credit] = max(g.credits[run.credit], answer + latency)
-        port.done, sectors = max(port.done, answer + latency), sectors + moved
-    tally.sectors += sectors
-    port.missed = tally.l2_misses - misses
-    if reads:
-        g.regulator.l2_sectors += sectors
-        landed = _receive(g, copy, sectors * SECTOR_BYTES, count, tally, now)
-        port.done = max(port.done, landed + latency if sectors else 0)
-    else:
-        sm = g.sms[team.sm]
-        sm.port = teams.after(g, team, max(sm.port, now), count)
-        port.free = max(port.free, sm.outbound)
-
-
-@inlined
-def _read(
-    g: Gpu, group: Gpc, reader: int, op: Instruction, run: Run, first: int, pace: int, now: int, tally: Tally
-) -> tuple[int, int]:
-    """When the last answer sets out from L2, and the sectors that were asked of it."""
-    at, last, sectors = run.at, 0, 0
-    for position in range(run.start, run.end):
-        request, route = g.requests[first + position], g.routes[position]
-        line, mask = request >> SECTORS, request & ALL_SECTORS
-        last = max(last, gpc.read(g, group, reader, line, route, mask, op.fetch_bytes, at, now, tally))
-        at, sectors = at + pace, sectors + sector_count(mask)
-    return last, sectors
-
-
-@compiled
-def _read_through_l1(
-    g: Gpu, team: Team, op: Instruction, run: Run, first: int, pace: int, latency: int, now: int,
-    tally: Tally,
-) -> tuple[int, int]:  # fmt: skip
-    """As `_read`; hits count as if they had set out from L2 `latency` before they are there."""
-    keep_apart()
-    at, last, sectors, epoch = run.at, 0, 0, g.sizes.epoch
-    group = g.gpcs[team.gpc]
-    reader = gpc.reader_bit(group, team.sm)
-    for position in range(run.start, run.end):
-        request, route = g.requests[first + position], g.routes[position]
-        line = request >> SECTORS
-        held = l1.claim(g, team.sm, line)
-        mask = request & ALL_SECTORS & ~g.l1_lines[held]
-        if mask:
-            leaves = gpc.read(g, group, reader, line, route, mask, op.fetch_bytes, at, now, tally)
-            g.l1_lines[held] = filled(g.l1_lines[held], mask, leaves + latency, epoch)
-        there = max(teams.after(g, team, at, g.l1.latency), ready_time(g.l1_lines[held], epoch))
-        tally.l1_hits += sector_count(request & ALL_SECTORS ^ mask)
-        at, last, sectors = at + pace, max(last, there - latency), sectors + sector_count(mask)
-    return last, sectors
-
-
-@compiled
-def _receive(g: Gpu, copy: Copy, size_bytes: int, lines: int, tally: Tally, now: int) -> int:
-    """Book the inbound link and the shared-memory port of each receiver."""
-    team = g.teams[copy.team]
-    landed, rank, ranks = now, 0, max(copy.multicast, 1)
-    while ranks >> rank:
-        slot = team.cta
-        if copy.multicast:
-            slot = barriers.peer(g, g.ctas[slot], rank) if ranks >> rank & 1 else barriers.NOBODY
-        if slot != barriers.NOBODY:
-            sm = g.sms[g.ctas[slot].sm]
-            sm.inbound = max(sm.inbound, now) + int(size_bytes * g.links.sm_byte_time)
-            sm.port = teams.after(g, team, max(sm.port, now), lines)
-            tally.delivered_bytes += size_bytes
-            landed = max(landed, sm.inbound)
-        rank += 1
-    return landed
-
-
-@compiled
-def _write(
-    g: Gpu, team: Team, op: Instruction, run: Run, first: int, now: int, tally: Tally
-) -> tuple[int, int]:
-    keep_apart()
-    sm, group, atomic = g.sms[team.sm], g.gpcs[team.gpc], op.variant == ATOMIC
-    sector_time = int(SECTOR_BYTES / g.gpc.sm_write_bytes * group.period)
-    last = sectors = 0
-    for position in range(run.start, run.end):
-        request, route = g.requests[first + position], g.routes[position]
-        line, mask = request >> SECTORS, request & ALL_SECTORS
-        at = max(sm.outbound, run.at)
-        sm.outbound = at + sector_count(mask) * sector_time
-        last = max(last, gpc.write(g, group, line, route, mask, atomic, at, now, tally))
-        sectors += sector_count(mask)
-    return last, sectors
 
 
 @compiled
@@ -277,7 +118,7 @@ def _land(g: Gpu, port: Port, copy: Copy, op: Instruction, tally: Tally, now: in
     elif copy.fill_bytes:
         lines = (copy.fill_bytes - 1) // min(op.row_bytes, LINE_BYTES) + 1
         port.free = teams.after(g, team, port.free, lines * g.tma.request_cycles)
-        landed = max(port.free, _receive(g, copy, copy.fill_bytes, lines, tally, now))
+        landed = max(port.free, bursts.receive(g, copy, copy.fill_bytes, lines, tally, now))
         port.done = max(port.done, teams.after(g, team, landed, g.tma.latency) + g.l2.latency)
     if copy.multicast == 0:
         barriers.signal(g, port.done, team.cta, copy.barrier, 0, -copy.bytes)

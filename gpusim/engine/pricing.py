@@ -118,7 +118,10 @@ class _Pricer:
         return Price(size, cycles, arch.issue.dependent, fma, alu, mufu)
 
     def _shared(self, op: ops.SharedAccess) -> Price:
-        buffer, kind = self.trace.buffers[op.shared.buffer], banks.shared_instruction(op.instruction)
+        buffer, kind = (
+            self.trace.buffers[op.shared.buffer],
+            banks.shared_instruction(op.instruction),
+        )
         lanes = kind.lanes or self.arch.sm.warp_size
         if op.lanes.size > MAX_LANES:
             raise InputError(f"{op.source}: above the limit of {MAX_LANES:,} lane accesses")
@@ -126,7 +129,10 @@ class _Pricer:
         start = self.trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset
         within = buffer.layout(elements) * element_bytes(buffer.dtype)
         inside = elements.min() >= 0 and elements.max() < buffer.layout.size and within.min() >= 0
-        if not inside or op.shared.least_offset + within.max() + kind.lane_bytes > buffer.stage_bytes:
+        if (
+            not inside
+            or op.shared.least_offset + within.max() + kind.lane_bytes > buffer.stage_bytes
+        ):
             raise InputError(f"{op.source}: {op.instruction} reaches outside {op.shared.buffer}")
         offsets = np.full(cdiv(len(within), lanes) * lanes, banks.IDLE)
         offsets[: len(within)] = start + within

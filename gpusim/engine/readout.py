@@ -42,7 +42,7 @@ def read_launch(
         counts = dict(zip(tallies.dtype.names, tally, strict=True))
         counts |= {name: each * counts["executions"] for name, each in asdict(price).items()}
         counts["warp_instructions"] = counts.pop("size") * trace.roles[role].team
-        record = OpRecord(role, op, op and trace.tensor_of(op), counts)
+        record = OpRecord(role, op, trace.tensor_of(op) if op else None, counts)
         counts["l2_reads"] = counts["sectors"] - counts["merged"] if record.reads else 0
         counts["l2_hits"] = counts["l2_reads"] - counts["l2_misses"]
         counts["sectors"] += counts["l1_hits"]

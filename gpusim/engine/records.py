@@ -11,6 +11,9 @@ LAST_PRIVATE = WAIT_GROUP
 
 READ, WRITE, ATOMIC, SEND = range(4)
 
+LSU, TMA = range(2)
+"""SM n has the ports 2n + LSU and 2n + TMA."""
+
 FREE, EXITED, RUNNING, AT_PORT, AT_QUEUE, AT_MBARRIER, AT_SYNC, AT_CLUSTER = range(8)
 
 
@@ -171,3 +174,18 @@ class Team:
     next_team: int
     waits_on: int
     cluster_phase: int
+
+
+class Port:
+    head: int
+    tail: int
+    expanded: int
+    next_request: int
+    end_request: int
+    """Counted from the port's own part of `Gpu.requests`."""
+    free: int
+    sent: int
+    missed: int
+    """Whether the last burst went beyond its own partition: a hint for the host's prefetch."""
+    done: int
+    """When everything issued so far for the operation at the head has ended."""

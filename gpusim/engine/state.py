@@ -1,10 +1,22 @@
 """The whole GPU, as compiled code sees it."""
 
 from gpusim.arch import Arch, schema
-from gpusim.engine import addressing, barriers, caches, clock, dispatch, events, gpc, hbm, l1, ports
+from gpusim.engine import (
+    addressing,
+    barriers,
+    bursts,
+    caches,
+    clock,
+    dispatch,
+    events,
+    gpc,
+    hbm,
+    l1,
+    ports,
+)
 from gpusim.engine import queues as team_queues
 from gpusim.engine import records as r
-from gpusim.engine.native import Memory, Rows, dtype_of
+from gpusim.engine.native import Memory, Rows
 
 _SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "mbarrier", "l1", "tma")
 
@@ -55,12 +67,12 @@ class Gpu:
     clusters: Rows[barriers.Cluster]
     cluster_ctas: Rows[int]
 
-    ports: Rows[ports.Port]
+    ports: Rows[r.Port]
     copies: Rows[addressing.Copy]
     requests: Rows[int]
     credits: Rows[int]
     routes: Rows[int]
-    runs: Rows[ports.Run]
+    runs: Rows[bursts.Run]
     l1_lines: Rows[int]
 
     regulator: clock.Regulator
@@ -95,8 +107,7 @@ def build(arch: Arch, burst: int, max_trips: int) -> Memory:
     memory = Memory(Gpu)
     for name in _SECTIONS:
         section = getattr(arch, name)
-        fields = dtype_of(type(section)).names or ()
-        memory.set(name, **{field: getattr(section, field) for field in fields})
+        memory.set(name, **{field: getattr(section, field) for field in memory[name].dtype.names})
     sizes = arch.gpc_sizes
     memory.set(
         "sizes", gpcs=len(sizes), atom_bytes=arch.hbm.atom_bytes, burst=burst, max_trips=max_trips
@@ -118,6 +129,6 @@ def build(arch: Arch, burst: int, max_trips: int) -> Memory:
         memory.allocate(name, count)
     memory.set("sms", gpc=[index for index, size in enumerate(sizes) for _ in range(size)])
     events.build(memory)
-    for unit in (ports, l1, gpc, caches, hbm):
+    for unit in (ports, bursts, l1, gpc, caches, hbm):
         unit.build(memory, arch)
     return memory

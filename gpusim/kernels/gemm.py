@@ -94,7 +94,7 @@ class Gemm(Compiled):
     def launches(self, arch: Arch) -> list[Trace]:
         if self.schedule == "persistent":
             if self.split_k > 1 or self.stages < 2:
-                raise InputError("gemm: the persistent schedule needs split_k=1 and 2 stages or more")
+                raise InputError("gemm: schedule=persistent needs split_k=1, stages>=2")
             return [self._persistent(arch)]
         if self.cluster_m * self.cluster_n > 1:
             raise InputError("gemm: clusters need schedule=persistent")
@@ -103,7 +103,9 @@ class Gemm(Compiled):
         return [self._tiled(arch), *([self._reduction()] if self.split_k > 1 else [])]
 
     def _operands(self, k: Kernel) -> tuple[GlobalTensor, GlobalTensor]:
-        return k.tensor("a", (self.m, self.k), self.dtype), k.tensor("b", (self.n, self.k), self.dtype)
+        return k.tensor("a", (self.m, self.k), self.dtype), k.tensor(
+            "b", (self.n, self.k), self.dtype
+        )
 
     def _output(self, k: Kernel) -> GlobalTensor:
         return k.tensor("c", (self.m, self.n), "fp16" if self.dtype == "fp16" else "bf16")

@@ -8,6 +8,7 @@ from gpusim.diagnostics import InputError
 from gpusim.integers import cdiv
 from gpusim.kernels import parts
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, grouped_order
+from gpusim.rules.occupancy import concurrent_clusters
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
 from gpusim.trace import Int, Kernel, Value
 from gpusim.trace.tensors import GlobalTensor
@@ -59,9 +60,7 @@ class Persistent:
 
     def grid(self, arch: Arch) -> int:
         """As many clusters as can run at once, and no more than there are tiles for."""
-        sizes = arch.gpc_sizes
-        sizes[0] = max(sizes[0] - arch.gpc.spare_sms * (self.cluster > 2), 0)
-        room = max(sum(size // self.cluster for size in sizes), 1)
+        room = max(concurrent_clusters(arch, self.cluster), 1)
         return min(room, self.cluster_tiles[0] * self.cluster_tiles[1]) * self.cluster
 
     def require_valid(self) -> None:
@@ -97,7 +96,10 @@ class _Program:
         self.clusters = k.grid[0] // shape.cluster
         self.first_tile = k.block_id // shape.cluster
         self.tiles = shape.cluster_tiles[0] * shape.cluster_tiles[1]
-        self.rank_m, self.rank_n = k.cluster_rank % shape.cluster_m, k.cluster_rank // shape.cluster_m
+        self.rank_m, self.rank_n = (
+            k.cluster_rank % shape.cluster_m,
+            k.cluster_rank // shape.cluster_m,
+        )
 
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
         k, clustered = self.k, self.shape.cluster > 1
@@ -138,12 +140,16 @@ class _Program:
         boxes = [parts.Boxes(k, tensor, (rows, tiling.k)) for *_, rows, tensor in sides]
         position = k.var(0)
         for tile in k.range(self.first_tile, self.tiles, self.clusters):
-            starts = [at + side[1] * side[3] for at, side in zip(self._corner(tile), sides, strict=True)]
+            starts = [
+                at + side[1] * side[3] for at, side in zip(self._corner(tile), sides, strict=True)
+            ]
             for depth in k.range(0, shape.problem[2], tiling.k):
                 slot = position % tiling.stages
                 k.wait(self.empty[slot], parity=position // tiling.stages + 1)
                 k.arrive_expect_tx(self.full[slot], tiling.stage_bytes)
-                for (ring, rank, mask, rows, _), box, start in zip(sides, boxes, starts, strict=True):
+                for (ring, rank, mask, rows, _), box, start in zip(
+                    sides, boxes, starts, strict=True
+                ):
                     share = ring[slot].at(rank * (ring.bytes * rows // ring.shape[0]))
                     box.load(share, start, depth, self.full[slot], mask)
                 position.set(position + 1)
@@ -154,7 +160,9 @@ class _Program:
         my_turn = k.mbarriers("turn", CONSUMERS)
         me = k.team_id % turns
         count = k.var(me)  # tiles that the CTA has begun before this one
-        for tile in k.range(self.first_tile + me * self.clusters, self.tiles, turns * self.clusters):
+        for tile in k.range(
+            self.first_tile + me * self.clusters, self.tiles, turns * self.clusters
+        ):
             row, column = self._corner(tile)
             if turns > 1:
                 k.wait(my_turn[me], parity=count // turns + 1 - me)

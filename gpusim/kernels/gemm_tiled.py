@@ -41,7 +41,9 @@ class Tiling:
         """An estimate from Triton's output: accumulators, and a pointer for each load."""
         threads = self.warps * parts.WARP
         least = self.m * self.n // threads + 26
-        pointers = 0 if self.load == "tma" else 3 * self.stage_bytes // (parts.VECTOR_BYTES * threads)
+        pointers = (
+            0 if self.load == "tma" else 3 * self.stage_bytes // (parts.VECTOR_BYTES * threads)
+        )
         fragments = 0 if parts.uses_wgmma(arch, self.m, self.warps) else self.m // 4
         most = min(arch.sm.max_thread_registers, arch.sm.registers // threads)
         return max(least, min(least + pointers + fragments - 4, most))

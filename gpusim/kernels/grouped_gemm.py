@@ -55,7 +55,7 @@ class GroupedGemm(Compiled):
         count = sum(cdiv(length, tiling.m) for length in self.lengths)
         if count > MAX_GRID_YZ:
             raise InputError(
-                f"grouped_gemm: {count:,} row tiles are above a grid's {MAX_GRID_YZ:,}; raise block_m"
+                f"grouped_gemm: {count:,} row tiles are above {MAX_GRID_YZ:,}; raise block_m"
             )
         ends = np.cumsum(self.lengths).tolist()
         entries = [

@@ -59,7 +59,8 @@ def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
         place = f"{path}, line {number}"
         if column and len(names) < 2 and _AMBIGUOUS.fullmatch(line):
             raise InputError(f"{place}: {line!r} may be one number or several; use one to a line")
-        cells = split_cells(line, delimiter, place)
+        one_column = named and len(names) == 1 and len(lines) - first > 1
+        cells = split_cells(line, ";" if one_column else delimiter, place)
         while cells and not cells[-1]:
             cells.pop()
         if named and len(names) > 1:
@@ -71,5 +72,7 @@ def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
 def _is_data(line: str, column: str | None) -> bool:
     """Titles and headers come first. A row of lengths may carry names; one of pages may not."""
     cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line) if cell.strip(' "')]
-    numbers = [bool(_NUMBER.match(cell)) and not re.search(r"\d\s+[A-Za-z]", cell) for cell in cells]
+    numbers = [
+        bool(_NUMBER.match(cell)) and not re.search(r"\d\s+[A-Za-z]", cell) for cell in cells
+    ]
     return any(numbers) if column else bool(numbers) and all(numbers)

@@ -14,6 +14,7 @@ from gpusim.kernels import attention, paging, parts
 from gpusim.kernels.parameters import Amount, Count, Edge, Load, Small, Warps, best_load
 from gpusim.layout import Layout
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
+from gpusim.trace.tensors import Tile
 
 _CTAS_PER_SM = 4
 _SHORTEST_SPLIT = 256
@@ -72,8 +73,8 @@ class PagedAttention(attention.Attention):
                 f"split_len must be multiples of block_n={it.block_n}; use load=cp_async"
             )
         threads = it.warps * parts.WARP
-        fragments = it.block_n * it.head_dim * (2 if it.load == "tma" else 3) // (3 * threads)
-        registers = 30 + it.rows * it.head_dim // threads + fragments
+        fragments = 2 * it.block_n * it.head_dim // (3 * threads)
+        registers = 34 + it.rows * it.head_dim // threads + fragments
         return it._defaults(
             registers=min(registers, arch.sm.max_thread_registers, arch.sm.registers // threads),
             smem_bytes=it.ring_bytes + 2 * it.rows * (it.head_dim + it.block_n) + 4 * it.block_n,
@@ -185,7 +186,7 @@ class _Decode:
         self._store(first_row)
         return k.trace()
 
-    def _page_ids(self, token: Int) -> parts.Tile:
+    def _page_ids(self, token: Int) -> Tile:
         p = self.p
         needed = cdiv(self.end, p.page_size) * (token < self.end)
         start = (self.sequence, token // p.page_size)

@@ -57,7 +57,7 @@ def checked_table(
     for sequence, page in np.argwhere(used & ((cut < 0) | (cut >= 1 << 31)))[:1]:
         raise InputError(
             f"page_table: sequence {sequence} has {lengths[sequence]:,} tokens and so needs "
-            f"{used[sequence].sum()} pages of {page_size}, but its entry {page} is missing or no page"
+            f"{used[sequence].sum()} pages of {page_size}, but entry {page} is no page"
         )
     return np.where(used, cut, 0)
 
@@ -65,6 +65,6 @@ def checked_table(
 def _blank(rows: int, width: int) -> NDArray[np.int64]:
     if rows * width > MAX_TABLE_ENTRIES:
         raise InputError(
-            f"a page table of {rows:,} x {width:,} is above the limit of {MAX_TABLE_ENTRIES:,} entries"
+            f"a page table of {rows:,} x {width:,} is above the limit of {MAX_TABLE_ENTRIES:,}"
         )
     return np.full((rows, width), UNUSED)

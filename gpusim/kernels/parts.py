@@ -104,7 +104,9 @@ def pipelined(
 ) -> None:
     """Run `body` on each step's tiles, loading `stages - 1` steps ahead."""
     ahead = max(stages - 1, 1)
-    rings = [swizzled(k, f"{x.tensor.name}_tiles", x.shape, x.tensor.dtype, buffers) for x in operands]
+    rings = [
+        swizzled(k, f"{x.tensor.name}_tiles", x.shape, x.tensor.dtype, buffers) for x in operands
+    ]
     if load == "tma":
         full = k.mbarriers("full", buffers)
         boxes = [Boxes(k, x.tensor, x.shape) for x in operands]
@@ -122,7 +124,12 @@ def pipelined(
             return
         for operand, ring in zip(operands, rings, strict=True):
             end = (operand.tensor.shape[0] if operand.end is None else operand.end) * active
-            copy_in(k, ring[slot], operand.tensor.tile(operand.start(step), operand.shape, (end, None)), load)
+            copy_in(
+                k,
+                ring[slot],
+                operand.tensor.tile(operand.start(step), operand.shape, (end, None)),
+                load,
+            )
 
     for step in range(ahead):
         fill(step)

@@ -34,7 +34,8 @@ class RaggedAttention(attention.Attention):
         it = it._defaults(warps=8 if it.block_m >= 128 else 4, load=best_load(arch))
         threads = it.warps * parts.WARP
         output, scores = (it.block_m * size // threads for size in (it.head_dim, it.block_n))
-        registers = round(22 + 1.3 * output + 1.4 * scores) + (0 if it.load == "tma" else 30)
+        pointers = 0 if it.load == "tma" else max(output + scores - 48, 0) // 2
+        registers = round(22 + 1.3 * output + 1.4 * scores) + pointers
         most = min(arch.sm.max_thread_registers, arch.sm.registers // threads)
         return it._defaults(
             registers=max(min(registers, most), output + 26),
@@ -77,7 +78,9 @@ class RaggedAttention(attention.Attention):
         if self.batching != "bucketed":
             padded = longest if self.batching == "padded" else next_power_of_two(longest)
             return [[padded] * len(self.lengths)]
-        sizes = sorted(self.buckets or {max(next_power_of_two(n), self.block_m) for n in self.lengths})
+        sizes = sorted(
+            self.buckets or {max(next_power_of_two(n), self.block_m) for n in self.lengths}
+        )
         if sizes[-1] < longest:
             raise InputError(f"ragged_attention: no bucket holds the length {longest:,}")
         counts = Counter(sizes[bisect.bisect_left(sizes, n)] for n in self.lengths if n)

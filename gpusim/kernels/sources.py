@@ -23,7 +23,9 @@ _FILE_PARAMETERS = ("lengths", "page_table")
 
 def examples() -> list[Path]:
     """The ready-to-run descriptions and kernels that ship with gpusim."""
-    return sorted(path for path in bundled("workloads").iterdir() if path.suffix in (".toml", ".py"))
+    return sorted(
+        path for path in bundled("workloads").iterdir() if path.suffix in (".toml", ".py")
+    )
 
 
 def load_workload(source: PathLike, /, **parameters: Any) -> Workload:

@@ -50,8 +50,12 @@ class TmaStream(Description):
         k = Kernel("tma_stream", self.ctas, warps=2, cluster=cluster, registers=24)
         swizzle = 2 * self.box_cols if 2 * self.box_cols in SWIZZLE_SPANS else 0
         my_rows = self.box_rows // cluster
-        boxes = k.tensor("x", (self.rows, self.cols), "bf16").tensor_map((my_rows, self.box_cols), swizzle)
-        ring = k.shared("ring", (self.box_rows, self.box_cols), "bf16", self.stages, swizzle=swizzle)
+        boxes = k.tensor("x", (self.rows, self.cols), "bf16").tensor_map(
+            (my_rows, self.box_cols), swizzle
+        )
+        ring = k.shared(
+            "ring", (self.box_rows, self.box_cols), "bf16", self.stages, swizzle=swizzle
+        )
         full, empty = k.mbarriers("full", self.stages), k.mbarriers("empty", self.stages, cluster)
         across, groups = self.cols // self.box_cols, self.ctas // self.readers
         tiles = across * (self.rows // self.box_rows)

@@ -50,7 +50,10 @@ def print_result(out: Console, result: Result, counters: bool = False) -> None:
         out,
         "Tensors (size and stored are exact, the rest estimated)",
         ("tensor", "size", "to SMs", "from L2", "from HBM", "stored", "to HBM"),
-        ((name, *map(scaled, sizes)) for name, *sizes in (vars(t).values() for t in result.tensors)),
+        (
+            (name, *map(scaled, sizes))
+            for name, *sizes in (vars(t).values() for t in result.tensors)
+        ),
     )
     several = len({activity.kernel for activity in result.roles}) > 1
     print_table(
@@ -65,8 +68,13 @@ def print_result(out: Console, result: Result, counters: bool = False) -> None:
         left=(0, 2, 3),
     )
     if counters:
-        rows = ((name, f"{value:,.2f}".removesuffix(".00")) for name, value in sorted(result.counters.items()))
-        print_table(out, "Counters (estimated; those of the launch are exact)", ("name", "value"), rows)
+        rows = (
+            (name, f"{value:,.2f}".removesuffix(".00"))
+            for name, value in sorted(result.counters.items())
+        )
+        print_table(
+            out, "Counters (estimated; those of the launch are exact)", ("name", "value"), rows
+        )
 
 
 def _print_work(out: Console, result: Result) -> None:

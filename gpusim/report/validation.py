@@ -36,7 +36,9 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
                 style="bold",
             )
     if failures := validation.failures:
-        out.print(f"{len(failures)} of {len(validation.outcomes)} launches failed:", style="bold red")
+        out.print(
+            f"{len(failures)} of {len(validation.outcomes)} launches failed:", style="bold red"
+        )
         for failure in failures:
             out.print(f"  {failure.measurement.id}: {failure.error}")
     out.print("Errors are |simulated - measured| / measured.", style="dim")
@@ -93,7 +95,11 @@ def _panel(axes: "Axes", validation: Validation, name: str) -> None:
             label=f"{arch} {family}".replace("$", r"\$"),
         )  # fmt: skip
     ends = [frame["measured"].min() / scale / 1.5, frame["measured"].max() / scale * 1.5]
-    axes.fill_between(ends, [0.9 * e for e in ends], [1.1 * e for e in ends], color="0.88", zorder=0)
+    axes.fill_between(
+        ends, [0.9 * e for e in ends], [1.1 * e for e in ends], color="0.88", zorder=0
+    )
     axes.plot(ends, ends, color="0.4", linewidth=0.6, zorder=0)
     axes.set(xscale="log", yscale="log", xlabel="measured", ylabel="simulated")
-    axes.set_title(f"{title}\nmean error {frame['error'].abs().mean():.1%}; the band is ±10%", size=10)
+    axes.set_title(
+        f"{title}\nmean error {frame['error'].abs().mean():.1%}; the band is ±10%", size=10
+    )

@@ -100,7 +100,9 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
         Unit(
             "GPC links",
-            ratio(max(reads / arch.gpc.read_bytes, writes / arch.gpc.write_bytes), gpcs * l2_cycles),
+            ratio(
+                max(reads / arch.gpc.read_bytes, writes / arch.gpc.write_bytes), gpcs * l2_cycles
+            ),
             reads,
             writes,
         ),
@@ -137,7 +139,9 @@ def tensors(launches: Sequence[LaunchRecord]) -> list[TensorTraffic]:
             name,
             size,
             counts[name]["delivered_bytes"],
-            *(counts[name][key] * SECTOR_BYTES for key in ("l2_reads", "hbm_reads", "l2_writes")),
+            counts[name]["l2_reads"] * SECTOR_BYTES,
+            counts[name]["hbm_reads"] * SECTOR_BYTES,
+            counts[name]["l2_writes"] * SECTOR_BYTES,
             sum(launch.written_sectors.get(name, 0) for launch in launches) * SECTOR_BYTES,
         )
         for name, size in sizes.items()

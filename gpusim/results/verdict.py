@@ -32,14 +32,14 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> str:
             if ctas < arch.sm.count * MOSTLY
             else f"a few of the {ctas:,} CTAs run on after the rest have ended"
         )
-        return f"Bound by too little parallelism: SMs are idle {1 - active:.0%} of the time ({cause})."
+        return (
+            f"Bound by too little parallelism: SMs are idle {1 - active:.0%} of the time ({cause})."
+        )
 
     activities = breakdown.roles([longest])
     waits = [a for a in activities if a.activity.startswith("waiting")]
     # A role that mostly waits for another says little, so quote the one that waits least.
-    role = min(
-        longest.trace.roles, key=lambda name: sum(a.share for a in waits if a.role == name)
-    )
+    role = min(longest.trace.roles, key=lambda name: sum(a.share for a in waits if a.role == name))
     top = next((activity for activity in activities if activity.role == role), None)
     if top is None:
         return f"Bound by the dispatch of {longest.trace.ctas:,} CTAs that do nothing."

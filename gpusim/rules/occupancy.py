@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
-from gpusim.arch import ArchLike, as_arch
+from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.diagnostics import InputError
 from gpusim.integers import cdiv, round_up
+
+SPARE_CLUSTER = 2
+"""The largest cluster that a spare SM joins."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ def occupancy(
     arch: ArchLike, threads: int, registers: int, smem_bytes: int, named_barriers: int = 1
 ) -> Occupancy:
     if min(threads, registers, named_barriers) < 1 or smem_bytes < 0:
-        raise InputError("threads, registers and barriers must be positive, and smem_bytes at least 0")
+        raise InputError(
+            "threads, registers and barriers must be positive, and smem_bytes at least 0"
+        )
     arch = as_arch(arch)
     sm, smem = arch.sm, arch.smem
     warps = cdiv(threads, sm.warp_size)
@@ -47,3 +52,12 @@ def occupancy(
     needed = min(limits.values()) * taken
     sizes = [kib << 10 for kib in smem.carveouts_kib if needed <= kib << 10 <= smem.size_bytes]
     return Occupancy(limits, taken, arch.l1.pool_bytes - min(sizes, default=smem.size_bytes))
+
+
+def concurrent_clusters(arch: Arch, size: int) -> int:
+    """How many clusters of `size` SMs the GPCs hold at once."""
+    spare, count = arch.gpc.spare_sms if size > SPARE_CLUSTER else 0, 0
+    for sms in arch.gpc_sizes:
+        count += max(sms - spare, 0) // size
+        spare = max(spare - sms, 0)
+    return count

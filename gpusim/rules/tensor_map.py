@@ -42,11 +42,11 @@ def tma_swizzle(span: int, element_bytes: int = 1) -> Swizzle:
 
 
 class BoxRow(NamedTuple):
-    """One innermost run of a box: `count` elements in bounds, after `skipped` filled ones."""
+    """One innermost run of a box: `inside` elements in bounds, after `skipped` filled ones."""
 
     offset: int
     skipped: int
-    count: int
+    inside: int
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class TensorMap:
         for number, row in enumerate(self.rows(start)):
             for byte in range(0, self.row_bytes, CHUNK_BYTES):
                 element = byte // self.element_bytes - row.skipped
-                count = max(0, min(per_chunk, row.count - element)) if element >= 0 else 0
+                count = max(0, min(per_chunk, row.inside - element)) if element >= 0 else 0
                 source = row.offset + element * self.element_bytes if count else None
                 chunks.append([swizzle(smem_offset + number * pitch + byte), source, count])
         return Placement(self.tx_bytes, sorted(chunks))
@@ -162,7 +162,9 @@ class TensorMap:
     def require_modelled(self) -> None:
         """Refuse the modes whose data movement gpusim does not model."""
         if self.interleave != "none" or self.dtype in _PACKED_BITS or self.swizzle in _ATOM_SPANS:
-            raise InputError("copies with interleave, packed types or atom swizzles are unsupported")
+            raise InputError(
+                "copies with interleave, packed types or atom swizzles are unsupported"
+            )
 
     def _coordinates(self, start: Sequence[int]) -> tuple[int, ...]:
         coordinates = _integers("start", start)

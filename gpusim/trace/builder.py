@@ -268,7 +268,9 @@ class Kernel(ControlFlow):
         """A named barrier of `warps` warps; by default `__syncthreads`."""
         self._recorder.emit(ops.Sync, barrier=barrier, warps=warps, wait=wait)
 
-    def cluster_sync(self, *, arrive: bool = True, wait: bool = True, relaxed: bool = False) -> None:
+    def cluster_sync(
+        self, *, arrive: bool = True, wait: bool = True, relaxed: bool = False
+    ) -> None:
         """The barrier of all warps in the cluster, or one half of it.
 
         A `relaxed` arrival is cheaper, since it publishes no earlier writes.

@@ -8,7 +8,7 @@ from gpusim.arch.schema import Feature
 from gpusim.diagnostics import DoesNotFitError, Finding, KernelError, errors
 from gpusim.dtypes import element_bytes
 from gpusim.rules import tensor_cores
-from gpusim.rules.occupancy import Occupancy, occupancy
+from gpusim.rules.occupancy import Occupancy, concurrent_clusters, occupancy
 from gpusim.rules.tensor_map import CHUNK_BYTES, SMEM_ALIGNMENT
 from gpusim.trace import ops
 from gpusim.trace.model import Role, Trace
@@ -25,28 +25,27 @@ def trace_occupancy(trace: Trace, arch: Arch) -> Occupancy:
 
 def require_launchable(traces: Sequence[Trace], arch: Arch) -> None:
     """Raise with every finding if a launch would fail."""
-    too_large = [finding for trace in traces for finding in resource_findings(trace, arch)]
+    found = [finding for trace in traces for finding in resource_findings(trace, arch)]
     if (size := sum(footprint(traces).values())) > arch.hbm.capacity_bytes:
         message = f"the tensors take {size:,} B, and {arch.name} has {arch.hbm.capacity_bytes:,} B"
-        too_large.append(Finding("error", "fit.memory", message, "use a smaller problem"))
-    illegal = errors(finding for trace in traces for finding in op_findings(trace, arch))
-    if too_large:
-        raise DoesNotFitError(too_large + illegal)
-    if illegal:
-        raise KernelError(illegal)
+        found.append(Finding("error", "fit.memory", message, "use a smaller problem"))
+    found += errors(finding for trace in traces for finding in op_findings(trace, arch))
+    if any(finding.rule.startswith("fit.") for finding in found):
+        raise DoesNotFitError(found)
+    if found:
+        raise KernelError(found)
 
 
 def resource_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
     sm, threads = arch.sm, trace.warps * arch.sm.warp_size
-    largest_gpc = max(arch.gpc_sizes[0] - arch.gpc.spare_sms * (trace.cluster > 2), 1)
-    cluster_limit = min(arch.gpc.max_cluster, max([largest_gpc, *arch.gpc_sizes[1:]]))
+    sizes = range(1, arch.gpc.max_cluster + 1 if arch.has("clusters") else 2)
+    largest_cluster = max(size for size in sizes if concurrent_clusters(arch, size))
     for rule, what, asked, limit, fix in (
         ("smem", "B of shared memory", trace.shared_bytes, arch.max_cta_smem, _less(trace, arch)),
         ("threads", "threads in a CTA", threads, sm.max_cta_threads, "use fewer warps"),
         ("registers", "registers a thread", trace.registers, sm.max_thread_registers,
          "use a smaller tile, or more warps to share it"),
-        ("cluster", "CTAs in a cluster", trace.cluster, cluster_limit if arch.has("clusters") else 1,
-         "use a smaller cluster"),
+        ("cluster", "CTAs in a cluster", trace.cluster, largest_cluster, "use a smaller cluster"),
         ("grid", "CTAs along y or z", max(trace.grid[1:]), MAX_GRID_YZ, "put that axis on x"),
     ):  # fmt: skip
         if asked > limit:
@@ -87,13 +86,17 @@ def op_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
 def _op_problems(
     trace: Trace, role: Role, op: ops.Op, arch: Arch
 ) -> Iterator[tuple[str, str, str]]:
-    features: dict[str, Feature] = {"cp_async": "cp_async", "wgmma": "wgmma", "mma_sync": "mma_sync"}
+    features: dict[str, Feature] = {
+        "cp_async": "cp_async",
+        "wgmma": "wgmma",
+        "mma_sync": "mma_sync",
+    }
     feature = "tma" if isinstance(op, ops.Copy) else features.get(op.op)
     if feature and not arch.has(feature):
         yield "feature", f"{arch.name} has no {feature}", f"use {', '.join(arch.sm.features)}"
     if isinstance(op, ops.Mma):
         if problem := tensor_cores.shape_problem(op.op, op.m, op.n, op.k, op.dtype, role.team):
-            yield "mma.shape", problem, "change the tile or the team's warps"
+            yield "fit.mma", problem, "change the tile or the team's warps"
         if op.op == "wgmma" and op.b is None:
             yield "mma.operand", "B is in registers", "keep B in shared memory"
     if isinstance(op, ops.Sync) and op.warps > trace.warps:
@@ -117,7 +120,7 @@ def _op_problems(
 def _bytes_moved(trace: Trace, op: ops.Op) -> int:
     if isinstance(op, ops.TensorCopy):
         tensor_map = trace.descriptors[op.descriptor].map
-        return tensor_map.smem_bytes if tensor_map.dims and min(tensor_map.element_strides) else 0
+        return tensor_map.smem_bytes if all(tensor_map.element_strides) and tensor_map.dims else 0
     if isinstance(op, ops.GlobalAccess):
         region = op.region
         return region.rows * region.columns * element_bytes(trace.tensors[region.tensor].dtype)

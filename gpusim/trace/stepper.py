@@ -58,7 +58,7 @@ class Stepper:
         elif isinstance(op, ops.TensorCopy):
             tensor_map = self._trace.descriptors[op.descriptor].map
             for box_row in tensor_map.rows([self.value(at) for at in op.start]):
-                yield tensor_map.address + box_row.offset, box_row.count * tensor_map.element_bytes
+                yield tensor_map.address + box_row.offset, box_row.inside * tensor_map.element_bytes
         elif isinstance(op, ops.GlobalAccess):
             region = op.region
             for row in range(min(region.rows, self.value(region.valid_rows))):

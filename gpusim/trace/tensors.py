@@ -92,7 +92,7 @@ class GlobalTensor:
 
         def inside(row: Int) -> Int:
             at = coordinate(row)
-            return math.prod((combine("<", at[d], limits[d]) for d in outer), start=width)  # type: ignore[arg-type]
+            return math.prod((combine("<", at[d], limits[d]) for d in outer), start=width)
 
         rows = math.prod(shape[dim] for dim in outer)
         return self.gather(rows, coordinate, columns, valid_columns=inside)

@@ -78,7 +78,7 @@ def as_workload(work: WorkloadLike) -> Workload:
 
 
 def _traces(launches: object) -> list[Trace]:
-    items = launches if isinstance(launches, list | tuple) else [launches]
+    items: Sequence[Any] = launches if isinstance(launches, list | tuple) else [launches]
     for item in items:
         if not isinstance(item, Trace | Kernel):
             raise InputError(

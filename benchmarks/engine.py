@@ -1,0 +1,101 @@
+"""The engine's speed, scaling, memory and start-up, on one core: python benchmarks/engine.py"""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+
+import gpusim
+
+TILE = {"block_m": 128, "block_n": 256, "block_k": 64}
+REPEATS = 5
+
+
+def gemm(m=4096, n=4096, k=4096):
+    return gpusim.workload("gemm", m=m, n=n, k=k, **TILE)
+
+
+def side_by_side(*actions, repeats=REPEATS):
+    """Each action's best time and its value. They take turns, so that they see the same noise."""
+    best = [(float("inf"), None)] * len(actions)
+    for _ in range(repeats):
+        for index, action in enumerate(actions):
+            start = time.perf_counter()
+            value = action()
+            best[index] = (min(best[index][0], time.perf_counter() - start), value)
+    return best
+
+
+def command(*arguments, **environment):
+    """A fresh process: its time, its peak memory in MB, and what it said on stderr."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "gpusim", *arguments],
+        env=os.environ | environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    said = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, said
+    kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+    return time.perf_counter() - start, kilobytes * 1024 / 1e6, said
+
+
+def report(what, figure, goal, met):
+    print(f"{what:52}{figure:>22}   {goal:26}{'ok' if met else 'MISSED'}", flush=True)
+
+
+def processes():
+    """Run first: a child's peak memory starts from its parent's."""
+    small = ("run", "copy", "count=1024")
+    with tempfile.TemporaryDirectory() as cache:
+        first, _, said = command(*small, GPUSIM_CACHE_DIR=cache)
+        met = first < 60 and "compiling" in said
+        report("First run, compiling", f"{first:.1f} s", "under 60 s, and says so", met)
+        later = min(command(*small, GPUSIM_CACHE_DIR=cache)[0] for _ in range(REPEATS))
+        report("Later runs, start to finish", f"{later:.2f} s", "about 2 s", later < 2.5)
+        large = [f"{key}={value}" for key, value in (dict.fromkeys("mnk", 8192) | TILE).items()]
+        _, peak, _ = command("run", "gemm", *large, GPUSIM_CACHE_DIR=cache)
+        report("8192^3 GEMM, peak memory", f"{peak:.0f} MB", "under 500 MB", peak < 500)
+    helped = min(command("--help")[0] for _ in range(REPEATS))
+    report("gpusim --help", f"{helped:.2f} s", "at once", helped < 0.5)
+
+
+def loop():
+    arch = gpusim.load_arch("h100")
+    gpusim.simulate(gemm(256, 256, 256), arch)
+    (build, _), (fast, result), (slow, stepped), (tenfold, _) = side_by_side(
+        lambda: gemm()(arch),
+        lambda: gpusim.simulate(gemm(), arch),
+        lambda: gpusim.simulate(gemm(), arch, stepping=True),
+        lambda: gpusim.simulate(gemm(m=40960), arch),
+    )
+    rate, same = result.lines / fast / 1e6, result.counters == stepped.counters
+    report("4096^3 GEMM, 128x256x64 tiles", f"{fast:.2f} s", "under 1 s", fast < 1)
+    report("  cache lines a second", f"{rate:.1f} M", "aim: 20 M", rate >= 20)
+    report(
+        "  building its trace", f"{build * 1e3:.0f} ms", "less than the run", build < fast - build
+    )
+    report("  stepping mode", f"{slow:.2f} s, {slow / fast:.1f}x", "at least 3x", slow >= 3 * fast)
+    report(
+        "  cycles, compiled and stepping", f"{result.cycles}, {stepped.cycles}", "identical", same
+    )
+    ratio = tenfold / fast
+    report("  ten times the rows", f"{tenfold:.2f} s, {ratio:.1f}x", "at most 12x", ratio <= 12)
+
+
+def measured_launches():
+    ((seconds, validation),) = side_by_side(lambda: gpusim.validate(arch="h100"), repeats=1)
+    what = f"All {len(validation.outcomes)} measured H100 launches"
+    report(what, f"{seconds:.0f} s", "aim: about 120 s", seconds < 150)
+
+
+if __name__ == "__main__":
+    print(f"{platform.machine()}, Python {platform.python_version()}; best of {REPEATS} runs")
+    processes()
+    loop()
+    measured_launches()

@@ -1,0 +1,124 @@
+import json
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+import gpusim
+from gpusim.cli import main
+from gpusim.kernels.sources import examples
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        with pytest.raises(SystemExit) as caught:
+            main(shlex.split(line))
+        return caught.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_json_has_the_time_and_the_counters(command):
+    status, out, _ = command(
+        "run gemm m=512 n=512 k=512 --arch h200 --set l2.ways=8 --cache warm --json"
+    )
+    arch = gpusim.load_arch("h200", {"l2.ways": 8})
+    expected = gpusim.simulate(gpusim.workload("gemm", m=512, n=512, k=512), arch, "warm")
+    assert (status, json.loads(out)) == (0, expected.to_dict())
+
+
+def test_the_verdict_comes_first(command):
+    status, out, _ = command("run ragged_attention lengths=12,1023,7 batching=padded --counters")
+    assert status == 0
+    assert re.match(r"ragged_attention on h100: [\d.]+ us estimated.*\nBound by", out)
+    assert all(
+        part in out for part in ("wasted", "HBM", "each role's time", "dram__bytes_read.sum")
+    )
+
+
+@pytest.mark.parametrize("example", [path.name for path in examples()])
+def test_every_example_runs(command, example):
+    status, out, err = command(f"run {example}")
+    assert (status, "deadlock" in err, "Bound by" in out) == (
+        (1, True, False) if example == "deadlock.py" else (0, False, True)
+    )
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "workloads" / "scripts").glob("*.py")), ids=str)
+def test_every_script_runs(capsys, script):
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out.count(" us") >= 3
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.csv"])
+def test_a_saved_trace_runs(command, name):
+    _, saved, _ = command(f"run copy count=4096 --save-trace {name} --json")
+    _, loaded, _ = command(f"run {name} --json")
+    first, second = (
+        json.loads(text)["counters"]["dram__bytes_read.sum"] for text in (saved, loaded)
+    )
+    assert first == second == 65536
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run gemm m=1 n=1 kk=1", "did you mean 'k'"),
+        ("run gemm m=1 n=1 k", "expected key=value"),
+        ("run gemm m=1 m=2", "given twice"),
+        ("run gemm m=4,096 n=1 k=1", "m: must be a valid integer"),
+        ("run gemm m=512 n=512 k=512 block_m=128 block_n=256 stages=9", "fit.smem"),
+        ("run ragged_attention lengths=[]", "at least one length"),
+        ("run copy count=1 --arch a100", "choose from h100, h200"),
+        ("run copy count=1 --set l2.size=1", "did you mean"),
+        ("run copy count=1 --cache hot", "hot"),
+        ("run copy count=1 --save-trace no/such/t.json", "cannot write"),
+        ("run missing.toml", "cannot read missing.toml"),
+        ("run my_kernel.py stage=2", "did you mean 'stages'"),
+        ("validate --family gem", "did you mean 'gemm'"),
+        ("validate --plot x.bmp", ".png"),
+    ],
+)
+def test_bad_input_exits_with_2_and_a_reason(command, line, message):
+    status, out, err = command(line)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_findings_are_in_the_json_too(command):
+    status, out, _ = command("run deadlock.py --json")
+    assert (status, json.loads(out)["findings"][0]["rule"]) == (1, "deadlock")
+
+
+def test_validate_prints_tables_and_draws(command, tmp_path):
+    status, out, _ = command("validate --arch h200 --family copy --jobs 1 --plot p.png")
+    assert status == 0
+    assert "over 3 launches (none was used for tuning)" in out
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_listings(command):
+    assert "H200" in command("archs")[1]
+    assert re.search(r"l2.slices +96 +count +published", command("archs h200")[1])
+    assert json.loads(command("archs h100 --json")[1])["h100"]["sm.count"]["unit"] == "SMs"
+    assert "paged_attention" in command("run")[1]
+
+
+def test_help_loads_nothing_heavy():
+    code = (
+        "import sys, gpusim.cli; print({'numba', 'numpy', 'pandas', 'pydantic'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_every_public_name_exists():
+    homed = {name for names in gpusim._HOMES.values() for name in names}
+    assert set(gpusim.__all__) == homed | {"US"}
+    assert all(hasattr(gpusim, name) for name in gpusim.__all__)

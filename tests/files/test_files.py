@@ -1,0 +1,43 @@
+import pytest
+
+from gpusim import InputError
+from gpusim.files import parse_json, read_text, text, write_atomically
+from gpusim.files.tables import whole_number
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_text_reads_the_same_in_any_usual_encoding(tmp_path, encoding):
+    (tmp_path / "f").write_bytes("é\r\nb\r".encode(encoding))
+    assert read_text(tmp_path / "f") == "é\nb\n"
+
+
+def test_limits_are_stated(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MAX_FILE_BYTES", 4)
+    (tmp_path / "f").write_text("12345")
+    with pytest.raises(InputError, match="larger than the limit"):
+        read_text(tmp_path / "f")
+    for depth in (100, 100_000):
+        with pytest.raises(InputError, match="nested deeper"):
+            parse_json("[" * depth + "]" * depth, "f")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "f").write_text("old")
+    monkeypatch.setattr("pathlib.Path.replace", refuse)
+    with pytest.raises(InputError, match="No space left"):
+        write_atomically(tmp_path / "f", "new")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("f", "old")]
+
+
+@pytest.mark.parametrize("spelling", ["1234567", "0x12D687", "1234567,0", "1.234.567", "1 234 567"])
+def test_whole_numbers_in_any_spelling(spelling):
+    assert whole_number(spelling, "here") == 1234567
+
+
+@pytest.mark.parametrize("spelling", ["1,234", "1.000", "1.5", "1.4E+14", ""])
+def test_doubtful_numbers_are_refused(spelling):
+    with pytest.raises(InputError, match="here: expected a whole number"):
+        whole_number(spelling, "here")

@@ -1,0 +1,48 @@
+"""Shared by the tests."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import gpusim
+
+ROOT = Path(__file__).parent.parent
+DELIVERED = "l1tex__m_xbar2l1tex_read_bytes.sum"
+HBM_READ, HBM_WRITTEN = "dram__bytes_read.sum", "dram__bytes_write.sum"
+L2_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
+L2_WRITES = "lts__t_sectors_srcunit_tex_op_write.sum"
+L2_HITS = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum"
+FABRIC = "lts__t_sectors_srcunit_ltcfabric.sum"
+
+
+def measured(name):
+    path = ROOT / "validation" / "h100" / f"{name}.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def h100_with(**overrides):
+    """Keys with __ for the dot."""
+    return gpusim.load_arch("h100", {k.replace("__", "."): v for k, v in overrides.items()})
+
+
+def steady(**overrides):
+    """A 1 GHz H100 with no cold fetches or refresh, where a cycle is a nanosecond."""
+    quiet = {"launch__fetch_ns": 0, "tma__descriptor_ns": 0, "hbm__refresh_ns": 0}
+    return h100_with(clock__pinned_mhz=1000, **(quiet | overrides))
+
+
+def run(name, arch="h100", cache="cold", **parameters):
+    return gpusim.simulate(gpusim.workload(name, **parameters), arch, cache)
+
+
+def findings(kernel, **options):
+    with pytest.raises(gpusim.KernelError) as caught:
+        gpusim.simulate(kernel, **options)
+    return caught.value.findings
+
+
+def extra_ns(make, arch, few=10, many=110):
+    """The time of one more trip of `make(trips)`, free of start-up."""
+    short, long = (gpusim.simulate(make(trips), arch).time_us for trips in (few, many))
+    return (long - short) * 1e3 / (many - few)
