@@ -122,6 +122,7 @@ class Smem(Section):
     carveouts_kib: tuple[int, ...] = _value("KiB", "The ways to split the pool with L1")
     banks: int = _count("count", "Banks of four bytes", 256, least=4)
     latency: float = _delay("cycles", "Of a conflict-free load")
+    fill_cycles: float = _delay("cycles", "Port time that an arriving line takes from others")
 
 
 class Mbarrier(Section):

@@ -173,7 +173,7 @@ def receive(g: Gpu, copy: Copy, size_bytes: int, lines: int, tally: Tally, now: 
         if slot != barriers.NOBODY:
             sm = g.sms[g.ctas[slot].sm]
             sm.inbound = max(sm.inbound, now) + int(size_bytes * g.links.sm_byte_time)
-            sm.port = teams.after(g, team, max(sm.port, now), lines)
+            sm.port = teams.after(g, team, max(sm.port, now), lines * g.smem.fill_cycles)
             tally.delivered_bytes += size_bytes
             landed = max(landed, sm.inbound)
         rank += 1

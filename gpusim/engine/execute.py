@@ -151,7 +151,8 @@ def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
     team = g.teams[index]
     port = 2 * team.sm + r.LSU
     copy = ports.next_copy(g, port)
-    copy.team, copy.pc, copy.multicast, copy.earliest = index, team.pc, 0, now
+    copy.team, copy.pc, copy.multicast = index, team.pc, 0
+    copy.earliest = g.sms[team.sm].port  # accesses queue behind operand reads, wgmma's too
     if op.variant != r.WRITE:
         g.registers[team.registers + op.target] = queues.issue(g, index * QUEUES + op.queue)
     ports.submit(g, port, now)

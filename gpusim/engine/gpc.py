@@ -45,7 +45,8 @@ class Links:
 class PendingRead:
     key: int
     """The line's number, a bit for each SM that the answer goes to, and the sectors."""
-    leaves: int
+    ready: int
+    """When L2 has the answer. A read that waits for the link takes no more joiners."""
 
 
 def build(memory: Memory, arch: Arch) -> None:
@@ -107,15 +108,15 @@ def read(
     if key >> _LINE_SHIFT == line:
         readers = count_bits((key >> SECTORS) & (1 << _READER_BITS) - 1)
         joins = (key & (mask | reader) == mask) & (readers < g.gpc.merge_readers)
-        if joins & (at < pending.leaves + g.links.merge_window):
+        if joins & (at < pending.ready + g.links.merge_window):
             pending.key = key | reader
             tally.merged += sector_count(mask)
-            return max(at, pending.leaves)
+            return max(at, pending.ready, gpc.inbound)
     ready = caches.read(g, gpc.partition, line, route, mask, fetch_bytes, at, now, tally)
     gpc.inbound = max(gpc.inbound, now) + sector_count(mask) * g.links.read_sector_time // FINE
     pending.key = line << _LINE_SHIFT | reader | mask
-    pending.leaves = max(ready, gpc.inbound)
-    return pending.leaves
+    pending.ready = ready
+    return max(ready, gpc.inbound)
 
 
 @inlined

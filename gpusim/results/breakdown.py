@@ -71,7 +71,8 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     reads, writes, fabric = (sector_bytes(name) for name in ("l2_reads", "l2_writes", "fabric"))
     hbm_reads, hbm_writes = sector_bytes("hbm_reads"), sector_bytes("hbm_writes")
     by_tma = count("requests", lambda record: isinstance(record.op, ops.Copy))
-    port = count("port") + count("requests")
+    fills = count("requests", lambda record: record.reads)
+    port = count("port") + fills * arch.smem.fill_cycles + count("requests") - fills
     cached = count("sectors", lambda record: getattr(record.op, "cached", False))
     inbound = ratio(delivered, arch.gpc.sm_read_bytes * arch.sm.count * l2_cycles)
     found = [
