@@ -1,6 +1,7 @@
 """Options and notations that the commands share."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -35,6 +36,8 @@ def _value(text: str) -> Any:
             return json.loads(candidate)
         except (ValueError, RecursionError):
             continue
+    if re.fullmatch(r"[\d,]+", text):
+        raise InputError(f"{text!r} is no number or list: leave out separators and leading zeros")
     return text.strip("[]").split(",") if text.startswith("[") else text
 
 

@@ -30,7 +30,7 @@ def run(
         Path | None, typer.Option(help="Save the trace as .json, or its addresses as .csv.")
     ] = None,
     max_trips: Annotated[
-        int | None, typer.Option(min=1, help="Loop trips without a finished CTA before giving up.")
+        int | None, typer.Option(min=1, help="Loop trips of one team that count as endless.")
     ] = None,
 ) -> None:
     """Simulate a kernel: its time, its traffic and its bottleneck."""

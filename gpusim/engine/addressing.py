@@ -103,7 +103,8 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
     rows = min(op.rows, value(g, team, op.b))
     start = op.address + value(g, team, op.a) * op.element_bytes
     whole_rows = op.count == 0 and value(g, team, op.c) * op.element_bytes >= op.row_bytes
-    if whole_rows and rows > 0 and _never_share_lines(op, start):
+    aligned = (start | op.pitch) & op.lane_bytes - 1 == 0
+    if whole_rows and aligned and rows > 0 and _never_share_lines(op, start):
         if op.address <= start <= op.end - (rows - 1) * op.pitch - op.row_bytes:
             tally.instructions += (rows * op.row_bytes - 1) // op.warp_bytes + 1
             return _append_rows(g, start, rows, op.pitch, op.row_bytes, at)
@@ -117,6 +118,9 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
         end, position = start + min(size, op.row_bytes), row * op.row_bytes
         if size > 0 and not op.address <= start <= op.end - (end - start):
             events.fail(g, events.ADDRESS, index, start - op.address)
+            break
+        if size > 0 and start & op.lane_bytes - 1:
+            events.fail(g, events.MISALIGNED, index, start - op.address)
             break
         while start < end:
             if position & -op.warp_bytes != instruction:

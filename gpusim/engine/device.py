@@ -40,7 +40,7 @@ class Device:
 
     Between SimPy's events the GPU's own run in a compiled loop; with `stepping`, each is a SimPy
     event instead. `burst` is how many cycles of requests an SM issues in one event. A run ends
-    with an error after `max_trips` loop trips in which no CTA finished.
+    with an error when a team has more than `max_trips` loop trips ahead of it.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Device:
         max_trips: int | None = None,
     ) -> None:
         max_trips = MAX_TRIPS if max_trips is None else max_trips
-        if not (isinstance(burst, int) and 1 <= burst <= 1024 and 1 <= max_trips < 1 << 62):
+        if not (burst in range(1, 1025) and 1 <= max_trips < 1 << 62):
             raise InputError("burst must be 1 to 1024 cycles, and max_trips positive")
         self.arch = as_arch(arch)
         self.env = env or simpy.Environment()

@@ -30,7 +30,7 @@ class Dispatcher:
     next_gpc: int
     next_cluster: int
     trips: int
-    """Loop trips since a CTA last ended."""
+    """Loop trips of all teams since the last look-ahead."""
 
 
 @compiled
@@ -166,7 +166,7 @@ def _start_team(g: Gpu, slot: int, member_index: int) -> None:
     team.next_team, cta.first_team = cta.first_team, index
     team.registers = first = index * g.sizes.registers
     team.time = team.since = cta.started
-    team.streamed = team.cluster_phase = 0
+    team.streamed = team.cluster_phase = team.will_end = 0
     for register in range(launch.constants):
         g.registers[first + register] = g.tables[launch.first_constant + register]
     g.registers[first] = cta.index % launch.grid_x  # in the order of ops.GIVEN_REGISTERS
@@ -206,7 +206,6 @@ def retire(g: Gpu, index: int, now: int) -> None:
     _occupy(sm, launch, -1)
     if sm.ctas == 0:
         sm.active_time += now - sm.active_since
-    g.dispatcher.trips = 0
     launch.running -= 1
     if launch.running == 0 and launch.started == launch.ctas:
         end = max(now, launch.last_write) + int(g.launch.end_ns * 1e3)

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import addressing, barriers, dispatch, events, pipes, ports, queues, teams
+from gpusim.engine import (
+    addressing,
+    barriers,
+    dispatch,
+    events,
+    lookahead,
+    pipes,
+    ports,
+    queues,
+    teams,
+)
 from gpusim.engine import records as r
 from gpusim.engine.native import compiled, inlined
 from gpusim.engine.queues import QUEUES, UNKNOWN
@@ -60,9 +70,7 @@ def _scalar(g: Gpu, index: int, op: Instruction) -> None:
         teams.evaluate(g, index, op)
     elif value(g, team, op.a) == 0:
         if op.first <= team.pc:
-            g.dispatcher.trips += 1
-            if g.dispatcher.trips > g.sizes.max_trips:
-                events.fail(g, events.ENDLESS, index, g.sizes.max_trips)
+            lookahead.count_trip(g, index)
         teams.complete(g, team, after(g, team, team.time, op.latency))
         team.pc = op.first
         return
@@ -91,7 +99,7 @@ def _private(g: Gpu, index: int, op: Instruction) -> int:
 def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
     """An instruction that others can see, and that therefore runs at the clock's time."""
     team, kind = g.teams[index], op.kind
-    if op.stages and not _within(g, index, value(g, team, op.stage), op.stages, events.STAGE):
+    if op.stages and not _in_buffer(g, index, op):
         return BLOCKED
     barrier = value(g, team, op.barrier)
     if op.barriers and not _within(g, index, barrier, op.barriers, events.BARRIER_INDEX):
@@ -133,6 +141,16 @@ def _within(g: Gpu, index: int, position: int, count: int, fault: int) -> bool:
 
 
 @compiled
+def _in_buffer(g: Gpu, index: int, op: Instruction) -> bool:
+    team = g.teams[index]
+    offset = value(g, team, op.offset)
+    if not 0 <= offset <= op.last_offset or offset & op.alignment - 1:
+        events.fail(g, events.SHARED_OFFSET, index, offset)
+        return False
+    return _within(g, index, value(g, team, op.stage), op.stages, events.STAGE)
+
+
+@compiled
 def _held(g: Gpu, index: int, until: int) -> bool:
     """Whether the team must try again later; `until` may be UNKNOWN."""
     team = g.teams[index]
@@ -170,6 +188,10 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     ranks, cluster = value(g, team, op.c), g.launches[g.ctas[team.cta].launch].cluster
     if not _within(g, index, ranks, 1 << cluster, events.MULTICAST):
         return BLOCKED
+    for rank in range(cluster if ranks else 0):
+        if ranks >> rank & 1 and barriers.peer(g, g.ctas[team.cta], rank) == barriers.NOBODY:
+            events.fail(g, events.PEER_GONE, index, rank)
+            return BLOCKED
     copy = ports.next_copy(g, port)
     copy.team, copy.pc, copy.barrier, copy.multicast = index, team.pc, barrier, ranks
     copy.earliest = now
@@ -180,7 +202,8 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
         copy.earliest = g.descriptors[op.descriptor]
     else:
         offset, size = value(g, team, op.a) * op.element_bytes, value(g, team, op.b)
-        if not 0 < size <= op.row_bytes or (offset | size) % CHUNK_BYTES:
+        room = op.last_offset + 1 - value(g, team, op.offset)
+        if not 0 < size <= room or (offset | size) % CHUNK_BYTES:
             events.fail(g, events.BULK_SIZE, index, size)
             return BLOCKED
         if offset < 0:

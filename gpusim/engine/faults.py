@@ -16,6 +16,14 @@ _FAULTS = {
     events.ADDRESS: ("out-of-bounds", "a run from byte {value:,} leaves {tensor}", "mask it"),
     events.BARRIER_INDEX: ("out-of-bounds", "there is no barrier {value}", "wrap the index"),
     events.STAGE: ("out-of-bounds", "the buffer has no stage {value}", "wrap the index"),
+    events.MISALIGNED: (
+        "misaligned", "a run starts at byte {value:,} of {tensor}", "use a smaller lane_bytes",
+    ),
+    events.SHARED_OFFSET: (
+        "out-of-bounds",
+        "byte {value:,} of the stage is misaligned, or leaves no room for the op",
+        "keep the offset aligned and within the tile",
+    ),
     events.PEER: ("cluster", "the cluster has no rank {value}", "launch with a larger cluster"),
     events.PEER_GONE: (
         "cluster", "the CTA of rank {value} has exited", "end the kernel with k.cluster_sync()",
@@ -35,7 +43,7 @@ _FAULTS = {
     ),
     events.ENDLESS: (
         "endless-loop",
-        "loops made {value:,} trips while no CTA finished",
+        "its loops make more than {value:,} trips",
         "check the loop's condition, or raise max_trips if it really is this long",
     ),
 }  # fmt: skip

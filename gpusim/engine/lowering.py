@@ -20,7 +20,7 @@ from gpusim.rules.banks import shared_instruction
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import OPERATORS
 from gpusim.trace.fields import Operand
-from gpusim.trace.legality import trace_occupancy
+from gpusim.trace.legality import bytes_moved, shared_alignment, trace_occupancy
 from gpusim.trace.model import Trace
 
 MAX_REQUESTS = 1 << 17
@@ -75,10 +75,10 @@ class Program:
         trace, memory, sm = self.trace, self._memory, self._arch.sm
         if len(self._registers) > MAX_REGISTERS:
             raise InputError(f"{trace.name} has more than the limit of {MAX_REGISTERS:,} values")
-        teams = sm.count * sm.max_warps
+        teams = sm.count * sm.max_warps  # one more set of registers serves the look-ahead
         memory.set(
             "sizes",
-            registers=memory.widen("registers", teams, len(self._registers)),
+            registers=memory.widen("registers", teams + 1, len(self._registers)),
             mbarriers=memory.widen("mbarriers", sm.count * sm.max_ctas, len(self.barriers)),
             requests=memory.widen("requests", 2 * sm.count, self._requests),
         )
@@ -118,13 +118,20 @@ class Program:
     def _write(self, pc: int, fields: Fields) -> None:
         record = self._memory["code"][pc]
         for name, value in fields.items():
-            is_register = name in ("a", "b", "c", "target", "stage", "barrier")
+            is_register = name in ("a", "b", "c", "target", "stage", "offset", "barrier")
             record[name] = self._register(value) if is_register else value
 
     def _lower(self, op: ops.Op, cost: Price, entry: int, warps: int) -> Fields:
         fields = self._operands(op, cost, entry, warps)
         for slot in ops.slots(op)[-1:]:
-            fields |= {"stage": slot.stage, "stages": self.trace.buffers[slot.buffer].stages}
+            buffer = self.trace.buffers[slot.buffer]
+            fields |= {
+                "stage": slot.stage,
+                "stages": buffer.stages,
+                "offset": slot.offset,
+                "last_offset": buffer.stage_bytes - max(bytes_moved(self.trace, op), 1),
+                "alignment": shared_alignment(op),
+            }
         if isinstance(reference := getattr(op, "barrier", None), ops.BarrierRef):
             fields |= {
                 "barrier": reference.index,
@@ -148,7 +155,7 @@ class Program:
             case ops.TensorCopy():
                 return self._copy(op) | self._box(op)
             case ops.BulkCopy():
-                room = self.trace.buffers[op.shared.buffer].stage_bytes - op.shared.least_offset
+                room = self.trace.room(op.shared)
                 self._make_room(op, room // LINE_BYTES + 2)
                 return self._copy(op) | {
                     "kind": r.BULK_COPY, "a": op.offset, "b": op.bytes, "row_bytes": room,
@@ -177,7 +184,8 @@ class Program:
                 return {"kind": r.WAIT_GROUP, "variant": group, "queue": queue, "count": op.pending}
             case ops.Arrive():
                 return {
-                    "kind": r.ARRIVE, "variant": op.after_cp_async, "count": op.count,
+                    "kind": r.ARRIVE, "variant": op.after_cp_async,
+                    "count": op.arrivals(warps, self._arch.sm.warp_size),
                     "a": op.tx, "first": op.cta != ops.OWN_CTA, "c": op.cta,
                 }  # fmt: skip
             case ops.Wait():
@@ -224,6 +232,7 @@ class Program:
             "row_bytes": row_bytes,
             "pitch": np.clip(region.pitch, -(1 << 48), 1 << 48) * size,
             "warp_bytes": warp_bytes,
+            "lane_bytes": op.lane_bytes if op.aligned else 1,
             "cached": op.cached,
             "fetch_bytes": self._arch.hbm.atom_bytes,
         }

@@ -49,6 +49,10 @@ class Instruction:
     stage: int
     stages: int
     """(r) A buffer's stage, and how many it has."""
+    offset: int
+    last_offset: int
+    alignment: int
+    """(r) Bytes into that stage, the most that fit, and what they must be a multiple of."""
     barrier: int
     first_barrier: int
     barriers: int
@@ -62,6 +66,8 @@ class Instruction:
     pitch: int
     element_bytes: int
     warp_bytes: int
+    lane_bytes: int
+    """What each row's address must be a multiple of."""
     cached: int
     fetch_bytes: int
     descriptor: int
@@ -174,6 +180,8 @@ class Team:
     next_team: int
     waits_on: int
     cluster_phase: int
+    will_end: int
+    """Whether the look-ahead has seen its exit."""
 
 
 class Port:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
+from decimal import Decimal
 
 from gpusim.diagnostics import InputError
 from gpusim.files.text import PathLike, read_text
@@ -10,6 +11,9 @@ from gpusim.files.text import PathLike, read_text
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
 _WHOLE = re.compile(r"[+-]?\d{1,20}([.,]0{1,2})?")
+_COMMENT = re.compile(r'[ "]*#(?!N/A|[A-Z/0]+[!?]|##+[ "]*$)')
+"""A spreadsheet's #N/A or #REF! is a broken value, not a comment."""
+_SCIENTIFIC = re.compile(r"\d\.?\d{0,20}[eE]\+?\d{1,2}")
 _HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _GROUPED = re.compile(r"\d{1,3}(?:([ '_\u00a0\u202f])\d{3}(?:\1\d{3})*|([.,])\d{3}(?:\2\d{3})+)")
 
@@ -19,7 +23,7 @@ def content_lines(path: PathLike) -> list[tuple[int, str]]:
     return [
         (number, line)
         for number, line in enumerate(read_text(path).split("\n"), 1)
-        if line.strip(_DELIMITERS + '"\u00a0') and not line.lstrip(' "').startswith("#")
+        if line.strip(_DELIMITERS + '"\u00a0') and not _COMMENT.match(line)
     ]
 
 
@@ -64,6 +68,11 @@ def whole_number(text: str, place: str) -> int:
         return int(text, 16)
     if _WHOLE.fullmatch(text):
         return int(re.split(r"[.,]", text)[0])
+    if _SCIENTIFIC.fullmatch(text):
+        digits = Decimal(text)
+        # With fewer digits than places, a spreadsheet has rounded it.
+        if digits == int(digits) and int(digits.as_tuple().exponent) <= 0:
+            return int(digits)
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
     raise InputError(f"{place}: expected a whole number in plain digits, found {text[:40]!r}")

@@ -11,6 +11,7 @@ from gpusim.kernels import gemm_persistent, gemm_tiled, parts
 from gpusim.kernels.gemm_persistent import Persistent
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling
 from gpusim.kernels.parameters import AUTO, Compiled, Count, Edge, Load, Small, Warps, best_load
+from gpusim.rules.occupancy import largest_cluster
 from gpusim.rules.tensor_map import CHUNK_BYTES
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.tensors import GlobalTensor
@@ -48,7 +49,14 @@ class Gemm(Compiled):
 
     def tuned(self, arch: Arch) -> Self:
         size = element_bytes(self.dtype)
-        load = best_load(arch, (self.k * size | self.n * OUTPUT_BYTES) % CHUNK_BYTES == 0)
+        aligned = (self.k * size | self.n * OUTPUT_BYTES) % CHUNK_BYTES == 0
+        if not aligned and (self.load == "tma" or self.schedule == "persistent"):
+            raise InputError(
+                f"gemm: TMA needs rows that are multiples of {CHUNK_BYTES} B, and k={self.k}, "
+                f"n={self.n} give {self.k * size} B and {self.n * OUTPUT_BYTES} B; pad them, or "
+                "use schedule=tiled with load=cp_async"
+            )
+        load = best_load(arch, aligned)
         untouched = self.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
         best = untouched and load == "tma" and arch.has("wgmma")
         clustered = self.cluster_m > 1 or self.cluster_n > 1
@@ -67,7 +75,7 @@ class Gemm(Compiled):
                 group_m=8, cluster_m=1, cluster_n=1, registers=tiling.registers(arch),
                 smem_bytes=tiling.smem_bytes(arch),
             )  # fmt: skip
-        paired = arch.has("clusters") and not it.cluster_n and cdiv(it.m, it.block_m) % 2 == 0
+        paired = largest_cluster(arch) > 1 and not it.cluster_n and cdiv(it.m, it.block_m) % 2 == 0
         square_wave = math.sqrt(arch.sm.count * it.block_n / it.block_m)
         return it._defaults(
             cluster_m=2 if paired and it.block_n % 16 == 0 else 1,
@@ -83,9 +91,9 @@ class Gemm(Compiled):
         return waves * max(rows * columns / 32, rows * columns / 64 + 2 * rows + columns)
 
     def family(self) -> str | None:
-        if self.split_k > 1 or self.load == "plain":
-            return None
-        return "cublas" if self.schedule == "persistent" else "gemm"
+        if self.schedule == "persistent":
+            return None if self.dtype == "fp8" else "cublas"
+        return "gemm" if self.split_k == 1 and self.load != "plain" and self.block_m >= 64 else None
 
     def useful(self) -> Useful:
         operands = (self.m + self.n) * self.k * element_bytes(self.dtype)
@@ -133,11 +141,11 @@ class Gemm(Compiled):
         row, column = row * tiling.m, column * tiling.n
         split: Int = k.block_ids[1] if self.split_k > 1 else 0
         each = cdiv(cdiv(self.k, tiling.k), self.split_k)
-        first = split * each
+        first, depth = split * each, tiling.k
         gemm_tiled.multiply(
             k, arch, tiling,
-            parts.Operand(a, (tiling.m, tiling.k), lambda step: (row, (first + step) * tiling.k)),
-            parts.Operand(b, (tiling.n, tiling.k), lambda step: (column, (first + step) * tiling.k)),
+            parts.Operand(a, (tiling.m, depth), lambda step: (row, (first + step) * depth)),
+            parts.Operand(b, (tiling.n, depth), lambda step: (column, (first + step) * depth)),
             minimum(each, cdiv(self.k, tiling.k) - first),
         )  # fmt: skip
         if self.split_k == 1:

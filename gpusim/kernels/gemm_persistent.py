@@ -106,10 +106,8 @@ class _Program:
         parts.scalar_code(k, 70)
         k.fence("mbarrier_init")
         k.cluster_sync(relaxed=True) if clustered else k.sync()
-        with k.role("producer", warps=1):
+        with k.role("producer", warps=WARPGROUP):
             self._produce(a, b)
-        with k.role("idle", warps=WARPGROUP - 1):
-            k.exit()
         with k.role("consumer", warps=CONSUMERS * WARPGROUP, team=WARPGROUP):
             self._consume(c)
         if clustered:

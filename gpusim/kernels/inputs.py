@@ -13,7 +13,10 @@ from gpusim.files.tables import content_lines, split_cells, whole_number
 from gpusim.files.text import read_bytes
 
 _NUMBER = re.compile(r"[+-]?\d")
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3}|([, ]\d{3})*[, ]0\d\d([, ]\d{3})*)")
+_BROKEN = re.compile(r"\"?(\d\S*$|#|(nan|n/?a|null|none|inf|-|\?)\"?$)", re.IGNORECASE)
+_SUMMARY = re.compile(r"\"?(total|sum|average|mean)\b", re.IGNORECASE)
+_INDEX_NAMES = ("", "id", "index", "request", "row", "seq", "seq_id", "sequence")
 
 
 def read_lengths(path: PathLike) -> list[int]:
@@ -49,11 +52,17 @@ def _array(path: PathLike) -> Any:
 def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
     lines = [(number, line.strip(" []")) for number, line in content_lines(path)]
     first = next((at for at, (_, line) in enumerate(lines) if _is_data(line, column)), len(lines))
+    if lines[first:] and re.match(r"[,;\t]0\b", lines[first][1]):  # pandas numbers its columns
+        first += 1
+    for at, (number, line) in enumerate(lines):
+        if (_BROKEN if at < first else _SUMMARY).match(line):
+            raise InputError(f"{path}, line {number}: {line[:40]!r} is no title and no row of data")
     header = lines[first - 1][1] if first else ""
     sample = "\n".join([header, *(line for _, line in lines[first:])])
     delimiter = next((mark for mark in ";\t|," if mark in sample), " ")
     names = [name.lower() for name in split_cells(header, delimiter, str(path))] if header else []
     named = [at for at, name in enumerate(names) if column and name in (column, f"{column}s")]
+    indexed = not column and len(names) > 1 and names[0] in _INDEX_NAMES
     rows = []
     for number, line in lines[first:]:
         place = f"{path}, line {number}"
@@ -65,7 +74,7 @@ def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
             cells.pop()
         if named and len(names) > 1:
             cells = cells[named[0] : named[0] + 1] or [""]
-        rows.append([whole_number(cell, place) for cell in cells])
+        rows.append([whole_number(cell, place) for cell in cells[indexed:]])
     return rows
 
 

@@ -7,9 +7,11 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from gpusim.arch import Arch
+from gpusim.diagnostics import InputError, errors
 from gpusim.integers import is_power_of_two
 from gpusim.kernels.inputs import read_lengths
 from gpusim.trace import Trace, Useful
+from gpusim.trace.legality import op_findings
 from gpusim.trace.workload import Plan
 
 MAX_SEQUENCES = 65535
@@ -32,6 +34,10 @@ def _power_of_two(value: int) -> int:
 def _lengths(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return read_lengths(value)
+    return _as_list(value)
+
+
+def _as_list(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     return [value] if isinstance(value, int) else value
 
@@ -53,6 +59,7 @@ Lengths = Annotated[
     BeforeValidator(_lengths),
     AfterValidator(_has_tokens),
 ]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
 Load = Literal["tma", "cp_async", "plain"]
 Half = Literal["bf16", "fp16"]
 
@@ -66,10 +73,17 @@ class Description(BaseModel):
         tuned = self.tuned(arch)
         shown = {
             name: list(value) if isinstance(value, tuple) else value
-            for name, value in tuned
+            for name, value in sorted(tuned, key=lambda field: field[0] in Compiled.model_fields)
             if value is not None and not isinstance(value, np.ndarray)
         }
-        return Plan(tuned.launches(arch), shown, tuned.family(), tuned.useful())
+        launches = tuned.launches(arch)
+        for trace in launches:
+            for finding in errors(op_findings(trace, arch)):
+                raise InputError(
+                    f"{trace.name}: these parameters give an illegal kernel: {finding.message}; "
+                    f"{finding.fix}"
+                )
+        return Plan(launches, shown, tuned.family(), tuned.useful())
 
     def tuned(self, arch: Arch) -> Self:
         """The description with every tuning parameter chosen."""

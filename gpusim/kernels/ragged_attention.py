@@ -11,7 +11,7 @@ from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import attention, parts
-from gpusim.kernels.parameters import AUTO, Count, Edge, Load, Small, Warps, best_load
+from gpusim.kernels.parameters import AUTO, Counts, Edge, Load, Small, Warps, best_load
 from gpusim.trace import Kernel, Trace, Useful, minimum
 from gpusim.trace.shared import SharedTile
 
@@ -21,7 +21,7 @@ class RaggedAttention(attention.Attention):
 
     causal: bool = True
     batching: Literal["packed", "padded", "power_of_two", "bucketed"] = "packed"
-    buckets: tuple[Count, ...] | None = None
+    buckets: Counts | None = None
     block_m: Edge = AUTO
     block_n: Edge = 64
     stages: Small = AUTO

@@ -12,9 +12,10 @@ from gpusim.trace import ops
 from gpusim.trace.workload import footprint
 
 TENSOR_CORES = "tensor cores"
+CONTROL = "addresses and control"
 LOADS = "waiting for loads"
 _ACTIVITIES = {
-    "addresses and control": ("arith", "lookup", "jump", "commit"),
+    CONTROL: ("arith", "lookup", "jump", "commit"),
     "issuing loads": ("load", "cp_async", "tma_load", "bulk_load"),
     "stores": ("store", "atomic", "tma_store", "tma_reduce", "bulk_store", "bulk_send"),
     "shared memory": ("shared", "shuffle"),
@@ -172,7 +173,9 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
 def _activity(record: OpRecord, launch: LaunchRecord) -> str:
     op = record.op
     if isinstance(op, ops.Wait):
-        return f"waiting for {op.barrier.barriers}"
+        return f"waiting on mbarrier {op.barrier.barriers}"
+    if isinstance(op, ops.Compute) and op.chained:
+        return CONTROL
     if isinstance(op, ops.WaitGroup):
         return {"cp_async": LOADS, "mma": TENSOR_CORES, "bulk": "stores"}[op.queue]
     if isinstance(op, ops.Await):

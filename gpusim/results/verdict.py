@@ -21,7 +21,9 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> str:
     if overhead >= MOSTLY:
         return f"Bound by launch overhead, {overhead:.0%} of the time: the work is too small."
     if busiest.utilisation >= SATURATED * (1 - overhead):
-        return f"Bound by {load}."
+        outside = min(busiest.utilisation / (1 - overhead), 1)
+        aside = f" ({outside:.0%} outside launch overhead)" if overhead > 0.1 else ""
+        return f"Bound by {load}{aside}."
 
     longest = max(launches, key=lambda launch: launch.time_ps)
     active = ratio(sum(launch.sm_active_ps for launch in launches), time * arch.sm.count)

@@ -61,3 +61,8 @@ def concurrent_clusters(arch: Arch, size: int) -> int:
         count += max(sms - spare, 0) // size
         spare = max(spare - sms, 0)
     return count
+
+
+def largest_cluster(arch: Arch) -> int:
+    sizes = range(1, arch.gpc.max_cluster + 1 if arch.has("clusters") else 2)
+    return max(size for size in sizes if concurrent_clusters(arch, size))

@@ -23,25 +23,26 @@ from gpusim.trace.shared import (
     tile_layout,
 )
 from gpusim.trace.tensors import MAX_LANE_BYTES, Coordinate, GlobalTensor, MapHandle, Tile
-from gpusim.trace.values import Int, Value
+from gpusim.trace.values import Int, Value, extents
 
 
 class Kernel(ControlFlow):
-    """Describes one launch. Without roles, all `warps` run the code as one team."""
+    """Describes one launch. Without roles, all `warps` (by default 4) act as one team."""
 
     def __init__(
         self,
         name: str,
         grid: int | Sequence[int],
         *,
-        warps: int = 4,
+        warps: int | None = None,
         cluster: int = 1,
         registers: int = 32,
         smem_bytes: int | None = None,
     ) -> None:
-        super().__init__(warps)
-        extents = tuple(grid) if isinstance(grid, Sequence) else (grid,)
-        self.grid = extents + (1,) * (3 - len(extents))
+        super().__init__(4 if warps is None else warps)
+        self._asked_warps = warps
+        axes = extents("the grid", grid)
+        self.grid = axes + (1,) * (3 - len(axes))
         self._launch = {
             "name": name,
             "grid": self.grid,
@@ -60,6 +61,12 @@ class Kernel(ControlFlow):
     def trace(self) -> Trace:
         make = self._recorder.make
         shapes = self._roles or {"main": (self._default_warps,) * 2}
+        total = sum(warps for warps, _ in shapes.values())
+        if self._asked_warps not in (None, total):
+            raise InputError(
+                f"the kernel has warps={self._asked_warps}, but its roles have {total}"
+            )
+        self._require_entered()
         roles = {
             name: make(Role, warps=warps, team=team, program=self._recorder.program(name))
             for name, (warps, team) in shapes.items()
@@ -82,7 +89,11 @@ class Kernel(ControlFlow):
 
     def table(self, name: str, values: ArrayLike, dtype: str = "int32") -> GlobalTensor:
         """A tensor whose values steer the kernel: a page table, lengths, indices."""
-        return self._tensor(name, np.shape(values), dtype, values)
+        try:
+            shape = np.shape(values)
+        except ValueError:
+            raise InputError(f"table {name}: its rows must have one length; pad them") from None
+        return self._tensor(name, shape, dtype, values)
 
     def shared(
         self,
@@ -97,13 +108,14 @@ class Kernel(ControlFlow):
         """Tiles in shared memory: row-major, TMA-swizzled over `swizzle` bytes, or by `layout`."""
         if layout is not None and swizzle:
             raise InputError(f"{name}: give a swizzle or a layout, not both")
+        shape = extents(name, shape)
         layout = layout or tile_layout(shape, dtype, swizzle)
         alignment = max(SMEM_ALIGNMENT, swizzle * SWIZZLE_ROWS)
         fields = {"dtype": dtype, "layout": layout, "stages": stages, "alignment": alignment}
         self._declare(self._buffers, name, self._recorder.make(Buffer, **fields))
         if layout.size < math.prod(shape):
             raise InputError(f"{name}: the layout {layout} is smaller than the shape {shape}")
-        return SharedTile(name, tuple(shape), dtype)
+        return SharedTile(name, shape, dtype)
 
     def mbarriers(self, name: str, size: int = 1, count: int = 1) -> Mbarrier:
         """`size` mbarriers, each of whose phases ends after `count` arrivals."""
@@ -126,8 +138,8 @@ class Kernel(ControlFlow):
     def cp_async(self, to: SharedTile, tile: Tile, lane_bytes: int | None = None) -> None:
         """Copy to shared memory in the open `cp_async` group. Under 16 B a lane, L1 caches it."""
         fields = _access("cp_async", tile, lane_bytes)
-        cached = fields["lane_bytes"] < MAX_LANE_BYTES
-        self._recorder.emit(ops.GlobalAccess, **fields, cached=cached, shared=self._slot(to))
+        fields |= {"aligned": True, "cached": fields["lane_bytes"] < MAX_LANE_BYTES}
+        self._recorder.emit(ops.GlobalAccess, **fields, shared=self._slot(to))
 
     def shared_access(
         self,
@@ -228,6 +240,7 @@ class Kernel(ControlFlow):
 
     def wait_for(self, *tokens: Int) -> None:
         for token in tokens:
+            _require(token, Value, "a token from k.load, k.atomic or k.wgmma")
             self._recorder.emit(ops.Await, token=token)
 
     def commit(self, queue: ops.Queue) -> None:
@@ -242,15 +255,14 @@ class Kernel(ControlFlow):
         self,
         barrier: Mbarrier,
         *,
-        by: Literal["team", "warp", "thread"] = "team",
+        by: ops.Arriver = "team",
         cta: Int = ops.OWN_CTA,
         after_cp_async: bool = False,
     ) -> None:
         """Arrive once for the team, for each warp or for each thread; `cta` is a cluster rank."""
-        counts = {"team": 1, "warp": self.team_warps, "thread": 32 * self.team_warps}
-        if by not in counts:
-            raise unknown("arriver", by, counts)
-        self._arrive(barrier, count=counts[by], cta=cta, after_cp_async=after_cp_async)
+        if by not in get_args(ops.Arriver):
+            raise unknown("arriver", by, get_args(ops.Arriver))
+        self._arrive(barrier, by=by, cta=cta, after_cp_async=after_cp_async)
 
     def expect_tx(self, barrier: Mbarrier, size_bytes: Int, *, cta: Int = ops.OWN_CTA) -> None:
         self._arrive(barrier, count=0, tx=size_bytes, cta=cta)
@@ -288,7 +300,7 @@ class Kernel(ControlFlow):
     def _tensor(
         self, name: str, shape: Sequence[int] | Layout, dtype: str, values: ArrayLike | None
     ) -> GlobalTensor:
-        layout = shape if isinstance(shape, Layout) else Layout.row_major(shape)
+        layout = shape if isinstance(shape, Layout) else Layout.row_major(extents(name, shape))
         tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, values=values)
         self._declare(self._tensors, name, tensor)
         return GlobalTensor(name, dtype, layout, self._recorder, self._descriptors)
@@ -331,7 +343,8 @@ class Kernel(ControlFlow):
 
 def _access(op: str, tile: Tile, lane_bytes: int | None) -> dict[str, Any]:
     _require(tile, Tile, "a region from tensor.tile(...) or tensor.gather(...)")
-    return {"op": op, "region": tile.region, "lane_bytes": lane_bytes or tile.lane_bytes}
+    lanes = {"lane_bytes": lane_bytes or tile.lane_bytes, "aligned": lane_bytes is not None}
+    return {"op": op, "region": tile.region, **lanes}
 
 
 def _require(value: object, kind: type, what: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from gpusim.diagnostics import InputError
 from gpusim.trace import ops
-from gpusim.trace.recorder import Label, Recorder
-from gpusim.trace.values import Int, Value, Variable, combine, constant
+from gpusim.trace.recorder import Label, Recorder, caller
+from gpusim.trace.values import Int, Value, Variable, combine, constant, current
 
 
 class ControlFlow:
@@ -15,6 +15,7 @@ class ControlFlow:
         self._default_warps = warps
         self._roles: dict[str, tuple[int, int]] = {}
         self._last_when: Label | None = None
+        self._unentered: list[str] = []
 
     @contextlib.contextmanager
     def role(self, name: str, warps: int, team: int | None = None) -> Iterator[None]:
@@ -58,8 +59,12 @@ class ControlFlow:
 
     def range(self, start: Int, stop: Int | None = None, step: Int = 1) -> Iterator[Value]:
         """A loop of the kernel: its body is traced once. A traced `step` must be positive."""
-        if stop is None:
-            start, stop = 0, start
+        self._unentered.append(f"the k.range at {caller()} is in no `for` statement")
+        start, stop = (0, start) if stop is None else (start, stop)
+        return self._loop(start, current(stop), current(step))
+
+    def _loop(self, start: Int, stop: Int, step: Int) -> Iterator[Value]:
+        self._unentered.pop()
         if not isinstance(step, Value) and step == 0:
             raise InputError("a loop's step cannot be 0")
         down = not isinstance(step, Value) and step < 0
@@ -81,11 +86,21 @@ class ControlFlow:
         with self.when(condition()):
             yield
             self._recorder.jump(top)
+        if not self._recorder.can_end_since(top):
+            raise InputError(
+                f"the k.while_ at {caller()} can never end: its body changes no k.var "
+                "(write i.set(i + 1) or i += 1, not i = i + 1)"
+            )
         self._last_when = None
 
-    @contextlib.contextmanager
-    def when(self, condition: Int) -> Iterator[None]:
+    def when(self, condition: Int) -> contextlib.AbstractContextManager[None]:
         """The body runs where `condition` is not 0."""
+        self._unentered.append(f"the k.when at {caller()} needs `with`, not `if`")
+        return self._branch(condition)
+
+    @contextlib.contextmanager
+    def _branch(self, condition: Int) -> Iterator[None]:
+        self._unentered.pop()
         skip = Label()
         self._recorder.jump(skip, unless=condition)
         with self._recorder.block():
@@ -108,3 +123,7 @@ class ControlFlow:
     def exit(self, when: Int = 1) -> None:
         """End this team's program, if `when` is not 0."""
         self._recorder.jump(self._recorder.exit, unless=combine("==", when, 0))
+
+    def _require_entered(self) -> None:
+        if self._unentered:
+            raise InputError(self._unentered[0])

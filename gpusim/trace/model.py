@@ -113,6 +113,10 @@ class Trace(Node):
         barriers = sum(array.size for array in self.barriers.values())
         return round_up(max(ends, default=0), BARRIER_BYTES) + barriers * BARRIER_BYTES
 
+    def room(self, slot: ops.Slot) -> int:
+        """The most bytes that can follow a place within its stage."""
+        return self.buffers[slot.buffer].stage_bytes - slot.least_offset
+
     def all_ops(self) -> Iterator[tuple[str, ops.Op]]:
         """Every op, with its role's name."""
         return ((name, op) for name, role in self.roles.items() for op in role.program)

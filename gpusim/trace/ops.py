@@ -19,6 +19,7 @@ GIVEN_REGISTERS = (*BLOCK, CLUSTER_RANK, TEAM, ROW)
 MAX_PENDING_GROUPS = 63
 OWN_CTA = -1
 
+Arriver = Literal["team", "warp", "thread"]
 Queue = Literal["cp_async", "mma", "bulk"]
 Math = Literal["add", "multiply", "fma", "max", "compare", "select", "integer", "convert", "exp",
                "log", "divide"]  # fmt: skip
@@ -107,6 +108,8 @@ class GlobalAccess(Located):
     op: Literal["load", "store", "atomic", "cp_async"]
     region: Region
     lane_bytes: Literal[1, 2, 4, 8, 16]
+    aligned: bool = False
+    """Whether rows that start between lanes fault. Otherwise a compiler would narrow the lanes."""
     cached: bool = False
     shared: Slot | None = None
     token: str | None = None
@@ -228,17 +231,24 @@ class WaitGroup(Located):
 
 
 class Arrive(Located):
-    """Expect `tx` more bytes, then arrive `count` times: now, or once earlier cp.asyncs land."""
+    """Expect `tx` more bytes, then arrive `count` times: now, or once earlier cp.asyncs land.
+
+    `by` says who does so: one thread of the team, one of each warp, or every thread.
+    """
 
     op: Literal["arrive"] = "arrive"
     barrier: BarrierRef
     count: Offset = 1
+    by: Arriver = "team"
     tx: Operand = 0
     cta: Operand = OWN_CTA
     after_cp_async: bool = False
 
     def reads(self) -> Iterator[Operand]:
         yield from (self.barrier.index, self.tx, self.cta)
+
+    def arrivals(self, warps: int, warp_size: int) -> int:
+        return self.count * {"team": 1, "warp": warps, "thread": warps * warp_size}[self.by]
 
 
 class Wait(Located):

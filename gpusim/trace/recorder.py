@@ -82,6 +82,9 @@ class Recorder:
         try:
             return node(**plain)
         except ValidationError as error:
+            for problem in error.errors():
+                if isinstance(fields.get(key := str(next(iter(problem["loc"]), ""))), Value):
+                    raise InputError(f"{key} must be a constant, not a traced value") from None
             raise invalid(error, str(fields.get("op", node.__name__.lower()))) from None
 
     def emit(self, kind: Callable[..., ops.Op], /, **fields: Any) -> None:
@@ -113,6 +116,17 @@ class Recorder:
             return False
         self._items.pop()
         return True
+
+    def can_end_since(self, label: Label) -> bool:
+        """Whether the code after `label` exits, or changes a variable from before it."""
+        items = [item for _, item in self._items]
+        start = next(at for at, item in enumerate(items) if item is label)
+        earlier = {item.target for item in items[:start] if isinstance(item, ops.Arith)}
+        return any(
+            (isinstance(item, ops.Arith) and item.target in earlier)
+            or (isinstance(item, _Branch) and item.to is self.exit)
+            for item in items[start:]
+        )
 
     def program(self, role: str) -> tuple[ops.Op, ...]:
         """A role's ops, among those written outside any role."""

@@ -9,14 +9,14 @@ from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
 from gpusim.layout import Layout, SwizzledLayout
 from gpusim.rules.tensor_map import CHUNK_BYTES, tma_swizzle
-from gpusim.trace.values import Int
+from gpusim.trace.values import Indexed, Int, current
 
 SWIZZLE_SPANS = (32, 64, 128)
 SWIZZLE_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class SharedTile:
+class SharedTile(Indexed):
     """A buffer in shared memory; `buffer[s]` is its stage s."""
 
     name: str
@@ -30,7 +30,7 @@ class SharedTile:
         return math.prod(self.shape) * element_bytes(self.dtype)
 
     def __getitem__(self, stage: Int) -> "SharedTile":
-        return replace(self, stage=stage)
+        return replace(self, stage=current(stage))
 
     def at(self, byte_offset: Int) -> "SharedTile":
         """The place so many bytes into this stage, for a copy of part of a tile."""
@@ -38,14 +38,14 @@ class SharedTile:
 
 
 @dataclass(frozen=True, eq=False)
-class Mbarrier:
+class Mbarrier(Indexed):
     """An array of mbarriers; `barriers[i]` is one of them."""
 
     name: str
     index: Int = 0
 
     def __getitem__(self, index: Int) -> "Mbarrier":
-        return replace(self, index=index)
+        return replace(self, index=current(index))
 
 
 def tile_layout(shape: Sequence[int], dtype: str, swizzle: int) -> Layout | SwizzledLayout:

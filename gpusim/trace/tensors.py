@@ -12,7 +12,7 @@ from gpusim.rules.tensor_map import TensorMap
 from gpusim.trace import ops
 from gpusim.trace.model import Descriptor
 from gpusim.trace.recorder import Recorder, Rows
-from gpusim.trace.values import Int, Value, combine, constant
+from gpusim.trace.values import Indexed, Int, Value, combine, current, extents
 
 MAX_LANE_BYTES = 16
 
@@ -39,7 +39,7 @@ class MapHandle:
 
 
 @dataclass(frozen=True)
-class GlobalTensor:
+class GlobalTensor(Indexed):
     name: str
     dtype: str
     layout: Layout
@@ -52,35 +52,35 @@ class GlobalTensor:
 
     def tile(
         self,
-        start: Sequence[Int],
-        shape: Sequence[int],
+        start: Int | Sequence[Int],
+        shape: int | Sequence[int],
         ends: Sequence[Int | None] | None = None,
     ) -> Tile:
-        """The box of `shape` at `start`, masked at the tensor's edges or at ragged `ends`."""
-        modes = self.layout.modes
+        """The box of `shape` at `start`, masked at the tensor's far edges or at ragged `ends`."""
+        modes, shape = self.layout.modes, extents(f"a tile of {self.name}", shape)
+        start = list(start) if isinstance(start, Sequence) else [start]
         ends = [None] * len(modes) if ends is None else ends
         if not len(start) == len(shape) == len(ends) == len(modes):
             raise InputError(f"{self.name} has {len(modes)} dimensions; give a value for each")
-        shape = [constant(size) for size in shape]
-        limits = [size if end is None else end for size, end in zip(self.shape, ends, strict=True)]
+        limits = list(map(_limit, self.shape, ends))
         strides = [mode.coalesce().stride for mode in modes]
         contiguous = strides[-1] == 1
         columns = shape[-1] if contiguous else 1
         outer = [d for d, size in enumerate(shape[: -1 if contiguous else None]) if size > 1]
-        ragged = [d for d, end in enumerate(ends) if end is not None and d not in outer]
+        single = [d for d in range(len(modes) - contiguous) if d not in outer]
         width = limits[-1] - start[-1] if contiguous else 1
-        for dim in ragged:
-            if not (contiguous and dim == len(modes) - 1):
-                width = width * combine("<", start[dim], limits[dim])
+        height = outer[0] if outer else single.pop() if single else None
+        for dim in single:
+            width = width * combine("<", start[dim], limits[dim])
 
         pitch = strides[outer[0]] if outer else 0
         if len(outer) <= 1 and isinstance(pitch, int):
             return self._region(
                 rows=shape[outer[0]] if outer else 1,
                 columns=columns,
-                offset=self.layout(tuple(start)),
+                offset=current(self.layout(tuple(start))),
                 pitch=pitch,
-                valid_rows=limits[outer[0]] - start[outer[0]] if outer else 1,
+                valid_rows=1 if height is None else limits[height] - start[height],
                 valid_columns=width,
             )
 
@@ -114,7 +114,11 @@ class GlobalTensor:
             raise InputError("a gather cannot be made inside another one's function")
         if columns > 1 and self.layout.modes[-1].coalesce().leaves[0][1] != 1:
             raise InputError(f"the last dimension of {self.name} is not contiguous: use columns=1")
-        recorder.rows = traced = Rows(rows, rows if valid_rows is None else valid_rows, [])
+        if not callable(at):
+            raise InputError("gather needs a function of the row, such as lambda r: table[r]")
+        if valid_columns is not None and not callable(valid_columns):
+            valid_columns = current(valid_columns)
+        recorder.rows = traced = Rows(rows, rows if valid_rows is None else current(valid_rows), [])
         try:
             row = Value(recorder, ops.ROW)
             offset = self.layout(at(row))
@@ -125,11 +129,11 @@ class GlobalTensor:
 
     def peek(self, *coordinate: Int) -> Value:
         """A table's value at no cost, for when a load of your own has fetched it."""
-        return self._look_up(self.layout(*coordinate))
+        return self._look_up(self._index(coordinate[0] if len(coordinate) == 1 else coordinate))
 
     def __getitem__(self, coordinate: Coordinate) -> Value:
         """Load a table's value from global memory. Its first use waits for the load."""
-        recorder, index = self.recorder, self.layout(coordinate)
+        recorder, index = self.recorder, self._index(coordinate)
         tile = self._rows_so_far(recorder.rows or Rows(1, 1, []), index, 1, 1)
         token = recorder.new_register()
         recorder.emit(
@@ -166,6 +170,16 @@ class GlobalTensor:
         """The same memory under another layout."""
         return GlobalTensor(self.name, self.dtype, layout, self.recorder, self.descriptors)
 
+    def _index(self, coordinate: Coordinate) -> Int:
+        parts = coordinate if isinstance(coordinate, tuple) else (coordinate,)
+        if any(isinstance(part, slice) for part in parts):
+            raise InputError(f"{self.name}[...] reads one value; use .tile(start, shape) for more")
+        for part, size in zip(parts, self.shape, strict=False) if len(parts) > 1 else ():
+            if not isinstance(part, Value) and not 0 <= part < size:
+                raise InputError(f"index {part} is outside {self.name}, of shape {self.shape}")
+        index: Int = self.layout(coordinate)
+        return index
+
     def _look_up(self, index: Int, token: str | None = None) -> Value:
         target = self.recorder.new_register()
         self.recorder.emit(ops.Lookup, target=target, table=self.name, index=index)
@@ -186,3 +200,7 @@ class GlobalTensor:
         size = element_bytes(self.dtype)
         strides = [stride for extent, stride in self.layout.leaves if extent > 1 and stride != 1]
         return Tile(region, math.gcd(MAX_LANE_BYTES, size * math.gcd(region.columns, *strides)))
+
+
+def _limit(size: int, end: Int | None) -> Int:
+    return size if end is None else end if isinstance(end, Value) else min(size, end)

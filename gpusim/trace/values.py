@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 from gpusim.diagnostics import InputError
@@ -51,6 +52,20 @@ class Value:
     def __neg__(self) -> Int:
         return combine("-", 0, self)
 
+    def __invert__(self) -> Int:
+        return combine("-", -1, self)
+
+    def __abs__(self) -> Int:
+        return combine("max", self, -self)
+
+    def __divmod__(self, other: Int) -> tuple[Int, Int]:
+        return combine("//", self, other), combine("%", self, other)
+
+    def __truediv__(self, other: object) -> NoReturn:
+        raise InputError("traced values are integers: use //, * and <<, not / and **")
+
+    __rtruediv__ = __pow__ = __rpow__ = __truediv__
+
     def __bool__(self) -> NoReturn:
         raise InputError(
             "this value is known only when the kernel runs: use `with k.when(...)` for `if`, "
@@ -67,11 +82,31 @@ class Value:
 Int = int | Value
 
 
+def _in_place(symbol: Operator) -> Any:
+    def update(self: Variable, other: Int) -> Variable:
+        self.set(combine(symbol, self, other))
+        return self
+
+    return update
+
+
 class Variable(Value):
-    """A value that loops and branches may change."""
+    """A value that loops and branches may change, by `.set(...)` or by `+=` and its like."""
+
+    __iadd__, __isub__, __imul__ = _in_place("+"), _in_place("-"), _in_place("*")
+    __ifloordiv__, __imod__ = _in_place("//"), _in_place("%")
+    __iand__, __ior__, __ixor__ = _in_place("&"), _in_place("|"), _in_place("^")
+    __ilshift__, __irshift__ = _in_place("<<"), _in_place(">>")
 
     def set(self, value: Int) -> None:
         self.recorder.assign(self.register, value)
+
+
+class Indexed:
+    """Takes traced indices. Python would iterate over it for ever, through `__getitem__`."""
+
+    def __iter__(self) -> NoReturn:
+        raise InputError(f"a {type(self).__name__} is not a list: index it in a loop")
 
 
 def constant(value: SupportsIndex) -> int:
@@ -79,6 +114,19 @@ def constant(value: SupportsIndex) -> int:
         return operator.index(value)
     except TypeError:
         raise InputError(f"expected a whole number, not {value!r}") from None
+
+
+def extents(name: str, shape: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
+    """A shape, which may be given as one number."""
+    sizes = tuple(map(constant, shape if isinstance(shape, Iterable) else [shape]))
+    if min(sizes, default=1) < 1:
+        raise InputError(f"{name}: every size must be at least 1, not {sizes}")
+    return sizes
+
+
+def current(value: Int) -> Int:
+    """A variable's value now, which later changes to it leave alone."""
+    return combine("+", value, 0) if isinstance(value, Variable) else value
 
 
 def combine(symbol: Operator, a: Int, b: Int) -> Int:

@@ -1,6 +1,7 @@
 """A Workload: a function from an Arch to the launches that do a job on it."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,9 +57,12 @@ def kernel(function: Callable[..., Launches]) -> Callable[..., Workload]:
     """Decorate `function(arch, **parameters)`: calling it with parameters gives a Workload."""
 
     @functools.wraps(function)
-    def bind(**parameters: Any) -> Workload:
+    def bind(*given: Any, **named: Any) -> Workload:
+        names = list(inspect.signature(function).parameters)[1:]
+        parameters = dict(zip(names, given, strict=False)) | named
+
         def build(arch: Arch) -> Plan:
-            return Plan(_traces(function(arch, **parameters)), parameters)
+            return Plan(_traces(function(arch, *given, **named)), parameters)
 
         return Workload(function.__name__, build)
 

@@ -73,7 +73,7 @@ def test_a_saved_trace_runs(command, name):
         ("run gemm m=1 n=1 kk=1", "did you mean 'k'"),
         ("run gemm m=1 n=1 k", "expected key=value"),
         ("run gemm m=1 m=2", "given twice"),
-        ("run gemm m=4,096 n=1 k=1", "m: must be a valid integer"),
+        ("run gemm m=4,096 n=1 k=1", "leave out separators"),
         ("run gemm m=512 n=512 k=512 block_m=128 block_n=256 stages=9", "fit.smem"),
         ("run ragged_attention lengths=[]", "at least one length"),
         ("run copy count=1 --arch a100", "choose from h100, h200"),

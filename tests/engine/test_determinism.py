@@ -8,7 +8,7 @@ CASES = [
     ("paged_attention", {"lengths": [4096] * 16, "split_len": 512}),
     ("ragged_attention", {"lengths": [12, 1023, 7]}),
     ("tma_stream", {"rows": 8192, "cols": 4096, "readers": 2, "multicast": True}),
-    ("copy", {"count": 1 << 21}),
+    ("copy", {"count": 1 << 22}),
 ]
 
 

@@ -170,8 +170,10 @@ def test_a_cycle_of_waits_lists_every_role():
 
 
 def spin(k, *_):
-    with k.while_(lambda: 1):
+    i = k.var(1)
+    with k.while_(lambda: i != 0):
         k.sync()
+        i += 2
 
 
 def late_arrival(k, boxes, tile, full):

@@ -63,3 +63,28 @@ def test_a_mistake_in_a_users_file_names_its_line(tmp_path, body, message):
     (tmp_path / "mine.py").write_text(f"import gpusim\n{body}\n")
     with pytest.raises(InputError, match=message):
         gpusim.load_workload(tmp_path / "mine.py")("h100")
+
+
+@pytest.mark.parametrize("text", ["NaN\n12\n", "#N/A\n12\n", "12\n#REF!\n", "12x\n7\n", "1 023"])
+def test_a_broken_value_is_never_skipped_as_a_title_or_comment(tmp_path, text):
+    (tmp_path / "l.csv").write_text(text)
+    with pytest.raises(InputError, match="line"):
+        read_lengths(tmp_path / "l.csv")
+
+
+def test_a_total_is_no_length(tmp_path):
+    (tmp_path / "l.csv").write_text("name,length\na,12\nTotal,12\n")
+    with pytest.raises(InputError, match="line 3"):
+        read_lengths(tmp_path / "l.csv")
+
+
+@pytest.mark.parametrize("text", ["128,256,512", "1.280000e+02\n2.560e+02\n5.12e+02"])
+def test_lengths_that_only_look_doubtful(tmp_path, text):
+    (tmp_path / "l.csv").write_text(text)
+    assert read_lengths(tmp_path / "l.csv") == [128, 256, 512]
+
+
+@pytest.mark.parametrize("header", [",0,1", "seq,page0,page1"])
+def test_a_page_tables_index_column_holds_no_pages(tmp_path, header):
+    (tmp_path / "t.csv").write_text(f"{header}\n0,5,6\n1,7,8\n")
+    assert read_integer_rows(tmp_path / "t.csv") == [[5, 6], [7, 8]]

@@ -65,7 +65,7 @@ def test_a_gemm_of_any_shape_runs_and_writes_each_output_once(m, n, k, tuning):
 
 def test_rows_that_tma_cannot_take_fall_back_unless_tma_is_asked_for():
     assert run("gemm", m=100, n=101, k=511).parameters["load"] == "cp_async"
-    with pytest.raises(gpusim.KernelError, match="1022 B"):
+    with pytest.raises(gpusim.InputError, match="1022 B"):
         run("gemm", m=100, n=104, k=511, load="tma")
 
 

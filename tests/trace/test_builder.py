@@ -63,7 +63,7 @@ def test_while_branches_and_carried_variables():
         with k.when(n % 2):
             n.set(3 * n + 1)
         with k.otherwise():
-            n.set(n // 2)
+            n //= 2
         k.delay(n)
         k.exit(when=n == 4)
     assert delays(k) == [3, 10, 5, 16, 8, 4]
@@ -117,6 +117,12 @@ def leave_a_loop(k):
         break
 
 
+def forget_to_set(k):
+    i = k.var(0)
+    with k.while_(lambda: i < 4):
+        i = i + 1
+
+
 def borrow_a_value(k):
     with k.role("a", warps=1):
         x = k.block_id + 1
@@ -140,6 +146,7 @@ def borrow_a_value(k):
         (lambda k: k.wait_group("tma"), "queue"),
         (lambda k: k.warp_id, "team=1"),
         (lambda k: k.otherwise().__enter__(), "must follow"),
+        (forget_to_set, "can never end"),
         (leave_a_loop, "break"),
         (borrow_a_value, "never computes"),
     ],

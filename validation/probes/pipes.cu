@@ -76,6 +76,7 @@ __global__ void repeat(const __grid_constant__ CUtensorMap map, const char* data
     if (OP == WARP_PING_PONG && threadIdx.x < 64) {
       if (threadIdx.x == 0) bar_arrive(bar);
       bar_wait(bar + (threadIdx.x < 32 ? 8 : 0), i & 1);
+      __syncwarp();  // or a lane could miss a phase
       if (threadIdx.x == 32) bar_arrive(bar + 8);
     }
     if (OP == CP_ASYNC_SYNC || OP == CP_ASYNC_WAIT) {
