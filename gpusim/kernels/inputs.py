@@ -54,12 +54,16 @@ def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
     first = next((at for at, (_, line) in enumerate(lines) if _is_data(line, column)), len(lines))
     if lines[first:] and re.match(r"[,;\t]0\b", lines[first][1]):  # pandas numbers its columns
         first += 1
+    for at, (_, line) in enumerate(lines[:first] if column else ()):
+        if re.search(rf'(^|[,;\t|])[ "]*{column}s?[ "]*($|[,;\t|])', line, re.IGNORECASE):
+            first = at + 1  # whatever follows the header is data, readable or not
     for at, (number, line) in enumerate(lines):
         if (_BROKEN if at < first else _SUMMARY).match(line):
             raise InputError(f"{path}, line {number}: {line[:40]!r} is no title and no row of data")
     header = lines[first - 1][1] if first else ""
-    sample = "\n".join([header, *(line for _, line in lines[first:])])
-    delimiter = next((mark for mark in ";\t|," if mark in sample), " ")
+    sample = "\n".join(line for _, line in lines[first:])
+    marks = [mark for mark in ";\t|," if mark in sample or mark in header]
+    delimiter = max(marks, key=lambda mark: (mark in sample, mark in header), default=" ")
     names = [name.lower() for name in split_cells(header, delimiter, str(path))] if header else []
     named = [at for at, name in enumerate(names) if column and name in (column, f"{column}s")]
     indexed = not column and len(names) > 1 and names[0] in _INDEX_NAMES

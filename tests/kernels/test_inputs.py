@@ -40,6 +40,7 @@ def test_arrays_from_numpy_and_json_but_never_a_pickle(tmp_path):
         ("12\n7.5\n", "line 2"),
         ("1,023\n", "one number or several"),
         ("1,2\n3,4\n", "several columns"),
+        ("name,length\na,NaN\nb,7\n", "line 2.*NaN"),
         ("id,length\n1,12\n2,\n", "line 3"),
     ],
 )
