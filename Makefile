@@ -28,4 +28,5 @@ benchmarks: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-deps nvidia-cutlass==4.2.0.0  # only for pycute, a test oracle
 	touch $@

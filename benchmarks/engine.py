@@ -65,6 +65,29 @@ def processes():
     report("gpusim --help", f"{helped:.2f} s", "at once", helped < 0.5)
 
 
+def answers():
+    """With an empty cache folder, where any use of the engine would show."""
+    blocked = "sizePerThread=[1,8], threadsPerWarp=[4,8], warpsPerCTA=[4,1], order=[1,0]"
+    mma = "versionMajor=3, versionMinor=0, warpsPerCTA=[4,1], instrShape=[16,256,16]"
+    sides = ("--reader", f"#ttg.blocked<{{{blocked}}}>", "--writer", f"#ttg.nvidia_mma<{{{mma}}}>")
+    for what, arguments in {
+        "A pasted layout": ("layout", "Sw<3,4,3> o smem_ptr[16b](unset) o (_128,_64):(_64,_1)"),
+        "A descriptor": ("check", "tensor_map", "dtype=bf16", "dims=512", "box=64"),
+        "A swizzle search, 128x256": (
+            "layout",
+            "banks",
+            "(128,256):(256,1)",
+            "--dtype=f16",
+            *sides,
+        ),
+    }.items():
+        with tempfile.TemporaryDirectory() as cache:
+            best = min(command(*arguments, GPUSIM_CACHE_DIR=cache)[0] for _ in range(REPEATS))
+            report(
+                what, f"{best:.2f} s", "about 1 s, no compile", best < 1.3 and not os.listdir(cache)
+            )
+
+
 def loop():
     arch = gpusim.load_arch("h100")
     gpusim.simulate(gemm(256, 256, 256), arch)
@@ -97,5 +120,6 @@ def measured_launches():
 if __name__ == "__main__":
     print(f"{platform.machine()}, Python {platform.python_version()}; best of {REPEATS} runs")
     processes()
+    answers()
     loop()
     measured_launches()

@@ -9,16 +9,41 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpusim.arch import Arch, load_arch
     from gpusim.calibration import validate
+    from gpusim.checker import check
     from gpusim.diagnostics import DoesNotFitError, Finding, GpusimError, InputError, KernelError
     from gpusim.engine import Device, simulate
     from gpusim.integers import cdiv
     from gpusim.kernels import load_workload, workload
-    from gpusim.layout import Layout, LinearLayout, Swizzle, SwizzledLayout, parse_layout
+    from gpusim.layout import (
+        Layout,
+        LinearLayout,
+        Swizzle,
+        SwizzledLayout,
+        equivalent,
+        injective,
+        is_tractable,
+        parse_layout,
+        to_linear,
+        to_strided,
+        tuple_morphism,
+    )
+    from gpusim.layout.relations import to_relation
+    from gpusim.report.pictures import draw
     from gpusim.results import Result
     from gpusim.rules.banks import bank_conflicts
+    from gpusim.rules.budget import budget
     from gpusim.rules.coalescing import coalesce
+    from gpusim.rules.conversions import convert_layout, gather_layout
+    from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_descriptors
     from gpusim.rules.occupancy import occupancy
-    from gpusim.rules.tensor_map import TensorMap
+    from gpusim.rules.swizzles import check_banks
+    from gpusim.rules.tma.boxes import check_agreement
+    from gpusim.rules.tma.dumps import parse_tensor_map
+    from gpusim.rules.tma.im2col import Im2colMap
+    from gpusim.rules.tma.plan import plan_tma
+    from gpusim.rules.tma.tiled import TensorMap
+    from gpusim.rules.tmem import TmemAccess, tmem_allocation
+    from gpusim.study import fallback_cost
     from gpusim.trace import (
         Kernel,
         Trace,
@@ -38,35 +63,52 @@ US = 1_000_000
 """A microsecond on the clock of a Device's SimPy environment."""
 
 _HOMES = {
-    "arch": ("Arch", "load_arch"),
-    "calibration": ("validate",),
-    "diagnostics": ("DoesNotFitError", "Finding", "GpusimError", "InputError", "KernelError"),
-    "engine": ("Device", "simulate"),
-    "integers": ("cdiv",),
-    "kernels": ("load_workload", "workload"),
-    "layout": ("Layout", "LinearLayout", "Swizzle", "SwizzledLayout", "parse_layout"),
-    "results": ("Result",),
-    "rules.banks": ("bank_conflicts",),
-    "rules.coalescing": ("coalesce",),
-    "rules.occupancy": ("occupancy",),
-    "rules.tensor_map": ("TensorMap",),
-    "trace": ("Kernel", "Trace", "Workload", "kernel", "load_trace", "save_trace"),
-    "trace.addresses": ("export_addresses", "import_addresses"),
-    "trace.values": ("maximum", "minimum", "where"),
+    "arch": "Arch load_arch",
+    "calibration": "validate",
+    "checker": "check",
+    "diagnostics": "DoesNotFitError Finding GpusimError InputError KernelError",
+    "engine": "Device simulate",
+    "integers": "cdiv",
+    "kernels": "load_workload workload",
+    "layout": "Layout LinearLayout Swizzle SwizzledLayout equivalent injective is_tractable "
+    "parse_layout to_linear to_strided tuple_morphism",
+    "layout.relations": "to_relation",
+    "report.pictures": "draw",
+    "results": "Result",
+    "rules.banks": "bank_conflicts",
+    "rules.budget": "budget",
+    "rules.coalescing": "coalesce",
+    "rules.conversions": "convert_layout gather_layout",
+    "rules.mma_descriptor": "MatrixDescriptor matrix_descriptors",
+    "rules.occupancy": "occupancy",
+    "rules.swizzles": "check_banks",
+    "rules.tma.boxes": "check_agreement",
+    "rules.tma.dumps": "parse_tensor_map",
+    "rules.tma.im2col": "Im2colMap",
+    "rules.tma.plan": "plan_tma",
+    "rules.tma.tiled": "TensorMap",
+    "rules.tmem": "TmemAccess tmem_allocation",
+    "study": "fallback_cost",
+    "trace": "Kernel Trace Workload kernel load_trace maximum minimum save_trace where",
+    "trace.addresses": "export_addresses import_addresses",
 }
 
 __all__ = [
-    "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "InputError", "Kernel",
-    "KernelError", "Layout", "LinearLayout", "Result", "Swizzle", "SwizzledLayout", "TensorMap",
-    "Trace", "Workload", "bank_conflicts", "cdiv", "coalesce", "export_addresses",
-    "import_addresses", "kernel", "load_arch", "load_trace", "load_workload", "maximum", "minimum",
-    "occupancy", "parse_layout", "save_trace", "simulate", "validate", "where", "workload",
+    "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "Im2colMap", "InputError",
+    "Kernel", "KernelError", "Layout", "LinearLayout", "MatrixDescriptor", "Result", "Swizzle",
+    "SwizzledLayout", "TensorMap", "TmemAccess", "Trace", "Workload", "bank_conflicts", "budget",
+    "cdiv", "check", "check_agreement", "check_banks", "coalesce", "convert_layout", "draw",
+    "equivalent", "export_addresses", "fallback_cost", "gather_layout", "import_addresses",
+    "injective", "is_tractable", "kernel", "load_arch", "load_trace", "load_workload",
+    "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout", "parse_tensor_map",
+    "plan_tma", "save_trace", "simulate", "tmem_allocation", "to_linear", "to_relation",
+    "to_strided", "tuple_morphism", "validate", "where", "workload",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
-        if name in names:
+        if name in names.split():
             return getattr(importlib.import_module(f"gpusim.{module}"), name)
     raise AttributeError(f"module 'gpusim' has no attribute {name!r}")
 

@@ -46,7 +46,7 @@ class KernelError(GpusimError):
 
 
 class DoesNotFitError(KernelError, InputError):
-    """A launch that asks for more than the GPU has."""
+    """A launch that asks for more than the GPU has, or parameters that it cannot run."""
 
     exit_status = 2
 

@@ -14,10 +14,11 @@ L2_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
 L2_WRITES = "lts__t_sectors_srcunit_tex_op_write.sum"
 L2_HITS = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum"
 FABRIC = "lts__t_sectors_srcunit_ltcfabric.sum"
+PASTED = (ROOT / "tests" / "samples" / "layouts.txt").read_text().splitlines()
 
 
-def measured(name):
-    path = ROOT / "validation" / "h100" / f"{name}.jsonl"
+def measured(name, arch="h100"):
+    path = ROOT / "validation" / arch / f"{name}.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 

@@ -30,12 +30,14 @@ def status(line):
 @pages_with("sh")
 def test_commands(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lines = "".join(blocks(page, "sh")).splitlines()
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     commands = [
-        line for line in lines if re.match(r"gpusim (run|archs|validate --arch h200)", line)
+        line
+        for line in lines
+        if re.match(r"gpusim (run|archs|layout|check|validate --arch h200)", line)
     ]
     assert commands
-    assert [status(line) for line in commands] == [0] * len(commands)
+    assert [status(line) for line in commands] == [int("# fails" in line) for line in commands]
 
 
 @pages_with("python")

@@ -79,6 +79,9 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
     if "extends" in document:
         parent = _locate(document.pop("extends"), path.parent)
         _, entries = _read(parent, (*children, path.resolve()))
+        for entry in entries.values():  # what was found on another GPU is only assumed here
+            if entry["origin"] != "assumed":
+                entry |= {"origin": "assumed", "source": f"as on {parent.stem}"}
     known = parameters()
     for section, table in document.items():
         if not isinstance(table, dict):

@@ -1,12 +1,15 @@
 """Every parameter of a GPU, with its unit and meaning. The values are in `archs/`."""
 
 import functools
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from gpusim.diagnostics import InputError
+
 Origin = Literal["spec", "measured", "published", "fitted", "assumed", "override"]
-Feature = Literal["tma", "cp_async", "clusters", "wgmma", "mma_sync"]
+Feature = Literal["tma", "tma_gather", "tma_packed", "cp_async", "clusters", "setmaxnreg", "wgmma",
+                  "tcgen05", "mma_sync", "lds", "mfma"]  # fmt: skip
 
 LINE_BYTES = 128
 SECTOR_BYTES = 32
@@ -35,7 +38,7 @@ class Section(BaseModel):
 class Sm(Section):
     count: int = _count("SMs", "SMs on the GPU", 2048)
     features: tuple[Feature, ...] = _value("names", "What kernels may use")
-    warp_size: int = _count("threads", "Threads in a warp", 32, least=32)
+    warp_size: Literal[32, 64] = _value("threads", "Threads in a warp")
     schedulers: int = _count("count", "Warp schedulers, each issuing once a cycle", 16)
     max_warps: int = _count("warps", "Resident warps", 256)
     max_ctas: int = _count("CTAs", "Resident CTAs", 128)
@@ -44,6 +47,7 @@ class Sm(Section):
     registers: int = _count("registers", "32-bit registers", 1 << 22)
     max_thread_registers: int = _count("registers", "Registers of one thread", 4096)
     register_granule: int = _count("registers", "A warp's registers are a multiple", 4096)
+    tmem_columns: int = _count("columns", "Tensor memory, of 128 lanes; 0 for none", 1 << 16, 0)
 
 
 class Clock(Section):
@@ -121,6 +125,9 @@ class Smem(Section):
     granule_bytes: int = _count("B", "A CTA's share is a multiple", 1 << 20)
     carveouts_kib: tuple[int, ...] = _value("KiB", "The ways to split the pool with L1")
     banks: int = _count("count", "Banks of four bytes", 256, least=4)
+    wide_read_lanes: tuple[Annotated[int, Field(ge=1, le=63)], ...] = _value(
+        "masks", "LDS: lanes whose XOR is made of these share a phase of a wide read", max_length=6
+    )
     latency: float = _delay("cycles", "Of a conflict-free load")
     fill_cycles: float = _delay("cycles", "Port time that an arriving line takes from others")
 
@@ -217,6 +224,14 @@ class Arch(Section):
 
     def has(self, feature: Feature) -> bool:
         return feature in self.sm.features
+
+    def require_timed(self) -> None:
+        """Refuse a machine whose units neither the engine nor the built-in workloads have."""
+        if self.sm.warp_size != 32 or {"tcgen05", "lds", "mfma"} & set(self.sm.features):
+            raise InputError(
+                f"gpusim cannot simulate {self.name} or build workloads for it; it can check "
+                "layouts, descriptors and budgets (gpusim layout, gpusim check)"
+            )
 
     @property
     def max_cta_smem(self) -> int:

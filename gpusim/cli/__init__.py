@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpusim
-from gpusim.cli import archs, run, validate
+from gpusim.cli import archs, check, layout, run, validate
 from gpusim.diagnostics import GpusimError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(check.check)
+app.add_typer(layout.app, name="layout")
 app.command()(validate.validate)
 app.command()(archs.archs)
 

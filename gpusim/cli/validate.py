@@ -32,8 +32,9 @@ def validate(
     from rich.progress import MofNCompleteColumn, Progress
 
     import gpusim
+    from gpusim.report.figures import plot_format
     from gpusim.report.text import console
-    from gpusim.report.validation import plot_format, print_validation, save_scatter
+    from gpusim.report.validation import print_validation, save_scatter
 
     if plot:
         plot_format(plot)

@@ -11,7 +11,7 @@ from gpusim.engine.records import Instruction, Tally
 from gpusim.engine.tags import ALL_SECTORS, SECTORS
 from gpusim.engine.teams import ROW, evaluate, value
 from gpusim.rules.coalescing import sector_mask
-from gpusim.rules.tensor_map import CHUNK_BYTES
+from gpusim.rules.tma.formats import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu

@@ -20,7 +20,7 @@ from gpusim.engine.native import compiled, inlined
 from gpusim.engine.queues import QUEUES, UNKNOWN
 from gpusim.engine.records import Instruction
 from gpusim.engine.teams import BLOCKED, after, value
-from gpusim.rules.tensor_map import CHUNK_BYTES
+from gpusim.rules.tma.formats import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu

@@ -17,8 +17,9 @@ from gpusim.engine import barriers, caches, clock, dispatch, events, execute, po
 from gpusim.engine.native import OPTIONS, state_view
 from gpusim.engine.state import Gpu
 
-_COMPILED_SOURCES = ("engine/*.py", "rules/*.py", "arch/schema.py", "trace/arithmetic.py",
-                     "trace/ops.py")  # fmt: skip
+_COMPILED_SOURCES = ("engine/*.py", "rules/coalescing.py", "rules/mbarrier.py",
+                     "rules/occupancy.py", "rules/tma/formats.py", "arch/schema.py",
+                     "trace/arithmetic.py", "trace/ops.py")  # fmt: skip
 _as_gpu = state_view(Gpu)
 
 

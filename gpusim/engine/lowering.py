@@ -17,10 +17,11 @@ from gpusim.engine.native import Memory
 from gpusim.engine.pricing import Price, price
 from gpusim.integers import cdiv
 from gpusim.rules.banks import shared_instruction
+from gpusim.rules.tma.formats import BITS
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import OPERATORS
 from gpusim.trace.fields import Operand
-from gpusim.trace.legality import bytes_moved, shared_alignment, trace_occupancy
+from gpusim.trace.legality import bytes_moved, shared_alignment, trace_budget
 from gpusim.trace.model import Trace
 
 MAX_REQUESTS = 1 << 17
@@ -40,7 +41,7 @@ class Program:
         self, trace: Trace, arch: Arch, memory: Memory, addresses: Mapping[str, int]
     ) -> None:
         self.trace, self._arch, self._memory, self._addresses = trace, arch, memory, addresses
-        self.occupancy = trace_occupancy(trace, arch)
+        self.occupancy = trace_budget(trace, arch).occupancy
         self.steps: list[tuple[str, ops.Op | None, Price]] = []
         self.barriers = [(name, i) for name, b in trace.barriers.items() for i in range(b.size)]
         self._registers: dict[Operand, int] = {}
@@ -248,6 +249,8 @@ class Program:
     def _box(self, op: ops.TensorCopy) -> Fields:
         tensor_map = self.trace.descriptors[op.descriptor].map
         tensor_map.require_modelled()
+        if BITS[tensor_map.dtype] % 8:
+            raise InputError(f"{op.source}: copies of packed types cannot be simulated")
         rows, rank = math.prod(tensor_map.row_counts), len(op.start)
         self._make_room(op, rows * (tensor_map.row_bytes // LINE_BYTES + 2))
         first = self._memory.reserve("axes", rank)

@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
 from gpusim.rules import banks, tensor_cores
 from gpusim.trace import ops
+from gpusim.trace.legality import lane_offsets
 from gpusim.trace.model import Trace
-
-MAX_LANES = 1 << 20
 
 _MATH: dict[ops.Math, dict[str, float]] = {
     "add": {"fma": 1},
@@ -118,36 +115,20 @@ class _Pricer:
         return Price(size, cycles, arch.issue.dependent, fma, alu, mufu)
 
     def _shared(self, op: ops.SharedAccess) -> Price:
-        buffer, kind = (
-            self.trace.buffers[op.shared.buffer],
-            banks.shared_instruction(op.instruction),
-        )
-        lanes = kind.lanes or self.arch.sm.warp_size
-        if op.lanes.size > MAX_LANES:
-            raise InputError(f"{op.source}: above the limit of {MAX_LANES:,} lane accesses")
-        elements = op.lanes(np.arange(op.lanes.size))
-        start = self.trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset
-        within = buffer.layout(elements) * element_bytes(buffer.dtype)
-        inside = elements.min() >= 0 and elements.max() < buffer.layout.size and within.min() >= 0
-        if (
-            not inside
-            or op.shared.least_offset + within.max() + kind.lane_bytes > buffer.stage_bytes
-        ):
-            raise InputError(f"{op.source}: {op.instruction} reaches outside {op.shared.buffer}")
-        offsets = np.full(cdiv(len(within), lanes) * lanes, banks.IDLE)
-        offsets[: len(within)] = start + within
+        kind = banks.shared_instruction(op.instruction)
         try:
-            cost = banks.total_cost(self.arch, op.instruction, offsets.reshape(-1, lanes))
+            offsets = lane_offsets(self.trace, op, self.arch)
+            cost = banks.total_cost(self.arch, op.instruction, offsets)
         except InputError as error:
             raise InputError(f"{op.source}: {error}") from None
         return Price(
-            size=cdiv(len(offsets) // lanes, self.warps),
+            size=cdiv(len(offsets), self.warps),
             cycles=cost.wavefronts,
             latency=0 if kind.stores else self.arch.smem.latency,
             port=cost.wavefronts,
             wavefronts=cost.wavefronts,
             conflicts=cost.conflicts,
-            shared_bytes=len(within) * kind.lane_bytes,
+            shared_bytes=op.lanes.size * kind.lane_bytes,
         )
 
     def _mma(self, op: ops.Mma) -> Price:

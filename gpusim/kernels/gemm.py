@@ -4,7 +4,7 @@ import math
 from typing import Literal, Self
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
+from gpusim.diagnostics import DoesNotFitError, Finding, InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import gemm_persistent, gemm_tiled, parts
@@ -12,7 +12,7 @@ from gpusim.kernels.gemm_persistent import Persistent
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling
 from gpusim.kernels.parameters import AUTO, Compiled, Count, Edge, Load, Small, Warps, best_load
 from gpusim.rules.occupancy import largest_cluster
-from gpusim.rules.tensor_map import CHUNK_BYTES
+from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.tensors import GlobalTensor
 
@@ -51,11 +51,12 @@ class Gemm(Compiled):
         size = element_bytes(self.dtype)
         aligned = (self.k * size | self.n * OUTPUT_BYTES) % CHUNK_BYTES == 0
         if not aligned and (self.load == "tma" or self.schedule == "persistent"):
-            raise InputError(
+            message = (
                 f"gemm: TMA needs rows that are multiples of {CHUNK_BYTES} B, and k={self.k}, "
-                f"n={self.n} give {self.k * size} B and {self.n * OUTPUT_BYTES} B; pad them, or "
-                "use schedule=tiled with load=cp_async"
+                f"n={self.n} give {self.k * size} B and {self.n * OUTPUT_BYTES} B"
             )
+            fix = "pad them, or use schedule=tiled with load=cp_async"
+            raise DoesNotFitError([Finding("error", "tma.stride", message, fix)])
         load = best_load(arch, aligned)
         untouched = self.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
         best = untouched and load == "tma" and arch.has("wgmma")
@@ -82,7 +83,9 @@ class Gemm(Compiled):
             cluster_n=1,
             group_m=next_power_of_two(round(square_wave * 0.7)),
             registers=gemm_persistent.REGISTERS,
-            smem_bytes=it.stages * (it.tiling.stage_bytes + 16) + gemm_persistent.STAGING_BYTES,
+            smem_bytes=it.stages * (it.tiling.stage_bytes + 16)
+            + 16
+            + gemm_persistent.STAGING_BYTES,
         )
 
     def _cost(self, arch: Arch, rows: int, columns: int) -> float:

@@ -17,6 +17,7 @@ CONSUMERS = 2
 WARPS = (1 + CONSUMERS) * WARPGROUP
 REGISTERS = 168
 """At launch; the producer then hands most of its own to the consumers."""
+SETMAXNREG = (40, 232)
 MAX_ACCUMULATORS = 208
 ROWS = SHAPES["wgmma"].m
 STAGING_COLUMNS = 64
@@ -106,9 +107,10 @@ class _Program:
         parts.scalar_code(k, 70)
         k.fence("mbarrier_init")
         k.cluster_sync(relaxed=True) if clustered else k.sync()
-        with k.role("producer", warps=WARPGROUP):
+        few, many = SETMAXNREG if k.registers >= REGISTERS else (None, None)
+        with k.role("producer", warps=WARPGROUP, registers=few):
             self._produce(a, b)
-        with k.role("consumer", warps=CONSUMERS * WARPGROUP, team=WARPGROUP):
+        with k.role("consumer", warps=CONSUMERS * WARPGROUP, team=WARPGROUP, registers=many):
             self._consume(c)
         if clustered:
             k.cluster_sync(relaxed=True)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError, errors
+from gpusim.diagnostics import DoesNotFitError, errors
 from gpusim.integers import is_power_of_two
 from gpusim.kernels.inputs import read_lengths
 from gpusim.trace import Trace, Useful
@@ -70,6 +70,7 @@ class Description(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def plan(self, arch: Arch) -> Plan:
+        arch.require_timed()
         tuned = self.tuned(arch)
         shown = {
             name: list(value) if isinstance(value, tuple) else value
@@ -77,12 +78,8 @@ class Description(BaseModel):
             if value is not None and not isinstance(value, np.ndarray)
         }
         launches = tuned.launches(arch)
-        for trace in launches:
-            for finding in errors(op_findings(trace, arch)):
-                raise InputError(
-                    f"{trace.name}: these parameters give an illegal kernel: {finding.message}; "
-                    f"{finding.fix}"
-                )
+        if illegal := errors(finding for trace in launches for finding in op_findings(trace, arch)):
+            raise DoesNotFitError(illegal)
         return Plan(launches, shown, tuned.family(), tuned.useful())
 
     def tuned(self, arch: Arch) -> Self:

@@ -9,8 +9,9 @@ from gpusim.integers import cdiv
 from gpusim.kernels.parameters import Load
 from gpusim.layout import Layout
 from gpusim.rules.tensor_cores import SHAPES
+from gpusim.rules.tma.formats import widest_swizzle
 from gpusim.trace import Int, Kernel
-from gpusim.trace.shared import Mbarrier, SharedTile, matrix_lanes, widest_swizzle
+from gpusim.trace.shared import Mbarrier, SharedTile, matrix_lanes
 from gpusim.trace.tensors import GlobalTensor, Tile
 
 WARP = 32

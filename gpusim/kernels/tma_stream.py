@@ -7,8 +7,8 @@ from pydantic import model_validator
 from gpusim.arch import Arch
 from gpusim.kernels import parts
 from gpusim.kernels.parameters import AUTO, Amount, Count, Description, Small
+from gpusim.rules.tma.formats import SPANS
 from gpusim.trace import Kernel, Trace
-from gpusim.trace.shared import SWIZZLE_SPANS
 
 
 class TmaStream(Description):
@@ -48,7 +48,7 @@ class TmaStream(Description):
     def launches(self, arch: Arch) -> list[Trace]:
         cluster = self.readers if self.multicast else 1
         k = Kernel("tma_stream", self.ctas, warps=2, cluster=cluster, registers=24)
-        swizzle = 2 * self.box_cols if 2 * self.box_cols in SWIZZLE_SPANS else 0
+        swizzle = 2 * self.box_cols if 2 * self.box_cols in SPANS else 0
         my_rows = self.box_rows // cluster
         boxes = k.tensor("x", (self.rows, self.cols), "bf16").tensor_map(
             (my_rows, self.box_cols), swizzle

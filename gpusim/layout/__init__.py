@@ -1,10 +1,25 @@
 """Layout algebra and its notations. Knows no hardware."""
 
+from gpusim.layout.convert import AnyLayout, equivalent, injective, to_linear, to_strided
 from gpusim.layout.linear import LinearLayout
-from gpusim.layout.notation import parse_layout
+from gpusim.layout.morphism import is_tractable, tuple_morphism
+from gpusim.layout.notation import LayoutLike, as_layout, parse_layout
 from gpusim.layout.strided import Layout
 from gpusim.layout.swizzle import Swizzle, SwizzledLayout
 
-AnyLayout = Layout | SwizzledLayout | LinearLayout
-
-__all__ = ["AnyLayout", "Layout", "LinearLayout", "Swizzle", "SwizzledLayout", "parse_layout"]
+__all__ = [
+    "AnyLayout",
+    "Layout",
+    "LayoutLike",
+    "LinearLayout",
+    "Swizzle",
+    "SwizzledLayout",
+    "as_layout",
+    "equivalent",
+    "injective",
+    "is_tractable",
+    "parse_layout",
+    "to_linear",
+    "to_strided",
+    "tuple_morphism",
+]

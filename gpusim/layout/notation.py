@@ -1,68 +1,57 @@
-"""Layouts from text."""
+"""Layouts from the text that CuTe and Triton print."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.layout.linear import LinearLayout
-from gpusim.layout.strided import Layout
-from gpusim.layout.swizzle import Swizzle, SwizzledLayout
+from gpusim.diagnostics import InputError, unknown
+from gpusim.dtypes import dtype_name
+from gpusim.layout.convert import AnyLayout
+from gpusim.layout.cute_text import Unit, read_cute
+from gpusim.layout.pasted import Pasted
+from gpusim.layout.triton_text import definitions_in, is_triton, read_triton
 
-MAX_LENGTH = 10_000
-MAX_NESTING = 32
+LayoutLike = AnyLayout | str
 
-_GRAMMAR = r"""
-?start: strided | swizzled | linear
-strided: nested ":" nested
-?nested: integer | "(" nested ("," nested)* ","? ")" -> group
-swizzled: ("Swizzle" | "Sw" | "S") "<" integer "," integer "," integer ">" "o" [integer "o"] strided
-linear: ("#ttg.linear" | "linear") "<" "{" [dimension ("," dimension)*] "}" ["," vector] ">"
-dimension: NAME "=" "[" [vector ("," vector)*] "]"
-vector: "[" [integer ("," integer)*] "]"
-integer: /_?-?\d{1,19}/
-NAME: /[a-z][a-z0-9_]*/
-%ignore /\s+/
-"""
+_LOOKALIKES = str.maketrans({"\ufeff": " ", "\r": " ", "`": " ", "\u2218": "o", "\u2212": "-"})
 
 
-def parse_layout(text: str) -> Layout | SwizzledLayout | LinearLayout:
-    """Read `(4,8):(8,1)`, `Sw<3,3,3> o 0 o (8,64):(64,1)` or `#ttg.linear<{lane = [[1], [2]]}>`."""
-    from lark import UnexpectedInput
+def parse_layout(
+    text: str,
+    shape: Sequence[int] | None = None,
+    dtype: str | None = None,
+    *,
+    swizzle_unit: Unit | None = None,
+    module: str = "",
+) -> Any:
+    """Read a layout, tensor, encoding or type. Swizzles in the result act on elements.
 
-    if not isinstance(text, str) or len(text) > MAX_LENGTH:
-        raise InputError(f"a layout is text of at most {MAX_LENGTH:,} characters")
-    depth = 0
-    for character in text:
-        depth += (character == "(") - (character == ")")
-        if depth > MAX_NESTING:
-            raise InputError(f"a layout nests at most {MAX_NESTING} deep")
-    try:
-        layout: Layout | SwizzledLayout | LinearLayout = _parser().parse(text)
-    except UnexpectedInput as error:
-        ended = getattr(getattr(error, "token", None), "type", "") == "$END"
-        at = len(text) if ended else error.pos_in_stream or 0
-        line = text.replace("\n", " ")
-        raise InputError(
-            f"cannot read the layout at character {at + 1}:\n  {line}\n  {' ' * at}^"
-        ) from None
-    return layout
+    A Triton encoding needs the tensor's `shape`, and finds aliases such as `#mma` in the text or
+    in `module`, the text of a TTGIR file. `swizzle_unit` says what `S<...>` acts on.
+    """
+    return read_pasted(text, shape, dtype, swizzle_unit=swizzle_unit, module=module).layout
 
 
-def _present(parts: list[Any]) -> tuple[Any, ...]:
-    return tuple(part for part in parts if part is not None)
+def read_pasted(
+    text: str,
+    shape: Sequence[int] | None = None,
+    dtype: str | None = None,
+    *,
+    swizzle_unit: Unit | None = None,
+    module: str = "",
+) -> Pasted:
+    if not isinstance(text, str):
+        raise InputError(f"a layout is text, not {type(text).__name__}")
+    if swizzle_unit not in (None, "bytes", "elements"):
+        raise unknown("swizzle unit", swizzle_unit, ("bytes", "elements"))
+    text, dtype = text.translate(_LOOKALIKES), dtype and dtype_name(dtype)
+    if is_triton(text):
+        return read_triton(text, shape, dtype, definitions_in(module))
+    return read_cute(text, dtype, swizzle_unit)
 
 
-class _Build:
-    integer = staticmethod(lambda parts: int(parts[0].lstrip("_")))
-    group = vector = staticmethod(_present)
-    strided = staticmethod(lambda parts: Layout(*parts))
-    swizzled = staticmethod(lambda p: SwizzledLayout(Swizzle(*p[:3]), p[4], p[3] or 0))
-    dimension = staticmethod(lambda parts: (str(parts[0]), _present(parts[1:])))
-    linear = staticmethod(lambda parts: LinearLayout(dict(_present(parts[:-1])), parts[-1]))
-
-
-@functools.cache
-def _parser() -> Any:
-    from lark import Lark
-
-    return Lark(_GRAMMAR, parser="lalr", transformer=_Build())
+def as_layout(
+    layout: LayoutLike, shape: Sequence[int] | None = None, dtype: str | None = None
+) -> AnyLayout:
+    if isinstance(layout, AnyLayout):
+        return layout
+    return read_pasted(str(layout), shape, dtype).usable()

@@ -4,23 +4,31 @@
 the first mode varying fastest, so index 5 is (1, 1) and lands on 9. Modes nest to any depth.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusim.diagnostics import InputError
+from gpusim.display import Pictured
+from gpusim.integers import cdiv
 
 Nested: TypeAlias = "int | tuple[Nested, ...]"
+Tiler: TypeAlias = "Layout | int | tuple[Tiler | None, ...]"
+"""A layout; n for n:1; or one of these for each mode, where None leaves the mode alone."""
+Leaf = tuple[int, int]
 
 MAX_ENUMERATED = 1 << 24
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Pictured):
     shape: Nested
     stride: Nested
 
@@ -31,6 +39,8 @@ class Layout:
             raise InputError(f"layout {self}: shape and stride must nest alike")
         if any(extent < 1 for extent in flatten(self.shape)):
             raise InputError(f"layout {self}: every extent must be at least 1")
+        if max(self.size, sum(extent * abs(step) for extent, step in self.leaves)) >> 62:
+            raise InputError(f"layout {self} reaches beyond the limit of 2^62")
 
     @classmethod
     def row_major(cls, shape: Sequence[int]) -> "Layout":
@@ -38,8 +48,30 @@ class Layout:
         return cls(tuple(shape), tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
 
     @classmethod
+    def column_major(cls, shape: Nested) -> "Layout":
+        """The dense layout that sends each index to itself."""
+        return cls(shape, nest_like(shape, places(flatten(shape))))
+
+    @classmethod
     def of_modes(cls, modes: Sequence["Layout"]) -> "Layout":
         return cls(tuple(mode.shape for mode in modes), tuple(mode.stride for mode in modes))
+
+    @classmethod
+    def of_leaves(cls, leaves: Sequence[Leaf]) -> "Layout":
+        if len(leaves) > 1:
+            return cls(*zip(*leaves, strict=True))
+        return cls(*leaves[0]) if leaves else cls(1, 0)
+
+    @classmethod
+    def nearest(cls, values: NDArray[Any]) -> "Layout":
+        """The only coalesced layout that can have these values. It may still differ from them."""
+        leaves = []
+        while len(values) > 1:
+            bends = np.flatnonzero(np.diff(values) != values[1] - values[0]) + 1
+            run = int(bends[0]) if bends.size and len(values) % bends[0] == 0 else len(values)
+            leaves.append((run, int(values[1])))
+            values = values[::run]
+        return cls.of_leaves(leaves)
 
     @property
     def size(self) -> int:
@@ -52,7 +84,7 @@ class Layout:
         return 1 + sum((extent - 1) * max(step, 0) for extent, step in self.leaves)
 
     @property
-    def leaves(self) -> list[tuple[int, int]]:
+    def leaves(self) -> list[Leaf]:
         """(extent, stride) of each innermost mode, fastest first."""
         return list(zip(flatten(self.shape), flatten(self.stride), strict=True))
 
@@ -61,6 +93,11 @@ class Layout:
         if isinstance(self.shape, tuple) and isinstance(self.stride, tuple):
             return [Layout(*pair) for pair in zip(self.shape, self.stride, strict=True)]
         return [self]
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """The size of each mode."""
+        return tuple(mode.size for mode in self.modes)
 
     def __call__(self, *coordinate: Any) -> Any:
         """The offset of an index or a coordinate: of integers, arrays or traced values."""
@@ -77,46 +114,130 @@ class Layout:
         return offset + at * last_step
 
     def coalesce(self) -> "Layout":
-        """The same function of an index, with the fewest modes."""
-        merged: list[tuple[int, int]] = []
-        for extent, step in self.leaves:
-            if merged and merged[-1][0] * merged[-1][1] == step:
-                merged[-1] = (merged[-1][0] * extent, merged[-1][1])
-            elif extent > 1:
-                merged.append((extent, step))
-        return _of_leaves(merged)
+        """The normal form: two layouts are the same function exactly when these are equal."""
+        return Layout.of_leaves(_merged(self.leaves))
 
-    def compose(self, inner: "Layout") -> "Layout":
+    def compose(self, inner: Tiler) -> "Layout":
         """The layout of `self(inner(i))`. Where there is none, the error gives a witness."""
-        if inner.size > MAX_ENUMERATED:
-            raise InputError(f"cannot verify a composition of over {MAX_ENUMERATED:,} elements")
-        candidate = self._fit(inner)
-        indices = np.arange(inner.size)
-        truth = self(inner(indices))
-        wrong = np.flatnonzero(candidate(indices) != truth)
-        if wrong.size:
-            at = int(wrong[0])
-            raise InputError(
-                f"{self} composed with {inner} is no layout: index {at} maps to {truth[at]}, "
-                f"but the indices before it imply {candidate(at)}"
-            )
-        return candidate
+        if not isinstance(inner, Layout):
+            return self._by_mode(Layout.compose, inner)
+        return self._compose_by_digits(inner) or self._compose_by_values(inner)
 
-    def _fit(self, inner: "Layout") -> "Layout":
-        """The only layout that can equal the composition, read off its values mode by mode."""
-        if isinstance(inner.shape, tuple):
-            return Layout.of_modes([self._fit(mode) for mode in inner.modes])
-        values = self(inner(np.arange(inner.size)))
-        leaves = []
-        while len(values) > 1:
-            bends = np.flatnonzero(values != values[1] * np.arange(len(values)))
-            run = int(bends[0]) if bends.size and len(values) % bends[0] == 0 else len(values)
-            leaves.append((run, int(values[1])))
-            values = values[::run]
-        return _of_leaves(leaves)
+    def complement(self, size: int = 1) -> "Layout":
+        """The offsets at which copies of this layout tile 0..size, or just beyond, with no gap."""
+        leaves, reach = [], 1
+        for step, extent, _ in self._ascending("complement", skip_broadcasts=True):
+            if step % reach:
+                raise InputError(
+                    f"{self} has no complement: its smaller strides repeat every {reach}, which "
+                    f"does not divide the stride {step}"
+                )
+            leaves.append((step // reach, reach))
+            reach = step * extent
+        return Layout.of_leaves(_merged([*leaves, (max(cdiv(size, reach), 1), reach)]))
+
+    def right_inverse(self) -> "Layout":
+        """R with self(R(i)) = i, as far as modes continue one another from stride 1."""
+        found = {step: (extent, place) for step, extent, place in self._placed() if extent > 1}
+        leaves, reach = [], 1
+        while reach in found:
+            leaves.append(found[reach])
+            reach *= found[reach][0]
+        return Layout.of_leaves(_merged(leaves))
+
+    def left_inverse(self) -> "Layout":
+        """L with L(self(i)) = i."""
+        leaves, previous, filled, place = [], 1, 1, 0
+        for step, extent, following in self.coalesce()._ascending("left inverse"):
+            if step % previous or step < filled:
+                raise InputError(
+                    f"cannot invert {self}: the stride {step} is no multiple of {previous} from "
+                    f"{filled} on, so its modes interleave or overlap"
+                )
+            leaves.append((step // previous, place))
+            previous, filled, place = step, step * extent, following
+        return Layout.of_leaves(_merged([*leaves, (filled // previous, place)]))
+
+    def logical_divide(self, tile: Tiler) -> "Layout":
+        """Two modes: within a tile, and from tile to tile. The last tile may overhang."""
+        if not isinstance(tile, Layout):
+            return self._by_mode(Layout.logical_divide, tile)
+        return self.compose(Layout.of_modes([tile, tile.complement(self.size)]))
+
+    def logical_product(self, copies: Tiler) -> "Layout":
+        """Two modes: this layout, and copies of it arranged as `copies` says."""
+        if not isinstance(copies, Layout):
+            return self._by_mode(Layout.logical_product, copies)
+        room = self.complement(self.size * copies.cosize)
+        return Layout.of_modes([self, room.compose(copies)])
 
     def __str__(self) -> str:
-        return f"{_text(self.shape)}:{_text(self.stride)}"
+        return f"{nested_text(self.shape)}:{nested_text(self.stride)}"
+
+    def _placed(self) -> list[tuple[int, int, int]]:
+        """Each leaf's stride, its extent, and the index of its first step."""
+        extents = flatten(self.shape)
+        return list(zip(flatten(self.stride), extents, places(extents), strict=True))
+
+    def _ascending(self, goal: str, skip_broadcasts: bool = False) -> list[tuple[int, int, int]]:
+        leaves = sorted(x for x in self._placed() if x[1] > 1 and (x[0] or not skip_broadcasts))
+        if leaves and leaves[0][0] <= 0:
+            step, _, place = leaves[0]
+            raise InputError(f"{self} has no {goal}: index {place} maps to {step}")
+        return leaves
+
+    def _by_mode(self, operation: Callable[["Layout", Tiler], "Layout"], tiler: Tiler) -> "Layout":
+        if isinstance(tiler, Integral):
+            return operation(self, Layout(int(tiler), 1))
+        if not isinstance(tiler, tuple) or len(tiler) > len(self.modes):
+            raise InputError(
+                f"{self} takes a shape:stride layout, or up to {len(self.modes)} of them in a "
+                f"tuple, not {tiler}"
+            )
+        pairs = itertools.zip_longest(self.modes, tiler)
+        return Layout.of_modes([m if part is None else operation(m, part) for m, part in pairs])
+
+    def _compose_by_digits(self, inner: "Layout") -> "Layout | None":
+        """Exact at any size when `inner` splits along our modes and never carries between them."""
+        *lower, (_, last_step) = self.leaves or [(1, 0)]
+        digits = _merged([*lower, (1 << 128, last_step)])  # the last mode runs on without end
+        used, parts = [0] * len(digits), []
+        for count, step in inner.leaves:
+            leaves = [] if step else [(count, 0)]
+            for digit, (extent, stride) in enumerate(digits):
+                if count > 1 and step % extent:
+                    fitting = count if step * (count - 1) < extent else extent // step
+                    if step < 0 or (fitting < count and (extent % step or count % fitting)):
+                        return None
+                    used[digit] += step * (fitting - 1)
+                    leaves.append((fitting, step * stride))
+                    count //= fitting
+                step = cdiv(step, extent)
+            parts.append(Layout.of_leaves(_merged(leaves)))
+        if any(total >= extent for total, (extent, _) in zip(used, digits, strict=True)):
+            return None
+        return _assembled(inner.shape, parts)
+
+    def _compose_by_values(self, inner: "Layout") -> "Layout":
+        reach = sum(abs(step) for _, step in self.leaves) * sum(n * abs(d) for n, d in inner.leaves)
+        if inner.size > MAX_ENUMERATED or reach >> 62:
+            raise InputError(
+                f"{inner} does not split along the modes of {self}, and is too large to try every "
+                f"index (the limit is {MAX_ENUMERATED:,})"
+            )
+        parts = [Layout.nearest(self(np.arange(extent) * step)) for extent, step in inner.leaves]
+        candidate, indices = _assembled(inner.shape, parts), np.arange(inner.size)
+        truth = self(inner(indices))
+        for at in np.flatnonzero(candidate(indices) != truth)[:1].tolist():
+            if np.array_equal((whole := Layout.nearest(truth))(indices), truth):
+                return whole  # the same function, though its modes are not those of `inner`
+            raise InputError(
+                f"{self} composed with {inner} is no layout: index {at} maps to {truth[at]}, but "
+                f"the indices before it imply {candidate(at)} (at coordinate "
+                f"{nested_text(coordinate_of(at, inner.extents))}; the true values begin "
+                f"{', '.join(map(str, truth[:8]))})"
+            )
+        return candidate
 
 
 def flatten(nested: Nested) -> list[int]:
@@ -125,10 +246,42 @@ def flatten(nested: Nested) -> list[int]:
     return [nested]
 
 
-def _of_leaves(leaves: list[tuple[int, int]]) -> Layout:
-    if len(leaves) > 1:
-        return Layout(*zip(*leaves, strict=True))
-    return Layout(*leaves[0]) if leaves else Layout(1, 0)
+def nest_like(model: Nested, items: Sequence[Any]) -> Any:
+    """`items` in the place of the model's leaves."""
+    remaining = iter(items)
+
+    def fill(part: Nested) -> Any:
+        return tuple(map(fill, part)) if isinstance(part, tuple) else next(remaining)
+
+    return fill(model)
+
+
+def places(extents: Sequence[int]) -> list[int]:
+    """The index of a step along each dimension, the first varying fastest."""
+    return list(itertools.accumulate(extents, operator.mul, initial=1))[:-1]
+
+
+def coordinate_of(index: Any, extents: Sequence[int]) -> tuple[Any, ...]:
+    return tuple(index // place % n for place, n in zip(places(extents), extents, strict=True))
+
+
+def nested_text(nested: Any) -> str:
+    return f"({','.join(map(nested_text, nested))})" if isinstance(nested, tuple) else str(nested)
+
+
+def _assembled(shape: Nested, parts: Sequence[Layout]) -> Layout:
+    shapes, strides = [part.shape for part in parts], [part.stride for part in parts]
+    return Layout(nest_like(shape, shapes), nest_like(shape, strides))
+
+
+def _merged(leaves: Sequence[Leaf]) -> list[Leaf]:
+    merged: list[Leaf] = []
+    for extent, step in leaves:
+        if merged and merged[-1][0] * merged[-1][1] == step:
+            merged[-1] = (merged[-1][0] * extent, merged[-1][1])
+        elif extent > 1:
+            merged.append((extent, step))
+    return merged
 
 
 def _as_nested(value: object) -> Nested:
@@ -143,7 +296,3 @@ def _congruent(a: Nested, b: Nested) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_congruent, a, b))
     return not isinstance(a, tuple) and not isinstance(b, tuple)
-
-
-def _text(nested: Nested) -> str:
-    return f"({','.join(map(_text, nested))})" if isinstance(nested, tuple) else str(nested)

@@ -1,11 +1,12 @@
 """XOR swizzles, alone and after a layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpusim.diagnostics import InputError
-from gpusim.integers import round_up
-from gpusim.layout.strided import Layout
+from gpusim.display import Pictured
+from gpusim.integers import is_power_of_two, log2, round_up
+from gpusim.layout.strided import Layout, Tiler
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Swizzle:
         if self.bits + self.base + abs(self.shift) > 62:
             raise InputError(f"{self} reaches beyond 62 bits")
 
+    @property
+    def period(self) -> int:
+        """The pattern repeats after this many offsets."""
+        return 1 << self.bits + self.base + abs(self.shift) if self.bits else 1
+
     def __call__(self, offset: Any) -> Any:
         mask = ((1 << self.bits) - 1) << self.base
         if self.shift >= 0:
@@ -33,7 +39,7 @@ class Swizzle:
 
 
 @dataclass(frozen=True)
-class SwizzledLayout:
+class SwizzledLayout(Pictured):
     """`swizzle(offset + layout(coordinate))`, all in elements."""
 
     swizzle: Swizzle
@@ -45,17 +51,34 @@ class SwizzledLayout:
         return self.layout.size
 
     @property
+    def extents(self) -> tuple[int, ...]:
+        return self.layout.extents
+
+    @property
     def cosize(self) -> int:
         """An upper bound on the offsets: the swizzle stays within blocks of this grain."""
         swizzle = self.swizzle
-        grain = 1 << swizzle.base + swizzle.bits - min(swizzle.shift, 0)
+        grain = 1 << swizzle.base + swizzle.bits - min(swizzle.shift, 0) if swizzle.bits else 1
         return round_up(self.offset + self.layout.cosize, grain)
 
     def __call__(self, *coordinate: Any) -> Any:
         return self.swizzle(self.offset + self.layout(*coordinate))
 
-    def compose(self, inner: Layout) -> "SwizzledLayout":
-        return SwizzledLayout(self.swizzle, self.layout.compose(inner), self.offset)
+    def coalesce(self) -> "SwizzledLayout":
+        return replace(self, layout=self.layout.coalesce())
+
+    def compose(self, inner: Tiler) -> "SwizzledLayout":
+        return replace(self, layout=self.layout.compose(inner))
+
+    def logical_divide(self, tile: Tiler) -> "SwizzledLayout":
+        return replace(self, layout=self.layout.logical_divide(tile))
 
     def __str__(self) -> str:
         return f"{self.swizzle} o {self.offset} o {self.layout}"
+
+
+def on_elements(swizzle: Swizzle, bits: int) -> Swizzle:
+    """A swizzle of bytes, as one of elements of that many bits."""
+    if not is_power_of_two(bits) or (swizzle.bits and 8 << swizzle.base < bits):
+        raise InputError(f"{swizzle} on bytes would split elements of {bits} bits")
+    return Swizzle(swizzle.bits, max(swizzle.base + 3 - log2(bits), 0), swizzle.shift)

@@ -1,15 +1,13 @@
 """Validation scores, as tables and as a scatter plot."""
 
-import io
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from gpusim.calibration import Validation
 from gpusim.calibration.scoring import ALL
-from gpusim.diagnostics import InputError
 from gpusim.files import PathLike, write_atomically
+from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import percent, print_table
 from gpusim.results.accuracy import TIME
 
@@ -22,7 +20,6 @@ HEADLINE = {
     "dram__bytes_read.sum": ("HBM bytes read (MB)", 1e6),
     "lts__t_sectors_srcunit_tex_op_read.sum": ("L2 sectors read (millions)", 1e6),
 }
-PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def print_validation(out: Console, validation: Validation, every_counter: bool = False) -> None:
@@ -57,14 +54,6 @@ def _cells(score: dict[str, Any]) -> tuple[object, ...]:
     return score["count"], *errors, score["worst_id"]
 
 
-def plot_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()[1:]) not in PLOT_FORMATS:
-        raise InputError(f"cannot draw {path}: end its name in .{', .'.join(PLOT_FORMATS)}")
-    if not Path(path).parent.is_dir():
-        raise InputError(f"cannot write {path}: its folder does not exist")
-    return suffix
-
-
 def save_scatter(validation: Validation, path: PathLike) -> None:
     """Simulated against measured, a panel for each headline counter."""
     from matplotlib.figure import Figure
@@ -75,9 +64,7 @@ def save_scatter(validation: Validation, path: PathLike) -> None:
     handles, labels = figure.axes[0].get_legend_handles_labels()
     if handles:
         figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format=plot_format(path), dpi=110)
-    write_atomically(path, image.getvalue())
+    write_atomically(path, rendered(figure, plot_format(path)))
 
 
 def _panel(axes: "Axes", validation: Validation, name: str) -> None:

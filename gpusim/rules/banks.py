@@ -1,11 +1,12 @@
-"""Shared-memory wavefronts.
+"""Shared-memory and LDS wavefronts.
 
-Lanes are served in groups of one bank row of data. A group costs as many wavefronts as the most
-distinct words that it wants from any one bank.
+Lanes are served in phases of one bank row of data. A phase costs as many wavefronts as the most
+distinct words that it wants from any one bank. On AMD an idle phase costs one too, and the lanes
+of a wide read's phase are not neighbours.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.diagnostics import InputError, unknown
+from gpusim.display import Pictured
+from gpusim.integers import cdiv, next_power_of_two
 
 WORD_BYTES = 4
 IDLE = -1
@@ -24,6 +27,12 @@ class SharedInstruction:
     stores: bool
     lanes: int | None = None
     """The lanes that give a row's address, for the matrix instructions."""
+    lds: bool = False
+    addresses: int = 1
+
+    @property
+    def alignment(self) -> int:
+        return next_power_of_two(self.lane_bytes)
 
 
 INSTRUCTIONS = {
@@ -38,61 +47,150 @@ INSTRUCTIONS = {
         for count in (1, 2, 4)
         for trans in ("", ".trans")
     },
+    **{
+        f"ds_{verb}_{'u' if verb == 'read' and bits < 32 else 'b'}{bits}": SharedInstruction(
+            bits // 8, verb == "write", lds=True
+        )
+        for verb in ("read", "write")
+        for bits in (8, 16, 32, 64, 96, 128)
+    },
+    **{
+        f"ds_{verb}2_b{bits}": SharedInstruction(bits // 8, verb == "write", lds=True, addresses=2)
+        for verb in ("read", "write")
+        for bits in (32, 64)
+    },
 }
+_LDS_WITH_SOURCES = (
+    "ds_read_b32", "ds_read_b64", "ds_read_b128", "ds_read2_b64", "ds_write_b32", "ds_write_b128",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
-class BankCost:
-    """Exact. `conflicts` are the wavefronts beyond one for each group with an active lane."""
+class Collision:
+    """The busiest bank of a phase."""
+
+    phase: tuple[int, ...]
+    bank: int
+    lanes: tuple[int, ...]
+    ways: int
+
+
+@dataclass(frozen=True)
+class BankCost(Pictured):
+    """Exact. `conflicts` are the wavefronts beyond one for each phase."""
 
     wavefronts: int
     conflicts: int
+    instruction: str = field(default="", compare=False, repr=False)
+    banks: int = field(default=32, compare=False, repr=False)
+    phases: tuple[dict[int, int], ...] = field(default=(), compare=False, repr=False)
+    """Of the costliest instruction: each phase's active lanes, with their byte offsets."""
+
+    @property
+    def confirmed(self) -> bool:
+        """False where the phases are inferred from other instructions, and never measured."""
+        return not self.instruction.startswith("ds_") or self.instruction in _LDS_WITH_SOURCES
+
+    def words(self, offset: int) -> range:
+        first = offset // WORD_BYTES
+        return range(first, first + cdiv(INSTRUCTIONS[self.instruction].lane_bytes, WORD_BYTES))
+
+    @property
+    def collisions(self) -> list[Collision]:
+        found = []
+        for phase in self.phases:
+            wanted: list[dict[int, int]] = [{} for _ in range(self.banks)]
+            for lane, offset in phase.items():
+                for word in self.words(offset):
+                    wanted[word % self.banks][lane] = word
+            ways = [len(set(words.values())) for words in wanted]
+            if max(ways) > 1:
+                bank = ways.index(max(ways))
+                found.append(Collision(tuple(phase), bank, tuple(wanted[bank]), ways[bank]))
+        return found
 
 
 def shared_instruction(name: str) -> SharedInstruction:
-    if name not in INSTRUCTIONS:
+    if not isinstance(name, str) or name not in INSTRUCTIONS:
         raise unknown("shared-memory instruction", name, INSTRUCTIONS)
     return INSTRUCTIONS[name]
 
 
+def plain_instruction(arch: Arch, lane_bytes: int, stores: bool) -> str | None:
+    """The ordinary load or store of that width."""
+    wanted = SharedInstruction(lane_bytes, stores, lds=arch.has("lds"))
+    return next((name for name, kind in INSTRUCTIONS.items() if kind == wanted), None)
+
+
+def instruction_on(arch: Arch, name: str) -> SharedInstruction:
+    kind = shared_instruction(name)
+    if kind.lds != arch.has("lds"):
+        other = plain_instruction(arch, kind.alignment, kind.stores)
+        raise InputError(f"{arch.name} has no {name}; use {other}")
+    return kind
+
+
 def bank_conflicts(arch: ArchLike, instruction: str, offsets: Iterable[int | None]) -> BankCost:
-    """The cost of one warp's instruction, from each lane's byte offset (None for an idle lane)."""
+    """The cost of one warp's instruction, from each lane's byte offset (None for an idle lane).
+
+    `ds_read2` and `ds_write2` take all the first offsets, then all the second.
+    """
     arch = as_arch(arch)
-    lanes = list(offsets)
-    used = shared_instruction(instruction).lanes or arch.sm.warp_size
-    if len(lanes) not in (used, arch.sm.warp_size):
-        raise InputError(f"{instruction} needs {arch.sm.warp_size} offsets, not {len(lanes)}")
+    kind, lanes = instruction_on(arch, instruction), list(offsets)
+    whole = arch.sm.warp_size * kind.addresses
+    used = kind.lanes or whole
+    if len(lanes) not in (used, whole):
+        raise InputError(f"{instruction} needs {whole} offsets, not {len(lanes)}")
     for lane, offset in enumerate(lanes[:used]):
         if offset is not None and not (isinstance(offset, Integral) and 0 <= offset < 1 << 32):
             raise InputError(f"lane {lane}: {offset!r} is no byte offset in shared memory")
     row = [IDLE if offset is None else offset for offset in lanes[:used]]
-    return total_cost(arch, instruction, np.array([row], dtype=np.int64))
+    return total_cost(arch, instruction, np.array(row, np.int64).reshape(kind.addresses, -1))
 
 
 def total_cost(arch: Arch, instruction: str, offsets: NDArray[np.int64]) -> BankCost:
     """The cost of many instructions, one to a row of `offsets`."""
-    kind = shared_instruction(instruction)
-    misaligned = np.argwhere((offsets != IDLE) & (offsets % kind.lane_bytes != 0))
-    if misaligned.size:
-        row, lane = misaligned[0]
+    kind, banks, active = instruction_on(arch, instruction), arch.smem.banks, offsets != IDLE
+    for row, lane in np.argwhere(active & (offsets % kind.alignment != 0))[:1]:
         raise InputError(
-            f"lane {lane}: {instruction} needs a multiple of {kind.lane_bytes} B, "
+            f"lane {lane}: {instruction} needs a multiple of {kind.alignment} B, "
             f"not offset {offsets[row, lane]}"
         )
-    lanes = offsets.shape[1]
-    group_lanes = np.full(len(offsets), max(1, arch.smem.banks * WORD_BYTES // kind.lane_bytes))
-    if not kind.stores and kind.lanes is None:
-        group_lanes[_pairs_agree(offsets, 1) | _pairs_agree(offsets, 2)] *= 2
-    group = np.arange(len(offsets))[:, None] * lanes + np.arange(lanes) // group_lanes[:, None]
+    count, lanes = offsets.shape
+    phase = _phases(arch, kind, offsets)
+    keys = (np.arange(count)[:, None] * lanes + phase)[active]
+    words = offsets[active][:, None] // WORD_BYTES + np.arange(cdiv(kind.lane_bytes, WORD_BYTES))
+    wanted = np.sort((keys[:, None] << 32 | words).ravel())
+    wanted = wanted[np.diff(wanted, prepend=-1) != 0]
+    cells, depth = np.unique(
+        (wanted >> 32) * banks + (wanted & 0xFFFFFFFF) % banks, return_counts=True
+    )
+    cost = np.zeros(count * lanes, np.int64)
+    np.maximum.at(cost, cells // banks, depth)
+    conflicts = np.maximum(cost - 1, 0).reshape(count, lanes).sum(axis=1)
+    least = count * len(set(phase[0].tolist())) if kind.lds else np.count_nonzero(cost)
 
-    active = offsets != IDLE
-    words = offsets[active][:, None] // WORD_BYTES + np.arange(-(-kind.lane_bytes // WORD_BYTES))
-    wanted = np.unique(group[active][:, None] << 32 | words)
-    groups, position = np.unique(wanted >> 32, return_inverse=True)
-    depth = np.zeros((len(groups), arch.smem.banks), dtype=np.int64)
-    np.add.at(depth, (position, (wanted & 0xFFFFFFFF) % arch.smem.banks), 1)
-    wavefronts = int(depth.max(axis=1).sum())
-    return BankCost(wavefronts, wavefronts - len(groups))
+    worst, phases = int(conflicts.argmax()), dict[int, dict[int, int]]()
+    for lane in np.flatnonzero(active[worst]).tolist():
+        phases.setdefault(phase[worst, lane], {})[lane] = int(offsets[worst, lane])
+    extra = int(conflicts.sum())
+    return BankCost(int(least) + extra, extra, instruction, banks, tuple(phases.values()))
+
+
+def _phases(arch: Arch, kind: SharedInstruction, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each lane of each instruction, the first lane of its phase."""
+    lane = np.arange(offsets.shape[1])
+    if kind.lds and not kind.stores and kind.lane_bytes > 8:
+        partners = [0]
+        for mask in arch.smem.wide_read_lanes:
+            partners += [partner ^ mask for partner in partners]
+        return np.tile((lane[:, None] ^ partners).min(axis=1), (len(offsets), 1))
+    each = np.full(
+        (len(offsets), 1), max(arch.smem.banks * WORD_BYTES // max(kind.alignment, WORD_BYTES), 1)
+    )
+    if not (kind.lds or kind.stores or kind.lanes):
+        each[_pairs_agree(offsets, 1) | _pairs_agree(offsets, 2)] *= 2
+    return np.asarray(lane - lane % each)
 
 
 def _pairs_agree(offsets: NDArray[np.int64], distance: int) -> NDArray[np.bool_]:

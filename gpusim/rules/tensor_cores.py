@@ -47,3 +47,30 @@ def instruction_grid(instruction: str, m: int, n: int, warps: int) -> tuple[int,
     while down * across % issuers and across < n // N_STEP:
         across += 1
     return down, across
+
+
+def tcgen05_problem(
+    m: int,
+    n: int,
+    dtype: str,
+    *,
+    pair: bool = False,
+    stationary: bool = False,
+    scaled: bool = False,
+) -> str | None:
+    """Why one dense `tcgen05.mma` cannot have this shape. `stationary` is the `.ws` form."""
+    integer = "int" in dtype
+    if pair and stationary:
+        return "tcgen05.mma.ws has no form for a CTA pair"
+    if stationary:
+        rows, columns = [32, 64, 128], [64, 128, 256]
+    elif pair:
+        rows, columns = [128, 256], [*range(0, 257, 32 if integer else 16)][1:]
+    else:
+        rows = [128] if scaled else [64, 128]
+        columns = [x for x in range(8, 257, 8) if not integer or x <= 32 or x % 16 == 0]
+    for name, size, allowed in (("m", m, rows), ("n", n, columns)):
+        if size not in allowed:
+            nearest = min(allowed, key=lambda x: (abs(x - size), -x))
+            return f"this tcgen05.mma on {dtype} has no {name} = {size}; the nearest is {nearest}"
+    return None

@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpusim.diagnostics import InputError, unknown
-from gpusim.layout import AnyLayout, Layout
+from gpusim.layout import AnyLayout, Layout, LayoutLike, as_layout
+from gpusim.layout.tiles import as_memory
 from gpusim.rules.banks import shared_instruction
-from gpusim.rules.tensor_map import SMEM_ALIGNMENT
+from gpusim.rules.tma.formats import SMEM_ALIGNMENT
 from gpusim.trace import ops
 from gpusim.trace.control import ControlFlow
 from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace
 from gpusim.trace.shared import (
-    SWIZZLE_ROWS,
     Mbarrier,
     SharedTile,
     matrix_lanes,
     row_lanes,
+    swizzle_period,
     tile_layout,
 )
 from gpusim.trace.tensors import MAX_LANE_BYTES, Coordinate, GlobalTensor, MapHandle, Tile
@@ -40,7 +41,7 @@ class Kernel(ControlFlow):
         smem_bytes: int | None = None,
     ) -> None:
         super().__init__(4 if warps is None else warps)
-        self._asked_warps = warps
+        self._asked_warps, self.registers = warps, registers
         axes = extents("the grid", grid)
         self.grid = axes + (1,) * (3 - len(axes))
         self._launch = {
@@ -60,16 +61,18 @@ class Kernel(ControlFlow):
 
     def trace(self) -> Trace:
         make = self._recorder.make
-        shapes = self._roles or {"main": (self._default_warps,) * 2}
-        total = sum(warps for warps, _ in shapes.values())
+        shapes = self._roles or {"main": (self._default_warps, self._default_warps, None)}
+        total = sum(warps for warps, _, _ in shapes.values())
         if self._asked_warps not in (None, total):
             raise InputError(
                 f"the kernel has warps={self._asked_warps}, but its roles have {total}"
             )
         self._require_entered()
         roles = {
-            name: make(Role, warps=warps, team=team, program=self._recorder.program(name))
-            for name, (warps, team) in shapes.items()
+            name: make(
+                Role, warps=warps, team=team, registers=own, program=self._recorder.program(name)
+            )
+            for name, (warps, team, own) in shapes.items()
         }
         return make(
             Trace,
@@ -103,14 +106,18 @@ class Kernel(ControlFlow):
         stages: int = 1,
         *,
         swizzle: int = 0,
-        layout: AnyLayout | None = None,
+        layout: LayoutLike | None = None,
+        alignment: int | None = None,
     ) -> SharedTile:
-        """Tiles in shared memory: row-major, TMA-swizzled over `swizzle` bytes, or by `layout`."""
+        """Tiles in shared memory: row-major, TMA-swizzled over `swizzle` bytes, or by `layout`.
+
+        By default the first stage is aligned to 128 B, and to its swizzle's period.
+        """
         if layout is not None and swizzle:
             raise InputError(f"{name}: give a swizzle or a layout, not both")
         shape = extents(name, shape)
-        layout = layout or tile_layout(shape, dtype, swizzle)
-        alignment = max(SMEM_ALIGNMENT, swizzle * SWIZZLE_ROWS)
+        layout = as_memory(as_layout(layout or tile_layout(shape, dtype, swizzle), shape, dtype))
+        alignment = alignment or max(SMEM_ALIGNMENT, swizzle_period(layout, dtype))
         fields = {"dtype": dtype, "layout": layout, "stages": stages, "alignment": alignment}
         self._declare(self._buffers, name, self._recorder.make(Buffer, **fields))
         if layout.size < math.prod(shape):

@@ -13,21 +13,23 @@ class ControlFlow:
     def __init__(self, warps: int) -> None:
         self._recorder = Recorder()
         self._default_warps = warps
-        self._roles: dict[str, tuple[int, int]] = {}
+        self._roles: dict[str, tuple[int, int, int | None]] = {}
         self._last_when: Label | None = None
         self._unentered: list[str] = []
 
     @contextlib.contextmanager
-    def role(self, name: str, warps: int, team: int | None = None) -> Iterator[None]:
+    def role(
+        self, name: str, warps: int, team: int | None = None, registers: int | None = None
+    ) -> Iterator[None]:
         """Code for `warps` warps of their own, in teams of `team` (by default, one team).
 
-        Code outside any role is run by every role.
+        `registers` is their setmaxnreg. Code outside any role is run by every role.
         """
-        shape = (constant(warps), constant(warps if team is None else team))
+        shape = (constant(warps), constant(warps if team is None else team), registers)
         if self._recorder.role is not None:
             raise InputError(f"role {name!r} lies inside role {self._recorder.role!r}")
         if self._roles.setdefault(name, shape) != shape:
-            raise InputError(f"role {name!r} was given other warps before")
+            raise InputError(f"role {name!r} was given other warps or registers before")
         self._recorder.role = name
         with self._recorder.block():
             yield

@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from gpusim.dtypes import element_bytes
-from gpusim.layout import AnyLayout, parse_layout
+from gpusim.layout import AnyLayout, as_layout
 
 MAX_TABLE_ENTRIES = 1 << 26
 
@@ -26,7 +26,7 @@ class Node(BaseModel):
 
 def _layout(value: object) -> AnyLayout:
     if isinstance(value, str):
-        return parse_layout(value)
+        return as_layout(value)
     if isinstance(value, AnyLayout):
         return value
     raise ValueError("must be a layout")

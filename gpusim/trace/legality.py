@@ -3,72 +3,66 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
-from gpusim.diagnostics import DoesNotFitError, Finding, KernelError, errors
+from gpusim.diagnostics import DoesNotFitError, Finding, InputError, KernelError, errors
 from gpusim.dtypes import element_bytes
+from gpusim.integers import round_up
 from gpusim.rules import tensor_cores
-from gpusim.rules.banks import shared_instruction
-from gpusim.rules.occupancy import Occupancy, largest_cluster, occupancy
-from gpusim.rules.tensor_map import CHUNK_BYTES, SMEM_ALIGNMENT
+from gpusim.rules.banks import IDLE, instruction_on, shared_instruction
+from gpusim.rules.budget import Budget, RoleItem, SharedItem
+from gpusim.rules.occupancy import largest_cluster
+from gpusim.rules.tma.formats import CHUNK_BYTES, SMEM_ALIGNMENT
+from gpusim.rules.tmem import TmemAllocation
 from gpusim.trace import ops
-from gpusim.trace.model import Role, Trace
+from gpusim.trace.model import BARRIER_BYTES, Role, Trace
 from gpusim.trace.workload import footprint
 
 MAX_GRID_YZ = 65535
+MAX_LANES = 1 << 20
 
 
-def trace_occupancy(trace: Trace, arch: Arch) -> Occupancy:
+def trace_budget(trace: Trace, arch: Arch) -> Budget:
+    buffers = [SharedItem(name, x.stage_bytes, x.stages) for name, x in trace.buffers.items()]
+    if count := sum(array.size for array in trace.barriers.values()):
+        buffers.append(SharedItem("mbarriers", count * BARRIER_BYTES))
+    roles = [RoleItem(name, role.warps, role.registers) for name, role in trace.roles.items()]
     used = [op.barrier + 1 for _, op in trace.all_ops() if isinstance(op, ops.Sync)]
-    threads = trace.warps * arch.sm.warp_size
-    return occupancy(arch, threads, trace.registers, trace.shared_bytes, max(used, default=1))
+    return Budget(
+        arch, trace.name, buffers, roles, trace.registers, TmemAllocation(arch, {}),
+        named_barriers=max(used, default=1), requested_bytes=trace.shared_bytes,
+    )  # fmt: skip
 
 
 def require_launchable(traces: Sequence[Trace], arch: Arch) -> None:
-    """Raise with every finding if a launch would fail."""
-    found = [finding for trace in traces for finding in resource_findings(trace, arch)]
-    if (size := sum(footprint(traces).values())) > arch.hbm.capacity_bytes:
-        message = f"the tensors take {size:,} B, and {arch.name} has {arch.hbm.capacity_bytes:,} B"
-        found.append(Finding("error", "fit.memory", message, "use a smaller problem"))
-    found += errors(finding for trace in traces for finding in op_findings(trace, arch))
+    """Raise with every error if a launch would fail."""
+    found = errors(launch_findings(traces, arch))
     if any(finding.rule.startswith("fit.") for finding in found):
         raise DoesNotFitError(found)
     if found:
         raise KernelError(found)
 
 
-def resource_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
-    sm, threads = arch.sm, trace.warps * arch.sm.warp_size
+def launch_findings(traces: Sequence[Trace], arch: Arch) -> list[Finding]:
+    found = [finding for trace in traces for finding in _resource_findings(trace, arch)]
+    if (size := sum(footprint(traces).values())) > arch.hbm.capacity_bytes:
+        message = f"the tensors take {size:,} B, and {arch.name} has {arch.hbm.capacity_bytes:,} B"
+        found.append(Finding("error", "fit.memory", message, "use a smaller problem"))
+    return found + [finding for trace in traces for finding in op_findings(trace, arch)]
+
+
+def _resource_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
+    yield from trace_budget(trace, arch).findings
     for rule, what, asked, limit, fix in (
-        ("smem", "B of shared memory", trace.shared_bytes, arch.max_cta_smem, _less(trace, arch)),
-        ("threads", "threads in a CTA", threads, sm.max_cta_threads, "use fewer warps"),
-        ("registers", "registers a thread", trace.registers, sm.max_thread_registers,
-         "use a smaller tile, or more warps to share it"),
         ("cluster", "CTAs in a cluster", trace.cluster, largest_cluster(arch), "use fewer"),
         ("grid", "CTAs along y or z", max(trace.grid[1:]), MAX_GRID_YZ, "put that axis on x"),
-    ):  # fmt: skip
+    ):
         if asked > limit:
             message = f"{trace.name} needs {asked:,} {what}, {asked - limit:,} over the {limit:,}"
             yield Finding("error", f"fit.{rule}", f"{message} that {arch.name} allows", fix)
-    limits = trace_occupancy(trace, arch).limits
-    for resource in ("registers", "warps", "named barriers", "shared memory"):
-        reported = threads > sm.max_cta_threads or trace.shared_bytes > arch.max_cta_smem
-        if not limits[resource] and not reported:
-            message = (
-                f"a CTA of {trace.name}, {threads} threads with {trace.registers} registers each, "
-                f"needs more {resource} than an SM of {arch.name} has"
-            )
-            yield Finding("error", "fit.occupancy", message, "use fewer warps or a smaller tile")
-
-
-def _less(trace: Trace, arch: Arch) -> str:
-    rings = [buffer for buffer in trace.buffers.values() if buffer.stages > 1]
-    if rings:
-        stage = sum(buffer.stage_bytes for buffer in rings)
-        fewer = -((arch.max_cta_smem - trace.shared_bytes) // stage)
-        if fewer < min(buffer.stages for buffer in rings):
-            return f"use {fewer} fewer stage{'s' * (fewer > 1)} of {stage:,} B, or a smaller tile"
-    return "use a smaller tile"
 
 
 def op_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
@@ -77,15 +71,13 @@ def op_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
             yield replace(finding, message=f"descriptor {name}: {finding.message}")
     seen = set()
     for role, op in trace.all_ops():
-        for rule, message, fix in _op_problems(trace, trace.roles[role], op, arch):
+        for rule, message, fix in op_problems(trace, trace.roles[role], op, arch):
             if (rule, op.source) not in seen:
                 seen.add((rule, op.source))
                 yield Finding("error", rule, f"{op.op} at {op.source}: {message}", fix)
 
 
-def _op_problems(
-    trace: Trace, role: Role, op: ops.Op, arch: Arch
-) -> Iterator[tuple[str, str, str]]:
+def op_problems(trace: Trace, role: Role, op: ops.Op, arch: Arch) -> Iterator[tuple[str, str, str]]:
     features: dict[str, Feature] = {
         "cp_async": "cp_async",
         "wgmma": "wgmma",
@@ -112,9 +104,18 @@ def _op_problems(
         buffer = trace.buffers[op.shared.buffer]
         grain = shared_alignment(op)
         start = trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset
-        if start % grain or (buffer.stages > 1 and buffer.stage_bytes % grain):
-            message = f"{op.shared.buffer} starts at {start}, in stages of {buffer.stage_bytes} B"
-            yield "tma.smem-alignment", message, f"pad both to multiples of {grain} B"
+        if start % grain:
+            message = f"its place in {op.shared.buffer} is byte {start:,}, no multiple of {grain}"
+            yield "tma.smem-alignment", message, f"move it to byte {round_up(start, grain):,}"
+        elif buffer.stages > 1 and buffer.stage_bytes % grain:
+            second, padded = start + buffer.stage_bytes, round_up(buffer.stage_bytes, grain)
+            message = f"stage 1 of {op.shared.buffer} is at byte {second:,}, no multiple of {grain}"
+            yield "tma.smem-alignment", message, f"pad each stage to {padded:,} B"
+    if isinstance(op, ops.SharedAccess):
+        try:
+            instruction_on(arch, op.instruction)
+        except InputError as error:
+            yield "feature", *str(error).split("; ")  # type: ignore[misc]
     if isinstance(op, ops.GlobalAccess) and op.op == "cp_async" and op.lane_bytes < 4:
         yield "cp_async.size", f"{op.lane_bytes} B a lane", "align rows to 4 B, or use k.load"
     if (size := bytes_moved(trace, op)) and (slot := getattr(op, "shared", None)):
@@ -141,3 +142,21 @@ def shared_alignment(op: ops.Op) -> int:
     if isinstance(op, ops.SharedAccess):
         return shared_instruction(op.instruction).lane_bytes
     return SMEM_ALIGNMENT if isinstance(op, ops.TensorCopy) else CHUNK_BYTES
+
+
+def lane_offsets(trace: Trace, op: ops.SharedAccess, arch: Arch) -> NDArray[np.int64]:
+    """Each lane's shared address, an instruction to a row."""
+    buffer, kind = trace.buffers[op.shared.buffer], shared_instruction(op.instruction)
+    lanes = kind.lanes or arch.sm.warp_size
+    if op.lanes.size > MAX_LANES:
+        raise InputError(f"above the limit of {MAX_LANES:,} lane accesses")
+    elements = op.lanes(np.arange(op.lanes.size))
+    within = buffer.layout(elements) * element_bytes(buffer.dtype)
+    inside = elements.min() >= 0 and elements.max() < buffer.layout.size and within.min() >= 0
+    if not inside or within.max() + kind.lane_bytes > trace.room(op.shared):
+        raise InputError(f"{op.instruction} reaches outside {op.shared.buffer}")
+    offsets = np.full(round_up(len(within), lanes), IDLE)
+    offsets[: len(within)] = (
+        trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset + within
+    )
+    return offsets.reshape(-1, lanes)

@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 from gpusim.dtypes import element_bytes
 from gpusim.integers import round_up
 from gpusim.rules import mbarrier
-from gpusim.rules.tensor_map import SMEM_ALIGNMENT, TensorMap
+from gpusim.rules.tma.formats import SMEM_ALIGNMENT
+from gpusim.rules.tma.tiled import TensorMap
 from gpusim.trace import ops
 from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
 
@@ -64,6 +65,8 @@ class Role(Node):
     warps: Annotated[int, Field(ge=1, le=1024)]
     team: Size
     """The warps that act together; the role's teams each run the program."""
+    registers: Size | None = None
+    """What each thread asks for with setmaxnreg."""
     program: tuple[ops.Op, ...] = Field(max_length=MAX_OPS)
 
     @property

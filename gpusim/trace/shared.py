@@ -7,12 +7,9 @@ from dataclasses import dataclass, replace
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
-from gpusim.layout import Layout, SwizzledLayout
-from gpusim.rules.tensor_map import CHUNK_BYTES, tma_swizzle
+from gpusim.layout import AnyLayout, Layout, SwizzledLayout
+from gpusim.rules.tma.formats import CHUNK_BYTES, PERIOD, SPANS, strips
 from gpusim.trace.values import Indexed, Int, current
-
-SWIZZLE_SPANS = (32, 64, 128)
-SWIZZLE_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +49,15 @@ def tile_layout(shape: Sequence[int], dtype: str, swizzle: int) -> Layout | Swiz
     """Row-major, or as TMA and wgmma keep it: swizzled strips, each `swizzle` bytes wide."""
     if not swizzle:
         return Layout.row_major(shape)
-    size = element_bytes(dtype)
-    if swizzle not in SWIZZLE_SPANS or len(shape) != 2:
-        raise InputError(f"a swizzle needs a 2-D tile and a span among {SWIZZLE_SPANS}")
-    rows, strip = shape[0], swizzle // size
-    strips = Layout((rows, (strip, cdiv(shape[1], strip))), (strip, (1, rows * strip)))
-    return SwizzledLayout(tma_swizzle(swizzle, size), strips)
+    if swizzle not in SPANS or len(shape) != 2:
+        raise InputError(f"a swizzle needs a 2-D tile and a span among {SPANS}")
+    return strips(shape, 8 * element_bytes(dtype), swizzle)
 
 
-def widest_swizzle(row_bytes: int) -> int:
-    """The widest span that divides a row; 0 if none does."""
-    return max((span for span in SWIZZLE_SPANS if row_bytes % span == 0), default=0)
+def swizzle_period(layout: AnyLayout, dtype: str) -> int:
+    """In bytes, as far as it matters to TMA."""
+    period = layout.swizzle.period if isinstance(layout, SwizzledLayout) else 1
+    return min(period * element_bytes(dtype), PERIOD)
 
 
 def row_lanes(tile: SharedTile, lane_bytes: int) -> Layout:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from gpusim.diagnostics import Finding, KernelError
 from gpusim.dtypes import element_bytes
@@ -18,9 +19,7 @@ class Stepper:
     def __init__(self, trace: Trace, cta: int, role: str, team: int = 0) -> None:
         self._trace = trace
         self._program = trace.roles[role].program
-        x, y, _ = trace.grid
-        given = (cta % x, cta // x % y, cta // (x * y), cta % trace.cluster, team, 0)
-        self._registers = defaultdict(int, zip(ops.GIVEN_REGISTERS, given, strict=True))
+        self._registers = defaultdict(int, given_registers(trace, cta, team))
 
     def __iter__(self) -> Iterator[ops.Op]:
         at = jumps = 0
@@ -35,7 +34,7 @@ class Stepper:
             elif not self.value(op.unless):
                 at, jumps = op.to, jumps + 1
                 if jumps > MAX_IDLE_JUMPS:
-                    raise _fault("endless-loop", op, f"{MAX_IDLE_JUMPS:,} jumps that did nothing")
+                    raise fault("endless-loop", op, f"{MAX_IDLE_JUMPS:,} jumps that did nothing")
 
     def value(self, operand: Operand) -> int:
         return self._registers[operand] if isinstance(operand, str) else operand
@@ -49,7 +48,7 @@ class Stepper:
         for offset, size in self._runs(op, element_bytes(tensor.dtype)):
             if size > 0:
                 if not 0 <= offset <= tensor.bytes - size:
-                    raise _fault("out-of-bounds", op, f"byte {offset:,} is outside {name}")
+                    raise fault("out-of-bounds", op, f"byte {offset:,} is outside {name}")
                 yield offset, size
 
     def _runs(self, op: ops.Op, size: int) -> Iterator[tuple[int, int]]:
@@ -72,14 +71,21 @@ class Stepper:
         if isinstance(op, ops.Lookup):
             values, index = self._trace.tensors[op.table].values, self.value(op.index)
             if values is None or not 0 <= index < len(values):
-                raise _fault("out-of-bounds", op, f"index {index:,} is outside {op.table}")
+                raise fault("out-of-bounds", op, f"index {index:,} is outside {op.table}")
             self._registers[op.target] = int(values[index])
             return
         operator, b = arithmetic.OPERATORS.index(op.operator), self.value(op.b)
         if not arithmetic.defined(operator, b):
-            raise _fault("arithmetic", op, f"cannot compute x {op.operator} {b}")
+            raise fault("arithmetic", op, f"cannot compute x {op.operator} {b}")
         exact = arithmetic.apply(operator, self.value(op.a), b)
         self._registers[op.target] = (exact + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def given_registers(trace: Trace, cta: Any, team: Any) -> dict[str, Any]:
+    """For one team, or for arrays of them."""
+    x, y, _ = trace.grid
+    given = (cta % x, cta // x % y, cta // (x * y), cta % trace.cluster, team, 0)
+    return dict(zip(ops.GIVEN_REGISTERS, given, strict=True))
 
 
 def teams(trace: Trace) -> Iterator[tuple[int, str, int]]:
@@ -88,5 +94,5 @@ def teams(trace: Trace) -> Iterator[tuple[int, str, int]]:
     return ((cta, *member) for cta in range(trace.ctas) for member in members)
 
 
-def _fault(rule: str, op: ops.Op, cause: str) -> KernelError:
+def fault(rule: str, op: ops.Op, cause: str) -> KernelError:
     return KernelError([Finding("error", rule, f"{op.op} at {op.source}: {cause}")])

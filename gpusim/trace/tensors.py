@@ -8,15 +8,14 @@ from typing import Any
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.layout import Layout
-from gpusim.rules.tensor_map import TensorMap
+from gpusim.rules.tma.formats import swizzle_name
+from gpusim.rules.tma.tiled import TensorMap
 from gpusim.trace import ops
 from gpusim.trace.model import Descriptor
 from gpusim.trace.recorder import Recorder, Rows
 from gpusim.trace.values import Indexed, Int, Value, combine, current, extents
 
 MAX_LANE_BYTES = 16
-
-_DRIVER_FLOATS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 Coordinate = Int | tuple[Int, ...]
 
@@ -155,11 +154,11 @@ class GlobalTensor(Indexed):
         if len(leaves) != len(self.shape) or leaves[0][1] != 1:
             raise InputError(f"TMA needs {self.name} flat, with a contiguous last dimension")
         tensor_map = TensorMap(
-            dtype=_DRIVER_FLOATS.get(self.dtype, f"uint{8 * size}"),
+            dtype=self.dtype,
             dims=tuple(extent for extent, _ in leaves),
             strides=tuple(stride * size for _, stride in leaves[1:]),
             box=tuple(box)[::-1],
-            swizzle=f"{swizzle}B" if swizzle else "none",
+            swizzle=swizzle_name(swizzle),
             l2_promotion=f"{l2_promotion}B" if l2_promotion else "none",
         )
         name = f"{self.name}.map{len(self.descriptors)}"

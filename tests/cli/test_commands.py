@@ -76,7 +76,7 @@ def test_a_saved_trace_runs(command, name):
         ("run gemm m=4,096 n=1 k=1", "leave out separators"),
         ("run gemm m=512 n=512 k=512 block_m=128 block_n=256 stages=9", "fit.smem"),
         ("run ragged_attention lengths=[]", "at least one length"),
-        ("run copy count=1 --arch a100", "choose from h100, h200"),
+        ("run copy count=1 --arch a100", "choose from b200, h100"),
         ("run copy count=1 --set l2.size=1", "did you mean"),
         ("run copy count=1 --cache hot", "hot"),
         ("run copy count=1 --save-trace no/such/t.json", "cannot write"),
@@ -119,6 +119,6 @@ def test_help_loads_nothing_heavy():
 
 
 def test_every_public_name_exists():
-    homed = {name for names in gpusim._HOMES.values() for name in names}
+    homed = {name for names in gpusim._HOMES.values() for name in names.split()}
     assert set(gpusim.__all__) == homed | {"US"}
     assert all(hasattr(gpusim, name) for name in gpusim.__all__)

@@ -203,7 +203,7 @@ def late_arrival(k, boxes, tile, full):
         (
             lambda k, m, t, b: k.tma_load(t.at(64), m, (0, 0), barrier=b),
             "tma.smem-alignment",
-            "at 64",
+            "byte 64",
         ),
         (lambda k, m, t, b: k.wgmma(32, 64, 16, "fp16", b=t), "fit.mma", "multiple of 64"),
     ],

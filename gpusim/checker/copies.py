@@ -1,0 +1,143 @@
+"""The coordinates and the shared address of every TMA copy of every CTA."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpusim.arch import Arch
+from gpusim.diagnostics import Finding, KernelError, errors
+from gpusim.dtypes import element_bytes
+from gpusim.rules.tma.boxes import disagreement
+from gpusim.rules.tma.formats import BITS, CHUNK_BYTES
+from gpusim.trace import Trace, ops
+from gpusim.trace.legality import bytes_moved, op_problems, shared_alignment
+from gpusim.trace.lockstep import Lockstep, Values
+
+MAX_WORK = 4 << 30
+"""Ops times teams, where an op counts as at least `_OVERHEAD` teams. Some ten seconds."""
+_OVERHEAD = 2048
+
+
+def copy_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
+    for name, role in trace.roles.items():
+        copies = {
+            id(op): _Copy(trace, op, arch)
+            for op in role.program
+            if isinstance(op, ops.Copy) and not any(op_problems(trace, role, op, arch))
+        }
+        if not copies:
+            continue
+        teams, work = Lockstep(trace, name), 0
+        try:
+            for op in teams:
+                if copy := copies.get(id(op)):
+                    copy.inspect(teams)
+                if (work := work + max(len(teams.ctas), _OVERHEAD)) > MAX_WORK:
+                    message = (
+                        f"{trace.name}, role {name}: stopped at {op.source} in CTA "
+                        f"{teams.ctas[0]}, so later copies were not checked"
+                    )
+                    fix = "check a smaller problem, and that its loops end"
+                    yield Finding("warning", "coverage", message, fix)
+                    break
+        except KernelError as error:
+            yield from error.findings
+        for copy in copies.values():
+            yield from copy.findings.values()
+
+
+class _Copy:
+    """One op. Of the executions that no rule tells apart, only the first is looked at."""
+
+    def __init__(self, trace: Trace, op: ops.TensorCopy | ops.BulkCopy, arch: Arch) -> None:
+        self.findings: dict[str, Finding] = {}
+        self._trace, self._op, self._arch = trace, op, arch
+        self._seen: set[tuple[str, int]] = set()
+        self._map = trace.descriptors[op.descriptor].map if isinstance(op, ops.TensorCopy) else None
+        self._known = [] if self._map is None else self._map.check(arch)
+        self._users = [
+            x for _, x in trace.all_ops() if op.shared.buffer in (s.buffer for s in ops.slots(x))
+        ]
+
+    def inspect(self, teams: Lockstep) -> None:
+        op, tensor_map = self._op, self._map
+        stage, offset = teams.value(op.shared.stage), teams.value(op.shared.offset)
+        if errors(self._known):
+            return
+        if isinstance(op, ops.BulkCopy):
+            size = teams.value(op.bytes)
+            self._inspect_bulk(teams, op, size)
+        else:
+            assert tensor_map is not None
+            size = teams.value(bytes_moved(self._trace, op))
+            start = np.array([teams.value(at) for at in op.start])
+            at_edge = (start[0] < tensor_map.dims[0]) & (
+                start[0] + tensor_map.box[0] > tensor_map.dims[0]
+            )
+            kinds = (
+                8 * (start[0] % tensor_map.start_grain) + 4 * at_edge + 2 * (start < 0).any(axis=0)
+            )
+            for at in self._new("start", kinds + (start != start.astype(np.int32)).any(axis=0)):
+                for finding in tensor_map.check(self._arch, start[:, at].tolist(), not op.barrier):
+                    self._report(teams, at, finding)
+        for at in self._new("place", (size << 42) + (stage << 21) + offset):
+            self._report(
+                teams, at, self._place_finding(int(stage[at]), int(offset[at]), int(size[at]))
+            )
+
+    def _inspect_bulk(self, teams: Lockstep, op: ops.BulkCopy, size: Values) -> None:
+        tensor = self._trace.tensors.get(op.tensor or "")
+        first = teams.value(op.offset) * (element_bytes(tensor.dtype) if tensor else 0)
+        beyond = (first < 0) | (first + size > tensor.bytes) if tensor else False
+        for at in np.flatnonzero(((first | size) % CHUNK_BYTES != 0) | (size <= 0) | beyond)[
+            :1
+        ].tolist():
+            message = f"it copies {size[at]:,} B from byte {first[at]:,}"
+            fix = f"keep both multiples of {CHUNK_BYTES} B, and within the tensor"
+            self._report(teams, at, Finding("error", "tma.bulk", message, fix))
+
+    def _place_finding(self, stage: int, offset: int, size: int) -> Finding | None:
+        name, grain = self._op.shared.buffer, shared_alignment(self._op)
+        buffer = self._trace.buffers[name]
+        start = self._trace.buffer_addresses[name] + stage * buffer.stage_bytes
+        if not (0 <= stage < buffer.stages and 0 <= offset <= buffer.stage_bytes - size):
+            message = f"{size:,} B at byte {offset:,} of stage {stage} lie outside {name}"
+            return Finding(
+                "error", "out-of-bounds", message, "wrap the stage, or enlarge the buffer"
+            )
+        if (start + offset) % grain:
+            message = f"byte {offset:,} of stage {stage} of {name} is at {start + offset:,}"
+            return Finding("error", "tma.smem-alignment", message, f"align it to {grain} B")
+        by_threads = any(isinstance(x, ops.SharedAccess | ops.GlobalAccess) for x in self._users)
+        if self._map is None or not (
+            by_threads or any(isinstance(x, ops.Mma) for x in self._users)
+        ):
+            return None
+        if (
+            BITS[self._map.dtype] != 8 * element_bytes(buffer.dtype)
+            or self._map.interleave != "none"
+        ):
+            message = (
+                f"the box and {name} differ in element size or interleave, and were not compared"
+            )
+            return Finding("note", "coverage", message)
+        finding = disagreement(self._map, buffer.layout, start, offset, absolute=not by_threads)
+        return finding and replace(
+            finding, message=f"in stage {stage} of {name}, {finding.message}"
+        )
+
+    def _new(self, aspect: str, kinds: Values) -> Iterator[int]:
+        """The first team of each kind that was not seen before."""
+        alike = (kinds == kinds[0]).all()
+        for at in [0] if alike else np.unique(kinds, return_index=True)[1].tolist():
+            if (key := (aspect, int(kinds[at]))) not in self._seen:
+                self._seen.add(key)
+                yield at
+
+    def _report(self, teams: Lockstep, at: int, finding: Finding | None) -> None:
+        if finding and finding not in self._known:
+            place = f"{self._trace.name}, CTA {teams.ctas[at]}, {self._op.op} at {self._op.source}"
+            self.findings.setdefault(
+                finding.rule, replace(finding, message=f"{place}: {finding.message}")
+            )

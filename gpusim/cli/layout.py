@@ -1,0 +1,295 @@
+"""gpusim layout"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer.core import TyperGroup
+
+from gpusim.cli.answers import Fallback, Gpu, Picture, finish, numbers, pasted
+from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.diagnostics import Finding, InputError
+
+if TYPE_CHECKING:
+    from gpusim.arch import Arch
+    from gpusim.layout.pasted import Pasted
+
+
+class _ShowByDefault(TyperGroup):
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        if arguments and arguments[0] not in (*self.commands, "-h", "--help"):
+            arguments = ["show", *arguments]
+        return super().parse_args(context, arguments)
+
+
+app = typer.Typer(
+    cls=_ShowByDefault,
+    help="Exact answers about layouts, as CuTe and Triton print them. "
+    "Try: gpusim layout '(4,8):(8,1)'",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Text = Annotated[str, typer.Argument(help="A layout's text, a file that holds it, or - for stdin.")]
+Shape = Annotated[str | None, typer.Option(help="The tile, as in 128x64.")]
+Dtype = Annotated[str | None, typer.Option(help="The element type, as in fp16.")]
+Module = Annotated[Path | None, typer.Option(help="A TTGIR file that defines #mma and its like.")]
+Unit = Annotated[
+    Literal["bytes", "elements"] | None,
+    typer.Option(help="What a swizzle with no pointer acts on."),
+]
+
+
+def _read(
+    text: str,
+    shape: str | tuple[int, ...] | None = None,
+    dtype: str | None = None,
+    module: Path | None = None,
+    unit: Literal["bytes", "elements"] | None = None,
+) -> "Pasted":
+    from gpusim.files import read_text
+    from gpusim.layout.notation import read_pasted
+
+    extents = numbers(shape, "--shape") if isinstance(shape, str) else shape
+    definitions = read_text(module) if module else ""
+    return read_pasted(pasted(text), extents, dtype, swizzle_unit=unit, module=definitions)
+
+
+def _gpu(arch: str, settings: list[str] | None) -> "Arch":
+    from gpusim.arch import load_arch
+
+    return load_arch(arch, assignments(settings))
+
+
+def _dtype(*texts: "Pasted") -> str:
+    for text in texts:
+        if text.dtype:
+            return text.dtype
+    raise InputError("the text does not say its element type; give --dtype, as in --dtype fp16")
+
+
+@app.command()
+def show(
+    layout: Text,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    at: Annotated[str | None, typer.Option(help="Evaluate it at an index or a coordinate.")] = None,
+    isl: Annotated[bool, typer.Option("--isl", help="Add its integer set relation.")] = False,
+    module: Module = None,
+    swizzle_unit: Unit = None,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    picture: Picture = None,
+    as_json: AsJson = False,
+) -> None:
+    """Describe a layout in each formalism. The word `show` may be left out."""
+    from gpusim.report.layouts import describe, value_at
+
+    read = _read(layout, shape, dtype, module, swizzle_unit)
+    answer = describe(read, _gpu(arch, settings))
+    if at:
+        answer.facts[f"at {at}"] = value_at(read, numbers(at, "--at"))
+    if isl:
+        from gpusim.layout.relations import to_relation
+
+        answer.facts["relation"] = to_relation(str(read.layout))
+    finish(answer, as_json, picture, numbers(shape, "--shape") if shape else None)
+
+
+def _algebra(name: str, summary: str) -> None:
+    def command(
+        first: Text,
+        rest: Annotated[
+            list[str] | None, typer.Argument(help="A layout or a size; or one for each mode.")
+        ] = None,
+        shape: Shape = None,
+        module: Module = None,
+        picture: Picture = None,
+        as_json: AsJson = False,
+    ) -> None:
+        from gpusim.layout.operations import operate
+        from gpusim.report.layouts import explain_results
+
+        texts = [
+            _read(x + ":1" * x.isdecimal(), shape, None, module) for x in (first, *(rest or ()))
+        ]
+        answer = explain_results(operate(name, *(text.usable() for text in texts)))
+        answer.notes += [note for text in texts for note in text.notes]
+        finish(answer, as_json, picture)
+
+    app.command(name, help=summary)(command)
+
+
+_algebra("compose", "first(rest(i)), or a witness that it is no layout.")
+_algebra("divide", "Logical divide: within a tile, and between tiles.")
+_algebra("product", "Logical product, or the product of linear layouts.")
+_algebra("complement", "What fills the gaps, up to a size.")
+_algebra("inverse", "The left and the right inverse.")
+_algebra("equal", "Whether two layouts are one function, with a witness.")
+
+
+@app.command()
+def banks(
+    shared: Annotated[str, typer.Argument(help="The shared layout; or one warp's byte offsets.")],
+    reader: Annotated[str | None, typer.Option(help="A register layout, or mma.")] = None,
+    writer: Annotated[str | None, typer.Option(help="A register layout, or tma.")] = None,
+    read_with: Annotated[
+        str | None, typer.Option(help="As in ldmatrix.x4 or ds_read_b128.")
+    ] = None,
+    write_with: Annotated[str | None, typer.Option(help="As in st.b128.")] = None,
+    hardware: Annotated[
+        bool, typer.Option("--hardware", help="Suggest only what TMA and MMA descriptors express.")
+    ] = False,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    module: Module = None,
+    swizzle_unit: Unit = None,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    picture: Picture = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bank conflicts of a writer and a reader, and the swizzle or padding that suits both."""
+    from gpusim.layout.tiles import as_memory
+    from gpusim.report.hardware import explain_banks, explain_instruction
+    from gpusim.rules.banks import bank_conflicts
+    from gpusim.rules.swizzles import MMA, TMA, check_banks
+
+    gpu, shared = _gpu(arch, settings), pasted(shared)
+    if not set(shared) & set(":<#"):
+        if not (instruction := read_with or write_with):
+            raise InputError("a list of offsets needs --read-with or --write-with")
+        offsets = [None if x < 0 else x for x in numbers(shared, "offsets (-1 for an idle lane)")]
+        finish(
+            explain_instruction(bank_conflicts(gpu, instruction, offsets), gpu), as_json, picture
+        )
+    texts = [_read(shared, shape, dtype, module, swizzle_unit)]
+    memory = as_memory(texts[0].usable())
+
+    def side(text: str | None, unit: str) -> Any:
+        if text is None or text.lower() == unit:
+            return text and unit
+        texts.append(_read(text, memory.extents, dtype, module))
+        return texts[-1].usable()
+
+    sides = side(reader, MMA), side(writer, TMA)
+    report = check_banks(
+        gpu, memory, _dtype(*texts), *sides, read_with=read_with, write_with=write_with,
+        hardware=hardware,
+    )  # fmt: skip
+    answer = explain_banks(report, gpu)
+    answer.notes += [note for text in texts for note in text.notes]
+    answer.notes += ["no --writer was given; assuming a coalesced copy of rows"] * (writer is None)
+    answer.notes += ["no --reader was given, so only writes count"] * (reader is None)
+    finish(answer, as_json, picture)
+
+
+@app.command()
+def tma(
+    tensor: Annotated[str, typer.Argument(help="The tensor's layout in global memory.")],
+    shared: Annotated[str, typer.Argument(help="A tile's layout in shared memory.")],
+    shape: Shape = None,
+    dtype: Dtype = None,
+    fallback: Fallback = False,
+    module: Module = None,
+    swizzle_unit: Unit = None,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    picture: Picture = None,
+    as_json: AsJson = False,
+) -> None:
+    """The descriptor that copies a tile; or the broken rules, and the smallest repair."""
+    from gpusim.report.hardware import explain_plan
+    from gpusim.rules.tma.plan import plan_tma
+
+    gpu, source = _gpu(arch, settings), _read(tensor, None, dtype)
+    tile = _read(shared, shape, source.dtype, module, swizzle_unit)
+    plan = plan_tma(gpu, source.usable(), tile.usable(), _dtype(source, tile))
+    answer = explain_plan(plan, gpu)
+    answer.notes += tile.notes
+    if fallback:
+        from gpusim.study import fallback_cost
+
+        answer.facts["without TMA"] = fallback_cost(plan.map or (plan.repair or plan).map, gpu)
+    finish(answer, as_json, picture)
+
+
+@app.command()
+def mma(
+    operand: Annotated[str, typer.Argument(help="A shared layout, or a descriptor such as 0x4...")],
+    k_dim: Annotated[int, typer.Option(help="Which mode is K: 1 for A, 0 for Triton's B.")] = 1,
+    address: Annotated[
+        int, typer.Option(min=0, max=1 << 24, help="The tile's shared address.")
+    ] = 0,
+    major: Annotated[Literal["K", "MN"], typer.Option(help="Of an encoded descriptor.")] = "K",
+    shape: Shape = None,
+    dtype: Dtype = None,
+    module: Module = None,
+    swizzle_unit: Unit = None,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """The wgmma or tcgen05 descriptors of an operand; or decode one."""
+    from gpusim.report.hardware import explain_matrix
+    from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_kind
+    from gpusim.rules.swizzles import check_operand
+
+    gpu, notes = _gpu(arch, settings), ["no --dtype was given; assuming 16 bits"] * (not dtype)
+    if re.fullmatch("0x[0-9a-fA-F]{1,16}", operand):
+        found = [MatrixDescriptor.decode(int(operand, 16), matrix_kind(gpu) or "wgmma", major)]
+        findings: list[Finding] = found[0].check(gpu, dtype or "fp16")
+    else:
+        tile = _read(operand, shape, dtype, module, swizzle_unit)
+        found, findings = check_operand(gpu, tile.usable(), _dtype(tile), k_dim, address)
+        notes = list(tile.notes)
+    answer = explain_matrix(found, findings, gpu)
+    answer.notes += notes
+    finish(answer, as_json)
+
+
+@app.command()
+def convert(
+    source: Text,
+    target: Text,
+    shape: Shape = None,
+    dtype: Dtype = None,
+    module: Module = None,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """What it takes to move a tile from one register layout to another."""
+    from gpusim.report.layouts import explain_conversion
+    from gpusim.rules.conversions import convert_layout
+
+    gpu, extents = _gpu(arch, settings), numbers(shape, "--shape") if shape else None
+    a, b = (_read(text, extents, dtype, module) for text in (source, target))
+    answer = explain_conversion(
+        convert_layout(gpu, a.usable(), b.usable(), _dtype(a, b), extents), gpu
+    )
+    answer.notes += (*a.notes, *b.notes)
+    finish(answer, as_json)
+
+
+@app.command()
+def gather(
+    layout: Text,
+    axis: Annotated[int, typer.Option(help="The dimension that the indices run along.")],
+    shape: Shape = None,
+    dtype: Dtype = None,
+    module: Module = None,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """What it takes to gather along an axis of a tile in registers."""
+    from gpusim.report.layouts import explain_conversion
+    from gpusim.rules.conversions import gather_layout
+
+    gpu, extents = _gpu(arch, settings), numbers(shape, "--shape") if shape else None
+    tile = _read(layout, extents, dtype, module)
+    answer = explain_conversion(gather_layout(gpu, tile.usable(), axis, _dtype(tile), extents), gpu)
+    answer.notes += tile.notes
+    finish(answer, as_json)

@@ -1,0 +1,149 @@
+"""Between shape:stride and linear layouts, and the questions that span both."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusim.diagnostics import InputError
+from gpusim.integers import is_power_of_two, log2, next_power_of_two
+from gpusim.layout.f2 import Span
+from gpusim.layout.linear import OFFSET, LinearLayout
+from gpusim.layout.strided import MAX_ENUMERATED, Layout, places
+from gpusim.layout.swizzle import Swizzle, SwizzledLayout
+
+AnyLayout = Layout | SwizzledLayout | LinearLayout
+
+
+@dataclass(frozen=True)
+class Proof:
+    """True if a claim holds everywhere. Otherwise `witness` says where it fails."""
+
+    witness: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.witness
+
+
+def values(layout: AnyLayout) -> NDArray[np.int64]:
+    """The image of every index."""
+    if layout.size > MAX_ENUMERATED:
+        raise InputError(f"{layout.size:,} indices are above the limit of {MAX_ENUMERATED:,}")
+    if isinstance(layout, SwizzledLayout):
+        return np.asarray(layout.swizzle(values(layout.layout) + layout.offset))
+    if isinstance(layout, Layout):
+        table = np.zeros(1, np.int64)
+        for extent, step in layout.leaves:
+            table = (np.arange(extent)[:, None] * step + table).ravel()
+        return table
+    table = np.array([layout(0)], np.int64)
+    for column in layout.columns():
+        table = np.concatenate([table, table ^ column])
+    return table
+
+
+def to_linear(layout: AnyLayout) -> LinearLayout:
+    """The same function over F2, from dim0, dim1... to `offset`."""
+    if isinstance(layout, LinearLayout):
+        return layout
+    plain, start = (layout, 0) if isinstance(layout, Layout) else (layout.layout, layout.offset)
+    refusal = f"{layout} is not linear over F2"
+    if not is_power_of_two(plain.size):
+        raise InputError(f"{refusal}: its size {plain.size} is no power of two")
+    steps = [start, *(plain(1 << bit) for bit in range(log2(plain.size)))]
+    if start + sum(min(step, 0) for step in steps[1:]) < 0:
+        raise InputError(f"{refusal}: it has negative offsets")
+    origin = layout(0)
+    bases = {
+        f"dim{dim}": [[layout(place << bit) ^ origin] for bit in range(log2(size))]
+        for dim, (size, place) in enumerate(zip(plain.extents, places(plain.extents), strict=True))
+    }
+    largest = max([origin, *(x for group in bases.values() for (x,) in group)])
+    linear = LinearLayout(bases, [next_power_of_two(largest + 1)], [origin], [OFFSET])
+    # Without an offset, a sum differs from the XOR exactly when two of its terms share a bit.
+    pairs = itertools.combinations(enumerate(steps[1:]), 2)
+    wrong = [1 << i | 1 << j for (i, a), (j, b) in pairs if a & b]
+    if start and (min(steps) < 0 or not _disjoint(steps)):
+        wrong = np.flatnonzero(values(layout) != values(linear))[:1].tolist()
+    for at in wrong[:1]:
+        raise InputError(f"{refusal}: index {at} maps to {layout(at)}, and XOR gives {linear(at)}")
+    return linear
+
+
+def _disjoint(numbers: Sequence[int]) -> bool:
+    return sum(numbers).bit_count() == sum(number.bit_count() for number in numbers)
+
+
+def to_strided(layout: AnyLayout) -> Layout | SwizzledLayout:
+    """The same function of an index as shape:stride, after one swizzle if it needs one."""
+    if not isinstance(layout, LinearLayout):
+        return layout
+    columns, origin = layout.columns(), layout(0)
+    for swizzle in _swizzles(log2(layout.cosize)):
+        parts = [swizzle(column) for column in (*columns, origin)]  # it is its own inverse
+        if _disjoint(parts):
+            modes = [
+                Layout.of_leaves([(2, swizzle(x)) for x in layout.columns(name)]).coalesce()
+                for name in layout.inputs
+            ]
+            plain = modes[0] if len(modes) == 1 else Layout.of_modes(modes)
+            return SwizzledLayout(swizzle, plain, parts[-1]) if swizzle.bits or origin else plain
+    a, b = next((a, b) for at, a in enumerate(columns) for b in (*columns[:at], origin) if a & b)
+    raise InputError(
+        f"this linear layout has no shape:stride form: {a} XOR {b} is not their sum, and no "
+        "single swizzle explains that"
+    )
+
+
+def _swizzles(width: int) -> Iterator[Swizzle]:
+    yield Swizzle(0, 0, 0)
+    for sign in (1, -1):
+        for bits in range(1, width // 2 + 1):
+            for shift in range(bits, width - bits + 1):
+                for base in range(width - bits - shift + 1):
+                    yield Swizzle(bits, base, sign * shift)
+
+
+def equivalent(a: AnyLayout, b: AnyLayout) -> Proof:
+    """Whether two layouts of any kind are the same function of an index."""
+    if a.size != b.size:
+        return Proof(f"their sizes are {a.size} and {b.size}")
+    if isinstance(a, Layout) and isinstance(b, Layout):
+        # Normal forms first differ at the start of a mode of one of them.
+        suspects = sorted(at for x in (a, b) for at in places(x.coalesce().extents) if at < a.size)
+    else:
+        try:
+            suspects = [0, *(1 << bit for bit in range(log2(to_linear(a).size)))]
+            to_linear(b)
+        except InputError:
+            suspects = np.flatnonzero(values(a) != values(b))[:1].tolist()
+    differing = (f"index {at} maps to {a(at)} and {b(at)}" for at in suspects if a(at) != b(at))
+    return Proof(next(differing, ""))
+
+
+def injective(layout: AnyLayout) -> Proof:
+    """Whether every index has an offset of its own."""
+    plain = layout.layout if isinstance(layout, SwizzledLayout) else layout
+    if isinstance(plain, LinearLayout):
+        pairs = [(0, index) for index in Span(plain.columns()).kernel]
+    else:
+        steps = zip(plain.leaves, places([extent for extent, _ in plain.leaves]), strict=True)
+        pairs = [(0, place) for (extent, step), place in steps if extent > 1 and not step]
+        if not pairs and not _nested(plain):
+            order = np.argsort(table := values(plain), kind="stable")
+            pairs = [
+                tuple(order[at : at + 2]) for at in np.flatnonzero(np.diff(table[order]) == 0)[:1]
+            ]
+    return Proof(next((f"indices {i} and {j} both map to {layout(j)}" for i, j in pairs), ""))
+
+
+def _nested(layout: Layout) -> bool:
+    """Whether each stride exceeds all that the smaller ones reach."""
+    reach = 0
+    for step, extent in sorted((abs(step), extent) for extent, step in layout.leaves if extent > 1):
+        if step <= reach:
+            return False
+        reach += step * (extent - 1)
+    return True

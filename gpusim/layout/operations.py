@@ -1,0 +1,81 @@
+"""The algebra over layouts of any kind, as the command line offers it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpusim.diagnostics import InputError
+from gpusim.layout.convert import AnyLayout, equivalent, to_linear, to_strided
+from gpusim.layout.linear import LinearLayout
+from gpusim.layout.strided import Layout, Tiler
+from gpusim.layout.swizzle import SwizzledLayout
+
+Results = dict[str, Any]
+
+
+def operate(name: str, first: AnyLayout, *rest: AnyLayout) -> Results:
+    """Several further operands apply to a mode each."""
+    operation, least, most = _OPERATIONS[name]
+    if not least <= len(rest) <= most:
+        raise InputError(f"{name} cannot take {1 + len(rest)} operand{'s' * bool(rest)}")
+    return operation(first, rest)
+
+
+def _compose(first: AnyLayout, rest: Sequence[AnyLayout]) -> Results:
+    if isinstance(first, LinearLayout) or not all(isinstance(x, Layout) for x in rest):
+        return {"composition": to_linear(first).compose(to_linear(_only(rest)))}
+    return {"composition": first.compose(_tiler(rest))}
+
+
+def _divide(first: AnyLayout, rest: Sequence[AnyLayout]) -> Results:
+    return {"quotient": to_strided(first).logical_divide(_tiler(rest))}
+
+
+def _product(first: AnyLayout, rest: Sequence[AnyLayout]) -> Results:
+    if isinstance(first, LinearLayout):
+        return {"product": first * to_linear(_only(rest))}
+    return {"product": _plain(first).logical_product(_tiler(rest))}
+
+
+def _complement(first: AnyLayout, rest: Sequence[AnyLayout]) -> Results:
+    return {"complement": _plain(first).complement(rest[0].size if rest else 1)}
+
+
+def _inverse(first: AnyLayout, _: Sequence[AnyLayout]) -> Results:
+    if not isinstance(first, Layout):
+        return {"inverse": to_linear(first).invert()}
+    try:
+        left: object = first.left_inverse()
+    except InputError as reason:
+        left = f"none found: {reason}"
+    return {"right inverse": first.right_inverse(), "left inverse": left}
+
+
+def _equal(first: AnyLayout, rest: Sequence[AnyLayout]) -> Results:
+    proof = equivalent(first, _only(rest))
+    return {"equal": True} if proof else {"equal": False, "witness": proof.witness}
+
+
+def _only(operands: Sequence[AnyLayout]) -> AnyLayout:
+    if len(operands) > 1:
+        raise InputError("only shape:stride layouts work mode by mode")
+    return operands[0]
+
+
+def _plain(operand: AnyLayout) -> Layout:
+    if isinstance(layout := to_strided(operand), SwizzledLayout):
+        raise InputError(f"this needs a layout without a swizzle or an offset, unlike {layout}")
+    return layout
+
+
+def _tiler(operands: Sequence[AnyLayout]) -> Tiler:
+    return _plain(operands[0]) if len(operands) == 1 else tuple(map(_plain, operands))
+
+
+_OPERATIONS: dict[str, tuple[Callable[[AnyLayout, Sequence[AnyLayout]], Results], int, int]] = {
+    "compose": (_compose, 1, 64),
+    "divide": (_divide, 1, 64),
+    "product": (_product, 1, 64),
+    "complement": (_complement, 0, 1),
+    "inverse": (_inverse, 0, 0),
+    "equal": (_equal, 1, 1),
+}

@@ -1,0 +1,90 @@
+"""A TMA box over its tensor, and where its pieces land."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+
+from gpusim.diagnostics import InputError
+from gpusim.report.pictures.grid import ALARM, EMPTY, PALETTE, draw_cells, figure_of
+from gpusim.rules.tma.descriptor import Descriptor, Placement
+from gpusim.rules.tma.formats import CHUNK_BYTES, SMEM_ALIGNMENT
+from gpusim.rules.tma.im2col import Im2colMap
+from gpusim.rules.tma.plan import TmaPlan
+from gpusim.rules.tma.tiled import TensorMap
+
+_LINES = 16
+
+
+def picture(subject: Descriptor | Placement | TmaPlan) -> Figure:
+    placement = subject if isinstance(subject, Placement) else _at_corner(subject)
+    it = placement.map
+    title = f"{len(placement.rows)} rows of {it.row_elements} {it.dtype}, swizzle {it.swizzle}"
+    figure = figure_of(11.5, 5, f"{title}: {placement.tx_bytes:,} B")
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    _over_tensor(left, placement)
+    _in_shared_memory(right, placement)
+    return figure
+
+
+def _at_corner(subject: Descriptor | TmaPlan) -> Placement:
+    it = (subject.repair or subject).map if isinstance(subject, TmaPlan) else subject
+    if isinstance(it, Im2colMap):
+        return it.placement((0, *it.lower_corner, 0))
+    if not isinstance(it, TensorMap):
+        raise InputError("there is no descriptor to draw")
+    return it.placement([0] * len(it.dims))
+
+
+def _over_tensor(axes: Axes, placement: Placement) -> None:
+    """Dimensions 0 and 1; for a column of pixels, 1 and 2."""
+    it = placement.map
+    pixels = isinstance(it, Im2colMap)
+    sizes, width = (*it.dims, 1)[pixels:], 1 if pixels else it.row_elements
+    rows = [(*at, 0)[pixels:] for at in placement.rows]
+    cells = list(dict.fromkeys(at[:2] for at in rows if not pixels or at[2:] == rows[0][2:]))
+    axes.add_patch(Rectangle((0, 0), sizes[0], sizes[1], facecolor="0.93", edgecolor="0.3"))
+    for number, (x, y) in enumerate(cells):
+        axes.add_patch(Rectangle((x, y), width, 1, facecolor=ALARM, alpha=0.3, linewidth=0))
+        first, last = max(x, 0), min(x + width, sizes[0])
+        if 0 <= y < sizes[1] and first < last:
+            axes.add_patch(Rectangle((first, y), last - first, 1, color=PALETTE[4], linewidth=0.4))
+        if pixels and len(cells) <= 256:
+            axes.text(x + 0.5, y + 0.5, str(number), ha="center", va="center", size=7)
+    for axis, size in enumerate(sizes[:2]):
+        low, high = (
+            min(at[axis] for at in cells),
+            max(at[axis] for at in cells) + (1 if axis else width),
+        )
+        near = 8 * (high - low)  # of a large tensor, only the box's surroundings
+        low, high = min(low, max(low - near, 0)), max(high, min(high + near, size))
+        margin = 0.03 * (high - low)
+        ends = (low - margin, high + margin)
+        axes.set(**({"ylim": ends[::-1]} if axis else {"xlim": ends}))
+    names = [f"dimension {dim + pixels}, of {sizes[dim]:,}" for dim in (0, 1)]
+    axes.set(xlabel=names[0], ylabel=names[1])
+    axes.locator_params(integer=True)
+    axes.set_title(f"over the tensor, from {placement.rows[0]}", size=9)
+    colours = {"tensor": "0.93", "copied": PALETTE[4], "out of bounds": (ALARM, 0.3)}
+    patches = [Patch(facecolor=colour, label=name) for name, colour in colours.items()]
+    axes.legend(
+        handles=patches, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, frameon=False
+    )
+
+
+def _in_shared_memory(axes: Axes, placement: Placement) -> None:
+    each = SMEM_ALIGNMENT // CHUNK_BYTES
+    addresses = [int(address or 0) for address, _, _ in placement.chunks]
+    first = min(addresses, default=0) // SMEM_ALIGNMENT
+    lines = min(max(addresses, default=0) // SMEM_ALIGNMENT - first + 1, _LINES)
+    pieces, labels = np.full((lines, each), EMPTY), {}
+    for address, (_, source, _) in zip(addresses, placement.chunks, strict=True):
+        line, column = divmod(address // CHUNK_BYTES - first * each, each)
+        if line < lines:
+            row, pieces[line, column] = placement.piece_at(address)
+            labels[line, column] = "fill" if source is None else f"{row}.{pieces[line, column]}"
+    draw_cells(
+        axes, pieces, lambda r, c: labels[r, c], 8, xlabel="16 B piece",
+        title="the first lines of shared memory, as row.piece of the box",
+    )  # fmt: skip
+    axes.set_yticks(range(lines), [f"{(first + n) * SMEM_ALIGNMENT:,} B" for n in range(lines)])

@@ -1,0 +1,202 @@
+"""Matrix descriptors: how wgmma and tcgen05.mma find an operand in shared memory.
+
+One descriptor covers 32 bytes of K for every row. Rows come in groups of eight, `stride_bytes`
+apart; `leading_bytes` is the step in the other direction, where the swizzle span does not cover it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.diagnostics import Finding, InputError, errors, unknown
+from gpusim.dtypes import element_bits
+from gpusim.layout import AnyLayout, LayoutLike, as_layout
+from gpusim.layout.tiles import as_memory, offsets
+from gpusim.rules.tensor_cores import K_BYTES
+from gpusim.rules.tma.descriptor import integers
+from gpusim.rules.tma.formats import CHUNK_BYTES, SWIZZLES, span_of
+
+Kind = Literal["wgmma", "tcgen05"]
+Major = Literal["K", "MN"]
+
+GROUP = 8
+_FIELD_BYTES = 1 << 18
+_CODES: dict[str, dict[str, int]] = {
+    "wgmma": {"none": 0, "128B": 2, "64B": 4, "32B": 6},
+    "tcgen05": {"none": 0, "128B_atom_32B": 1, "128B": 2, "64B": 4, "32B": 6},
+}
+"""From bit 61."""
+_TCGEN05_MARK = 1 << 46
+
+
+@dataclass(frozen=True)
+class MatrixDescriptor:
+    start: int
+    leading_bytes: int
+    stride_bytes: int
+    swizzle: str = "none"
+    base_offset: int = 0
+    kind: Kind = "wgmma"
+    major: Major = "K"
+    """The contiguous direction. It is in the instruction, not in the encoded word."""
+
+    def __post_init__(self) -> None:
+        integers("a descriptor's offsets", [*self._offsets.values(), self.base_offset])
+        for name, known in (("kind", _CODES), ("major", ("K", "MN")), ("swizzle", SWIZZLES)):
+            if getattr(self, name) not in list(known):
+                raise unknown(name, getattr(self, name), known)
+
+    @classmethod
+    def decode(cls, word: int, kind: Kind = "wgmma", major: Major = "K") -> Self:
+        names = {code: name for name, code in _CODES[cls(0, 0, 0, kind=kind).kind].items()}
+        if word >> 61 not in names:
+            raise InputError(f"{word:#x} is no {kind} descriptor: it has no such swizzle code")
+        start, leading, stride = ((word >> at & 0x3FFF) << 4 for at in (0, 16, 32))
+        it = cls(start, leading, stride, names[word >> 61], word >> 49 & 7, kind, major)
+        if wrong := it.encode() ^ word:
+            bit = wrong.bit_length() - 1
+            raise InputError(f"{word:#x} is no {kind} descriptor that gpusim knows: see bit {bit}")
+        return it
+
+    def encode(self) -> int:
+        for finding in self._field_findings():
+            raise InputError(f"cannot encode the descriptor: {finding.message}")
+        fields = sum(
+            x >> 4 << at for x, at in zip(self._offsets.values(), (0, 16, 32), strict=True)
+        )
+        mark = _TCGEN05_MARK * (self.kind == "tcgen05")
+        return fields | mark | self.base_offset << 49 | _CODES[self.kind][self.swizzle] << 61
+
+    def check(self, arch: ArchLike, dtype: str) -> list[Finding]:
+        return self._findings(as_arch(arch), element_bits(dtype))
+
+    def addresses(self, rows: int, dtype: str) -> NDArray[np.int64]:
+        """The byte address of each element, by row and k."""
+        return self._addresses(rows, element_bits(dtype))
+
+    @property
+    def _offsets(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("start", "leading_bytes", "stride_bytes")}
+
+    def _field_findings(self) -> Iterator[Finding]:
+        for name, value in self._offsets.items():
+            if value % CHUNK_BYTES or not 0 <= value < _FIELD_BYTES:
+                message = f"{name} = {value} is no multiple of {CHUNK_BYTES} below 2^18"
+                yield Finding("error", "mma.descriptor", message, "align it")
+        if not 0 <= self.base_offset < GROUP:
+            message = f"base_offset = {self.base_offset} is outside 0..7"
+            yield Finding("error", "mma.descriptor", message, "use (tile's address >> 7) & 7")
+        if self.swizzle not in _CODES[self.kind]:
+            message = f"{self.kind} has no swizzle {self.swizzle}"
+            yield Finding("error", "mma.swizzle", message, f"use {', '.join(_CODES[self.kind])}")
+
+    def _findings(self, arch: Arch, bits: int) -> list[Finding]:
+        problems = []
+        if not arch.has(self.kind):
+            other = matrix_kind(arch)
+            fix = f"use {other}" if other else "load the operands into registers"
+            problems.append(("feature", f"{arch.name} has no {self.kind}", fix))
+        if bits not in (8, 16, 32) and (bits != 4 or self.kind == "wgmma" or self.major == "MN"):
+            message = f"{self.kind} reads no {self.major}-major operand of {bits} bits"
+            problems.append(("dtype", message, "widen the elements, or pad them to bytes"))
+        elif self.major == "MN" and self.kind == "wgmma" and bits != 16:
+            problems.append(("major", "wgmma transposes only 16-bit types", "make K contiguous"))
+        elif self.kind == "tcgen05" and (self.major == "MN" and bits == 32) != (
+            "atom" in self.swizzle
+        ):
+            message = "the 32 B atom swizzle is for MN-major tf32, which needs it"
+            problems.append(("swizzle", message, "make K contiguous, with the 128B swizzle"))
+        found = [Finding("error", f"mma.{rule}", *words) for rule, *words in problems]
+        return [*self._field_findings(), *found]
+
+    def _addresses(self, rows: int, bits: int) -> NDArray[np.int64]:
+        if "atom" in self.swizzle:
+            raise InputError("the addresses of operands with an atom swizzle are unsupported")
+        row, k = np.arange(rows)[:, None], np.arange(K_BYTES * 8 // bits)
+        span, leading, stride = span_of(self.swizzle), self.leading_bytes, self.stride_bytes
+        width = span or CHUNK_BYTES
+        if self.major == "K":
+            along = k * bits // 8
+            plain = row // GROUP * stride + row % GROUP * width
+            plain = plain + along % width + along // width * leading
+        else:
+            along, steps = row * bits // 8, (leading, stride) if span else (stride, leading)
+            plain = along % width + along // width * steps[0]
+            plain = plain + k % GROUP * width + k // GROUP * steps[1]
+        return _swizzled(self.start + plain, self.swizzle, self.base_offset)
+
+
+def matrix_kind(arch: Arch) -> Kind | None:
+    return "tcgen05" if arch.has("tcgen05") else "wgmma" if arch.has("wgmma") else None
+
+
+def matrix_descriptors(
+    arch: ArchLike, shared: LayoutLike, dtype: str, *, k_dim: int = 1, address: int = 0
+) -> list[MatrixDescriptor]:
+    """One for each step along K of a 2-D tile at `address`. The error says why there are none."""
+    memory = as_memory(as_layout(shared))
+    return _descriptors(as_arch(arch), memory, element_bits(dtype), k_dim, address)
+
+
+def readable_by_mma(arch: Arch, memory: AnyLayout, bits: int) -> bool:
+    """With either dimension as K."""
+    for k_dim in (1, 0):
+        with contextlib.suppress(InputError):
+            return bool(_descriptors(arch, memory, bits, k_dim, 0))
+    return False
+
+
+def _descriptors(
+    arch: Arch, memory: AnyLayout, bits: int, k_dim: int, address: int
+) -> list[MatrixDescriptor]:
+    if (kind := matrix_kind(arch)) is None:
+        raise InputError(f"{arch.name}'s matrix instructions take their operands from registers")
+    if len(memory.extents) != 2 or k_dim not in (0, 1):
+        raise InputError(f"an operand has two modes, one of them K, unlike {memory}")
+    table = address + (offsets(memory) if k_dim else offsets(memory).T) * bits // 8
+    rows, step = len(table), K_BYTES * 8 // bits
+    if rows % GROUP or table.shape[1] % step:
+        raise InputError(f"rows come in eights and K in steps of {step}, unlike {table.shape}")
+    major: Major = "MN" if abs(table[1, 0] - table[0, 0]) < abs(table[0, 1] - table[0, 0]) else "K"
+    parts, closest = np.split(table, table.shape[1] // step, axis=1), (-1, "")
+    for swizzle in ("128B", "64B", "32B", "none"):
+        base = address >> 7 & 7 if address % (GROUP * span_of(swizzle) or 1) else 0
+        found = [_fitted(part, bits, swizzle, base, kind, major) for part in parts]
+        read = np.hstack([it._addresses(rows, bits) for it in found])
+        wrong = np.argwhere(read != table)
+        if not len(wrong):
+            for finding in errors(x for it in found for x in it._findings(arch, bits)):
+                raise InputError(f"{finding.message}; {finding.fix}")
+            return found
+        row, k = wrong[0]
+        miss = f"row {row}, k = {k} from byte {read[row, k]}, where the layout has {table[row, k]}"
+        closest = max(closest, (table.size - len(wrong), f"swizzle {swizzle}, would read {miss}"))
+    raise InputError(f"no {kind} descriptor gives this layout: the closest, with {closest[1]}")
+
+
+def _fitted(
+    table: NDArray[np.int64], bits: int, swizzle: str, base: int, kind: Kind, major: Major
+) -> MatrixDescriptor:
+    """The only descriptor with this swizzle that can give these addresses."""
+    plain, span = _swizzled(table, swizzle, base), span_of(swizzle)
+    width = (span or CHUNK_BYTES) * 8 // bits
+
+    def step(row: int, k: int) -> int:
+        inside = row < plain.shape[0] and k < plain.shape[1]
+        return int(plain[row, k] - plain[0, 0]) if inside else CHUNK_BYTES
+
+    leading, stride = (
+        (step(0, width), step(GROUP, 0)) if major == "K" else (step(width, 0), step(0, GROUP))
+    )
+    if major == "MN" and not span:
+        leading, stride = stride, leading
+    return MatrixDescriptor(int(plain[0, 0]), leading, stride, swizzle, base, kind, major)
+
+
+def _swizzled(address: Any, swizzle: str, base_offset: int) -> NDArray[np.int64]:
+    return np.asarray(SWIZZLES[swizzle](address - (base_offset << 7)) + (base_offset << 7))

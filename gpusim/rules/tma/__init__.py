@@ -1,0 +1,1 @@
+"""The TMA engine's descriptors: what is legal, and where each byte goes."""

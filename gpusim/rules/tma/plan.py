@@ -1,0 +1,123 @@
+"""From a tensor's layout and a tile's to the descriptor that copies one into the other."""
+
+import math
+from dataclasses import dataclass, replace
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.diagnostics import Finding, InputError, errors
+from gpusim.display import Pictured
+from gpusim.dtypes import element_bits
+from gpusim.layout import AnyLayout, Layout, LayoutLike, as_layout
+from gpusim.layout.strided import Leaf, flatten, nest_like
+from gpusim.layout.tiles import as_memory, offsets
+from gpusim.rules.tma import formats
+from gpusim.rules.tma.boxes import Boxes, find_boxes
+from gpusim.rules.tma.descriptor import error, padded_strides
+from gpusim.rules.tma.tiled import TensorMap
+
+
+@dataclass(frozen=True)
+class TmaPlan(Pictured):
+    tensor: Layout
+    shared: AnyLayout
+    findings: list[Finding]
+    map: TensorMap | None = None
+    copies: tuple[tuple[tuple[int, ...], int], ...] = ()
+    """For the tile at the tensor's corner: each copy's coordinates, and its shared offset."""
+    repair: "TmaPlan | None" = None
+    """The nearest pair of layouts that is realisable, if these are not."""
+
+    @property
+    def realisable(self) -> bool:
+        return not errors(self.findings)
+
+
+def plan_tma(arch: ArchLike, tensor: LayoutLike, shared: LayoutLike, dtype: str) -> TmaPlan:
+    """Can TMA copy tiles of `tensor` to the layout `shared`? Their modes must correspond."""
+    arch, source, tile = as_arch(arch), as_layout(tensor), as_memory(as_layout(shared))
+    if not isinstance(source, Layout):
+        raise InputError(f"TMA reads shape:stride tensors, without a swizzle, unlike {source}")
+    if len(tile.extents) != len(source.extents):
+        raise InputError(
+            f"the tensor has {len(source.extents)} modes and the tile {len(tile.extents)}; give "
+            "the tile a mode of size 1 for each that it does not span"
+        )
+    if element_bits(dtype) == 6:
+        raise InputError("6-bit tiles are padded in shared memory; check their TensorMap instead")
+    plan = _plan(arch, source, tile, dtype)
+    if plan.realisable:
+        return plan
+    tensors = dict.fromkeys([source, _padded(source, element_bits(dtype))])
+    trials = (_plan(arch, x, y, dtype) for x in tensors for y in (tile, _usual(x, tile, dtype)))
+    return replace(plan, repair=next((trial for trial in trials if trial.realisable), None))
+
+
+def _plan(arch: Arch, tensor: Layout, shared: AnyLayout, dtype: str) -> TmaPlan:
+    bits, findings = element_bits(dtype), []
+    try:
+        leaves, spans = _dimensions(tensor, shared)
+    except InputError as problem:
+        return TmaPlan(tensor, shared, [error("tile", str(problem), "change the tile's shape")])
+    if all(step != 1 for _, step in leaves):
+        message = f"no dimension of {tensor} has stride 1"
+        return TmaPlan(tensor, shared, [error("contiguous", message, "make one contiguous")])
+    inner = max(range(len(leaves)), key=lambda dim: (leaves[dim][1] == 1, spans[dim]))
+    table = offsets(shared).reshape(spans, order="F")
+    try:
+        boxes = find_boxes(arch, table, bits, inner)
+    except InputError as problem:
+        message = f"TMA cannot write {shared} from rows of this tensor: {problem}"
+        findings.append(error("shared-layout", message, "use one of TMA's own layouts"))
+        smallest = dict.fromkeys(range(len(leaves)), 1) | {inner: 128 // bits}
+        boxes = Boxes("none", {inner: 0} | smallest, [])  # to list the tensor's faults as well
+    order = sorted(
+        boxes.box, key=lambda d: (d != inner, spans[d] == 1, spans[d] == 1 and leaves[d][1])
+    )
+    used = [dim for dim in order if spans[dim] > 1 or dim == inner]
+    outer = Layout.of_leaves([leaves[dim] for dim in order if dim not in used])
+    outer = outer.coalesce() if len(order) > formats.MAX_RANK else outer
+    rest = [leaf for leaf in outer.leaves if leaf[0] > 1]
+    sizes, steps = zip(*[leaves[dim] for dim in used], *rest, strict=True)
+    if any(step * bits % 8 for step in steps[1:]):
+        findings.append(error("stride", "rows start in the middle of a byte", "pad the pitch"))
+    box = [boxes.box[dim] + boxes.padding * (dim == inner) for dim in used] + [1] * len(rest)
+    strides = tuple(step * bits // 8 for step in steps[1:])
+    tensor_map = TensorMap(dtype, sizes, strides, tuple(box), swizzle=boxes.swizzle)
+    findings += tensor_map.check(arch)
+    if boxes.padding:
+        message = f"rows also move the {boxes.padding} columns after the tile, through its padding"
+        findings.append(Finding("warning", "tma.padding", message, "use this for loads only"))
+    copies = tuple(((*(at[d] for d in used), *[0] * len(rest)), x) for at, x in boxes.copies)
+    return TmaPlan(tensor, shared, findings, tensor_map if copies else None, copies)
+
+
+def _dimensions(tensor: Layout, shared: AnyLayout) -> tuple[list[Leaf], list[int]]:
+    """The tensor's innermost modes, and how far the tile spans each."""
+    leaves, spans = [], []
+    for mode, left in zip(tensor.modes, shared.extents, strict=True):
+        parts = mode.coalesce().leaves if mode.size > 1 else mode.leaves[:1]
+        for at, (extent, step) in enumerate(parts, 1):
+            if at < len(parts) and left % extent and extent % left:
+                raise InputError(f"tiles of {left} straddle the nested extent {extent} in {mode}")
+            leaves.append((extent, step))
+            spans.append(left if at == len(parts) else math.gcd(left, extent))
+            left //= spans[-1]
+    return leaves, spans
+
+
+def _padded(tensor: Layout, bits: int) -> Layout:
+    """With its smallest stride made 1 and the others aligned."""
+    sizes, steps = flatten(tensor.shape), [abs(step) for step in flatten(tensor.stride)]
+    inner = min(range(len(steps)), key=lambda dim: (sizes[dim] == 1 or not steps[dim], steps[dim]))
+    row, _ = sizes.pop(inner), steps.pop(inner)
+    steps = padded_strides(sizes, steps, 8 * formats.CHUNK_BYTES // bits, row, row)
+    return Layout(tensor.shape, nest_like(tensor.shape, [*steps[:inner], 1, *steps[inner:]]))
+
+
+def _usual(tensor: Layout, shared: AnyLayout, dtype: str) -> AnyLayout:
+    """The tile in TMA's widest swizzle, its rows along the tensor's."""
+    bits, shape = element_bits(dtype), list(shared.extents)
+    firsts = [mode.coalesce().leaves[0][1] for mode in tensor.modes]
+    along = firsts.index(1) if 1 in firsts else -1
+    shape[along] += -shape[along] % (8 * formats.CHUNK_BYTES // bits)
+    return formats.strips(shape, bits, formats.widest_swizzle(shape[along] * bits // 8), along)
