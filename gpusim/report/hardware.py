@@ -76,7 +76,7 @@ def _cost(wavefronts: int, conflicts: int) -> str:
 
 
 def _access(access: Access | None) -> str | None:
-    return access and f"{access.count} {access.instruction}: {access.cost.wavefronts}"
+    return f"{access.count} {access.instruction}: {access.cost.wavefronts}" if access else None
 
 
 def _add_collisions(answer: Answer, costs: Sequence[BankCost]) -> None:

@@ -145,7 +145,8 @@ class Budget:
             fitting = (registers or 0) - round_up(cdiv(over, warps), SETMAXNREG.step)
             message = (
                 "setmaxnreg would wait for ever: the roles ask for "
-                f"{over * self.arch.sm.warp_size:,} more registers than the CTA's {launch * self.threads:,} ({launch} a thread)"
+                f"{over * self.arch.sm.warp_size:,} more registers than the "
+                f"CTA's {launch * self.threads:,} ({launch} a thread)"
             )
             fix = (
                 f"give {name} {fitting}" if fitting in SETMAXNREG else "launch with more registers"

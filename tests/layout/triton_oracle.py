@@ -10,7 +10,8 @@ from triton.experimental.gluon.language.amd import AMDMFMALayout
 from triton.experimental.gluon.language.nvidia.blackwell import TensorMemoryLayout
 
 NAMES = {"reg_bases": "register", "lane_bases": "lane", "warp_bases": "warp",
-         "block_bases": "block", "offset_bases": "offset", "rows": "row", "cols": "col"}  # fmt: skip
+         "block_bases": "block", "offset_bases": "offset", "rows": "row",
+         "cols": "col"}  # fmt: skip
 
 
 def gluon(name, f):
