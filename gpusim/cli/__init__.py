@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpusim
-from gpusim.cli import archs, check, layout, run, validate
+from gpusim.cli import archs, check, layout, probe, run, validate
 from gpusim.diagnostics import GpusimError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(run.run)
 app.command()(check.check)
 app.add_typer(layout.app, name="layout")
 app.command()(validate.validate)
+app.command()(probe.probe)
 app.command()(archs.archs)
 
 

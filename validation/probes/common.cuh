@@ -14,7 +14,7 @@
 #define CHECK(call) \
   if (int status = (int)(call)) fprintf(stderr, "%s:%d: error %d\n", __FILE__, __LINE__, status), exit(1)
 
-constexpr int MAX_SMS = 160, ONE_PER_SM = 200 << 10;  // so much shared memory keeps CTAs apart
+constexpr int MAX_SMS = 256, ONE_PER_SM = 200 << 10;  // so much shared memory keeps CTAs apart
 using Ints = std::vector<int>;
 
 DEV int sm_id() { int id; asm volatile("mov.u32 %0, %%smid;" : "=r"(id)); return id; }
@@ -79,13 +79,21 @@ void launch(void (*kernel)(P...), int grid, int threads, int smem, int cluster, 
   CHECK(cudaLaunchKernelEx(&config, kernel, args...));
 }
 
+// Driver functions are looked up at run time, so that building needs no driver library.
+inline void* driver_function(const char* name) {
+  void* function;
+  CHECK(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
+  return function;
+}
+#define DRIVER(name) ((decltype(&name))driver_function(#name))
+
 // A map over rows of `pitch` bytes, with boxes of rows x row_bytes.
 inline CUtensorMap byte_map(void* base, size_t total, size_t pitch, int rows, int row_bytes) {
   CUtensorMap map;
   cuuint64_t dims[] = {pitch / 2, total / pitch}, strides[] = {pitch};
   cuuint32_t box[] = {(cuuint32_t)row_bytes / 2, (cuuint32_t)rows}, ones[] = {1, 1};
   auto swizzle = (CUtensorMapSwizzle)(row_bytes == 32 ? 1 : row_bytes == 64 ? 2 : row_bytes == 128 ? 3 : 0);
-  CHECK(cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, base, dims, strides, box, ones,
+  CHECK(DRIVER(cuTensorMapEncodeTiled)(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, base, dims, strides, box, ones,
                                CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;

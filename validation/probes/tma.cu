@@ -76,7 +76,7 @@ bool encode(const Case& c, char* data, CUtensorMap* map) {
   std::copy_n(c.lower, 3, lower), std::copy_n(c.upper, 3, upper);
 #define HEAD map, (CUtensorMapDataType)c.dtype, c.rank, data + c.address, dims, strides
 #define TAIL steps, (CUtensorMapInterleave)c.interleave, (CUtensorMapSwizzle)c.swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE, (CUtensorMapFloatOOBfill)c.fill
-  return !(c.mode <= STORE ? cuTensorMapEncodeTiled(HEAD, box, TAIL) : cuTensorMapEncodeIm2col(HEAD, lower, upper, box[0], box[1], TAIL));
+  return !(c.mode <= STORE ? DRIVER(cuTensorMapEncodeTiled)(HEAD, box, TAIL) : DRIVER(cuTensorMapEncodeIm2col)(HEAD, lower, upper, box[0], box[1], TAIL));
 }
 
 int main() {
