@@ -93,6 +93,7 @@ class Issue(Section):
     branch: float = _positive("cycles", "A jump that is taken")
     vector: float = _positive("cycles", "Between independent instructions of one warp")
     slot: float = _positive("cycles", "A busy scheduler's time for each instruction")
+    fma_slot: float = _positive("cycles", "The same for fp32 adds and multiplies")
     dependent: float = _delay("cycles", "Until the result of tile arithmetic can be used")
     memory_instructions: float = _delay("instructions", "Per global access, address included")
     sync: float = _delay("cycles", "A named barrier, before its cost per warp")
@@ -130,12 +131,14 @@ class Smem(Section):
     )
     latency: float = _delay("cycles", "Of a conflict-free load")
     fill_cycles: float = _delay("cycles", "Port time that an arriving line takes from others")
+    narrow_fill_cycles: float = _delay("cycles", "The same for a TMA row of less than a line")
 
 
 class Mbarrier(Section):
     arrive: float = _delay("cycles", "Issuing an arrival or expect_tx")
     wait: float = _delay("cycles", "A wait that passes at once")
     wake: float = _delay("cycles", "From a phase's end to a sleeping waiter running")
+    diverged_wake: float = _delay("cycles", "The same for one thread whose warp has diverged")
 
 
 class L1(Section):
@@ -144,6 +147,7 @@ class L1(Section):
     latency: float = _delay("cycles", "Of a hit")
     miss_latency: float = _delay("cycles", "The part of a miss spent in the GPC")
     request_cycles: float = _positive("cycles", "Per line that an instruction touches")
+    queue: int = _count("requests", "Reads that wait in the unit while their warp goes on", 8192, 0)
     reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
     writes_in_flight: int = _count("requests", "Unanswered writes of an SM, TMA's too", 8192)
 
@@ -185,7 +189,7 @@ class Hbm(Section):
     latency_ns: float = _delay("ns", "Added by a miss, unloaded")
     banks: int = _count("count", "Banks of a channel, each with one open row", 1024)
     row_cycle_ns: float = _delay("ns", "Between two rows opening in one bank")
-    activate_ns: float = _delay("ns", "Bus time lost when a row is opened")
+    activate_ns: float = _delay("ns", "Between two rows opening in one channel")
     turnaround_ns: float = _delay("ns", "Bus time lost on a batch of writes amid reads")
     write_batch_bytes: int = _count("B", "Writes that a channel gathers", 1 << 20, 32)
     refresh_interval_ns: float = _value("ns", "Between refreshes of a channel", ge=10, le=1e9)

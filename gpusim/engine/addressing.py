@@ -101,7 +101,8 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
     """Write the requests of a team's access from `at` on. Returns where they end."""
     team = g.teams[index]
     rows = min(op.rows, value(g, team, op.b))
-    start = op.address + value(g, team, op.a) * op.element_bytes
+    base = op.address + index * op.frame_bytes
+    start = base + value(g, team, op.a) * op.element_bytes
     whole_rows = op.count == 0 and value(g, team, op.c) * op.element_bytes >= op.row_bytes
     aligned = (start | op.pitch) & op.lane_bytes - 1 == 0
     if whole_rows and aligned and rows > 0 and _never_share_lines(op, start):
@@ -113,7 +114,7 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
         g.registers[team.registers + ROW] = row
         for pc in range(op.first, op.first + op.count):
             evaluate(g, index, g.code[pc])
-        start = op.address + value(g, team, op.a) * op.element_bytes + row * op.pitch
+        start = base + value(g, team, op.a) * op.element_bytes + row * op.pitch
         size = min(max(value(g, team, op.c), 0), op.row_bytes) * op.element_bytes
         end, position = start + min(size, op.row_bytes), row * op.row_bytes
         if size > 0 and not op.address <= start <= op.end - (end - start):

@@ -75,7 +75,7 @@ def arrive(g: Gpu, slot: int, barrier: int, arrivals: int, tx: int, now: int) ->
     while index != NOBODY and state.phase != phase:
         team = g.teams[index]
         if team.state == AT_MBARRIER and team.waits_on == barrier:
-            release(g, index, after(g, team, now, g.mbarrier.wake))
+            release(g, index, after(g, team, now, g.code[team.pc].latency))
         index = team.next_team
 
 

@@ -14,6 +14,7 @@ from gpusim.engine.addressing import Copy
 from gpusim.engine.gpc import Gpc
 from gpusim.engine.native import Memory, compiled, inlined, keep_apart
 from gpusim.engine.records import (
+    ACCESS,
     ATOMIC,
     READ,
     TMA,
@@ -105,7 +106,7 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
     port.missed = tally.l2_misses - misses
     if reads:
         g.regulator.l2_sectors += sectors
-        landed = receive(g, copy, sectors * SECTOR_BYTES, count, tally, now)
+        landed = receive(g, copy, op, sectors * SECTOR_BYTES, count, tally, now)
         port.done = max(port.done, landed + latency if sectors else 0)
     else:
         sm = g.sms[team.sm]
@@ -162,9 +163,12 @@ def _read_through_l1(
 
 
 @compiled
-def receive(g: Gpu, copy: Copy, size_bytes: int, lines: int, tally: Tally, now: int) -> int:
+def receive(g: Gpu, copy: Copy, op: Instruction, size_bytes: int, lines: int, tally: Tally, now: int) -> int:
     """Book the inbound link and the shared-memory port of each receiver."""
     team = g.teams[copy.team]
+    cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles
+    if op.kind != ACCESS and op.row_bytes < LINE_BYTES:
+        cycles = lines * g.smem.narrow_fill_cycles
     landed, rank, ranks = now, 0, max(copy.multicast, 1)
     while ranks >> rank:
         slot = team.cta
@@ -173,7 +177,7 @@ def receive(g: Gpu, copy: Copy, size_bytes: int, lines: int, tally: Tally, now: 
         if slot != barriers.NOBODY:
             sm = g.sms[g.ctas[slot].sm]
             sm.inbound = max(sm.inbound, now) + int(size_bytes * g.links.sm_byte_time)
-            sm.port = teams.after(g, team, max(sm.port, now), lines * g.smem.fill_cycles)
+            sm.port = teams.after(g, team, max(sm.port, now), cycles)
             tally.delivered_bytes += size_bytes
             landed = max(landed, sm.inbound)
         rank += 1
@@ -195,4 +199,6 @@ def _write(
         sm.outbound = at + sector_count(mask) * sector_time
         last = max(last, gpc.write(g, group, line, route, mask, atomic, at, now, tally))
         sectors += sector_count(mask)
+        if op.cached:  # local memory: written through, and kept for the reload
+            g.l1_lines[l1.claim(g, team.sm, line)] |= mask
     return last, sectors

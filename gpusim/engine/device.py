@@ -79,7 +79,7 @@ class Device:
     def _load(self, plan: Plan) -> list[Program]:
         require_launchable(plan.traces, self.arch)
         memory, end = self._memory, self._allocator.end
-        addresses = self._allocator.place(plan.traces)
+        addresses = self._allocator.place(plan.traces, self.arch)
         for name, address in addresses.items():
             if address >= end:
                 row = memory.reserve("allocations", 1)

@@ -165,7 +165,7 @@ def _held(g: Gpu, index: int, until: int) -> bool:
 
 @compiled
 def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
-    """The team stays in the instruction until its last request has left."""
+    """The team stays in the instruction until the unit has room for all of its requests."""
     team = g.teams[index]
     port = 2 * team.sm + r.LSU
     copy = ports.next_copy(g, port)

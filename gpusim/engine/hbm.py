@@ -32,6 +32,7 @@ class Dram:
 class Channel:
     free: int
     next_refresh: int
+    activated: int
     written: int
     """Sectors since the bus last turned round."""
 
@@ -88,8 +89,8 @@ def _transfer(g: Gpu, home: int, line: int, sectors: int, writes: bool, now: int
         start = max(start, latest + dram.refresh)
         channel.next_refresh = latest + dram.refresh_interval
     if bank.row != row:
-        bank.row, bank.opened = row, max(start, bank.opened + dram.row_cycle)
-        start += dram.activate
+        channel.activated = max(start, channel.activated + dram.activate)
+        bank.row, bank.opened = row, max(channel.activated, bank.opened + dram.row_cycle)
     if writes:
         channel.written += sectors
     elif channel.written >= dram.write_batch:

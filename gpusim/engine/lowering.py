@@ -31,7 +31,7 @@ Fields = dict[str, Any]
 
 _GROUPS = {"cp_async": queues.CP_ASYNC, "mma": queues.MMA, "bulk": queues.BULK}
 _DIRECTIONS = {"store": r.WRITE, "atomic": r.ATOMIC, "reduce": r.ATOMIC, "send": r.SEND}
-_PRICED = ("size", "cycles", "latency", "fma", "alu", "mufu", "tensor", "port")
+_PRICED = ("size", "issue", "cycles", "latency", "fma", "alu", "mufu", "tensor", "port")
 
 
 class Program:
@@ -67,7 +67,6 @@ class Program:
             cost = Price() if op is None else price(op, self.trace, role.team, arch)
             fields: Fields = self._lower(op, cost, entry, role.team) if op else {"kind": r.EXIT}
             fields |= {field: getattr(cost, field) for field in _PRICED}
-            fields["issue"] = cost.size * arch.issue.slot * role.team / arch.sm.schedulers
             self._write(self.first_pc + len(self.steps), fields)
             self.steps.append((name, op, cost))
         return [(entry, role.team, number) for number in range(role.teams)]
@@ -142,7 +141,9 @@ class Program:
         if name := self.trace.tensor_of(op):
             tensor, address = self.trace.tensors[name], self._addresses[name]
             fields["address"] = address + fields.get("address", 0)
-            fields |= {"end": address + tensor.bytes, "element_bytes": element_bytes(tensor.dtype)}
+            fields["end"] = address + tensor.bytes_on(self._arch)
+            fields["frame_bytes"] = tensor.bytes * tensor.local
+            fields["element_bytes"] = element_bytes(tensor.dtype)
         return fields
 
     def _operands(self, op: ops.Op, cost: Price, entry: int, warps: int) -> Fields:

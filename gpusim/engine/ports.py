@@ -25,6 +25,7 @@ from gpusim.engine.records import (
     ACCESS,
     AT_QUEUE,
     ATOMIC,
+    READ,
     SEND,
     WRITE,
     Instruction,
@@ -76,7 +77,11 @@ def pump(g: Gpu, index: int, now: int) -> None:
         tally.requests += end - first
         port.expanded, port.next_request, port.end_request = 1, 0, end - first
         port.free = port.done = max(port.free, now, copy.earliest)
+        port.holding = op.kind == ACCESS
     bursts.issue(g, index, copy, op, now)
+    if port.holding and port.end_request - port.next_request <= g.l1.queue * (op.variant == READ):
+        port.holding = 0
+        teams.release(g, copy.team, now if op.variant == READ and g.l1.queue else port.free)
     if port.next_request == port.end_request:
         _finish(g, index, copy, op, tally, now)
         port.expanded = 0
@@ -94,11 +99,9 @@ def _finish(g: Gpu, index: int, copy: Copy, op: Instruction, tally: Tally, now: 
         launch = g.launches[cta.launch]
         launch.last_write = max(launch.last_write, port.done)
     if op.kind == ACCESS:
-        if op.variant != WRITE:
-            queues.settle(g, queue, port.done)
-        teams.release(g, copy.team, port.free)
-        return
-    if op.queue == queues.BULK:
+        if op.variant == WRITE:
+            return
+    elif op.queue == queues.BULK:
         read = teams.after(g, team, port.free, g.smem.latency)
         queues.settle(g, queue - queues.BULK + queues.BULK_READ, read)
     else:
@@ -118,7 +121,7 @@ def _land(g: Gpu, port: Port, copy: Copy, op: Instruction, tally: Tally, now: in
     elif copy.fill_bytes:
         lines = (copy.fill_bytes - 1) // min(op.row_bytes, LINE_BYTES) + 1
         port.free = teams.after(g, team, port.free, lines * g.tma.request_cycles)
-        landed = max(port.free, bursts.receive(g, copy, copy.fill_bytes, lines, tally, now))
+        landed = max(port.free, bursts.receive(g, copy, op, copy.fill_bytes, lines, tally, now))
         port.done = max(port.done, teams.after(g, team, landed, g.tma.latency) + g.l2.latency)
     if copy.multicast == 0:
         barriers.signal(g, port.done, team.cta, copy.barrier, 0, -copy.bytes)

@@ -32,6 +32,8 @@ class Price:
 
     size: float = 1
     """Machine instructions that each warp runs."""
+    issue: float = 0
+    """Cycles of the SM's schedulers."""
     cycles: float = 0
     latency: float = 0
     fma: float = 0
@@ -48,8 +50,10 @@ class Price:
 def price(op: ops.Op, trace: Trace, warps: int, arch: Arch) -> Price:
     """`cycles` is never below the time that the team needs to issue the op."""
     own = _Pricer(trace, warps, arch).price(op)
-    spacing = max(arch.issue.vector, arch.issue.slot * cdiv(warps, arch.sm.schedulers))
-    return replace(own, cycles=max(own.cycles, own.size * spacing))
+    fmas, schedulers = own.fma * arch.pipes.fma / (warps * arch.sm.warp_size), arch.sm.schedulers
+    slots = (own.size - fmas) * arch.issue.slot + fmas * arch.issue.fma_slot
+    cycles = max(own.cycles, own.size * arch.issue.vector, slots * cdiv(warps, schedulers))
+    return replace(own, issue=slots * warps / schedulers, cycles=cycles)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ class _Pricer:
             case ops.GlobalAccess():
                 size = element_bytes(self.trace.tensors[op.region.tensor].dtype)
                 lanes = cdiv(op.region.rows * op.region.columns * size, op.lane_bytes)
-                return Price(size=self._per_thread(lanes) * issue.memory_instructions)
+                local = self.trace.tensors[op.region.tensor].local  # its addresses are constants
+                return Price(self._per_thread(lanes) * (1 if local else issue.memory_instructions))
             case ops.TensorCopy() | ops.BulkCopy():
                 return Price(size=arch.tma.setup_instructions, cycles=arch.tma.issue)
             case ops.SharedAccess():
@@ -79,13 +84,14 @@ class _Pricer:
                 return self._compute(op)
             case ops.Shuffle():
                 count = op.values * op.steps
-                return Price(count, op.steps * issue.shuffle + op.values, port=count * self.warps)
+                return Price(count, cycles=op.steps * issue.shuffle + op.values, port=count * self.warps)
             case ops.Commit() | ops.WaitGroup():
                 return Price(cycles=issue.group)
             case ops.Arrive():
                 return Price(cycles=arch.mbarrier.arrive)
             case ops.Wait():
-                return Price(size=2, cycles=arch.mbarrier.wait)
+                wake = arch.mbarrier.diverged_wake if op.diverged else arch.mbarrier.wake
+                return Price(size=2, cycles=arch.mbarrier.wait, latency=wake)
             case ops.Sync():
                 return Price(cycles=issue.sync + issue.sync_per_warp * self.warps)
             case ops.Fence():
@@ -111,8 +117,8 @@ class _Pricer:
         fma, alu, mufu = (n * threads / getattr(arch.pipes, pipe) for pipe, n in counts.items())
         size, cycles = sum(counts.values()), self._alone(max(fma, alu, mufu))
         if op.chained:
-            return Price(size, max(cycles, size * arch.issue.scalar), 0, fma, alu, mufu)
-        return Price(size, cycles, arch.issue.dependent, fma, alu, mufu)
+            return Price(size, cycles=max(cycles, size * arch.issue.scalar), fma=fma, alu=alu, mufu=mufu)
+        return Price(size, 0, cycles, arch.issue.dependent, fma, alu, mufu)
 
     def _shared(self, op: ops.SharedAccess) -> Price:
         kind = banks.shared_instruction(op.instruction)
@@ -141,7 +147,7 @@ class _Pricer:
         if op.op == "mma_sync":
             busy /= tensor.sync_efficiency
             cycles = max(self._alone(busy), (steps - 1) * tensor.sync_latency)
-            return Price(each, cycles, tensor.sync_latency, tensor=busy, flops=flops)
+            return Price(each, 0, cycles, tensor.sync_latency, tensor=busy, flops=flops)
         rows = down * op.n + (across * op.m if op.a else 0)
         port = rows * op.k * size / (self.arch.smem.banks * banks.WORD_BYTES)
         queued = tensor.queue * max(busy, port) / each

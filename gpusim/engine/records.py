@@ -61,6 +61,8 @@ class Instruction:
     address: int
     end: int
     """The tensor's bytes."""
+    frame_bytes: int
+    """For local memory: from one resident team's copy of the tensor to the next one's."""
     rows: int
     row_bytes: int
     pitch: int
@@ -188,6 +190,8 @@ class Port:
     head: int
     tail: int
     expanded: int
+    holding: int
+    """Whether the team that made the access at the head still waits for room."""
     next_request: int
     end_request: int
     """Counted from the port's own part of `Gpu.requests`."""

@@ -11,6 +11,8 @@ from gpusim.kernels import gemm_persistent, gemm_tiled, parts
 from gpusim.kernels.gemm_persistent import Persistent
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling
 from gpusim.kernels.parameters import AUTO, Compiled, Count, Edge, Load, Small, Warps, best_load
+from gpusim.kernels.pressure import WORD_BYTES, spilled_words
+from gpusim.rules.budget import register_cap
 from gpusim.rules.occupancy import largest_cluster
 from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
@@ -19,7 +21,8 @@ from gpusim.trace.tensors import GlobalTensor
 _TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32))
 _ROW_BYTES = 128
 _MOST_STAGES = {"tiled": 4, "persistent": 8}
-_TILED_HINTS = ("block_m", "block_n", "block_k", "stages", "warps", "group_m", "load", "registers")
+_TILED_HINTS = ("block_m", "block_n", "block_k", "stages", "warps", "group_m", "load", "registers",
+                "max_registers", "min_ctas", "spill_bytes")  # fmt: skip
 
 
 class Gemm(Compiled):
@@ -40,12 +43,14 @@ class Gemm(Compiled):
     cluster_m: Small = AUTO
     cluster_n: Small = AUTO
     split_k: Small = 1
+    max_registers: Small | None = None
+    min_ctas: Small | None = None
 
     @property
     def tiling(self) -> Tiling:
         assert self.load
         block = (self.block_m, self.block_n, self.block_k)
-        return Tiling(*block, self.dtype, self.stages, self.warps, self.load)
+        return Tiling(*block, self.dtype, self.stages, self.warps, self.load, self.max_registers or 0)
 
     def tuned(self, arch: Arch) -> Self:
         size = element_bytes(self.dtype)
@@ -71,6 +76,7 @@ class Gemm(Compiled):
         room = (arch.max_cta_smem - staging) // (it.tiling.stage_bytes + 16)
         it = it._defaults(stages=max(min(room, _MOST_STAGES[schedule]), 2))
         if schedule == "tiled":
+            it = it._capped(arch) if it.max_registers or it.min_ctas else it
             tiling = it.tiling
             return it._defaults(
                 group_m=8, cluster_m=1, cluster_n=1, registers=tiling.registers(arch),
@@ -87,6 +93,16 @@ class Gemm(Compiled):
             + 16
             + gemm_persistent.STAGING_BYTES,
         )
+
+    def _capped(self, arch: Arch) -> Self:
+        tiling = self.tiling
+        cap = register_cap(arch, tiling.threads, self.min_ctas or 1)
+        if (cap := min(cap, self.max_registers or cap)) < tiling.least_registers:
+            message = f"gemm: this tile needs {tiling.least_registers} registers, and is capped at {cap}"
+            raise DoesNotFitError([Finding("error", "fit.registers", message, "use a smaller tile")])
+        spilled = WORD_BYTES * spilled_words(tiling.wanted_registers(arch, each_pointer=1), cap)
+        given = spilled if self.spill_bytes is None else self.spill_bytes
+        return self.model_copy(update={"max_registers": cap, "spill_bytes": given})
 
     def _cost(self, arch: Arch, rows: int, columns: int) -> float:
         """Waves, times the cycles that a tile's MMAs or its shared-memory traffic take."""
@@ -106,6 +122,8 @@ class Gemm(Compiled):
         if self.schedule == "persistent":
             if self.split_k > 1 or self.stages < 2:
                 raise InputError("gemm: schedule=persistent needs split_k=1, stages>=2")
+            if self.max_registers or self.min_ctas or self.spill_bytes:
+                raise InputError("gemm: register caps and spills need schedule=tiled")
             return [self._persistent(arch)]
         if self.cluster_m * self.cluster_n > 1:
             raise InputError("gemm: clusters need schedule=persistent")
@@ -149,7 +167,7 @@ class Gemm(Compiled):
             k, arch, tiling,
             parts.Operand(a, (tiling.m, depth), lambda step: (row, (first + step) * depth)),
             parts.Operand(b, (tiling.n, depth), lambda step: (column, (first + step) * depth)),
-            minimum(each, cdiv(self.k, tiling.k) - first),
+            minimum(each, cdiv(self.k, tiling.k) - first), self,
         )  # fmt: skip
         if self.split_k == 1:
             gemm_tiled.store(k, tiling, self._output(k), row, column)

@@ -72,8 +72,8 @@ class Persistent:
             raise InputError(
                 f"gemm: a consumer's part, {rows} x {columns}, must be a multiple of {ROWS} x 8"
             )
-        if tiling.m % (8 * self.cluster_n) or tiling.n % (8 * self.cluster_m):
-            raise InputError("gemm: each CTA of a cluster must load a multiple of 8 rows of a tile")
+        if tiling.m % self.cluster_n or tiling.n % self.cluster_m:
+            raise InputError("gemm: the CTAs of a cluster must load equal shares of a tile's rows")
         if (each := rows * columns // (WARPGROUP * parts.WARP)) > MAX_ACCUMULATORS:
             raise InputError(
                 f"gemm: a {tiling.m} x {tiling.n} tile on {tiling.warps} warps needs {each} "
@@ -201,16 +201,18 @@ class _Program:
         if shape.cooperative:
             row += k.team_id * (shape.tiling.m - rows)
             column += k.team_id * (shape.tiling.n - columns)
-        width = max(w for w in range(8, STAGING_COLUMNS + 1, 8) if columns % w == 0)
-        staged = parts.swizzled(k, "c_tile", (ROWS, width), c.dtype, CONSUMERS)[k.team_id]
-        boxes = parts.Boxes(k, c, (ROWS, width))
-        for down in k.range(row, row + rows, ROWS):
-            for across in k.range(column, column + columns, width):
-                k.compute(ROWS * width, convert=1)
-                k.wait_group("bulk", read=True)
-                k.sync(1, WARPGROUP)
-                k.shared_access("stmatrix.x4", staged)
-                k.fence()
-                k.sync(1, WARPGROUP)
-                boxes.store(staged, down, across)
-                k.commit("bulk")
+        whole = columns - columns % STAGING_COLUMNS
+        pieces = [("c_tile", 0, whole, STAGING_COLUMNS), ("c_edge", whole, columns, columns - whole)]
+        for name, first, end, width in (piece for piece in pieces if piece[1] < piece[2]):
+            staged = parts.swizzled(k, name, (ROWS, width), c.dtype, CONSUMERS)[k.team_id]
+            boxes = parts.Boxes(k, c, (ROWS, width))
+            for down in k.range(row, row + rows, ROWS):
+                for across in k.range(column + first, column + end, width):
+                    k.compute(ROWS * width, convert=1)
+                    k.wait_group("bulk", read=True)
+                    k.sync(1, WARPGROUP)
+                    k.shared_access("stmatrix.x4", staged)
+                    k.fence()
+                    k.sync(1, WARPGROUP)
+                    boxes.store(staged, down, across)
+                    k.commit("bulk")

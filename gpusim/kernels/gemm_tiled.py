@@ -6,6 +6,7 @@ from gpusim.arch import Arch
 from gpusim.dtypes import element_bytes
 from gpusim.kernels import parts
 from gpusim.kernels.parameters import Compiled, Load
+from gpusim.rules.budget import register_cap
 from gpusim.trace import Int, Kernel, minimum
 from gpusim.trace.model import BARRIER_BYTES
 from gpusim.trace.shared import SharedTile
@@ -23,6 +24,8 @@ class Tiling:
     stages: int
     warps: int
     load: Load
+    cap: int = 0
+    """On registers, if there is one."""
 
     @property
     def stage_bytes(self) -> int:
@@ -37,16 +40,28 @@ class Tiling:
         ring = self.buffers(arch) * (self.stage_bytes + BARRIER_BYTES * by_tma)
         return max(ring, output if by_tma else output // 2)
 
-    def registers(self, arch: Arch) -> int:
-        """An estimate from Triton's output: accumulators, and a pointer for each load."""
-        threads = self.warps * parts.WARP
-        least = self.m * self.n // threads + 26
-        pointers = (
-            0 if self.load == "tma" else 3 * self.stage_bytes // (parts.VECTOR_BYTES * threads)
-        )
+    @property
+    def threads(self) -> int:
+        return self.warps * parts.WARP
+
+    @property
+    def least_registers(self) -> int:
+        """The accumulators, which cannot spill, and what the loop needs beside them."""
+        return self.m * self.n // self.threads + 26
+
+    @property
+    def pointers(self) -> int:
+        """The loads of each thread in a step. A descriptor needs none."""
+        return 0 if self.load == "tma" else self.stage_bytes // (parts.VECTOR_BYTES * self.threads)
+
+    def wanted_registers(self, arch: Arch, each_pointer: int = 3) -> int:
+        """An estimate from Triton's output. Under a cap, a pointer can shrink to one offset."""
         fragments = 0 if parts.uses_wgmma(arch, self.m, self.warps) else self.m // 4
-        most = min(arch.sm.max_thread_registers, arch.sm.registers // threads)
-        return max(least, min(least + pointers + fragments - 4, most))
+        return self.least_registers + max(each_pointer * self.pointers + fragments - 4, 0)
+
+    def registers(self, arch: Arch) -> int:
+        most = min(self.cap or arch.sm.max_thread_registers, register_cap(arch, self.threads))
+        return max(self.least_registers, min(self.wanted_registers(arch), most))
 
     @property
     def serial_mma(self) -> bool:
@@ -71,13 +86,16 @@ def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, 
 
 
 def multiply(
-    k: Kernel, arch: Arch, tiling: Tiling, a: parts.Operand, b: parts.Operand, steps: Int
+    k: Kernel, arch: Arch, tiling: Tiling, a: parts.Operand, b: parts.Operand, steps: Int, given: Compiled
 ) -> None:
     """The main loop: accumulate `steps` products of a's and b's tiles."""
     shape = (tiling.m, tiling.n, tiling.k, tiling.dtype)
     asynchronous = parts.uses_wgmma(arch, tiling.m, tiling.warps)
 
     def step(tiles: list[SharedTile]) -> None:
+        given.spill(k)
+        if 0 < tiling.cap < tiling.wanted_registers(arch):
+            k.compute(tiling.pointers * tiling.threads, integer=1, chained=True)  # rebuilt pointers
         if asynchronous:
             k.wgmma(*shape, a=tiles[0], b=tiles[1])
             k.commit("mma")

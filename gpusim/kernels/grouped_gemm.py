@@ -76,7 +76,7 @@ class GroupedGemm(Compiled):
             k, arch, tiling,
             parts.Operand(a, (tiling.m, tiling.k), lambda step: (row, step * tiling.k), end),
             parts.Operand(b, (tiling.n, tiling.k), lambda step: (first, step * tiling.k), last),
-            cdiv(self.k, tiling.k),
+            cdiv(self.k, tiling.k), self,
         )  # fmt: skip
         gemm_tiled.store(k, tiling, c, row, column, end)
         return [k.trace()]

@@ -179,6 +179,7 @@ class _Decode:
                 k.wait_group("cp_async", (2 + self.staged_ids) * (p.buffers - 1))
                 k.sync()
             softmax.attend(*(ring[slot] for ring in self.rings))
+            p.spill(k)
             if by_tma:
                 k.wait_group("cp_async", p.buffers - 1)
                 k.sync()
@@ -223,8 +224,8 @@ class _Decode:
         else:
             assert p.load
             vectors, valid = self.rings[0].bytes // parts.VECTOR_BYTES, self.end - token
-            k.compute(vectors, integer=10)  # each vector's slot, mask and address
             for ring, cache in zip(self.rings, self.caches, strict=True):
+                k.compute(vectors, integer=5)  # each vector's slot, mask and address
                 rows = cache.gather(p.block_n, lambda r: self._place(token + r), p.head_dim, valid)
                 parts.copy_in(k, ring[slot], rows, p.load)
             if p.block_n < k.team_warps * parts.WARP:

@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from gpusim.arch import Arch
 from gpusim.diagnostics import DoesNotFitError, errors
-from gpusim.integers import is_power_of_two
+from gpusim.integers import cdiv, is_power_of_two
 from gpusim.kernels.inputs import read_lengths
-from gpusim.trace import Trace, Useful
+from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.legality import op_findings
 from gpusim.trace.workload import Plan
 
@@ -80,7 +80,7 @@ class Description(BaseModel):
         launches = tuned.launches(arch)
         if illegal := errors(finding for trace in launches for finding in op_findings(trace, arch)):
             raise DoesNotFitError(illegal)
-        return Plan(launches, shown, tuned.family(), tuned.useful())
+        return Plan(launches, shown, None if getattr(tuned, "spill_bytes", 0) else tuned.family(), tuned.useful())
 
     def tuned(self, arch: Arch) -> Self:
         """The description with every tuning parameter chosen."""
@@ -107,6 +107,13 @@ class Compiled(Description):
 
     registers: Small = AUTO
     smem_bytes: Count = AUTO
+    spill_bytes: Annotated[Amount, Field(le=4096)] | None = None
+
+    def spill(self, k: Kernel) -> None:
+        """What each thread stores and reloads on every trip of the main loop."""
+        if words := cdiv(self.spill_bytes or 0, 4):
+            k.local_store(words)
+            k.local_load(words)  # the compiler issues reloads long before their use
 
 
 def best_load(arch: Arch, tma_possible: bool = True) -> Load:

@@ -138,6 +138,7 @@ class RaggedAttention(attention.Attention):
 
         def step(tiles: list[SharedTile]) -> None:
             softmax.attend(*tiles)
+            self.spill(k)
             if self.causal and self.load != "tma":  # the loads' masks crowd out the predicates
                 k.compute(self.block_m * self.block_n, integer=3)
 

@@ -11,6 +11,7 @@ from gpusim.kernels.grouped_gemm import GroupedGemm
 from gpusim.kernels.movement import Copy, Gather, Transpose
 from gpusim.kernels.paged_attention import PagedAttention
 from gpusim.kernels.parameters import Description
+from gpusim.kernels.pressure import RegisterLadder
 from gpusim.kernels.ragged_attention import RaggedAttention
 from gpusim.kernels.tma_stream import TmaStream
 from gpusim.trace import Workload
@@ -24,6 +25,7 @@ WORKLOADS: dict[str, type[Description]] = {
     "copy": Copy,
     "gather": Gather,
     "transpose": Transpose,
+    "register_ladder": RegisterLadder,
 }
 
 

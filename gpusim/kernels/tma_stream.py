@@ -69,7 +69,7 @@ class TmaStream(Description):
             for i in k.range(count):
                 s, tile = i % self.stages, (group + i * groups) % tiles
                 start = (tile // across * self.box_rows + my_row, tile % across * self.box_cols)
-                k.wait(empty[s], parity=i // self.stages + 1)
+                k.wait(empty[s], parity=i // self.stages + 1, diverged=True)
                 k.arrive_expect_tx(full[s], ring.bytes)
                 everyone = (1 << cluster) - 1 if self.multicast else 0
                 k.tma_load(ring[s].at(my_byte), boxes, start, barrier=full[s], multicast=everyone)
@@ -77,7 +77,7 @@ class TmaStream(Description):
         with k.role("consumer", warps=1):
             for i in k.range(count):
                 s = i % self.stages
-                k.wait(full[s], parity=i // self.stages)
+                k.wait(full[s], parity=i // self.stages, diverged=True)
                 parts.scalar_code(k, 14)
                 if self.work_cycles:
                     k.delay(self.work_cycles)

@@ -28,7 +28,9 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     warp_slots = sum(launch.sm_active_ps for launch in launches) * arch.sm.max_warps
     tensor = count("tensor", _among("wgmma"))
     tensor += count("tensor", _among("mma_sync")) * arch.tensor.sync_efficiency
-    loads, stores = _among("load", "cp_async"), _among("store")
+    local = {name for x in launches for name, tensor in x.trace.tensors.items() if tensor.local}
+    loads = _among("load", "cp_async", where=lambda op: op.tensor not in local)
+    stores = _among("store", where=lambda op: op.tensor not in local)
     whole = {
         "sm__cycles_elapsed.max": sum(launch.cycles for launch in launches),
         "dram__bytes_read.sum": count("hbm_reads") * SECTOR_BYTES,
@@ -45,7 +47,9 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": count("sectors", stores),
         "smsp__inst_executed.sum": count("warp_instructions"),
     }
-    for verb in ("ld", "st"):
+    for verb, kind in (("ld", "load"), ("st", "store")):
+        private = _among(kind, where=lambda op: op.tensor in local)
+        whole[f"l1tex__t_sectors_pipe_lsu_mem_local_op_{verb}.sum"] = count("sectors", private)
         shared = functools.partial(_is_shared, stores=verb == "st")
         suffix = f"mem_shared_op_{verb}.sum"
         whole[f"l1tex__data_pipe_lsu_wavefronts_{suffix}"] = count("wavefronts", shared)
@@ -75,8 +79,10 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     }
 
 
-def _among(*kinds: str) -> Callable[[OpRecord], bool]:
-    return lambda record: record.kind in kinds
+def _among(
+    *kinds: str, where: Callable[[OpRecord], bool] = lambda _: True
+) -> Callable[[OpRecord], bool]:
+    return lambda record: record.kind in kinds and where(record)
 
 
 def _is_shared(record: OpRecord, stores: bool) -> bool:

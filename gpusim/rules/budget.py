@@ -101,7 +101,7 @@ class Budget:
                     f"a CTA of {self.name}, {self.threads} threads with {self.registers} registers "
                     f"each, needs more {resource} than an SM of {self.arch.name} has"
                 )
-                most = most_registers(self.arch, self.threads)
+                most = register_cap(self.arch, self.threads)
                 fix = f"use at most {most} registers" if resource == "registers" else "ask for less"
                 found.append(Finding("error", "fit.occupancy", message, fix))
         held = max(role.registers or self.registers for role in self.roles)
@@ -154,10 +154,11 @@ class Budget:
             yield Finding("error", "fit.setmaxnreg", message, fix)
 
 
-def most_registers(arch: Arch, threads: int) -> int:
-    """The most that each of so many threads can have."""
-    sm = arch.sm
-    each = sm.registers // sm.schedulers // cdiv(cdiv(threads, sm.warp_size), sm.schedulers)
+def register_cap(arch: ArchLike, threads: int, min_ctas: int = 1) -> int:
+    """The most registers a thread can have if an SM is to hold so many CTAs of so many threads."""
+    sm = as_arch(arch).sm
+    _counts("threads and min_ctas", (threads, min_ctas))
+    each = sm.registers // sm.schedulers // cdiv(cdiv(threads, sm.warp_size) * min_ctas, sm.schedulers)
     return max(min((each - each % sm.register_granule) // sm.warp_size, sm.max_thread_registers), 1)
 
 
@@ -187,7 +188,7 @@ def budget(
     _counts("stages, sizes and limits", [stages, *others.values(), registers or 1, smem_limit or 1])
     notes = ["compiler scratch and barriers are unknown, and not counted"] * (scratch is None)
     if registers is None:
-        registers = most_registers(arch, sum(role.warps for role in team) * arch.sm.warp_size)
+        registers = register_cap(arch, sum(role.warps for role in team) * arch.sm.warp_size)
         notes.append(f"registers were not given; assuming {registers}, the most that can launch")
 
     def of(shape: Sequence[int], depth: int) -> Budget:

@@ -26,6 +26,9 @@ from gpusim.trace.shared import (
 from gpusim.trace.tensors import MAX_LANE_BYTES, Coordinate, GlobalTensor, MapHandle, Tile
 from gpusim.trace.values import Int, Value, extents
 
+LOCAL = "local memory"
+WARP = 32
+
 
 class Kernel(ControlFlow):
     """Describes one launch. Without roles, all `warps` (by default 4) act as one team."""
@@ -147,6 +150,13 @@ class Kernel(ControlFlow):
         fields = _access("cp_async", tile, lane_bytes)
         fields |= {"aligned": True, "cached": fields["lane_bytes"] < MAX_LANE_BYTES}
         self._recorder.emit(ops.GlobalAccess, **fields, shared=self._slot(to))
+
+    def local_load(self, words: int) -> Value:
+        """Each thread reads 32-bit words of local memory: spills, or a local array. Returns a token."""
+        return self._token(ops.GlobalAccess, **self._local("load", words))
+
+    def local_store(self, words: int) -> None:
+        self._recorder.emit(ops.GlobalAccess, **self._local("store", words))
 
     def shared_access(
         self,
@@ -279,9 +289,13 @@ class Kernel(ControlFlow):
     ) -> None:
         self._arrive(barrier, tx=size_bytes, cta=cta)
 
-    def wait(self, barrier: Mbarrier, parity: Int) -> None:
-        """Wait until the phase of that parity is over. A new barrier passes parity 1."""
-        self._recorder.emit(ops.Wait, barrier=self._barrier(barrier), parity=parity)
+    def wait(self, barrier: Mbarrier, parity: Int, *, diverged: bool = False) -> None:
+        """Wait until the phase of that parity is over. A new barrier passes parity 1.
+
+        A lone thread under `if (threadIdx.x == 0)` is `diverged`, and wakes more slowly.
+        """
+        reference = self._barrier(barrier)
+        self._recorder.emit(ops.Wait, barrier=reference, parity=parity, diverged=diverged)
 
     def sync(self, barrier: int = 0, warps: int = 0, *, wait: bool = True) -> None:
         """A named barrier of `warps` warps; by default `__syncthreads`."""
@@ -311,6 +325,13 @@ class Kernel(ControlFlow):
         tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, values=values)
         self._declare(self._tensors, name, tensor)
         return GlobalTensor(name, dtype, layout, self._recorder, self._descriptors)
+
+    def _local(self, op: str, words: int) -> dict[str, Any]:
+        size = extents("local memory", words)[0] * self.team_warps * WARP
+        room = max(size, self._tensors[LOCAL].elements if LOCAL in self._tensors else 0)
+        self._tensors[LOCAL] = self._recorder.make(Tensor, dtype="uint32", elements=room, local=True)
+        frame = GlobalTensor(LOCAL, "uint32", Layout(room, 1), self._recorder, {})
+        return _access(op, frame.tile(0, size), 4) | {"cached": True}
 
     def _declare(self, known: dict[str, Any], name: str, thing: object) -> None:
         if name in known:

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from gpusim.arch import Arch
 from gpusim.dtypes import element_bytes
 from gpusim.integers import round_up
 from gpusim.rules import mbarrier
@@ -28,10 +29,15 @@ class Tensor(Node):
     elements: Annotated[int, Field(ge=1, le=1 << 48)]
     values: Table | None = None
     """Only for a table: a tensor that steers addresses or control."""
+    local: bool = False
+    """Local memory: each team that is resident has a copy of its own."""
 
     @property
     def bytes(self) -> int:
         return self.elements * element_bytes(self.dtype)
+
+    def bytes_on(self, arch: Arch) -> int:
+        return self.bytes * (arch.sm.count * arch.sm.max_warps if self.local else 1)
 
 
 class Descriptor(Node):

@@ -255,6 +255,8 @@ class Wait(Located):
     op: Literal["wait"] = "wait"
     barrier: BarrierRef
     parity: Operand
+    diverged: bool = False
+    """One thread waits, on a branch that the rest of its warp did not take."""
 
     def reads(self) -> Iterator[Operand]:
         yield from (self.barrier.index, self.parity)

@@ -101,9 +101,9 @@ class Allocator:
         self.end = self.LARGE_BLOCK
         self._blocks: dict[str, tuple[int, int]] = {}
 
-    def place(self, traces: Iterable[Trace]) -> dict[str, int]:
+    def place(self, traces: Iterable[Trace], arch: Arch | None = None) -> dict[str, int]:
         """Each tensor's address. One that outgrows its block moves to a new one."""
-        sizes = footprint(traces)
+        sizes = footprint(traces, arch)
         for name, size in sizes.items():
             if size > self._blocks.get(name, (0, 0))[1]:
                 block = self.LARGE_BLOCK if size > self.LARGE_BLOCK // 2 else self.SMALL_BLOCK
@@ -112,10 +112,10 @@ class Allocator:
         return {name: self._blocks[name][0] for name in sizes}
 
 
-def footprint(traces: Iterable[Trace]) -> dict[str, int]:
-    """The bytes of each tensor."""
+def footprint(traces: Iterable[Trace], arch: Arch | None = None) -> dict[str, int]:
+    """The bytes of each tensor; given a GPU, with all copies of local memory."""
     sizes: dict[str, int] = {}
     for trace in traces:
         for name, tensor in trace.tensors.items():
-            sizes[name] = max(sizes.get(name, 0), tensor.bytes)
+            sizes[name] = max(sizes.get(name, 0), tensor.bytes_on(arch) if arch else tensor.bytes)
     return sizes

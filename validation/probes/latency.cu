@@ -1,4 +1,4 @@
-// Unloaded latencies: ordinary loads by where the line is, and TMA copies by box shape.
+// Latencies: ordinary loads by where the line is, TMA copies by box shape, and under load by pitch.
 #include "common.cuh"
 
 constexpr int LINES = 1024, STEP = 4096 + 128;
@@ -29,6 +29,21 @@ __global__ void copies(const __grid_constant__ CUtensorMap map, int rows, int by
   }
 }
 
+// As a GEMM reads a matrix: each CTA walks along rows of its own, with `stages` boxes in flight.
+__global__ void walk(const __grid_constant__ CUtensorMap map, int rows, int steps, int stages, int* cycles) {
+  extern __shared__ __align__(1024) uint8_t smem[];
+  const uint32_t ring = shared_address(smem), bars = ring + (128 << 10);
+  if (!elect()) return;
+  for (int s = 0; s < stages; ++s) bar_init(bars + 8 * s, 1);
+  proxy_fence();
+  const int start = clock();
+  for (int i = 0, s = 0; i < steps + stages; ++i, s = (s + 1) & (stages - 1)) {
+    if (i >= stages) bar_wait(bars + 8 * s, (i / stages - 1) & 1);
+    if (i < steps) bar_expect(bars + 8 * s, rows * 128), tma_load(ring + s * rows * 128, &map, i * 64, blockIdx.x * rows, bars + 8 * s);
+  }
+  cycles[blockIdx.x] = clock() - start;
+}
+
 void report(const char* where, const int* cycles) {
   Ints all = fetch(cycles, LINES), deciles;
   std::sort(all.begin(), all.end());
@@ -56,4 +71,13 @@ int main() {
       printf("{\"probe\":\"tma_latency\",\"rows\":%d,\"row_bytes\":%d,\"dram\":%d,\"l2\":%d,\"first_l2\":%d}\n", rows,
              row_bytes, median(cold), median(warm), warm[0]);
     }
+  char* matrix = device_array<char>(1 << 30);
+  for (int pitch : {4096, 4224, 8192, 8320, 12288, 16384, 16512, 28672, 32768})
+    for (int ctas : {8, 32, 128})
+      for (int stages : {1, 4}) {
+        flush_l2();
+        launch(walk, ctas, 32, ONE_PER_SM, 1, byte_map(matrix, 1 << 30, pitch, 128, 128), 128, 32, stages, cycles);
+        printf("{\"probe\":\"walk\",\"pitch\":%d,\"ctas\":%d,\"stages\":%d,\"rows\":128,\"steps\":32,\"cycles\":%d}\n", pitch, ctas,
+               stages, median(fetch(cycles, ctas)));
+      }
 }

@@ -1,0 +1,51 @@
+"""Register pressure: what a cap on registers costs, and a workload that shows it."""
+
+from gpusim.arch import Arch
+from gpusim.integers import round_up
+from gpusim.kernels import parts
+from gpusim.kernels.parameters import AUTO, Amount, Count, Description, Small
+from gpusim.rules.budget import register_cap
+from gpusim.trace import Kernel, Trace
+
+WORD_BYTES = 4
+_THREADS = 256
+_OTHER_REGISTERS = 6
+
+
+def spilled_words(needed: int, cap: int) -> int:
+    """An estimate from ptxas's output: beyond the excess, it frees up to 16 for the reloads."""
+    excess = max(needed - cap, 0)
+    return excess + min(max(excess - 4, 0), 16)
+
+
+class RegisterLadder(Description):
+    """Each thread updates `live` values on every trip, under an occupancy target."""
+
+    live: Small
+    min_ctas: Small = 1
+    indexed: bool = False
+    ctas: Count = AUTO
+    trips: Amount = 64
+
+    def tuned(self, arch: Arch) -> "RegisterLadder":
+        return self._defaults(ctas=12 * arch.sm.count)
+
+    def family(self) -> str:
+        return "register_ladder"
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        cap, needed = register_cap(arch, _THREADS, self.min_ctas), self.live + _OTHER_REGISTERS
+        local = self.live if self.indexed else spilled_words(needed, cap)
+        registers = min(round_up(needed, 8), cap)
+        k = Kernel("ladder", self.ctas, warps=_THREADS // parts.WARP, registers=registers)
+        source, out = (k.tensor(name, self.ctas * _THREADS, "fp32") for name in ("in", "out"))
+        k.wait_for(k.load(source.tile(k.block_id * _THREADS, _THREADS), lane_bytes=WORD_BYTES))
+        k.compute(self.live * _THREADS, add=1)
+        for _ in k.range(self.trips):
+            if local:
+                k.local_store(local)
+                k.wait_for(k.local_load(local))
+            k.compute(self.live * _THREADS, fma=1)
+        k.compute(_THREADS, add=self.live, chained=True)
+        k.store(out.tile(k.block_id * _THREADS, _THREADS), lane_bytes=WORD_BYTES)
+        return [k.trace()]
