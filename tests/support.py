@@ -47,3 +47,11 @@ def extra_ns(make, arch, few=10, many=110):
     """The time of one more trip of `make(trips)`, free of start-up."""
     short, long = (gpusim.simulate(make(trips), arch).time_us for trips in (few, many))
     return (long - short) * 1e3 / (many - few)
+
+
+def shared_file(*parts):
+    """A file that is kept beside the repository, not in it."""
+    path = ROOT.parent.joinpath("shared", *parts)
+    if not path.exists():
+        pytest.skip(f"{'/'.join(parts)} is not part of the repository, and ../shared lacks it")
+    return path

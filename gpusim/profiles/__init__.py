@@ -1,0 +1,5 @@
+"""What NVIDIA's and AMD's profilers write, as one kind of table."""
+
+from gpusim.profiles.reading import read_profile
+
+__all__ = ["read_profile"]

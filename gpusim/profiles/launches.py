@@ -1,0 +1,65 @@
+"""A profiled launch, as the reader of every format hands it over."""
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
+
+from gpusim.files.tables import whole_number
+
+NSIGHT_COMPUTE, NSIGHT_SYSTEMS, ROCPROF = "Nsight Compute", "Nsight Systems", "rocprof"
+
+Shape = tuple[int, ...]
+
+
+class Reading(NamedTuple):
+    """A value as the file has it. Text stays text until the whole file has shown its locale."""
+
+    metric: str
+    unit: str
+    value: str | float
+    line: int
+
+
+@dataclass
+class Launch:
+    """Every field but `readings` is a column of the profile; None is unknown."""
+
+    id: int
+    kernel: str
+    profiler: str
+    grid: Shape | None = None
+    """In CTAs, also where the profiler counts threads."""
+    block: Shape | None = None
+    device: str | None = None
+    compute_capability: str | None = None
+    kind: str = "kernel"
+    """Or "range" or "graph", which hold any number of kernels."""
+    readings: list[Reading] = field(default_factory=list)
+
+
+IDENTITY = tuple(column.name for column in fields(Launch) if column.name != "readings")
+
+
+def count(text: str, place: str) -> int:
+    """An id or an extent. Since it is whole, `1,600` and `1.600` are thousands."""
+    return whole_number(re.sub(r"^([1-9]\d{0,2})[.,](\d{3})$", r"\1\2", text), place)
+
+
+def shape(text: str) -> Shape | None:
+    """`(8, 64, 64)`, or the GUI's `    8,   64,   64`. An extent may have its digits grouped."""
+    extents = re.split(r"[,;] +" if re.search(r"[,;] ", text) else "[,;]", text.strip("() "))
+    digits = [re.sub(r"[\s.,'\u2019](?=\d{3})", "", extent.strip()) for extent in extents]
+    if len(digits) == 3 and all(re.fullmatch(r"\d{1,12}", extent) for extent in digits):
+        return tuple(map(int, digits))
+    return None
+
+
+def compute_capability(text: str) -> str | None:
+    """A spreadsheet turns 9.0 into 9, or 9,0."""
+    found = re.fullmatch(r"(\d{1,2})(?:[.,](\d)0*)?", text)
+    return f"{found[1]}.{found[2] or 0}" if found else None
+
+
+def kind_of(name: str) -> str:
+    """Nsight Compute's exports put what was profiled in place of a kernel's name."""
+    return name if name in ("range", "graph", "cmdlist") else "kernel"

@@ -1,0 +1,87 @@
+"""Tells a profile's format from its content, and makes the table."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from gpusim.diagnostics import InputError, unknown
+from gpusim.files import PathLike, read_text
+from gpusim.profiles import nsight_csv, nsight_report, nsight_systems, nsight_text, rocprof, values
+from gpusim.profiles.launches import Launch
+from gpusim.profiles.numbers import MARKS, decimal_mark
+from gpusim.profiles.sheets import Sheet, key, sheets
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_VALUES = 5_000_000
+
+
+def read_profile(path: PathLike, *, decimal: str | None = None) -> "pd.DataFrame":
+    """A row for each launch and a column for each metric, in ns, bytes and hertz.
+
+    The first columns say what ran and where: `id`, `kernel`, `profiler`, `grid`, `block`,
+    `device`, `compute_capability` and `kind`. A missing metric is NaN, or has no column.
+    `decimal` is "." or ",", for the rare file whose numbers do not show which it uses.
+    """
+    import pandas as pd
+
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected the path of a profile, not {type(path).__name__}")
+    if decimal not in (None, *MARKS):
+        raise unknown("decimal mark", decimal, map(repr, MARKS))
+    name, launches, metrics = os.fspath(path), list[Launch](), set[str]()
+    for launch in _launches(name):
+        launches.append(launch)
+        metrics.update(reading.metric for reading in launch.readings)
+        if len(launches) * len(metrics) > MAX_VALUES:
+            raise InputError(f"{name} is above the limit of {MAX_VALUES:,} launches times metrics")
+    if not metrics:
+        raise InputError(f"{name} holds no measured kernel launches")
+    readings = (values.bare(reading) for launch in launches for reading in launch.readings)
+    mark = decimal or decimal_mark(filter(None, readings), name)
+    return pd.DataFrame([values.row(launch, mark, name) for launch in launches])
+
+
+def _launches(path: str) -> Iterator[Launch]:
+    if path.lower().endswith(nsight_report.SUFFIXES):
+        yield from nsight_report.launches(path)
+        return
+    if path.lower().endswith((".nsys-rep", ".qdrep", ".sqlite")):
+        raise InputError(f"export {path} first: nsys stats --report cuda_gpu_trace --format csv")
+    text = re.sub(r"\x1b\[[\d;]*m", "", read_text(path))  # a terminal's colours
+    lines = text.split("\n")
+    if found := sheets(lines, path, _reader):
+        for sheet in found:
+            reader = _reader(sheet)
+            assert reader
+            yield from reader(sheet)
+    elif printed := list(nsight_text.launches(lines)):
+        yield from printed
+    else:
+        raise InputError(f"{path} is no profile that gpusim reads: {_diagnosis(text)}")
+
+
+def _reader(sheet: Sheet) -> Callable[[Sheet], Iterable[Launch]] | None:
+    def has(*names: str) -> bool:
+        return sheet.column(*names) is not None
+
+    if has("ID") and has(*nsight_csv.NAMES):
+        return nsight_csv.details if has("Metric Name") else nsight_csv.raw
+    if len(sheet.header) > 1 and key(sheet.header[0]) == "id":
+        return nsight_csv.transposed if all(x.isdecimal() for x in sheet.header[1:]) else None
+    if has("GrdX") and has("Duration"):
+        return nsight_systems.launches
+    return rocprof.launches if has(*rocprof.IDS) and has("Kernel_Name") else None
+
+
+def _diagnosis(text: str) -> str:
+    if complaint := re.search(r"==ERROR== .{1,200}|==WARNING== No kernels.{1,100}", text):
+        return f"the profiler said: {complaint[0]}"
+    if "Invocations" in text:
+        return "it is a summary; export it again without --print-summary"
+    return (
+        "expected Nsight Compute's details or raw page, Nsight Systems' cuda_gpu_trace as CSV, "
+        "or a CSV file of rocprof's with a row for each dispatch"
+    )

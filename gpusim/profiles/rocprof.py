@@ -1,0 +1,72 @@
+"""AMD's profilers: rocprof v1, rocprofv3 and rocprofiler-compute. Counters keep their names."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from gpusim.diagnostics import InputError
+from gpusim.integers import cdiv
+from gpusim.profiles.launches import ROCPROF, Launch, Reading, Shape, count
+from gpusim.profiles.sheets import Sheet, key
+from gpusim.results.accuracy import TIME
+
+IDS = ("Dispatch_ID", "Index")
+_IN_KIB = ("fetchsize", "writesize")
+_NO_METRIC = re.compile(
+    r"(|guid|kind|index|kernelname|counter(name|value)|[pt]id|sig|obj|queueindex"
+    r"|(dispatch|correlation|gpu|agent|queue|stream|process|thread|kernel)id\d*"
+    r"|(dispatch|begin|end|complete)ns|(start|end)timestamp|wavesize\d+|xccindex\d*)"
+)
+"""Bookkeeping, which rocprofiler-compute repeats for each of its passes."""
+
+
+def launches(sheet: Sheet) -> Iterator[Launch]:
+    """A row for each launch, or from rocprofv3 for each launch and counter."""
+    dispatch, process = sheet.getter(*IDS), sheet.getter("Process_Id", "pid")
+    name, counter, value = map(sheet.getter, ("Kernel_Name", "Counter_Name", "Counter_Value"))
+    start, end = sheet.getter("Start_Timestamp", "BeginNs"), sheet.getter("End_Timestamp", "EndNs")
+    timed = sheet.column("End_Timestamp", "EndNs") is not None
+    grid = [sheet.getter(f"Grid_Size_{axis}") for axis in "XYZ"]
+    block = [sheet.getter(f"Workgroup_Size_{axis}") for axis in "XYZ"]
+    if sheet.column("Grid_Size_X") is None:
+        grid, block = [sheet.getter("Grid_Size", "grd")], [sheet.getter("Workgroup_Size", "wgr")]
+    columns = [(at, x) for at, x in enumerate(sheet.header) if not _NO_METRIC.fullmatch(key(x))]
+    found: dict[tuple[str, int], Launch] = {}
+    for line, cells in sheet.rows():
+        place = sheet.place(line)
+        which = process(cells), count(dispatch(cells), place)
+        if (launch := found.get(which)) is None:
+            shapes = _shapes([size(cells) for size in grid], [size(cells) for size in block], place)
+            launch = found[which] = Launch(which[1], name(cells), ROCPROF, *shapes)
+            if timed:
+                ns = _duration(start(cells), end(cells))
+                launch.readings += [Reading(x, "ns", ns, line) for x in ("duration_ns", TIME)]
+            launch.readings += [_reading(title, cells[at], line) for at, title in columns]
+        elif not counter(cells) or any(x.metric == counter(cells) for x in launch.readings):
+            raise InputError(f"{place} repeats {counter(cells) or 'the row'} of launch {which[1]}")
+        if counter(cells):
+            launch.readings.append(_reading(counter(cells), value(cells), line))
+    return (found[which] for which in sorted(found))
+
+
+def _reading(counter: str, text: str, line: int) -> Reading:
+    """Counters, which are named in capitals, must be numbers; a user's own column may be text."""
+    unit = "count" if re.match(r"[A-Z]+_", counter) else ""
+    return Reading(counter, "KiB" if key(counter) in _IN_KIB else unit, text, line)
+
+
+def _shapes(grid: list[str], block: list[str], place: str) -> tuple[Shape | None, Shape | None]:
+    """AMD's grid counts threads."""
+    if not all(grid + block):
+        return None, None
+    threads, group = ([*(count(x, place) for x in xs), 1, 1][:3] for xs in (grid, block))
+    return (tuple(map(cdiv, threads, group)), tuple(group)) if all(group) else (None, None)
+
+
+def _duration(start: str, end: str) -> float:
+    """Unknown where timestamps are absent, or a spreadsheet has rounded them to 8.1097E+14."""
+    try:
+        ns = count(end, "") - count(start, "")
+    except InputError:
+        return math.nan
+    return ns if ns > 0 else math.nan
