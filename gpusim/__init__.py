@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpusim.arch import Arch, load_arch
-    from gpusim.calibration import validate
+    from gpusim.calibration import compare, validate
     from gpusim.checker import check
     from gpusim.diagnostics import DoesNotFitError, Finding, GpusimError, InputError, KernelError
     from gpusim.engine import Device, simulate
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         tuple_morphism,
     )
     from gpusim.layout.relations import to_relation
+    from gpusim.profiles import read_profile
     from gpusim.report.pictures import draw
     from gpusim.results import Result
     from gpusim.rules.banks import bank_conflicts
@@ -64,7 +65,7 @@ US = 1_000_000
 
 _HOMES = {
     "arch": "Arch load_arch",
-    "calibration": "validate",
+    "calibration": "compare validate",
     "checker": "check",
     "diagnostics": "DoesNotFitError Finding GpusimError InputError KernelError",
     "engine": "Device simulate",
@@ -73,6 +74,7 @@ _HOMES = {
     "layout": "Layout LinearLayout Swizzle SwizzledLayout equivalent injective is_tractable "
     "parse_layout to_linear to_strided tuple_morphism",
     "layout.relations": "to_relation",
+    "profiles": "read_profile",
     "report.pictures": "draw",
     "results": "Result",
     "rules.banks": "bank_conflicts",
@@ -97,12 +99,12 @@ __all__ = [
     "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "Im2colMap", "InputError",
     "Kernel", "KernelError", "Layout", "LinearLayout", "MatrixDescriptor", "Result", "Swizzle",
     "SwizzledLayout", "TensorMap", "TmemAccess", "Trace", "Workload", "bank_conflicts", "budget",
-    "cdiv", "check", "check_agreement", "check_banks", "coalesce", "convert_layout", "draw",
-    "equivalent", "export_addresses", "fallback_cost", "gather_layout", "import_addresses",
+    "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare", "convert_layout",
+    "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout", "import_addresses",
     "injective", "is_tractable", "kernel", "load_arch", "load_trace", "load_workload",
     "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout", "parse_tensor_map",
-    "plan_tma", "save_trace", "simulate", "tmem_allocation", "to_linear", "to_relation",
-    "to_strided", "tuple_morphism", "validate", "where", "workload",
+    "plan_tma", "read_profile", "save_trace", "simulate", "tmem_allocation", "to_linear",
+    "to_relation", "to_strided", "tuple_morphism", "validate", "where", "workload",
 ]  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpusim
-from gpusim.cli import archs, check, layout, probe, run, validate
+from gpusim.cli import archs, check, compare, layout, probe, run, validate
 from gpusim.diagnostics import GpusimError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(check.check)
 app.add_typer(layout.app, name="layout")
+app.command()(compare.compare)
 app.command()(validate.validate)
 app.command()(probe.probe)
 app.command()(archs.archs)

@@ -1,0 +1,115 @@
+"""Where a measurement and its simulation part, and the likely reason."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpusim.calibration.local_memory import local_memory
+from gpusim.calibration.metrics import (
+    CLOCK,
+    CYCLES,
+    DELIVERED,
+    HBM_READ,
+    HBM_WRITTEN,
+    L2_READS,
+    L2_WRITES,
+    LOCAL_LOADS,
+    LOCAL_STORES,
+    METRICS,
+    TENSOR,
+)
+from gpusim.results.accuracy import TIME
+
+FAR = 2.5
+"""Beyond what 64-byte DRAM accesses to 32-byte sectors, or the model's own error, can add."""
+FAR_BELOW = 8
+"""Caches and merging do save several times the traffic, and their parameters are fitted."""
+
+_SOURCES = {
+    HBM_WRITTEN: (L2_WRITES,),
+    HBM_READ: (L2_READS, DELIVERED),
+    L2_READS: (DELIVERED,),
+    L2_WRITES: (),
+    DELIVERED: (),
+    LOCAL_STORES: (),
+    LOCAL_LOADS: (),
+}
+"""Traffic, and what feeds it: however poor a cache, it passes on no more than it is asked."""
+_EFFECTS = (TIME, CYCLES, TENSOR)
+"""These follow from the others, so they are blamed last."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    metric: str
+    measured: float
+    simulated: float
+    cause: str
+    foreign: bool
+    """Traffic that no GPU parameter explains: the workload does not describe what ran."""
+
+
+def gaps(measured: Mapping[str, float], simulated: Mapping[str, float]) -> list[Gap]:
+    """Every difference beyond its tolerance, the most telling first."""
+    found = []
+    for name, metric in METRICS.items():
+        real, ours = measured.get(name), simulated_value(simulated, name)
+        if real is None or ours is None or not abs(real - ours) > metric.floor:
+            continue
+        if _ratio(real, ours) > 1 + metric.tolerance:
+            foreign = name in _SOURCES and _is_foreign(name, real, ours, simulated)
+            found.append(Gap(name, real, ours, _cause(name, real, ours, measured), foreign))
+    return sorted(found, key=rank, reverse=True)
+
+
+def unexplained(measured: Mapping[str, float], simulated: Mapping[str, float]) -> str | None:
+    """Why no GPU parameter should be fitted to this launch, or None if one may be."""
+    gap = next((gap for gap in gaps(measured, simulated) if gap.foreign), None)
+    if gap is None:
+        return None
+    metric = METRICS[gap.metric]
+    real, ours = (f"{x * metric.bytes / 1e6:,.1f} MB" for x in (gap.measured, gap.simulated))
+    if gap.metric == HBM_WRITTEN and L2_WRITES in simulated:
+        ours += f", of {_bytes(simulated, L2_WRITES) / 1e6:,.1f} MB that the workload stores"
+    return f"{metric.label}: {real} measured against {ours}. Likely cause: {gap.cause}"
+
+
+def simulated_value(simulated: Mapping[str, float], name: str) -> float | None:
+    """A simulation without local-memory counters has no such traffic."""
+    return simulated.get(name, 0 if name in (LOCAL_LOADS, LOCAL_STORES) else None)
+
+
+def _bytes(counters: Mapping[str, float], name: str) -> float:
+    return counters.get(name, 0) * METRICS[name].bytes
+
+
+def _ratio(a: float, b: float) -> float:
+    return max(a, b) / min(a, b) if min(a, b) > 0 else math.inf
+
+
+def _is_foreign(name: str, real: float, ours: float, simulated: Mapping[str, float]) -> bool:
+    if real < ours:
+        return _ratio(real, ours) > (FAR_BELOW if _SOURCES[name] else FAR)
+    most = max(_bytes(simulated, source) for source in (name, *_SOURCES[name]))
+    return real * METRICS[name].bytes > FAR * most
+
+
+def _cause(name: str, real: float, ours: float, measured: Mapping[str, float]) -> str:
+    metric, local = METRICS[name], local_memory(measured)
+    cause = metric.more if real > ours else metric.less
+    if name == CLOCK:
+        return f"{cause}{real / 1e6:.0f}"
+    if real > ours and local.used and name in (*_SOURCES, TIME, CYCLES):
+        return local.explanation
+    if name in (HBM_WRITTEN, L2_WRITES) and real > FAR * ours:  # the usual sign of spills
+        return f"{cause}; {local.explanation}" if local.use == "none" else local.explanation
+    return cause
+
+
+def rank(gap: Gap) -> tuple[bool, bool, float]:
+    """Foreign traffic from HBM inwards; the rest by how many tolerances they are off."""
+    metric = METRICS[gap.metric]
+    if gap.foreign:
+        return True, True, -list(_SOURCES).index(gap.metric)
+    ratio = _ratio(gap.measured + metric.floor, gap.simulated + metric.floor)
+    return False, gap.metric not in _EFFECTS, math.log(ratio) / math.log1p(metric.tolerance)

@@ -1,0 +1,57 @@
+"""gpusim compare"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gpusim.cli.answers import Gpu
+from gpusim.cli.options import AsJson, Settings, assignments, print_json
+
+
+def compare(
+    workload: Annotated[str, typer.Argument(help="A name or a file, as for `gpusim run`.")],
+    profile: Annotated[Path, typer.Option(help="What the profiler wrote.")],
+    parameters: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters."),
+    ] = None,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Only launches whose name matches.")
+    ] = None,
+    tile: Annotated[bool, typer.Option("--tile", help="Only CUDA Tile kernels.")] = False,
+    arch: Gpu = "h100",
+    settings: Settings = None,
+    cache: Annotated[
+        Literal["cold", "warm"], typer.Option(help="Cold is Nsight Compute's default.")
+    ] = "cold",
+    decimal: Annotated[
+        Literal[".", ","] | None, typer.Option(help="The decimal mark, if the file is ambiguous.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw it: .png, .svg or .pdf.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(help="Add the measurement to this JSON Lines file.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set a simulation beside a profile of the real kernel."""
+    import gpusim
+    from gpusim.report.comparison import answer, save_plot, verdict
+    from gpusim.report.figures import plot_format
+
+    if plot:
+        plot_format(plot)
+    gpu = gpusim.load_arch(arch, assignments(settings))
+    work = gpusim.load_workload(workload, **assignments(parameters))
+    launches = gpusim.read_profile(profile, decimal=decimal)
+    comparison = gpusim.compare(work, launches, gpu, cache, kernel=kernel, tile=tile)
+    if as_json:
+        print_json({"verdict": verdict(comparison), **comparison.to_dict()})
+    else:
+        print(answer(comparison))
+    if plot:
+        save_plot(comparison, plot)
+        print(f"Plot: {plot}", file=sys.stderr)
+    if save:
+        print(f"Saved {comparison.save(save)} in {save}", file=sys.stderr)
