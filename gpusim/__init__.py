@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpusim.arch import Arch, load_arch
-    from gpusim.calibration import compare, validate
+    from gpusim.calibration import calibrate, compare, validate
     from gpusim.checker import check
     from gpusim.diagnostics import DoesNotFitError, Finding, GpusimError, InputError, KernelError
     from gpusim.engine import Device, simulate
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from gpusim.report.pictures import draw
     from gpusim.results import Result
     from gpusim.rules.banks import bank_conflicts
-    from gpusim.rules.budget import budget
+    from gpusim.rules.budget import budget, register_cap
     from gpusim.rules.coalescing import coalesce
     from gpusim.rules.conversions import convert_layout, gather_layout
     from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_descriptors
@@ -65,7 +65,7 @@ US = 1_000_000
 
 _HOMES = {
     "arch": "Arch load_arch",
-    "calibration": "compare validate",
+    "calibration": "calibrate compare validate",
     "checker": "check",
     "diagnostics": "DoesNotFitError Finding GpusimError InputError KernelError",
     "engine": "Device simulate",
@@ -78,7 +78,7 @@ _HOMES = {
     "report.pictures": "draw",
     "results": "Result",
     "rules.banks": "bank_conflicts",
-    "rules.budget": "budget",
+    "rules.budget": "budget register_cap",
     "rules.coalescing": "coalesce",
     "rules.conversions": "convert_layout gather_layout",
     "rules.mma_descriptor": "MatrixDescriptor matrix_descriptors",
@@ -99,11 +99,11 @@ __all__ = [
     "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "Im2colMap", "InputError",
     "Kernel", "KernelError", "Layout", "LinearLayout", "MatrixDescriptor", "Result", "Swizzle",
     "SwizzledLayout", "TensorMap", "TmemAccess", "Trace", "Workload", "bank_conflicts", "budget",
-    "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare", "convert_layout",
+    "calibrate", "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare", "convert_layout",
     "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout", "import_addresses",
     "injective", "is_tractable", "kernel", "load_arch", "load_trace", "load_workload",
     "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout", "parse_tensor_map",
-    "plan_tma", "read_profile", "save_trace", "simulate", "tmem_allocation", "to_linear",
+    "plan_tma", "read_profile", "register_cap", "save_trace", "simulate", "tmem_allocation", "to_linear",
     "to_relation", "to_strided", "tuple_morphism", "validate", "where", "workload",
 ]  # fmt: skip
 

@@ -24,7 +24,9 @@ _FACTS = ("name", "compute_cap", "driver_version", "clocks.max.sm", "clocks.max.
 _BUILD_SECONDS, _RUN_SECONDS = 600, 120
 
 
-def run_probes(folder: PathLike, progress: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
+def run_probes(
+    folder: PathLike, progress: Callable[[str], None] = lambda _: None
+) -> dict[str, Any]:
     """Write each probe's measurements and a manifest, which is returned. Failures are listed in it."""
     for tool in ("nvidia-smi", "nvcc"):
         if not shutil.which(tool):
@@ -44,7 +46,9 @@ def run_probes(folder: PathLike, progress: Callable[[str], None] = lambda _: Non
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         progress("building")
         builds = [
-            pool.submit(_output, ["nvcc", *flags, _source(x), "-o", Path(scratch, x)], _BUILD_SECONDS)
+            pool.submit(
+                _output, ["nvcc", *flags, _source(x), "-o", Path(scratch, x)], _BUILD_SECONDS
+            )
             for x in PROBES
         ]
         for build in builds:

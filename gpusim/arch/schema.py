@@ -89,7 +89,8 @@ class Launch(Section):
 
 
 class Issue(Section):
-    scalar: float = _positive("cycles", "One scalar address or control instruction")
+    scalar: float = _positive("cycles", "An instruction that needs the one before")
+    control: float = _positive("cycles", "An op on traced values; compilers overlap some of them")
     branch: float = _positive("cycles", "A jump that is taken")
     vector: float = _positive("cycles", "Between independent instructions of one warp")
     slot: float = _positive("cycles", "A busy scheduler's time for each instruction")
@@ -299,3 +300,11 @@ def parameters() -> dict[str, tuple[str, str]]:
                 unit = str(entry.json_schema_extra["unit"])
                 found[f"{name}.{key}"] = (unit, entry.description or "")
     return found
+
+
+def bounds(key: str) -> tuple[float, ...]:
+    """The least and the most that a parameter may be; nothing for a list or a choice."""
+    name, field = key.split(".")
+    section: Any = Cache if name == "l3" else Arch.model_fields[name].annotation
+    rules = section.model_fields[field].metadata
+    return tuple(getattr(rule, end) for end in ("ge", "le") for rule in rules if hasattr(rule, end))

@@ -1,16 +1,19 @@
 """Measured launches: JSON Lines, a launch to a line."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from gpusim.arch import arch_names
 from gpusim.diagnostics import InputError
 from gpusim.files import PathLike, bundled, parse_json, read_text
 from gpusim.files.validation import invalid
 
 FILE_NAME = "kernels.jsonl"
 TUNED_ON = "h100"
+TUNING_FILES = ("kernels", "development", "pressure")
+_SCORED_FILES = ("kernels", "fresh")
 
 
 class Measurement(BaseModel):
@@ -23,12 +26,24 @@ class Measurement(BaseModel):
     family: str
     workload: str
     params: dict[str, Any]
+    cache: Literal["cold", "warm"] = "cold"
+    study: str = ""
+    """Rows that share one are a problem under several configurations."""
     counters: dict[str, float | None]
 
 
+def bundled_file(arch: str, name: str) -> Path:
+    return bundled("validation") / arch / f"{name}.jsonl"
+
+
 def bundled_files() -> dict[str, Path]:
-    """The measurements that ship with gpusim, by GPU."""
-    return {path.parent.name: path for path in sorted(bundled("validation").glob(f"*/{FILE_NAME}"))}
+    """The measurements that are scored by default: "h100", "h100 fresh" and so on."""
+    files = {
+        f"{arch} {name}".removesuffix(" kernels"): bundled_file(arch, name)
+        for arch in arch_names()
+        for name in _SCORED_FILES
+    }
+    return {label: path for label, path in files.items() if path.is_file()}
 
 
 def read_measurements(path: PathLike) -> list[Measurement]:

@@ -6,26 +6,34 @@ from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.trace import Kernel
 
-PREFIX = "probe."
+BOXES = "probe.boxes"
 
 
 def boxes(
-    arch: Arch, ctas: int, rows: int, row_bytes: int, pitch: int, steps: int, stages: int, along: bool
+    arch: Arch,
+    ctas: int,
+    rows: int,
+    row_bytes: int,
+    pitch: int,
+    steps: int,
+    stages: int,
+    along: bool,
 ) -> Kernel:
     """Each CTA loads `steps` boxes, `along` its rows or down them, with `stages` in flight."""
     k = Kernel("boxes", ctas, warps=1, smem_bytes=arch.max_cta_smem)
     height = rows * (1 if along else steps)
     source = k.tensor("x", (ctas * height, pitch // 2), "bf16").tensor_map((rows, row_bytes // 2))
     ring = k.shared("ring", (max(rows * row_bytes, LINE_BYTES),), "uint8", stages)
-    full, first = k.mbarriers("full", stages), k.block_id * height
-    for i in k.range(steps + stages):
+    full, first = k.mbarriers("full", stages), k.block_id * height if ctas > 1 else 0
+    for i in range(steps + stages):  # unrolled: the probes time their copies, not a loop
         slot = i % stages
-        k.wait(full[slot], parity=i // stages + 1)
-        with k.when(i < steps):
+        if i >= stages:
+            k.wait(full[slot], parity=i // stages - 1)
+        if i < steps:
             k.arrive_expect_tx(full[slot], rows * row_bytes)
             start = (first, i * (row_bytes // 2)) if along else (first + i * rows, 0)
             k.tma_load(ring[slot], source, start, barrier=full[slot])
     return k
 
 
-REPLAYS: dict[str, Callable[..., Kernel]] = {f"{PREFIX}boxes": boxes}
+REPLAYS: dict[str, Callable[..., Kernel]] = {BOXES: boxes}

@@ -1,35 +1,56 @@
 """Simulates measured launches, and scores the difference."""
 
-import multiprocessing
 import os
-import signal
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpusim.arch import Arch, ArchLike, load_arch
-from gpusim.calibration.measurements import TUNED_ON, Measurement, bundled_files, read_measurements
-from gpusim.diagnostics import GpusimError, InputError, unknown
+from gpusim.arch import ArchLike, load_arch
+from gpusim.calibration.measurements import (
+    TUNED_ON,
+    TUNING_FILES,
+    Measurement,
+    bundled_file,
+    bundled_files,
+    read_measurements,
+)
+from gpusim.calibration.runner import Runner
+from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike
-from gpusim.kernels import workload
-from gpusim.results.accuracy import TIME
+from gpusim.results.accuracy import TIME, WARM
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
 ALL = "all"
+HIT_RATE = "lts__t_sector_hit_rate.pct"
 _FLOORS = {"dram__bytes_write.sum": 16e6}
 """A profile shows a few MB of writes even for a kernel that makes none."""
+_WARM_FLOORS = _FLOORS | {"dram__bytes_read.sum": 16e6}
+"""The profiler itself evicts a few MB between two launches."""
+
+
+def scored(row: Measurement) -> Iterator[tuple[str, float]]:
+    """The counters that were measured above their noise."""
+    floors = _WARM_FLOORS if row.cache == "warm" else _FLOORS
+    for name, value in row.counters.items():
+        if value is not None and value > floors.get(name, 0) and not name.startswith("launch__"):
+            yield name, value
+
+
+def error_of(name: str, measured: float, simulated: float) -> float:
+    """Relative; but a hit rate is compared in points."""
+    return (simulated - measured) / (100 if name == HIT_RATE else measured)
 
 
 @dataclass(frozen=True)
 class Outcome:
     measurement: Measurement
     arch: str
+    """The GPU, and the set if gpusim ships several for it."""
     tuned: bool
     """Whether the model's constants were fitted to this launch."""
     simulated: dict[str, float]
@@ -37,9 +58,8 @@ class Outcome:
 
     def pairs(self) -> Iterator[tuple[str, float, float]]:
         """Each counter that can be scored, with its measured and simulated values."""
-        for name, measured in self.measurement.counters.items():
-            scorable = name in self.simulated and not name.startswith("launch__")
-            if scorable and measured is not None and measured > _FLOORS.get(name, 0):
+        for name, measured in scored(self.measurement):
+            if name in self.simulated:
                 yield name, measured, self.simulated[name]
 
 
@@ -57,12 +77,13 @@ class Validation:
         groups: dict[tuple[str, str, str], list[tuple[float, Outcome]]] = {}
         for outcome in self.outcomes:
             for name, measured, simulated in outcome.pairs():
-                for family in {outcome.measurement.family, ALL}:
+                row = outcome.measurement
+                for family in {row.family, ALL, WARM if row.cache == WARM else ALL}:
                     group = groups.setdefault((outcome.arch, family, name), [])
-                    group.append((abs(simulated - measured) / measured, outcome))
+                    group.append((abs(error_of(name, measured, simulated)), outcome))
         scores: dict[str, dict[str, dict[str, dict[str, Any]]]] = {}
         for arch, family, name in sorted(
-            groups, key=lambda k: (k[0], k[1] == ALL, k[1], k[2] != TIME)
+            groups, key=lambda k: (k[0], k[1] == ALL, k[1] == WARM, k[1], k[2] != TIME)
         ):
             errors, outcomes = zip(*groups[arch, family, name], strict=True)
             scores.setdefault(arch, {}).setdefault(family, {})[name] = {
@@ -75,6 +96,22 @@ class Validation:
             }
         return scores
 
+    @property
+    def picks(self) -> dict[str, float]:
+        """For each study, how much slower than the best the fastest simulated one really is."""
+        studies: dict[str, list[tuple[float, float]]] = {}
+        for o in self.outcomes:
+            if o.measurement.study and (real := o.measurement.counters.get(TIME)) and not o.error:
+                studies.setdefault(f"{o.arch} {o.measurement.study}", []).append(
+                    (o.simulated[TIME], real)
+                )
+        best = {name: min(real for _, real in times) for name, times in studies.items()}
+        return {
+            name: round(min(times)[1] / best[name] - 1, 5)
+            for name, times in studies.items()
+            if len(times) > 1
+        }
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": "gpusim-validation",
@@ -82,6 +119,7 @@ class Validation:
             "launches": len(self.outcomes),
             "failures": [{"id": o.measurement.id, "error": o.error} for o in self.failures],
             "archs": self.scores,
+            "picks": self.picks,
         }
 
     def to_frame(self) -> "pd.DataFrame":
@@ -90,7 +128,15 @@ class Validation:
 
         return pd.DataFrame(
             [
-                (o.measurement.id, o.arch, o.measurement.family, name, real, ours, ours / real - 1)
+                (
+                    o.measurement.id,
+                    o.arch,
+                    o.measurement.family,
+                    name,
+                    real,
+                    ours,
+                    error_of(name, real, ours),
+                )
                 for o in self.outcomes
                 for name, real, ours in o.pairs()
             ],
@@ -111,63 +157,35 @@ def validate(
 
     Each runs on the GPU that its line names, or on `arch`. `jobs=None` uses every core.
     """
-    rows = _rows([data] if isinstance(data, str | os.PathLike) else data, arch, families)
+    labelled = _rows([data] if isinstance(data, str | os.PathLike) else data, arch, families)
+    rows = [row for _, row in labelled]
     archs = {name: load_arch(arch or name, overrides) for name in {row.arch for row in rows}}
-    tuned = {row.model_dump_json() for row in read_measurements(bundled_files()[TUNED_ON])}
+    files = (read_measurements(bundled_file(TUNED_ON, name)) for name in TUNING_FILES)
+    tuned = {row.model_dump_json() for file in files for row in file}
     gpus, outcomes = [archs[row.arch] for row in rows], list[Outcome]()
     progress(0, len(rows))
-    for row, gpu, (counters, error) in zip(
-        rows, gpus, _simulate_all(rows, gpus, jobs), strict=True
-    ):
-        outcomes.append(Outcome(row, gpu.name, row.model_dump_json() in tuned, counters, error))
-        progress(len(outcomes), len(rows))
+    with Runner(jobs) as runner:
+        for (label, row), gpu, run in zip(labelled, gpus, runner(rows, gpus), strict=True):
+            outcomes.append(Outcome(row, label or gpu.name, row.model_dump_json() in tuned, *run))
+            progress(len(outcomes), len(rows))
     return Validation(outcomes)
 
 
 def _rows(
     paths: Sequence[PathLike], arch: ArchLike | None, families: Collection[str]
-) -> list[Measurement]:
+) -> list[tuple[str, Measurement]]:
+    """Each with the label of its set, if that ships with gpusim."""
+    files: list[tuple[str, PathLike]] = [("", path) for path in paths]
     if not paths:
-        files = bundled_files()
-        if arch is not None and (name := load_arch(arch).name) not in files:
+        name = None if arch is None else load_arch(arch).name
+        files = [(x, path) for x, path in bundled_files().items() if name in (None, x.split()[0])]
+        if not files:
             raise InputError(f"no measurements of {name} ship with gpusim; give a file of them")
-        paths = list(files.values()) if arch is None else [files[name]]
-    rows = [row for path in paths for row in read_measurements(path)]
-    known = sorted({row.family for row in rows})
+    rows = [(label, row) for label, path in files for row in read_measurements(path)]
+    known = sorted({row.family for _, row in rows})
     for family in set(families) - set(known):
         raise unknown("family", family, known)
-    for row in rows:
+    for _, row in rows:
         if not (row.arch or arch):
             raise InputError(f'{row.id} names no GPU: add "arch" to it, or choose one')
-    return [row for row in rows if not families or row.family in families]
-
-
-def _simulate_all(
-    rows: list[Measurement], archs: list[Arch], jobs: int | None
-) -> Iterator[tuple[dict[str, float], str]]:
-    from gpusim.engine.loop import entry_points
-
-    entry_points()  # compile once, before the workers look for it
-    workers = min(jobs or os.cpu_count() or 1, len(rows))
-    if workers <= 1:
-        yield from map(_simulate, rows, archs)
-        return
-    context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, context, _leave_interrupts_to_the_parent)
-    try:
-        yield from pool.map(_simulate, rows, archs)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _leave_interrupts_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _simulate(row: Measurement, arch: Arch) -> tuple[dict[str, float], str]:
-    from gpusim.engine import simulate
-
-    try:
-        return simulate(workload(row.workload, **row.params), arch).counters, ""
-    except GpusimError as error:
-        return {}, str(error)
+    return [(label, row) for label, row in rows if not families or row.family in families]

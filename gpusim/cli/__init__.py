@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import gpusim
-from gpusim.cli import archs, check, compare, layout, probe, run, validate
+from gpusim.cli import archs, calibrate, check, compare, layout, probe, run, validate
 from gpusim.diagnostics import GpusimError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.add_typer(layout.app, name="layout")
 app.command()(compare.compare)
 app.command()(validate.validate)
 app.command()(probe.probe)
+app.command()(calibrate.calibrate)
 app.command()(archs.archs)
 
 

@@ -163,7 +163,9 @@ def _read_through_l1(
 
 
 @compiled
-def receive(g: Gpu, copy: Copy, op: Instruction, size_bytes: int, lines: int, tally: Tally, now: int) -> int:
+def receive(
+    g: Gpu, copy: Copy, op: Instruction, size_bytes: int, lines: int, tally: Tally, now: int
+) -> int:
     """Book the inbound link and the shared-memory port of each receiver."""
     team = g.teams[copy.team]
     cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles

@@ -66,9 +66,9 @@ class _Pricer:
         arch, issue = self.arch, self.arch.issue
         match op:
             case ops.Arith() | ops.Lookup():
-                return Price(cycles=issue.scalar)
+                return Price(cycles=issue.control)
             case ops.Jump():
-                return Price(cycles=issue.scalar, latency=issue.branch)
+                return Price(cycles=issue.control, latency=issue.branch)
             case ops.GlobalAccess():
                 size = element_bytes(self.trace.tensors[op.region.tensor].dtype)
                 lanes = cdiv(op.region.rows * op.region.columns * size, op.lane_bytes)
@@ -84,7 +84,9 @@ class _Pricer:
                 return self._compute(op)
             case ops.Shuffle():
                 count = op.values * op.steps
-                return Price(count, cycles=op.steps * issue.shuffle + op.values, port=count * self.warps)
+                return Price(
+                    count, cycles=op.steps * issue.shuffle + op.values, port=count * self.warps
+                )
             case ops.Commit() | ops.WaitGroup():
                 return Price(cycles=issue.group)
             case ops.Arrive():
@@ -117,7 +119,9 @@ class _Pricer:
         fma, alu, mufu = (n * threads / getattr(arch.pipes, pipe) for pipe, n in counts.items())
         size, cycles = sum(counts.values()), self._alone(max(fma, alu, mufu))
         if op.chained:
-            return Price(size, cycles=max(cycles, size * arch.issue.scalar), fma=fma, alu=alu, mufu=mufu)
+            return Price(
+                size, cycles=max(cycles, size * arch.issue.scalar), fma=fma, alu=alu, mufu=mufu
+            )
         return Price(size, 0, cycles, arch.issue.dependent, fma, alu, mufu)
 
     def _shared(self, op: ops.SharedAccess) -> Price:

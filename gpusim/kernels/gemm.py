@@ -50,7 +50,9 @@ class Gemm(Compiled):
     def tiling(self) -> Tiling:
         assert self.load
         block = (self.block_m, self.block_n, self.block_k)
-        return Tiling(*block, self.dtype, self.stages, self.warps, self.load, self.max_registers or 0)
+        return Tiling(
+            *block, self.dtype, self.stages, self.warps, self.load, self.max_registers or 0
+        )
 
     def tuned(self, arch: Arch) -> Self:
         size = element_bytes(self.dtype)
@@ -98,8 +100,12 @@ class Gemm(Compiled):
         tiling = self.tiling
         cap = register_cap(arch, tiling.threads, self.min_ctas or 1)
         if (cap := min(cap, self.max_registers or cap)) < tiling.least_registers:
-            message = f"gemm: this tile needs {tiling.least_registers} registers, and is capped at {cap}"
-            raise DoesNotFitError([Finding("error", "fit.registers", message, "use a smaller tile")])
+            message = (
+                f"gemm: this tile needs {tiling.least_registers} registers, and is capped at {cap}"
+            )
+            raise DoesNotFitError(
+                [Finding("error", "fit.registers", message, "use a smaller tile")]
+            )
         spilled = WORD_BYTES * spilled_words(tiling.wanted_registers(arch, each_pointer=1), cap)
         given = spilled if self.spill_bytes is None else self.spill_bytes
         return self.model_copy(update={"max_registers": cap, "spill_bytes": given})

@@ -202,7 +202,10 @@ class _Program:
             row += k.team_id * (shape.tiling.m - rows)
             column += k.team_id * (shape.tiling.n - columns)
         whole = columns - columns % STAGING_COLUMNS
-        pieces = [("c_tile", 0, whole, STAGING_COLUMNS), ("c_edge", whole, columns, columns - whole)]
+        pieces = [
+            ("c_tile", 0, whole, STAGING_COLUMNS),
+            ("c_edge", whole, columns, columns - whole),
+        ]
         for name, first, end, width in (piece for piece in pieces if piece[1] < piece[2]):
             staged = parts.swizzled(k, name, (ROWS, width), c.dtype, CONSUMERS)[k.team_id]
             boxes = parts.Boxes(k, c, (ROWS, width))

@@ -86,7 +86,13 @@ def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, 
 
 
 def multiply(
-    k: Kernel, arch: Arch, tiling: Tiling, a: parts.Operand, b: parts.Operand, steps: Int, given: Compiled
+    k: Kernel,
+    arch: Arch,
+    tiling: Tiling,
+    a: parts.Operand,
+    b: parts.Operand,
+    steps: Int,
+    given: Compiled,
 ) -> None:
     """The main loop: accumulate `steps` products of a's and b's tiles."""
     shape = (tiling.m, tiling.n, tiling.k, tiling.dtype)

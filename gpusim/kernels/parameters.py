@@ -80,7 +80,12 @@ class Description(BaseModel):
         launches = tuned.launches(arch)
         if illegal := errors(finding for trace in launches for finding in op_findings(trace, arch)):
             raise DoesNotFitError(illegal)
-        return Plan(launches, shown, None if getattr(tuned, "spill_bytes", 0) else tuned.family(), tuned.useful())
+        return Plan(
+            launches,
+            shown,
+            None if getattr(tuned, "spill_bytes", 0) else tuned.family(),
+            tuned.useful(),
+        )
 
     def tuned(self, arch: Arch) -> Self:
         """The description with every tuning parameter chosen."""

@@ -38,7 +38,9 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
         )
         for failure in failures:
             out.print(f"  {failure.measurement.id}: {failure.error}")
-    out.print("Errors are |simulated - measured| / measured.", style="dim")
+    out.print("Errors are |simulated - measured| / measured; for hit rates, points.", style="dim")
+    for study, loss in validation.picks.items():
+        out.print(f"{study}: the fastest simulated is {percent(loss, 1)} slower than the best")
     columns = ("launches", "mean", "90th pct", "worst", "worst launch")
     for arch, families in scores.items():
         detailed = [name for name in families[ALL] if every_counter or name in HEADLINE]

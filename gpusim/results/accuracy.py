@@ -7,6 +7,7 @@ from gpusim.arch import Arch, arch_names, load_arch
 from gpusim.files import bundled, read_json
 
 TIME = "gpu__time_duration.sum"
+WARM = "warm"
 UNVALIDATED = "unvalidated"
 
 
@@ -20,13 +21,14 @@ def _scores() -> dict[str, Any]:
 def accuracy(arch: Arch, family: str | None, cache: str) -> str:
     if arch.name not in arch_names() or arch.values() != load_arch(arch.name).values():
         return f"{UNVALIDATED}: this GPU description has not been measured"
-    if cache != "cold":
-        return f"{UNVALIDATED}: only single runs from cold caches were measured"
-    score = _scores().get(arch.name, {}).get(family, {}).get(TIME)
-    if score is None:
-        return f"{UNVALIDATED}: no kernel of this kind was measured on {arch.name}"
+    kind = family if cache == "cold" or family is None else WARM
+    sets = (_scores().get(name, {}) for name in (f"{arch.name} fresh", arch.name))
+    found = [x[kind][TIME] for x in sets if kind in x] if cache in ("cold", WARM) else []
+    if not found:
+        return f"{UNVALIDATED}: no such kernel was measured on {arch.name} with {cache} caches"
+    score = found[0]
     fitted = "the model was tuned on them" if score["tuned"] else "none used for tuning"
     return (
         f"mean error {score['mean']:.1%}, worst {score['worst']:.1%}, over {score['count']} "
-        f"measured {family} launch{'es' * (score['count'] > 1)} on {arch.name} ({fitted})"
+        f"measured {kind} launch{'es' * (score['count'] > 1)} on {arch.name} ({fitted})"
     )

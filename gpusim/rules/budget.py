@@ -158,7 +158,9 @@ def register_cap(arch: ArchLike, threads: int, min_ctas: int = 1) -> int:
     """The most registers a thread can have if an SM is to hold so many CTAs of so many threads."""
     sm = as_arch(arch).sm
     _counts("threads and min_ctas", (threads, min_ctas))
-    each = sm.registers // sm.schedulers // cdiv(cdiv(threads, sm.warp_size) * min_ctas, sm.schedulers)
+    each = (
+        sm.registers // sm.schedulers // cdiv(cdiv(threads, sm.warp_size) * min_ctas, sm.schedulers)
+    )
     return max(min((each - each % sm.register_granule) // sm.warp_size, sm.max_thread_registers), 1)
 
 

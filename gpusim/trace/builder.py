@@ -89,7 +89,7 @@ class Kernel(ControlFlow):
 
     # Memory
 
-    def tensor(self, name: str, shape: Sequence[int] | Layout, dtype: str) -> GlobalTensor:
+    def tensor(self, name: str, shape: int | Sequence[int] | Layout, dtype: str) -> GlobalTensor:
         """A tensor in global memory: row-major for a shape, else as the layout says."""
         return self._tensor(name, shape, dtype, None)
 
@@ -319,7 +319,7 @@ class Kernel(ControlFlow):
         self._recorder.emit(ops.Fence, kind=kind)
 
     def _tensor(
-        self, name: str, shape: Sequence[int] | Layout, dtype: str, values: ArrayLike | None
+        self, name: str, shape: int | Sequence[int] | Layout, dtype: str, values: ArrayLike | None
     ) -> GlobalTensor:
         layout = shape if isinstance(shape, Layout) else Layout.row_major(extents(name, shape))
         tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, values=values)
@@ -329,7 +329,9 @@ class Kernel(ControlFlow):
     def _local(self, op: str, words: int) -> dict[str, Any]:
         size = extents("local memory", words)[0] * self.team_warps * WARP
         room = max(size, self._tensors[LOCAL].elements if LOCAL in self._tensors else 0)
-        self._tensors[LOCAL] = self._recorder.make(Tensor, dtype="uint32", elements=room, local=True)
+        self._tensors[LOCAL] = self._recorder.make(
+            Tensor, dtype="uint32", elements=room, local=True
+        )
         frame = GlobalTensor(LOCAL, "uint32", Layout(room, 1), self._recorder, {})
         return _access(op, frame.tile(0, size), 4) | {"cached": True}
 

@@ -1,0 +1,50 @@
+"""gpusim calibrate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpusim.cli.answers import finish
+from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.diagnostics import InputError
+
+
+def calibrate(
+    data: Annotated[
+        list[Path],
+        typer.Argument(help="Folders from `gpusim probe`, and files from `gpusim compare --save`."),
+    ],
+    out: Annotated[Path, typer.Option(help="The arch file to write.")] = Path("calibrated.toml"),
+    arch: Annotated[str, typer.Option(help="The GPU to start from.")] = "h100",
+    settings: Settings = None,
+    fit: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Fit only this parameter; repeatable.")
+    ] = None,
+    holdout: Annotated[float, typer.Option(help="The share of rows kept out of the fit.")] = 0.3,
+    rounds: Annotated[int, typer.Option(help="Each simulates all rows once a parameter.")] = 2,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes; by default, one a core.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn probes or profiled launches into an arch file."""
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    import gpusim
+    from gpusim.report.calibration import explain_calibration
+    from gpusim.report.text import console
+
+    if not out.parent.is_dir() or out.suffix.lower() != ".toml":
+        raise InputError(f"cannot write {out}: give a .toml file in a folder that exists")
+    columns = (SpinnerColumn(), "{task.completed:,.0f} simulations", TimeElapsedColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        calibration = gpusim.calibrate(
+            data, gpusim.load_arch(arch, assignments(settings)), keys=fit or None, holdout=holdout,
+            rounds=rounds, jobs=jobs, progress=lambda count: bar.advance(task, count),
+        )  # fmt: skip
+    calibration.save(out)
+    answer = explain_calibration(calibration)
+    answer.facts = {"written to": str(out)} | answer.facts
+    finish(answer, as_json)
