@@ -17,10 +17,9 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Remakes the errors that results quote, and the plot in the docs.
+# Remakes the errors that results quote, and the tables and plots in the docs.
 validation: $(VENV)/installed
-	$(BIN)/gpusim validate --json --plot docs/validation.png > validation/accuracy.new
-	mv validation/accuracy.new validation/accuracy.json
+	$(BIN)/python validation/report.py
 
 benchmarks: $(VENV)/installed
 	$(BIN)/python benchmarks/engine.py

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import gpusim
 
 TILE = {"block_m": 128, "block_n": 256, "block_k": 64}
+LAUNCHES = Path(__file__).parent.parent / "validation" / "h100"
 REPEATS = 5
 
 
@@ -112,7 +114,7 @@ def loop():
 
 
 def measured_launches():
-    ((seconds, validation),) = side_by_side(lambda: gpusim.validate(arch="h100"), repeats=1)
+    ((seconds, validation),) = side_by_side(lambda: gpusim.validate(LAUNCHES), repeats=1)
     what = f"All {len(validation.outcomes)} measured H100 launches"
     report(what, f"{seconds:.0f} s", "aim: about 120 s", seconds < 150)
 

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_descriptors
     from gpusim.rules.occupancy import occupancy
     from gpusim.rules.swizzles import check_banks
-    from gpusim.rules.tma.boxes import check_agreement
+    from gpusim.rules.tma.agreement import check_agreement
     from gpusim.rules.tma.dumps import parse_tensor_map
     from gpusim.rules.tma.im2col import Im2colMap
     from gpusim.rules.tma.plan import plan_tma
@@ -84,7 +84,7 @@ _HOMES = {
     "rules.mma_descriptor": "MatrixDescriptor matrix_descriptors",
     "rules.occupancy": "occupancy",
     "rules.swizzles": "check_banks",
-    "rules.tma.boxes": "check_agreement",
+    "rules.tma.agreement": "check_agreement",
     "rules.tma.dumps": "parse_tensor_map",
     "rules.tma.im2col": "Im2colMap",
     "rules.tma.plan": "plan_tma",
@@ -99,12 +99,13 @@ __all__ = [
     "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "Im2colMap", "InputError",
     "Kernel", "KernelError", "Layout", "LinearLayout", "MatrixDescriptor", "Result", "Swizzle",
     "SwizzledLayout", "TensorMap", "TmemAccess", "Trace", "Workload", "bank_conflicts", "budget",
-    "calibrate", "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare", "convert_layout",
-    "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout", "import_addresses",
-    "injective", "is_tractable", "kernel", "load_arch", "load_trace", "load_workload",
-    "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout", "parse_tensor_map",
-    "plan_tma", "read_profile", "register_cap", "save_trace", "simulate", "tmem_allocation", "to_linear",
-    "to_relation", "to_strided", "tuple_morphism", "validate", "where", "workload",
+    "calibrate", "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare",
+    "convert_layout", "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout",
+    "import_addresses", "injective", "is_tractable", "kernel", "load_arch", "load_trace",
+    "load_workload", "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout",
+    "parse_tensor_map", "plan_tma", "read_profile", "register_cap", "save_trace", "simulate",
+    "tmem_allocation", "to_linear", "to_relation", "to_strided", "tuple_morphism", "validate",
+    "where", "workload",
 ]  # fmt: skip
 
 

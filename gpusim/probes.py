@@ -27,7 +27,7 @@ _BUILD_SECONDS, _RUN_SECONDS = 600, 120
 def run_probes(
     folder: PathLike, progress: Callable[[str], None] = lambda _: None
 ) -> dict[str, Any]:
-    """Write each probe's measurements and a manifest, which is returned. Failures are listed in it."""
+    """Write each probe's measurements and a manifest, which lists failures and is returned."""
     for tool in ("nvidia-smi", "nvcc"):
         if not shutil.which(tool):
             raise InputError(f"the probes need an NVIDIA GPU and {tool}, which is not on the PATH")

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 
 import pytest
 from support import ROOT
@@ -31,13 +30,13 @@ def status(line):
 @pages_with("sh")
 def test_commands(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "workloads").mkdir()
-    shutil.copy(ROOT / "workloads" / "h100_profile.csv", tmp_path / "workloads")
+    for folder in ("workloads", "validation"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     commands = [
         line
         for line in lines
-        if re.match(r"gpusim (run|archs|layout|check|compare|validate --arch h200)", line)
+        if re.match(r"gpusim (run|archs|calibrate|layout|check|compare|validate --arch h200)", line)
     ]
     assert commands
     assert [status(line) for line in commands] == [int("# fails" in line) for line in commands]

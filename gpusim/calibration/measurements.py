@@ -13,7 +13,7 @@ from gpusim.files.validation import invalid
 FILE_NAME = "kernels.jsonl"
 TUNED_ON = "h100"
 TUNING_FILES = ("kernels", "development", "pressure")
-_SCORED_FILES = ("kernels", "fresh")
+_SCORED_FILES = ("kernels", "fresh", "pressure")
 
 
 class Measurement(BaseModel):

@@ -8,7 +8,7 @@ import numpy as np
 from gpusim.arch import Arch
 from gpusim.diagnostics import Finding, KernelError, errors
 from gpusim.dtypes import element_bytes
-from gpusim.rules.tma.boxes import disagreement
+from gpusim.rules.tma.agreement import disagreement
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES
 from gpusim.trace import Trace, ops
 from gpusim.trace.legality import bytes_moved, op_problems, shared_alignment
@@ -65,6 +65,7 @@ class _Copy:
         stage, offset = teams.value(op.shared.stage), teams.value(op.shared.offset)
         if errors(self._known):
             return
+        self._inspect_targets(teams)
         if isinstance(op, ops.BulkCopy):
             size = teams.value(op.bytes)
             self._inspect_bulk(teams, op, size)
@@ -85,6 +86,19 @@ class _Copy:
             self._report(
                 teams, at, self._place_finding(int(stage[at]), int(offset[at]), int(size[at]))
             )
+
+    def _inspect_targets(self, teams: Lockstep) -> None:
+        barrier, ranks = self._op.barrier, teams.value(self._op.multicast)
+        for at in np.flatnonzero(ranks >> self._trace.cluster)[:1].tolist():
+            message = f"the mask {ranks[at]:#b} names ranks outside the cluster"
+            self._report(teams, at, Finding("error", "cluster", message, "use a larger cluster"))
+        if barrier:
+            index, count = teams.value(barrier.index), self._trace.barriers[barrier.barriers].size
+            for at in np.flatnonzero((index < 0) | (index >= count))[:1].tolist():
+                message = f"{barrier.barriers} has no barrier {index[at]}"
+                self._report(
+                    teams, at, Finding("error", "out-of-bounds", message, "wrap the index")
+                )
 
     def _inspect_bulk(self, teams: Lockstep, op: ops.BulkCopy, size: Values) -> None:
         tensor = self._trace.tensors.get(op.tensor or "")
@@ -110,10 +124,8 @@ class _Copy:
             message = f"byte {offset:,} of stage {stage} of {name} is at {start + offset:,}"
             return Finding("error", "tma.smem-alignment", message, f"align it to {grain} B")
         by_threads = any(isinstance(x, ops.SharedAccess | ops.GlobalAccess) for x in self._users)
-        if self._map is None or not (
-            by_threads or any(isinstance(x, ops.Mma) for x in self._users)
-        ):
-            return None
+        if self._map is None or {x.op for x in self._users} == {self._op.op}:
+            return None  # nothing else looks at the tile
         if (
             BITS[self._map.dtype] != 8 * element_bytes(buffer.dtype)
             or self._map.interleave != "none"

@@ -12,8 +12,9 @@ from gpusim.integers import ranges
 from gpusim.layout import injective
 from gpusim.layout.convert import values
 from gpusim.rules import banks
-from gpusim.rules.mma_descriptor import readable_by_mma
-from gpusim.rules.swizzles import Search, Side, check_operand
+from gpusim.rules.swizzles import Search, Side, check_operand, coalesced_writer
+from gpusim.rules.tile_access import holds_vectors
+from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.trace import Trace, ops
 from gpusim.trace.legality import lane_offsets
 from gpusim.trace.model import Buffer
@@ -24,23 +25,51 @@ def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
         users = [op for _, op in trace.all_ops() if name in (x.buffer for x in ops.slots(op))]
         if buffer.stage_bytes > arch.smem.size_bytes:
             continue  # the budget has said so
-        yield from _operand_findings(name, buffer, users, arch)
         for op in users:
-            if isinstance(op, ops.SharedAccess) and banks.shared_instruction(
+            for slot in (x for x in ops.slots(op) if x.buffer == name):
+                if (
+                    isinstance(slot.stage, int)
+                    and not 0 <= slot.stage < buffer.stages
+                    and not isinstance(op, ops.Copy)
+                ):
+                    message = f"{op.op} at {op.source}: {name} has no stage {slot.stage}"
+                    yield Finding("error", "out-of-bounds", message, "wrap the index")
+                if isinstance(op, ops.Mma) and arch.has("wgmma"):
+                    for finding in _operand_findings(trace, op, slot, arch):
+                        yield replace(
+                            finding, message=f"wgmma at {op.source}, {name}: {finding.message}"
+                        )
+            if isinstance(op, ops.GlobalAccess):
+                yield from _cp_async_findings(buffer, op, arch)
+            elif isinstance(op, ops.SharedAccess) and banks.shared_instruction(
                 op.instruction
             ).lds == arch.has("lds"):
                 yield from _bank_findings(trace, op, users, arch)
 
 
-def _operand_findings(
-    name: str, buffer: Buffer, users: list[ops.Op], arch: Arch
-) -> Iterator[Finding]:
-    product = next((op for op in users if isinstance(op, ops.Mma)), None)
-    if product is None or not arch.has("wgmma") or len(buffer.layout.extents) != 2:
-        return
-    if not readable_by_mma(arch, buffer.layout, 8 * element_bytes(buffer.dtype)):
-        for finding in check_operand(arch, buffer.layout, buffer.dtype)[1]:
-            yield replace(finding, message=f"wgmma at {product.source}, {name}: {finding.message}")
+def _operand_findings(trace: Trace, op: ops.Mma, slot: ops.Slot, arch: Arch) -> list[Finding]:
+    buffer, start = trace.buffers[slot.buffer], trace.buffer_addresses[slot.buffer]
+    if (start + slot.least_offset) % CHUNK_BYTES:
+        message = f"it starts at byte {start + slot.least_offset:,}, no multiple of {CHUNK_BYTES}"
+        return [Finding("error", "mma.descriptor", message, "align it")]
+    if len(extents := buffer.layout.extents) != 2:
+        return [Finding("note", "coverage", "the buffer is not 2-D, so its layout was not checked")]
+    rows = op.m if slot is op.a else op.n
+    possible = [k for k in (1, 0) if extents[k] >= op.k and extents[1 - k] >= rows] or [1, 0]
+    found = [check_operand(arch, buffer.layout, buffer.dtype, k, start)[1] for k in possible]
+    return min(found, key=len)
+
+
+def _copier(buffer: Buffer, op: ops.GlobalAccess, arch: Arch) -> Side:
+    bits, instruction = 8 * element_bytes(buffer.dtype), f"st.b{8 * op.lane_bytes}"
+    return coalesced_writer(buffer.layout, bits, arch.sm.warp_size, instruction)
+
+
+def _cp_async_findings(buffer: Buffer, op: ops.GlobalAccess, arch: Arch) -> Iterator[Finding]:
+    whole = arch.has("cp_async") and op.region.rows * op.region.columns == buffer.layout.size
+    if whole and not holds_vectors(values(buffer.layout)[_copier(buffer, op, arch).elements]):
+        message = f"cp_async at {op.source}: {buffer.layout} breaks up pieces of {op.lane_bytes} B"
+        yield Finding("error", "cp_async.layout", message, "keep them whole, or copy smaller ones")
 
 
 def _bank_findings(
@@ -68,12 +97,13 @@ def _better_layout(trace: Trace, name: str, users: list[ops.Op], arch: Arch) -> 
     buffer = trace.buffers[name]
     size, table = element_bytes(buffer.dtype), values(buffer.layout)
     accesses = [op for op in users if isinstance(op, ops.SharedAccess)]
-    if not injective(buffer.layout) or any(op.shared.offset != 0 for op in accesses):
+    fixed = any(isinstance(op, ops.BulkCopy) for op in users)  # these keep the tensor's order
+    if fixed or not injective(buffer.layout) or any(op.shared.offset != 0 for op in accesses):
         return ""
     element_at = np.full(buffer.layout.cosize + 16, -1)
     element_at[table] = np.arange(len(table))
     try:
-        sides = []
+        sides = [_copier(buffer, op, arch) for op in users if isinstance(op, ops.GlobalAccess)]
         for op in accesses:
             kind, start = banks.instruction_on(arch, op.instruction), trace.buffer_addresses[name]
             offsets = lane_offsets(trace, op, arch)

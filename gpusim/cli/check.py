@@ -1,7 +1,9 @@
 """gpusim check"""
 
 import contextlib
+import dataclasses
 import inspect
+import math
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -122,7 +124,9 @@ def _described(kind: str) -> Callable[["Arch", dict[str, Any]], "Answer"]:
 
 def _descriptor(gpu: "Arch", it: Any, copy: dict[str, Any]) -> "Answer":
     from gpusim.report.hardware import explain_descriptor
-    from gpusim.rules.tma.boxes import check_agreement
+    from gpusim.rules.tma.agreement import check_agreement
+    from gpusim.rules.tma.descriptor import integers, smem_findings
+    from gpusim.rules.tma.tiled import GATHERED_ROWS
 
     for key in copy.keys() - set(_COPY):
         raise unknown("parameter", key, _COPY)
@@ -130,9 +134,18 @@ def _descriptor(gpu: "Arch", it: Any, copy: dict[str, Any]) -> "Answer":
     if copy.keys() & {"store", "offsets"} and "start" not in copy:
         raise InputError("a copy needs its start, innermost first, as in start=0,0")
     findings = _called(it.check, copy, gpu)
-    if not errors(findings):
-        findings += _called(check_agreement, place, it)
-    answer = explain_descriptor(it, findings, gpu)
+    gathers = copy.get("gather") and len(it.dims) == 2
+    moved = dataclasses.replace(it, box=(it.box[0], GATHERED_ROWS)) if gathers else it
+    if errors(findings):
+        place.pop("reader", None)
+        findings += smem_findings(*integers("smem_offset", [place.get("smem_offset", 0)]))
+    else:
+        findings += _called(check_agreement, place, moved)
+        if (end := place.get("smem_offset", 0) + moved.smem_bytes) > gpu.smem.size_bytes:
+            message = f"the box ends at byte {end:,} of {gpu.smem.size_bytes:,}"
+            findings.append(Finding("error", "fit.smem", message, "use a smaller box or offset"))
+    wanted = dataclasses.replace(it, box=(it.box[0], 1)) if gathers else it
+    answer = explain_descriptor(it, findings, gpu, moved, wanted.repaired(gpu))
     if errors(it.check(gpu)):
         answer.subject = it.repaired(gpu)
     elif "start" in copy:
@@ -149,7 +162,7 @@ def _budget(gpu: "Arch", given: dict[str, Any]) -> "Answer":
         given["roles"] = _named(given["roles"], "roles=producer:4:40,consumer:8:232")
     if "buffers" in given:
         given["buffers"] = {
-            k: v[0] for k, v in _named(given["buffers"], "buffers=out:16384").items()
+            k: math.prod(v) for k, v in _named(given["buffers"], "buffers=out:16384").items()
         }
     return explain_budget(_called(budget, given, gpu))
 
@@ -157,7 +170,9 @@ def _budget(gpu: "Arch", given: dict[str, Any]) -> "Answer":
 def _named(text: object, example: str) -> dict[str, tuple[int, ...]]:
     if not re.fullmatch(r"(\w+(:\d{1,12})+(,|$))+", str(text)):
         raise InputError(f"expected the form {example}, not {text!r}")
-    parts = (part.split(":") for part in str(text).strip(",").split(","))
+    parts = [part.split(":") for part in str(text).strip(",").split(",")]
+    if len({name for name, *_ in parts}) < len(parts):
+        raise InputError(f"a name is given twice in {text}")
     return {name: tuple(map(int, values)) for name, *values in parts}
 
 

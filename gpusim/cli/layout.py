@@ -1,6 +1,7 @@
 """gpusim layout"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -91,9 +92,10 @@ def show(
     if at:
         answer.facts[f"at {at}"] = value_at(read, numbers(at, "--at"))
     if isl:
+        from gpusim.layout.operations import as_given
         from gpusim.layout.relations import to_relation
 
-        answer.facts["relation"] = to_relation(str(read.layout))
+        answer.facts["relation"] = to_relation(as_given(read.layout))
     finish(answer, as_json, picture, numbers(shape, "--shape") if shape else None)
 
 
@@ -104,7 +106,9 @@ def _algebra(name: str, summary: str) -> None:
             list[str] | None, typer.Argument(help="A layout or a size; or one for each mode.")
         ] = None,
         shape: Shape = None,
+        dtype: Dtype = None,
         module: Module = None,
+        swizzle_unit: Unit = None,
         picture: Picture = None,
         as_json: AsJson = False,
     ) -> None:
@@ -112,7 +116,8 @@ def _algebra(name: str, summary: str) -> None:
         from gpusim.report.layouts import explain_results
 
         texts = [
-            _read(x + ":1" * x.isdecimal(), shape, None, module) for x in (first, *(rest or ()))
+            _read(x + ":1" * x.isdecimal(), shape, dtype, module, swizzle_unit)
+            for x in (first, *(rest or ()))
         ]
         answer = explain_results(operate(name, *(text.usable() for text in texts)))
         answer.notes += [note for text in texts for note in text.notes]
@@ -151,7 +156,7 @@ def banks(
     as_json: AsJson = False,
 ) -> None:
     """Bank conflicts of a writer and a reader, and the swizzle or padding that suits both."""
-    from gpusim.layout.tiles import as_memory
+    from gpusim.layout.tiles import as_tile
     from gpusim.report.hardware import explain_banks, explain_instruction
     from gpusim.rules.banks import bank_conflicts
     from gpusim.rules.swizzles import MMA, TMA, check_banks
@@ -165,7 +170,7 @@ def banks(
             explain_instruction(bank_conflicts(gpu, instruction, offsets), gpu), as_json, picture
         )
     texts = [_read(shared, shape, dtype, module, swizzle_unit)]
-    memory = as_memory(texts[0].usable())
+    memory = as_tile(texts[0].usable())
 
     def side(text: str | None, unit: str) -> Any:
         if text is None or text.lower() == unit:
@@ -201,12 +206,14 @@ def tma(
 ) -> None:
     """The descriptor that copies a tile; or the broken rules, and the smallest repair."""
     from gpusim.report.hardware import explain_plan
+    from gpusim.rules.tma.descriptor import pointer_findings, smem_findings
     from gpusim.rules.tma.plan import plan_tma
 
     gpu, source = _gpu(arch, settings), _read(tensor, None, dtype)
     tile = _read(shared, shape, source.dtype, module, swizzle_unit)
     plan = plan_tma(gpu, source.usable(), tile.usable(), _dtype(source, tile))
-    answer = explain_plan(plan, gpu)
+    misplaced = [*pointer_findings(source.address), *smem_findings(tile.address)]
+    answer = explain_plan(replace(plan, findings=plan.findings + misplaced), gpu)
     answer.notes += tile.notes
     if fallback:
         from gpusim.study import fallback_cost

@@ -1,9 +1,16 @@
 """Layout algebra and its notations. Knows no hardware."""
 
-from gpusim.layout.convert import AnyLayout, equivalent, injective, to_linear, to_strided
+from gpusim.layout.convert import AnyLayout
 from gpusim.layout.linear import LinearLayout
-from gpusim.layout.morphism import is_tractable, tuple_morphism
 from gpusim.layout.notation import LayoutLike, as_layout, parse_layout
+from gpusim.layout.operations import (
+    equivalent,
+    injective,
+    is_tractable,
+    to_linear,
+    to_strided,
+    tuple_morphism,
+)
 from gpusim.layout.strided import Layout
 from gpusim.layout.swizzle import Swizzle, SwizzledLayout
 

@@ -60,11 +60,11 @@ def read_cute(text: str, dtype: str | None, unit: Unit | None) -> Pasted:
             raise InputError(f"the text has {element_bits(source.dtype)}-bit elements, not {dtype}")
         dtype, swizzle = dtype or source.dtype, swizzle or source.swizzle
         if swizzle is None:
-            return Pasted(layout, dtype, source.space)
+            return Pasted(layout, dtype, source.space, (), source.address)
         offset = source.address % swizzle.period * 8 // element_bits(dtype)
         whole = SwizzledLayout(on_elements(swizzle, element_bits(dtype)), layout, offset)
         note = f"after a pointer {swizzle} acts on bytes; on elements it is {whole.swizzle}"
-        return Pasted(whole, dtype, source.space, (note,))
+        return Pasted(whole, dtype, source.space, (note,), source.address)
     if swizzle is None:
         return Pasted(SwizzledLayout(Swizzle(0, 0, 0), layout, source) if source else layout, dtype)
     if unit is None and spelling == "S":

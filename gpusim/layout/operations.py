@@ -1,13 +1,16 @@
-"""The algebra over layouts of any kind, as the command line offers it."""
+"""The algebra over layouts of any kind, and over their text."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpusim.diagnostics import InputError
-from gpusim.layout.convert import AnyLayout, equivalent, to_linear, to_strided
-from gpusim.layout.linear import LinearLayout
+from gpusim.layout import convert, morphism
+from gpusim.layout.convert import AnyLayout, Proof
+from gpusim.layout.linear import OFFSET, LinearLayout
+from gpusim.layout.notation import LayoutLike, as_layout
 from gpusim.layout.strided import Layout, Tiler
 from gpusim.layout.swizzle import SwizzledLayout
+from gpusim.layout.tiles import as_memory, is_distributed
 
 Results = dict[str, Any]
 
@@ -17,7 +20,50 @@ def operate(name: str, first: AnyLayout, *rest: AnyLayout) -> Results:
     operation, least, most = _OPERATIONS[name]
     if not least <= len(rest) <= most:
         raise InputError(f"{name} cannot take {1 + len(rest)} operand{'s' * bool(rest)}")
-    return operation(first, rest)
+    return operation(as_given(first), [*map(as_given, rest)])
+
+
+def as_given(layout: Any) -> Any:
+    """Text as a layout; and a shared encoding from coordinates to offsets, as CuTe has it."""
+    layout = as_layout(layout) if isinstance(layout, str) else layout
+    shared = isinstance(layout, LinearLayout) and OFFSET in layout.inputs and len(layout.shape) > 1
+    return as_memory(layout) if shared else layout
+
+
+def to_linear(layout: LayoutLike) -> LinearLayout:
+    """The same function over F2, from dim0, dim1... to `offset`; or the reason that it is none."""
+    return convert.to_linear(as_layout(layout))
+
+
+def to_strided(layout: LayoutLike) -> Layout | SwizzledLayout:
+    """The same function of an index as shape:stride, after one swizzle if it needs one."""
+    return convert.to_strided(as_layout(layout))
+
+
+def equivalent(a: LayoutLike, b: LayoutLike) -> Proof:
+    """Whether two layouts are one function of an index. Register layouts must split it alike."""
+    first, second = as_given(a), as_given(b)
+    if is_distributed(first) and is_distributed(second):
+        mine, theirs = (
+            {n: size for n, size in x.inputs.items() if size > 1} for x in (first, second)
+        )
+        if mine != theirs or first.shape != second.shape:
+            return Proof(f"they map {mine} to {first.shape}, and {theirs} to {second.shape}")
+    return convert.equivalent(as_layout(first), as_layout(second))
+
+
+def injective(layout: LayoutLike) -> Proof:
+    """Whether every index has an offset of its own."""
+    return convert.injective(as_layout(layout))
+
+
+def tuple_morphism(layout: LayoutLike) -> morphism.TupleMorphism:
+    """The standard representation of a tractable layout."""
+    return morphism.tuple_morphism(_plain(as_layout(layout)))
+
+
+def is_tractable(layout: LayoutLike) -> bool:
+    return morphism.is_tractable(_plain(as_layout(layout)))
 
 
 def _compose(first: AnyLayout, rest: Sequence[AnyLayout]) -> Results:

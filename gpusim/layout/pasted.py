@@ -38,6 +38,8 @@ class Pasted:
     """gmem, smem, tmem or rmem, where the text says."""
     notes: tuple[str, ...] = ()
     """What had to be assumed."""
+    address: int = 0
+    """Of the pointer, where the text gives one."""
 
     def usable(self) -> AnyLayout:
         """The layout, if it gives offsets or elements."""

@@ -31,6 +31,8 @@ MAX_OPERATIONS = 2_000_000
 class Relation:
     map: Any
     """The `islpy.Map`."""
+    box: tuple[int, ...] | None = None
+    """The extents by which an index counts, where a constraint has cut the domain."""
 
     def where(self, constraint: str, parameters: Sequence[str] = ()) -> "Relation":
         """Only the inputs that satisfy a constraint in ISL's syntax, such as `c1 < n`."""
@@ -38,7 +40,10 @@ class Relation:
             text = (
                 f"[{', '.join(parameters)}] -> {{ [{_names('c', self._inputs)}] : {constraint} }}"
             )
-            return Relation(self.map.intersect_domain(isl.Set(text, _context())))
+            cut = self.map.intersect_domain(isl.Set(text, _context()))
+        with contextlib.suppress(InputError):  # an unbounded domain has no indices
+            return Relation(cut, tuple(self._extents()))
+        return Relation(cut)
 
     def ragged(self, lengths: Sequence[int], along: int = 1, by: int = 0) -> "Relation":
         """Only the first `lengths[i]` along one dimension, where dimension `by` is i."""
@@ -50,7 +55,7 @@ class Relation:
         inner = to_relation(inner)
         outer = self if inner._outputs == self._inputs else self._by_index()
         with _solving():
-            return Relation(inner.map.apply_range(outer.map))
+            return Relation(inner.map.apply_range(outer.map), inner.box)
 
     def __call__(self, *coordinate: int) -> Any:
         """The output at a coordinate or an index; None outside the domain."""
@@ -120,6 +125,8 @@ class Relation:
         return int(self.map.dim(_isl().dim_type.out))
 
     def _extents(self) -> list[int]:
+        if self.box is not None:
+            return list(self.box)
         with _solving():
             ends = [self.map.domain().dim_max_val(dim) for dim in range(self._inputs)]
         if not all(end.is_int() for end in ends):

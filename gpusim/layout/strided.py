@@ -168,6 +168,8 @@ class Layout(Pictured):
         """Two modes: this layout, and copies of it arranged as `copies` says."""
         if not isinstance(copies, Layout):
             return self._by_mode(Layout.logical_product, copies)
+        if any(step < 0 for _, step in copies.leaves):
+            raise InputError(f"copies cannot lie at the negative offsets of {copies}")
         room = self.complement(self.size * copies.cosize)
         return Layout.of_modes([self, room.compose(copies)])
 
@@ -229,13 +231,13 @@ class Layout(Pictured):
         candidate, indices = _assembled(inner.shape, parts), np.arange(inner.size)
         truth = self(inner(indices))
         for at in np.flatnonzero(candidate(indices) != truth)[:1].tolist():
-            if np.array_equal((whole := Layout.nearest(truth))(indices), truth):
-                return whole  # the same function, though its modes are not those of `inner`
+            whole = Layout.nearest(truth)
+            other = f"; with other modes it is {whole}" * np.array_equal(whole(indices), truth)
             raise InputError(
                 f"{self} composed with {inner} is no layout: index {at} maps to {truth[at]}, but "
                 f"the indices before it imply {candidate(at)} (at coordinate "
                 f"{nested_text(coordinate_of(at, inner.extents))}; the true values begin "
-                f"{', '.join(map(str, truth[:8]))})"
+                f"{', '.join(map(str, truth[:8]))}){other}"
             )
         return candidate
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,19 @@ def as_memory(layout: AnyLayout) -> AnyLayout:
         return to_strided(layout)
     except InputError:
         return layout
+
+
+def as_tile(layout: AnyLayout) -> AnyLayout:
+    """As `as_memory`; but CuTe's operand form, ((M,K), M tiles, K tiles, stages), as M x K."""
+    memory = as_memory(layout)
+    if isinstance(memory, LinearLayout):
+        return memory
+    modes = (memory if isinstance(memory, Layout) else memory.layout).modes
+    if len(modes) not in (3, 4) or len(modes[0].modes) != 2:
+        return memory
+    pairs = zip(modes[0].modes, modes[1:], strict=False)
+    plain = Layout.of_modes([Layout.of_modes(pair).coalesce() for pair in pairs])
+    return plain if isinstance(memory, Layout) else replace(memory, layout=plain)
 
 
 def offsets(memory: AnyLayout) -> NDArray[np.int64]:

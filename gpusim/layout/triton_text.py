@@ -7,10 +7,12 @@ from typing import Any
 
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import dtype_name
+from gpusim.layout.convert import AnyLayout, to_linear
 from gpusim.layout.encodings import Encoding
 from gpusim.layout.linear import OFFSET, LinearLayout
 from gpusim.layout.pasted import Pasted, Unresolved
 from gpusim.layout.syntax import MAX_NESTING, parse, present
+from gpusim.layout.tiles import as_memory
 
 _GRAMMAR = r"""
 start: (definition ";"?)+ [subject] | subject
@@ -27,7 +29,7 @@ KIND.3: /(#(ttg|ttng|triton_gpu)\.\w+|linear)(?=\s*<)/
 PLAIN.2: /#(ttg|ttng)\.\w+/
 ALIAS: /#\w+/
 SHAPED: /(\d{1,19}x)+(!tt\.ptr<\w+>|\w+)/
-EXTENTS: /\d+(x\d+)*/
+EXTENTS: /\d{1,19}(x\d{1,19})*/
 INTEGER: /-?\d{1,19}/
 NAME: /[A-Za-z_]\w*/
 %ignore /\s+/
@@ -59,8 +61,9 @@ def read_triton(
     if isinstance(subject, dict):
         definitions, subject = [*definitions, subject], *subject.values()
     known = {name: value for definition in definitions for name, value in definition.items()}
+    whole = None
     if isinstance(subject, tuple):
-        shape, dtype, subject = subject
+        shape, dtype, subject, whole = subject
     try:
         encoding = _resolved(subject, {**module, **known}, 0)
     except _UndefinedError as undefined:
@@ -69,7 +72,11 @@ def read_triton(
     notes = []
     if encoding.name == "nvmma_shared" and dtype is None:
         dtype = dtype_name(f"uint{encoding.size('elementBitWidth')}")
-    layout = _staged(encoding, shape)
+    layout = _staged(encoding, whole or shape)
+    part = tuple(shape or ())[-len(layout.shape) :]
+    if whole and part != layout.shape:
+        note = f"this is part of a buffer of {layout.shape}; assuming the part at its corner"
+        return Pasted(_corner(layout, part), dtype, "smem", (note,))
     if shape is None and not encoding.name.endswith("linear"):
         tile = "x".join(map(str, layout.shape))
         notes.append(f"no shape was given; assuming {tile}, the smallest that the encoding fills")
@@ -85,6 +92,15 @@ def _staged(encoding: Encoding, shape: Sequence[int] | None) -> LinearLayout:
         rank = len(encoding.layout().shape)
         shape = shape[1:] if len(shape) == rank + 1 else shape
     return encoding.layout(shape)
+
+
+def _corner(shared: LinearLayout, shape: Sequence[int]) -> AnyLayout:
+    if OFFSET not in shared.inputs or len(shape) != len(shared.shape):
+        raise InputError("only parts of shared buffers, of the same rank, are supported")
+    memory = to_linear(as_memory(shared))
+    for name, size in zip(memory.inputs, shape, strict=True):
+        memory = memory.slice(name, 0, size)
+    return as_memory(memory)
 
 
 def _resolved(value: Any, known: Mapping[str, Any], depth: int) -> Any:
@@ -109,10 +125,12 @@ def _encoding(parts: list[Any]) -> Encoding:
     return Encoding(parts[0].split(".")[-1], fields)
 
 
-def _type(parts: list[Any]) -> tuple[tuple[int, ...], str | None, Any]:
+def _type(parts: list[Any]) -> tuple[tuple[int, ...], str | None, Any, tuple[int, ...] | None]:
     sizes, element = re.findall(r"((?:\d+x)+)(.*)", parts[0])[0]
     dtype = "uint64" if element.startswith("!") else "uint8" if element == "i1" else element
-    return tuple(map(int, sizes.split("x")[:-1])), dtype_name(dtype), parts[1]
+    last = str(parts[-1])  # a view ends with the shape of its allocation
+    whole = tuple(map(int, last.split("x"))) if last[0].isdigit() else None
+    return tuple(map(int, sizes.split("x")[:-1])), dtype_name(dtype), parts[1], whole
 
 
 def _fields(parts: list[Any]) -> dict[str, Any]:

@@ -38,7 +38,9 @@ def explain_banks(report: BankReport, arch: Arch) -> Answer:
     )
     fix = f"use {best.layout}: {_cost(best.wavefronts, best.conflicts)}"
     if not report.expressible:
-        message = "TMA cannot write this layout, or no matrix descriptor can read it"
+        cannot = ["TMA cannot write it"] * (not now.tma) + ["no MMA can read it"] * (not now.mma)
+        message = " and ".join(cannot)
+        answer.verdict = f"The hardware cannot use this layout on {arch.name} (exact)."
         answer.findings.append(
             Finding("error", "shared-layout", message, fix if report.better else "")
         )
@@ -94,7 +96,10 @@ def _add_collisions(answer: Answer, costs: Sequence[BankCost]) -> None:
     ]
 
 
-def explain_descriptor(it: Descriptor, findings: list[Finding], arch: Arch) -> Answer:
+def explain_descriptor(
+    it: Descriptor, findings: list[Finding], arch: Arch, moved: Descriptor, fixed: Descriptor | None
+) -> Answer:
+    """`moved` has the box that one copy moves, and `fixed` is the nearest legal descriptor."""
     broken = sum(finding.rule != "tma.agreement" for finding in errors(findings))
     verdict = f"Legal on {arch.name}" + ", yet writer and reader disagree" * bool(errors(findings))
     if broken:
@@ -106,10 +111,10 @@ def explain_descriptor(it: Descriptor, findings: list[Finding], arch: Arch) -> A
         subject=it,
         descriptor=it,
     )
-    if broken and (fixed := it.repaired(arch)) and _settings(fixed) != _settings(it):
+    if broken and fixed and _settings(fixed) != _settings(it):
         answer.facts["nearest legal"] = _settings(fixed)
     elif not broken:
-        answer.facts |= {"tx bytes": it.tx_bytes, "shared bytes": it.smem_bytes}
+        answer.facts |= {"tx bytes": moved.tx_bytes, "shared bytes": moved.smem_bytes}
     answer.notes.append(
         "dimensions are innermost first; strides are in bytes, without the innermost"
     )

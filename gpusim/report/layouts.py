@@ -20,7 +20,7 @@ from gpusim.layout.coordinates import CoordinateLayout
 from gpusim.layout.linear import OFFSET, REGISTER
 from gpusim.layout.pasted import Pasted, Unresolved
 from gpusim.layout.strided import coordinate_of
-from gpusim.layout.tiles import as_memory, is_distributed, offsets
+from gpusim.layout.tiles import as_memory, as_tile, is_distributed, offsets
 from gpusim.report.answer import Answer, Table, by, counted
 from gpusim.rules.conversions import Conversion
 from gpusim.rules.mma_descriptor import matrix_kind, readable_by_mma
@@ -95,7 +95,9 @@ def _memory(given: AnyLayout, pasted: Pasted, arch: Arch) -> Answer:
     elif dtype and pasted.space in (None, "smem"):
         bits, kind = element_bits(dtype), matrix_kind(arch)
         facts["bytes"] = -(-layout.cosize * bits // 8)
-        if facts["bytes"] <= arch.smem.size_bytes and arch.has("tma"):
+        if (tile := as_tile(layout)) != layout:
+            facts["one stage as a tile"] = layout = tile
+        if layout.cosize * bits // 8 <= arch.smem.size_bytes and arch.has("tma"):
             facts["TMA writes it"] = _or_why(
                 lambda: f"as {find_boxes(arch, offsets(layout), bits)}", "no"
             )

@@ -22,7 +22,10 @@ def accuracy(arch: Arch, family: str | None, cache: str) -> str:
     if arch.name not in arch_names() or arch.values() != load_arch(arch.name).values():
         return f"{UNVALIDATED}: this GPU description has not been measured"
     kind = family if cache == "cold" or family is None else WARM
-    sets = (_scores().get(name, {}) for name in (f"{arch.name} fresh", arch.name))
+    sets = (
+        _scores().get(name, {})
+        for name in (f"{arch.name} fresh", arch.name, f"{arch.name} pressure")
+    )
     found = [x[kind][TIME] for x in sets if kind in x] if cache in ("cold", WARM) else []
     if not found:
         return f"{UNVALIDATED}: no such kernel was measured on {arch.name} with {cache} caches"

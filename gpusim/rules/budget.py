@@ -104,7 +104,7 @@ class Budget:
                 most = register_cap(self.arch, self.threads)
                 fix = f"use at most {most} registers" if resource == "registers" else "ask for less"
                 found.append(Finding("error", "fit.occupancy", message, fix))
-        held = max(role.registers or self.registers for role in self.roles)
+        held = min(role.registers or self.registers for role in computing(self.roles))
         if self.accumulators >= held:
             message = (
                 f"the accumulators alone take {self.accumulators} of a thread's {held} registers"
@@ -154,6 +154,13 @@ class Budget:
             yield Finding("error", "fit.setmaxnreg", message, fix)
 
 
+def computing(roles: Sequence[RoleItem]) -> Sequence[RoleItem]:
+    """The roles that hold accumulators: not a producer, by its name or its few registers."""
+    most = max(role.registers or 0 for role in roles)
+    rich = [role for role in roles if 2 * (role.registers or most) >= most]
+    return [role for role in rich if not role.name.startswith(("producer", "load"))] or rich
+
+
 def register_cap(arch: ArchLike, threads: int, min_ctas: int = 1) -> int:
     """The most registers a thread can have if an SM is to hold so many CTAs of so many threads."""
     sm = as_arch(arch).sm
@@ -194,17 +201,18 @@ def budget(
         notes.append(f"registers were not given; assuming {registers}, the most that can launch")
 
     def of(shape: Sequence[int], depth: int) -> Budget:
-        items, columns, accumulators = [], tmem or {}, 0
+        items, columns, accumulators = [], tmem_allocation(arch, tmem or {}).requests, 0
         if shape:
             m, n, k = shape
             sizes = {"a": m * k * element_bits(dtype), "b": n * k * element_bits(dtype)}
             items = [SharedItem(name, cdiv(bits, 8), depth) for name, bits in sizes.items()]
             if arch.sm.tmem_columns:
-                columns = columns or {"accumulator": n * cdiv(m, LANES)}
+                columns = {"accumulator": n * cdiv(m, LANES), **columns}
             else:
-                most = max(role.registers or registers for role in team)
-                computing = sum(x.warps for x in team if (x.registers or registers) == most)
-                accumulators = cdiv(m * n, computing * arch.sm.warp_size)
+                words = m * n * (1 + (element_bits(dtype) == 64))
+                accumulators = cdiv(
+                    words, sum(x.warps for x in computing(team)) * arch.sm.warp_size
+                )
         items += [SharedItem(*item) for item in others.items()]
         memory = tmem_allocation(arch, columns)
         return Budget(

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.diagnostics import Finding, InputError, errors, unknown
-from gpusim.dtypes import element_bits
+from gpusim.dtypes import dtype_name, element_bits
 from gpusim.layout import AnyLayout, LayoutLike, as_layout
-from gpusim.layout.tiles import as_memory, offsets
-from gpusim.rules.tensor_cores import K_BYTES
+from gpusim.layout.tiles import as_tile, offsets
+from gpusim.rules.tensor_cores import DTYPES, K_BYTES
 from gpusim.rules.tma.descriptor import integers
 from gpusim.rules.tma.formats import CHUNK_BYTES, SWIZZLES, span_of
 
@@ -139,7 +139,9 @@ def matrix_descriptors(
     arch: ArchLike, shared: LayoutLike, dtype: str, *, k_dim: int = 1, address: int = 0
 ) -> list[MatrixDescriptor]:
     """One for each step along K of a 2-D tile at `address`. The error says why there are none."""
-    memory = as_memory(as_layout(shared))
+    if dtype_name(dtype) not in (*DTYPES, "fp32", "uint16", "uint32", "fp4", "uint4", "fp6"):
+        raise InputError(f"the tensor cores read no {dtype} from shared memory")
+    memory = as_tile(as_layout(shared, None, dtype))
     return _descriptors(as_arch(arch), memory, element_bits(dtype), k_dim, address)
 
 
@@ -156,6 +158,12 @@ def _descriptors(
 ) -> list[MatrixDescriptor]:
     if (kind := matrix_kind(arch)) is None:
         raise InputError(f"{arch.name}'s matrix instructions take their operands from registers")
+    if bits == 6:
+        raise InputError(
+            "6-bit operands are padded to bytes in shared memory; describe them as fp8"
+        )
+    if address + memory.cosize * bits // 8 > arch.smem.size_bytes:
+        raise InputError(f"the operand ends beyond the {arch.smem.size_bytes:,} B of shared memory")
     if len(memory.extents) != 2 or k_dim not in (0, 1):
         raise InputError(f"an operand has two modes, one of them K, unlike {memory}")
     table = address + (offsets(memory) if k_dim else offsets(memory).T) * bits // 8

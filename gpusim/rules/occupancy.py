@@ -49,6 +49,8 @@ def occupancy(
         "CTA slots": sm.max_ctas,
         "named barriers": sm.named_barriers // named_barriers,
     }
+    limits["warps"] *= threads <= sm.max_cta_threads
+    limits["registers"] *= registers <= sm.max_thread_registers
     needed = min(limits.values()) * taken
     sizes = [kib << 10 for kib in smem.carveouts_kib if needed <= kib << 10 <= smem.size_bytes]
     return Occupancy(limits, taken, arch.l1.pool_bytes - min(sizes, default=smem.size_bytes))

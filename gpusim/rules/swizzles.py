@@ -27,7 +27,7 @@ from gpusim.layout import (
 from gpusim.layout.convert import values
 from gpusim.layout.f2 import Span
 from gpusim.layout.strided import places
-from gpusim.layout.tiles import as_memory, offsets, ownership
+from gpusim.layout.tiles import as_memory, as_tile, offsets, ownership
 from gpusim.rules.banks import INSTRUCTIONS, WORD_BYTES, shared_instruction
 from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_descriptors, readable_by_mma
 from gpusim.rules.tile_access import ROW_BITS, Access, holds_vectors, tile_access
@@ -98,7 +98,7 @@ def check_banks(
     `reader` and `writer` are register layouts, or "mma" and "tma". By default the writer's lanes
     take the rows in turn. `hardware` keeps to what both TMA and matrix descriptors express.
     """
-    arch, memory, bits = as_arch(arch), as_memory(as_layout(shared)), element_bits(dtype)
+    arch, memory, bits = as_arch(arch), as_tile(as_layout(shared, None, dtype)), element_bits(dtype)
     if not is_power_of_two(bits):
         raise InputError(f"describe {dtype} tiles as the bytes that hold them")
     if not (apart := injective(memory)):
@@ -112,7 +112,7 @@ def check_banks(
 
     sides = []
     if writer is None:
-        sides.append(_coalesced(memory, bits, arch.sm.warp_size, write_with))
+        sides.append(coalesced_writer(memory, bits, arch.sm.warp_size, write_with))
     elif writer != TMA:
         sides.append(Side(held(writer), True, write_with))
     if reader is not None and reader != MMA:
@@ -126,7 +126,7 @@ def check_operand(
     arch: Arch, shared: AnyLayout, dtype: str, k_dim: int = 1, address: int = 0
 ) -> tuple[list[MatrixDescriptor], list[Finding]]:
     """An MMA operand's descriptors; or why it has none, with a layout that has."""
-    memory = as_memory(shared)
+    memory = as_tile(shared)
     if len(memory.extents) != 2 or k_dim not in (0, 1):
         raise InputError(f"an operand has two modes, one of them K, unlike {memory}")
     try:
@@ -286,7 +286,7 @@ def _total(accesses: Sequence[Access]) -> tuple[int, int]:
     return sum(x.cost.wavefronts for x in accesses), sum(x.count for x in accesses)
 
 
-def _coalesced(memory: AnyLayout, bits: int, lanes: int, instruction: str | None) -> Side:
+def coalesced_writer(memory: AnyLayout, bits: int, lanes: int, instruction: str | None) -> Side:
     """A writer whose lanes take the rows in turn, in vectors as wide as a layout allows."""
     order, side = _order(memory), None
     elements = np.argsort(values(_dense(memory.extents, order)))

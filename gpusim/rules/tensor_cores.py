@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpusim.dtypes import element_bytes
+from gpusim.dtypes import dtype_name, element_bytes
 from gpusim.integers import cdiv
 
 K_BYTES = 32
@@ -59,6 +59,8 @@ def tcgen05_problem(
     scaled: bool = False,
 ) -> str | None:
     """Why one dense `tcgen05.mma` cannot have this shape. `stationary` is the `.ws` form."""
+    if (dtype := dtype_name(dtype)) not in (*DTYPES, "fp6", "fp4"):
+        return f"tcgen05.mma takes {', '.join(DTYPES)}, fp6 and fp4, not {dtype}"
     integer = "int" in dtype
     if pair and stationary:
         return "tcgen05.mma.ws has no form for a CTA pair"

@@ -152,7 +152,7 @@ class Kernel(ControlFlow):
         self._recorder.emit(ops.GlobalAccess, **fields, shared=self._slot(to))
 
     def local_load(self, words: int) -> Value:
-        """Each thread reads 32-bit words of local memory: spills, or a local array. Returns a token."""
+        """Each thread reads 32-bit words of spills or of a local array. Returns a token."""
         return self._token(ops.GlobalAccess, **self._local("load", words))
 
     def local_store(self, words: int) -> None:

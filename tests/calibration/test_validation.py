@@ -1,26 +1,48 @@
 import json
 
 import pytest
-from support import DELIVERED, HBM_READ, ROOT, run
+from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_READS, ROOT, run
 
 import gpusim
+from gpusim.calibration.scoring import HIT_RATE
 from gpusim.results.accuracy import TIME
 
 
+def assert_as_claimed(scores):
+    claimed = json.loads((ROOT / "validation" / "accuracy.json").read_text())["archs"]
+    for name, families in scores.items():
+        for family in families.keys() - {"all", "warm"}:
+            expected = pytest.approx(claimed[name][family][TIME]["mean"], abs=0.002)
+            assert families[family][TIME]["mean"] == expected, "run `make validation`"
+
+
 def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
-    validation = gpusim.validate(jobs=None)
+    validation = gpusim.validate(
+        [ROOT / "validation" / "h100", ROOT / "validation" / "h200"], jobs=None
+    )
     scores, everything = validation.scores, validation.scores["h100"]["all"]
     assert validation.failures == []
     assert everything[TIME]["count"] == 295
-    assert everything[TIME]["mean"] <= 0.15
-    assert everything[DELIVERED]["mean"] <= 0.03
-    assert everything[HBM_READ]["mean"] <= 0.08
+    assert everything[TIME]["p90"] <= 0.13
+    assert max(family[TIME]["mean"] for family in scores["h100"].values()) <= 0.09
+    bars = {
+        TIME: 0.06,
+        DELIVERED: 0.03,
+        HBM_READ: 0.04,
+        HBM_WRITTEN: 0.15,
+        L2_READS: 0.1,
+        HIT_RATE: 0.06,
+    }
+    assert {name: bar for name, bar in bars.items() if everything[name]["mean"] > bar} == {}
+    assert max(validation.picks.values()) <= 0.03
+    assert scores["h200"]["all"][TIME]["mean"] <= 0.07
+    assert_as_claimed(scores)
 
-    claimed = json.loads((ROOT / "validation" / "accuracy.json").read_text())["archs"]
-    for arch, families in scores.items():
-        for family, counters in families.items():
-            expected = pytest.approx(claimed[arch][family][TIME]["mean"], abs=0.002)
-            assert counters[TIME]["mean"] == expected, "run `make validation`"
+
+def test_the_fresh_launches_score_as_the_results_claim():
+    scores = gpusim.validate(arch="h100", families=["copy", "ragged_attention"]).scores
+    assert not scores["h100 fresh"]["all"][TIME]["tuned"]
+    assert_as_claimed(scores)
 
 
 def write(path, rows):

@@ -147,3 +147,51 @@ def test_lockstep_gives_each_team_the_copies_that_it_makes_alone(h100):
             list(map(alone.value, op.start)) for op in alone if isinstance(op, ops.TensorCopy)
         ]
     assert len({len(starts) for starts in together.values()}) > 2
+
+
+@pytest.mark.parametrize(
+    ("tile", "box"), [((8, 64), (8, 32)), ((16, 32), (8, 64)), ((2, 64), (2, 32))]
+)
+def test_a_box_whose_rows_are_not_the_tiles_rows(tile, box):
+    k = Kernel("k", 1)
+    tile = k.shared("tile", tile, "bf16")
+    k.tma_load(
+        tile, k.tensor("x", (64, 128), "bf16").tensor_map(box), (0, 0), barrier=k.mbarriers("full")
+    )
+    k.shared_access("ld.b128", tile)
+    assert only(k).rule == "tma.agreement"
+
+
+def test_a_tile_stored_with_another_swizzle_than_it_was_loaded_with():
+    k = Kernel("k", 2, cluster=2)
+    tile, x = k.shared("tile", TILE, "bf16", swizzle=128), k.tensor("x", (64, 64), "bf16")
+    k.tma_load(
+        tile, x.tensor_map(TILE, 128), (0, 0), barrier=k.mbarriers("full")[k.block_id], multicast=7
+    )
+    k.tma_store(x.tensor_map(TILE), (0, 0), tile)
+    assert [x.rule for x in gpusim.check(k)] == ["cluster", "out-of-bounds", "tma.agreement"]
+
+
+def test_advice_keeps_the_pieces_that_cp_async_writes():
+    def copying(layout):
+        k = Kernel("k", 1)
+        tile = k.shared("tile", (32, 32), "fp32", layout=layout)
+        k.cp_async(tile, k.tensor("x", (32, 32), "fp32").tile((0, 0), (32, 32)))
+        k.shared_access("ld.b32", tile, gpusim.Layout(1024, 1))
+        return k
+
+    advised = re.search("the layout (.*): its", only(copying("(32,32):(32,1)")).fix)[1]
+    assert "128 wavefronts" in only(copying(advised)).message
+    assert only(copying("(32,32):(33,1)")).rule == "cp_async.layout"
+
+
+def test_an_8_bit_operand_whose_k_is_not_contiguous():
+    k = Kernel("k", 1)
+    k.wgmma(
+        64,
+        128,
+        64,
+        "fp8",
+        b=k.shared("b", (128, 64), "fp8", layout="Sw<3,4,3> o 0 o (128,64):(1,128)"),
+    )
+    assert "only 16-bit" in only(k).message

@@ -91,3 +91,46 @@ def test_pictures_as_files_and_in_notebooks(tmp_path):
     gpusim.draw(box, tmp_path / "box.png")
     assert (tmp_path / "box.png").read_bytes().startswith(b"\x89PNG")
     assert gpusim.Layout(1 << 30, 1)._repr_svg_() is None
+
+
+MAP = "check tensor_map dtype=bf16 dims=64,99 strides=128"
+OPERAND = PASTED[2].replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        (f"{MAP} box=64,1 gather=true start=0,7,3,9,1 --arch b200", 0, "tx bytes 512"),
+        (f"{MAP} box=64,8 gather=true --arch b200", 1, "box=64,1"),
+        (f"{MAP} box=128,8 swizzle=128B smem_offset=64", 1, "2 broken rules"),
+        (f"{MAP} box=64,8 smem_offset=1048576", 1, "fit.smem"),
+        (f"{MAP} box=64,64 swizzle=128B reader={PASTED[11].replace(' ', '')}", 0, "Legal"),
+        (f"layout {OPERAND}", 0, "1 box of 128x64"),
+        (f"layout mma {OPERAND}", 0, "accept it"),
+        (f"layout equal {PASTED[10].replace(' ', '')} {PASTED[1].replace(' ', '')}", 0, "The same"),
+        ("layout tma gmem_ptr[16b](0x7f02)o(256,512):(512,1) (64,64):(64,1)", 1, "0x7f02"),
+        ("layout tma (1024,1024):(1024,1) (3,24):(25,1) --dtype fp16", 1, "(3,24):(24,1)"),
+        ("layout divide (6,4):(4,1) 4", 2, "is no layout"),
+        ("check budget tile=256x256x64 tmem=32 --arch b200", 1, "544 of 512"),
+        ("check budget tile=128x256x64 roles=producer:4,consumer:4", 1, "take 256"),
+        ("check budget tile=128x256x64 roles=producer:4:24,c1:4:240,c2:4:232", 0, "128 registers"),
+        ("check budget buffers=a:100000:4", 1, "400,000"),
+        ("check tcgen05 m=128 n=40 dtype=i8 --arch b200", 1, "nearest is 48"),
+    ],
+)
+def test_answers(run, line, status, words):
+    code, printed = run(*line.split())
+    assert (code, words in " ".join(printed.split())) == (status, True), printed
+
+
+def test_python_reads_text_as_the_commands_do():
+    tile = "S<3,4,3> o 0 o (64,64):(64,1)"
+    assert gpusim.plan_tma("h100", "(256,512):(512,1)", tile, "bf16").realisable
+    assert gpusim.matrix_descriptors("h100", tile, "bf16")[0].swizzle == "128B"
+    assert gpusim.equivalent("(2,4):(1,2)", "8:1")
+    encoding = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]}>"
+    column = f"!ttg.memdesc<32x1xf32, {encoding}, #smem, mutable, 32x32>"
+    assert (
+        gpusim.check_banks("h100", column, "fp32", "(32,1):(1,0)").current.reader.cost.conflicts
+        == 31
+    )

@@ -57,6 +57,7 @@ def test_a_composition_that_is_no_layout_is_still_a_relation():
 def test_ragged_and_symbolic_domains():
     rows = to_relation("(3,1023):(1000,1)")
     assert not rows.is_injective()
+    assert [rows.ragged([2, 2, 0])(i) for i in range(4)] == [0, 1000, None, 1]
     assert rows.ragged([12, 1000, 7]).is_injective()
     assert rows.ragged([12, 1000, 7]).within(2007)
     assert rows.ragged([12, 1000, 7]).within(2006).witness == "(2, 6) maps to (2006,)"

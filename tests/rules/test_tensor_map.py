@@ -24,7 +24,7 @@ def test_every_measured_copy_lands_where_the_hardware_put_it():
 def test_the_driver_rounds_strided_boxes_down_when_it_sizes_them(h100, depth, accepted):
     """As seen on an H100: with a stride of 2, seven planes count as three."""
     box = TensorMap("uint8", (1024,) * 3, (1024, 1 << 20), (256, 256, depth), 0, (1, 1, 2))
-    assert (not box.check(h100)) == accepted
+    assert (not errors(box.check(h100))) == accepted
 
 
 def test_an_odd_pitch_gets_the_padding_that_cures_it(h100):

@@ -105,7 +105,7 @@ class Descriptor(Pictured):
         it = self._changed(**self._format_repairs(arch))
         it = it._changed(**it._tensor_repairs())
         fixed = it._box_repaired(arch)
-        return None if errors(fixed._findings(arch)) else fixed
+        return None if errors(Descriptor._findings(fixed, arch)) else fixed  # a null pointer apart
 
     def require_modelled(self) -> None:
         """Refuse the modes whose data movement is not known."""
@@ -125,6 +125,9 @@ class Descriptor(Pictured):
         if (size := self._sized_by_driver()) > arch.smem.size_bytes:
             message = f"the box holds {size:,} B, above the {arch.smem.size_bytes:,} B of an SM"
             yield error("box-bytes", message, "split the box into several copies")
+        elif size and self.smem_bytes > arch.max_cta_smem:
+            message = f"the driver accepts the box, but its {self.smem_bytes:,} B fit no CTA"
+            yield Finding("warning", "tma.box-bytes", message, "split it into several copies")
         if self.interleave == "32B" and self.swizzle != "32B":
             message = "the driver accepts 32B interleave with this swizzle, but its header does not"
             yield Finding("warning", "tma.interleave", message, "use the 32B swizzle")
@@ -133,9 +136,7 @@ class Descriptor(Pictured):
         if not self._least_rank <= len(self.dims) <= formats.MAX_RANK:
             message = f"rank {len(self.dims)} is outside {self._least_rank}..{formats.MAX_RANK}"
             yield error("rank", message, "merge dimensions, or add some of size 1")
-        if self.address % self._grain:
-            message = f"the address {self.address:#x} is no multiple of {self._grain}"
-            yield error("address", message, f"align the tensor to {self._grain} B")
+        yield from pointer_findings(self.address, self._grain)
         yield from outside("size", self.dims, 1, 1 << 32)
         yield from outside("element-stride", self.element_strides, 1, MAX_STEP)
         for dim, stride in enumerate(self.strides, 1):
@@ -327,6 +328,12 @@ def padded_strides(
         old_end = max(old_end, strides[dim] * sizes[dim])
         new_end = max(new_end, padded[dim] * sizes[dim])
     return padded
+
+
+def pointer_findings(address: int, grain: int = CHUNK_BYTES) -> Iterator[Finding]:
+    if address % grain:
+        message = f"the address {address:#x} is no multiple of {grain}"
+        yield error("address", message, f"align the tensor to {grain} B")
 
 
 def smem_findings(address: int) -> Iterator[Finding]:

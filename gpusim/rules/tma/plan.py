@@ -1,6 +1,7 @@
 """From a tensor's layout and a tile's to the descriptor that copies one into the other."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpusim.arch import Arch, ArchLike, as_arch
@@ -8,8 +9,8 @@ from gpusim.diagnostics import Finding, InputError, errors
 from gpusim.display import Pictured
 from gpusim.dtypes import element_bits
 from gpusim.layout import AnyLayout, Layout, LayoutLike, as_layout
-from gpusim.layout.strided import Leaf, flatten, nest_like
-from gpusim.layout.tiles import as_memory, offsets
+from gpusim.layout.strided import Leaf, flatten, nest_like, places
+from gpusim.layout.tiles import as_memory, as_tile, offsets
 from gpusim.rules.tma import formats
 from gpusim.rules.tma.boxes import Boxes, find_boxes
 from gpusim.rules.tma.descriptor import error, padded_strides
@@ -34,7 +35,9 @@ class TmaPlan(Pictured):
 
 def plan_tma(arch: ArchLike, tensor: LayoutLike, shared: LayoutLike, dtype: str) -> TmaPlan:
     """Can TMA copy tiles of `tensor` to the layout `shared`? Their modes must correspond."""
-    arch, source, tile = as_arch(arch), as_layout(tensor), as_memory(as_layout(shared))
+    arch, source = as_arch(arch), as_layout(tensor, None, dtype)
+    tile = as_memory(as_layout(shared, None, dtype))
+    tile = tile if len(tile.extents) == len(source.extents) else as_tile(tile)
     if not isinstance(source, Layout):
         raise InputError(f"TMA reads shape:stride tensors, without a swizzle, unlike {source}")
     if len(tile.extents) != len(source.extents):
@@ -48,7 +51,7 @@ def plan_tma(arch: ArchLike, tensor: LayoutLike, shared: LayoutLike, dtype: str)
     if plan.realisable:
         return plan
     tensors = dict.fromkeys([source, _padded(source, element_bits(dtype))])
-    trials = (_plan(arch, x, y, dtype) for x in tensors for y in (tile, _usual(x, tile, dtype)))
+    trials = (_plan(arch, x, y, dtype) for x in tensors for y in (tile, *_usual(x, tile, dtype)))
     return replace(plan, repair=next((trial for trial in trials if trial.realisable), None))
 
 
@@ -84,6 +87,9 @@ def _plan(arch: Arch, tensor: Layout, shared: AnyLayout, dtype: str) -> TmaPlan:
     strides = tuple(step * bits // 8 for step in steps[1:])
     tensor_map = TensorMap(dtype, sizes, strides, tuple(box), swizzle=boxes.swizzle)
     findings += tensor_map.check(arch)
+    if (size := (int(table.max()) + 1) * bits // 8) > arch.max_cta_smem:
+        message = f"the tile takes {size:,} B, and a CTA has {arch.max_cta_smem:,} B"
+        findings.append(Finding("error", "fit.smem", message, "use a smaller tile"))
     if boxes.padding:
         message = f"rows also move the {boxes.padding} columns after the tile, through its padding"
         findings.append(Finding("warning", "tma.padding", message, "use this for loads only"))
@@ -114,10 +120,16 @@ def _padded(tensor: Layout, bits: int) -> Layout:
     return Layout(tensor.shape, nest_like(tensor.shape, [*steps[:inner], 1, *steps[inner:]]))
 
 
-def _usual(tensor: Layout, shared: AnyLayout, dtype: str) -> AnyLayout:
-    """The tile in TMA's widest swizzle, its rows along the tensor's."""
+def _usual(tensor: Layout, shared: AnyLayout, dtype: str) -> Iterator[AnyLayout]:
+    """The tile with its rows along the tensor's: swizzled, plain, then in eights of rows."""
     bits, shape = element_bits(dtype), list(shared.extents)
     firsts = [mode.coalesce().leaves[0][1] for mode in tensor.modes]
-    along = firsts.index(1) if 1 in firsts else -1
+    along = firsts.index(1) if 1 in firsts else len(shape) - 1
     shape[along] += -shape[along] % (8 * formats.CHUNK_BYTES // bits)
-    return formats.strips(shape, bits, formats.widest_swizzle(shape[along] * bits // 8), along)
+    span = formats.widest_swizzle(shape[along] * bits // 8)
+    yield formats.strips(shape, bits, span, along)
+    steps = places([shape[along], *shape[:along], *shape[along + 1 :]])
+    yield Layout(tuple(shape), (*steps[1 : along + 1], 1, *steps[along + 1 :]))
+    if len(shape) > 1:
+        shape[along - 1] += -shape[along - 1] % 8
+        yield formats.strips(shape, bits, span, along)

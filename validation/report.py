@@ -1,0 +1,150 @@
+"""Remakes accuracy.json, and the tables and plots of docs/validation.md: make validation"""
+
+import json
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+import gpusim
+from gpusim.calibration import Validation
+from gpusim.calibration.scoring import ALL, HIT_RATE
+from gpusim.files import write_atomically
+from gpusim.report.figures import rendered
+from gpusim.report.validation import save_scatter
+from gpusim.results.accuracy import TIME, WARM
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+SETS = {"h100": "Tuned on", "h100 fresh": "Fresh", "h200": "H200"}
+TRITON = ("gemm", "grouped_gemm", "paged_attention", "ragged_attention")
+COUNTERS = {
+    "l1tex__m_xbar2l1tex_read_bytes.sum": "Bytes delivered to the SMs",
+    "dram__bytes_read.sum": "HBM bytes read",
+    "dram__bytes_write.sum": "HBM bytes written, where above 16 MB",
+    "lts__t_sectors_srcunit_tex_op_read.sum": "L2 sectors read",
+    HIT_RATE: "L2 hit rate, in points",
+}
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def times(scores):
+    def cell(score):
+        errors = " / ".join(f"{100 * score[key]:.1f}" for key in ("mean", "p90", "worst"))
+        return f"{errors} ({score['count']})"
+
+    names = {ALL: "**All**", WARM: "Those with warm caches"}
+    families = dict.fromkeys([*(x for x in scores["h100"] if x != ALL), WARM, ALL])
+    rows = (
+        [
+            names.get(x, f"`{x}`"),
+            *(cell(scores[s][x][TIME]) if x in scores[s] else "" for s in SETS),
+        ]
+        for x in families
+    )
+    return table(["Family", *SETS.values()], rows)
+
+
+def counters(validation):
+    frame = validation.to_frame()
+    instructions = frame[(frame.counter == "smsp__inst_executed.sum") & frame.family.isin(TRITON)]
+    parts = {label: frame[frame.counter == name] for name, label in COUNTERS.items()}
+    parts["Instructions, in the Triton kernels"] = instructions
+    means = {label: part.error.abs().groupby(part.arch).mean() for label, part in parts.items()}
+    rows = (
+        [label, *(f"{100 * x[s]:.1f}" if s in x else "" for s in SETS)]
+        for label, x in means.items()
+    )
+    return table(["Counter", *SETS.values()], rows)
+
+
+def worst(validation):
+    rows = []
+    for name, label in list(SETS.items())[:2]:
+        found = [o for o in validation.outcomes if o.arch == name and not o.error]
+        errors = {
+            o.measurement.id: o.simulated[TIME] / o.measurement.counters[TIME] - 1 for o in found
+        }
+        for o in sorted(found, key=lambda o: -abs(errors[o.measurement.id]))[:5]:
+            row = o.measurement
+            shown = {
+                k: x
+                for k, x in row.params.items()
+                if k not in ("lengths", "registers", "smem_bytes")
+            }
+            settings = " ".join(f"{key}={value}" for key, value in shown.items())
+            time = f"{row.counters[TIME] / 1e3:,.1f}"
+            rows.append([label, f"`{row.id}`", time, f"{errors[row.id]:+.0%}", settings])
+    return table(["Set", "Launch", "Measured µs", "Error", "Parameters"], rows)
+
+
+def pressure_plot(outcomes):
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    ladder, gemm = figure.subplots(1, 2)
+    lines = {}
+    for o in outcomes:
+        p = o.measurement.params
+        if "live" in p and not p["indexed"]:
+            key, x = (ladder, f"{p['min_ctas']} CTAs an SM"), p["live"]
+        elif "load" in p:
+            key, x = (gemm, {"tma": "descriptors"}.get(p["load"], "pointers")), p["max_registers"]
+        else:
+            continue
+        lines.setdefault(key, []).append(
+            (x, o.measurement.counters[TIME] / 1e3, o.simulated[TIME] / 1e3)
+        )
+    for (axes, label), points in lines.items():
+        x, measured, simulated = zip(*sorted(points), strict=True)
+        (line,) = axes.plot(x, simulated, label=label)
+        axes.scatter(x, measured, color=line.get_color(), s=22)
+        axes.legend(frameon=False)
+    ladder.set(title="register_ladder", xlabel="live values", ylabel="µs", yscale="log")
+    gemm.set(
+        title="gemm, 128x128x64 on 4 warps", xlabel="max_registers", ylabel="µs", ylim=(0, None)
+    )
+    figure.suptitle("Lines are simulated, and dots measured", size=10)
+    write_atomically(DOCS / "pressure.png", rendered(figure, "png"))
+
+
+def main():
+    validation = gpusim.validate(jobs=None)
+    scores, page = validation.scores, (DOCS / "validation.md").read_text()
+    failed = [
+        f"- `{o.measurement.id}` could not be simulated: {o.error}" for o in validation.failures
+    ]
+    ladder = scores["h100 pressure"]
+    for name, text in {
+        "times": "\n".join([times(scores), *[""] * bool(failed), *failed]),
+        "counters": counters(validation),
+        "picks": table(
+            ["Study", "Slower than the best by"],
+            ([x, f"{loss:.1%}"] for x, loss in validation.picks.items()),
+        ),
+        "worst": worst(validation),
+        "pressure": table(
+            ["Family", "Mean error in time", "Worst"],
+            (
+                [f"`{x}`", *(f"{ladder[x][TIME][k]:.1%}" for k in ("mean", "worst"))]
+                for x in ladder
+                if x != ALL
+            ),
+        ),
+    }.items():
+        start, end = f"<!-- {name} -->\n", "<!-- end -->"
+        before, after = re.split(f"{start}.*?{end}", page, maxsplit=1, flags=re.DOTALL)
+        page = f"{before}{start}{text}\n{end}{after}"
+    write_atomically(DOCS / "validation.md", page)
+    write_atomically(
+        ROOT / "validation" / "accuracy.json", json.dumps(validation.to_dict(), indent=2) + "\n"
+    )
+    for picture, sets in (("validation.png", ("h100", "h200")), ("fresh.png", ("h100 fresh",))):
+        save_scatter(Validation([o for o in validation.outcomes if o.arch in sets]), DOCS / picture)
+    pressure_plot([o for o in validation.outcomes if o.arch == "h100 pressure"])
+
+
+if __name__ == "__main__":
+    main()
