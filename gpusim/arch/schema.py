@@ -148,6 +148,7 @@ class L1(Section):
     latency: float = _delay("cycles", "Of a hit")
     miss_latency: float = _delay("cycles", "The part of a miss spent in the GPC")
     request_cycles: float = _positive("cycles", "Per line that an instruction touches")
+    access_cycles: float = _delay("cycles", "Between two global accesses of one warp")
     queue: int = _count("requests", "Reads that wait in the unit while their warp goes on", 8192, 0)
     reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
     writes_in_flight: int = _count("requests", "Unanswered writes of an SM, TMA's too", 8192)

@@ -110,7 +110,7 @@ def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
     ):
         return BLOCKED
     if kind == r.WORK:
-        return pipes.work(g, team, op, now)
+        return pipes.work(g, index, op, now)
     if kind == r.SHARED_LOAD:
         return pipes.shared_load(g, team, op, now)
     if kind == r.WGMMA:

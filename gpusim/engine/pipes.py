@@ -1,6 +1,7 @@
 """An SM's issue slots, arithmetic and tensor pipes, and its shared-memory port.
 
-The four sub-cores are pooled. Each pipe keeps the time at which its booked work is done.
+The four sub-cores are pooled. Each pipe keeps the time at which its booked work is done. Teams
+that meet in a pipe take turns, so both end late and stay in step.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from gpusim.engine import clock, queues
 from gpusim.engine.native import compiled, inlined
-from gpusim.engine.records import READ, Instruction, Sm, Team
+from gpusim.engine.records import READ, RUNNING, Instruction, Sm, Team
 from gpusim.engine.teams import after, tally_of
 
 if TYPE_CHECKING:
@@ -37,20 +38,34 @@ def _port(sm: Sm, now: int, work: float) -> int:
     return end
 
 
+@inlined
+def _hold_up(g: Gpu, index: int, end: int, delay: int) -> None:
+    """A newcomer takes turns with work that was to be done at `end`, so its waiter wakes later."""
+    team = g.teams[index]
+    if team.state == RUNNING and team.time >= end:
+        team.time += delay
+
+
 @compiled
-def work(g: Gpu, team: Team, op: Instruction, now: int) -> int:
+def work(g: Gpu, index: int, op: Instruction, now: int) -> int:
     """Arithmetic, mma.sync, shuffles or shared stores: all of its pipes run at once."""
+    team = g.teams[index]
     sm, gpc = g.sms[team.sm], g.gpcs[team.gpc]
     if op.tensor > 0:
         clock.note_tensor_work(g, gpc, now, op.tensor)
     period = gpc.period
+    if sm.worker != index and sm.issue > now:
+        _hold_up(g, sm.worker, sm.worked, int(min(sm.issue - now, op.issue * period)))
     sm.fma, fma = _share(sm.fma, now, op.fma * period, sm.teams)
     sm.alu, alu = _share(sm.alu, now, op.alu * period, sm.teams)
     sm.mufu, mufu = _share(sm.mufu, now, op.mufu * period, sm.teams)
     sm.tensor, tensor = _share(sm.tensor, now, op.tensor * period, sm.teams)
     shared = max(issue(sm, now, op.issue * period), _port(sm, now, op.port * period))
     end = max(max(fma, alu), max(mufu, tensor), max(shared, team.streamed))
-    return after(g, team, max(end, after(g, team, now, op.cycles)), op.latency)
+    end = after(g, team, max(end, after(g, team, now, op.cycles)), op.latency)
+    if end > sm.worked:
+        sm.worker, sm.worked = index, end
+    return end
 
 
 @compiled
@@ -86,14 +101,19 @@ def peer_access(g: Gpu, team: Team, op: Instruction, peer: int, now: int) -> int
 
 @compiled
 def wgmma(g: Gpu, index: int, op: Instruction, now: int) -> int:
-    """The tensor pipe runs in order, no faster than the port feeds it."""
+    """The tensor pipe runs no faster than the port feeds it."""
     team = g.teams[index]
     sm = g.sms[team.sm]
     clock.note_tensor_work(g, g.gpcs[team.gpc], now, op.tensor)
+    if sm.multiplier != index and sm.tensor > now:
+        taken = int(min(sm.tensor - now, op.tensor * g.gpcs[team.gpc].period))
+        _hold_up(g, sm.multiplier, sm.multiplied, taken)
+        queues.postpone(g, sm.multiplier * queues.QUEUES + queues.MMA, taken)
     sm.port = after(g, team, max(sm.port, now), op.port)
     sm.tensor = max(after(g, team, max(sm.tensor, now), op.tensor), sm.port)
     issued = after(g, team, now, op.cycles)
     queue = index * queues.QUEUES + queues.MMA
     g.registers[team.registers + op.target] = queues.issue(g, queue)
-    queues.settle(g, queue, after(g, team, max(sm.tensor, issued), g.tensor.latency))
+    sm.multiplier, sm.multiplied = index, after(g, team, max(sm.tensor, issued), g.tensor.latency)
+    queues.settle(g, queue, sm.multiplied)
     return max(issued, after(g, team, sm.tensor, -op.latency))

@@ -78,10 +78,12 @@ def pump(g: Gpu, index: int, now: int) -> None:
         port.expanded, port.next_request, port.end_request = 1, 0, end - first
         port.free = port.done = max(port.free, now, copy.earliest)
         port.holding = op.kind == ACCESS
+        if port.holding and end > first:
+            team.time = max(team.time, teams.after(g, team, port.free, op.latency))
     bursts.issue(g, index, copy, op, now)
     if port.holding and port.end_request - port.next_request <= g.l1.queue * (op.variant == READ):
         port.holding = 0
-        teams.release(g, copy.team, now if op.variant == READ and g.l1.queue else port.free)
+        teams.release(g, copy.team, now if op.variant == READ else port.free)
     if port.next_request == port.end_request:
         _finish(g, index, copy, op, tally, now)
         port.expanded = 0

@@ -72,8 +72,10 @@ class _Pricer:
             case ops.GlobalAccess():
                 size = element_bytes(self.trace.tensors[op.region.tensor].dtype)
                 lanes = cdiv(op.region.rows * op.region.columns * size, op.lane_bytes)
-                local = self.trace.tensors[op.region.tensor].local  # its addresses are constants
-                return Price(self._per_thread(lanes) * (1 if local else issue.memory_instructions))
+                each, local = self._per_thread(lanes), self.trace.tensors[op.region.tensor].local
+                if local:  # its addresses are constants
+                    return Price(each)
+                return Price(each * issue.memory_instructions, latency=each * arch.l1.access_cycles)
             case ops.TensorCopy() | ops.BulkCopy():
                 return Price(size=arch.tma.setup_instructions, cycles=arch.tma.issue)
             case ops.SharedAccess():

@@ -74,6 +74,12 @@ def settle(g: Gpu, queue: int, end: int) -> None:
 
 
 @compiled
+def postpone(g: Gpu, queue: int, delay: int) -> None:
+    """Let the newest operation end later than was thought."""
+    g.ends[_slot(queue, g.queues[queue].known)] += delay
+
+
+@compiled
 def commit(g: Gpu, queue: int) -> None:
     state = g.queues[queue]
     state.groups += 1

@@ -147,6 +147,11 @@ class Sm:
     inbound: int
     outbound: int
     """When each pipe and link has done the work booked on it."""
+    multiplier: int
+    multiplied: int
+    worker: int
+    worked: int
+    """The teams that booked the last wgmma and the last arithmetic, and when those end."""
     l1_sets: int
     l1_launch: int
     active_since: int
