@@ -42,10 +42,12 @@ def test_the_bottleneck_is_named(name, parameters, cause):
 
 
 def test_a_time_comes_with_its_measured_error_or_says_unvalidated():
-    assert "16 measured copy launches on h100 (the model was tuned" in run("copy", count=9).accuracy
+    assert "12 measured copy launches on h100 (none used" in run("copy", count=9).accuracy
+    assert "32 measured warm launches on h100" in run("copy", cache="warm", count=9).accuracy
+    assert "(the model was tuned on them)" in run("register_ladder", live=8).accuracy
     assert "on h200 (none used for tuning)" in run("copy", "h200", count=9).accuracy
     for result in (
-        run("copy", cache="warm", count=9),
+        run("copy", "h200", cache="warm", count=9),
         run("copy", h100_with(l2__ways=8), count=9),
         run("gemm", "h200", m=64, n=64, k=64),
         run("paged_attention", lengths=[9], kv_dtype="fp8"),
