@@ -64,8 +64,8 @@ def fit(
             (x, r), moved = better, True
         if not moved:
             break
-    factors = {keys[column]: float(np.exp(x[column])) for column in free}
-    return Fit(factors, {keys[column]: float(np.exp(spread[column])) for column in free})
+    factors = {keys[column]: float(np.exp(x[column])) for column in spread}
+    return Fit(factors, {keys[column]: float(np.exp(error)) for column, error in spread.items()})
 
 
 def _loss(residuals: Vector) -> float:

@@ -23,6 +23,7 @@ def chase(lines, cached):
 FREE_SCALARS = {
     "issue__scalar": 1e-3,
     "issue__branch": 1e-3,
+    "issue__control": 1e-3,
     "issue__vector": 1e-3,
     "issue__slot": 1e-3,
 }
@@ -50,7 +51,7 @@ def test_an_index_load_delays_its_gather_but_independent_loads_overlap():
         k.delay(table[first if dependent else 1024] + first)
         return k
 
-    arch = steady(l2__partitions=1)
+    arch = steady(l2__partitions=1, l1__access_cycles=0)
     gap = (
         gpusim.simulate(two_loads(True), arch).time_us
         - gpusim.simulate(two_loads(False), arch).time_us
