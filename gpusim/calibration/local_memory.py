@@ -56,7 +56,7 @@ def local_memory(measured: Mapping[str, float | None]) -> LocalMemory:
         return LocalMemory("none", "the kernel uses no local memory")
     stack = known.get(STACK, 0)
     if not (accesses or any(traffic) or stack > DEFAULT_STACK):
-        needed = f"{LOCAL_STORES}, {LOCAL_LOADS} and {SPILLS}"
+        needed = f"{LOCAL_STORES}, {LOCAL_LOADS} and {SPILLS} (the raw page of --set full)"
         return LocalMemory("unknown", f"local memory, for spills or arrays; profile {needed}")
     frame = f" (a stack of {stack:,.0f} B a thread)" if stack > DEFAULT_STACK else ""
     if spills == 0:

@@ -1,11 +1,18 @@
 import pytest
-from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_WRITES
+from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_WRITES, ROOT
 
+import gpusim
 from gpusim.calibration.gaps import gaps, unexplained
 from gpusim.calibration.local_memory import SPILLS, STACK, local_memory
 from gpusim.calibration.metrics import CLOCK, LOCAL_LOADS, LOCAL_STORES, TIME
 
 ACCESSES = {"sass__inst_executed_local_loads": 600, "sass__inst_executed_local_stores": 400}
+
+
+def test_an_h100s_profile_tells_a_ladder_that_fits_from_spills_and_from_an_array():
+    profile = gpusim.read_profile(ROOT / "tests" / "samples" / "nsight" / "local-memory.csv")
+    launches = profile.select_dtypes("number").to_dict("records")
+    assert [local_memory(launch).use for launch in launches] == ["none", "spills", "arrays"]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,6 @@ WARM = ["gpu__time_duration.sum", "sm__cycles_elapsed.max", "sm__cycles_elapsed.
 COLD = [*WARM, "lts__t_sectors.sum", "lts__t_sectors_srcunit_tex_op_write.sum", "lts__t_sector_hit_rate.pct",
         "l1tex__m_xbar2l1tex_read_bytes.sum", "smsp__inst_executed.sum",
         *(f"l1tex__t_sectors_pipe_lsu_mem_local_op_{x}.sum" for x in ("ld", "st"))]
-SPILLS = ["sass__inst_executed_register_spilling"]
 TRITON = ("gemm", "grouped_gemm", "paged_attention", "ragged_attention")
 
 
@@ -58,7 +57,7 @@ def under_profiler(cases):
 
 def profiled(cases, cache, scratch):
     """Each case's launches, as rows of the profiler's raw page."""
-    metrics = WARM if cache == "warm" else COLD + SPILLS * any(x["family"] == "register_ladder" for x in cases)
+    metrics = WARM if cache == "warm" else COLD
     log, todo = scratch / f"{cache}.csv", scratch / f"{cache}.json"
     todo.write_text(json.dumps(cases))
     subprocess.run(["ncu", "--clock-control", "none", "--cache-control", "none" if cache == "warm" else "all", "--nvtx",
