@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 import gpusim
 from gpusim.calibration import Validation
-from gpusim.calibration.scoring import ALL, HIT_RATE
+from gpusim.calibration.metrics import HIT_RATE
+from gpusim.calibration.scoring import ALL
 from gpusim.files import write_atomically
 from gpusim.report.figures import rendered
 from gpusim.report.validation import save_scatter

@@ -19,6 +19,7 @@ from gpusim.calibration.readings import Probes
 from gpusim.calibration.replays import REPLAYS
 from gpusim.calibration.runner import Run, Runner
 from gpusim.calibration.scoring import scored
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike
 from gpusim.probes import MANIFEST
@@ -56,7 +57,7 @@ class Calibration:
 
 def calibrate(
     data: PathLike | Sequence[PathLike],
-    arch: ArchLike = "h100",
+    arch: ArchLike = DEFAULT_ARCH,
     *,
     keys: Collection[str] | None = None,
     holdout: float = 0.3,

@@ -12,6 +12,7 @@ from gpusim.calibration import gaps, metrics
 from gpusim.calibration.identity import Profiled, identify, kernel_pattern
 from gpusim.calibration.metrics import METRICS
 from gpusim.calibration.saving import save_measurement
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError
 from gpusim.files import PathLike
 from gpusim.profiles import read_profile
@@ -156,7 +157,7 @@ class Comparison:
 def compare(
     work: WorkloadLike,
     profile: "PathLike | pd.DataFrame",
-    arch: ArchLike = "h100",
+    arch: ArchLike = DEFAULT_ARCH,
     cache: Literal["cold", "warm"] = "cold",
     *,
     kernel: str | None = None,

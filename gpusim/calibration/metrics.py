@@ -17,6 +17,7 @@ DELIVERED = "l1tex__m_xbar2l1tex_read_bytes.sum"
 LOCAL_LOADS = "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum"
 LOCAL_STORES = "l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum"
 TENSOR = "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
+HIT_RATE = "lts__t_sector_hit_rate.pct"
 OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
 
 
@@ -82,7 +83,7 @@ METRICS = {
         "L2 writes", "sectors", 0.1, 3e4,
         "stores that fill only part of a sector, or stores that the workload lacks", _SIZES,
     ),
-    "lts__t_sector_hit_rate.pct": Metric(
+    HIT_RATE: Metric(
         "L2 hit rate", "%", 0.15, 12, "a warm L2, or a tile order with more reuse",
         "a tile order with less reuse, or another program shared the GPU",
     ),

@@ -16,6 +16,7 @@ from gpusim.calibration.measurements import (
     bundled_files,
     read_measurements,
 )
+from gpusim.calibration.metrics import HBM_READ, HBM_WRITTEN, HIT_RATE, METRICS
 from gpusim.calibration.runner import Runner
 from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike
@@ -26,10 +27,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 ALL = "all"
-HIT_RATE = "lts__t_sector_hit_rate.pct"
-_FLOORS = {"dram__bytes_write.sum": 16e6}
-"""A profile shows a few MB of writes even for a kernel that makes none."""
-_WARM_FLOORS = _FLOORS | {"dram__bytes_read.sum": 16e6}
+_FLOORS = {HBM_WRITTEN: METRICS[HBM_WRITTEN].floor}
+_WARM_FLOORS = _FLOORS | {HBM_READ: _FLOORS[HBM_WRITTEN]}
 """The profiler itself evicts a few MB between two launches."""
 
 

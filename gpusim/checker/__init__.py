@@ -3,6 +3,7 @@
 from gpusim.arch import ArchLike, as_arch
 from gpusim.checker.copies import copy_findings
 from gpusim.checker.tiles import tile_findings
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import Finding, KernelError
 from gpusim.trace import WorkloadLike, as_workload
 from gpusim.trace.legality import launch_findings
@@ -12,7 +13,7 @@ __all__ = ["check"]
 _ORDER = ("error", "warning", "note")
 
 
-def check(work: WorkloadLike, arch: ArchLike = "h100") -> list[Finding]:
+def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Finding]:
     """Budgets, descriptors, every copy of every CTA, MMA operands and bank conflicts.
 
     Errors come first. Hangs and races are not looked for.

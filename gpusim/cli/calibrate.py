@@ -7,6 +7,7 @@ import typer
 
 from gpusim.cli.answers import finish
 from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError
 
 
@@ -16,7 +17,7 @@ def calibrate(
         typer.Argument(help="Folders from `gpusim probe`, and files from `gpusim compare --save`."),
     ],
     out: Annotated[Path, typer.Option(help="The arch file to write.")] = Path("calibrated.toml"),
-    arch: Annotated[str, typer.Option(help="The GPU to start from.")] = "h100",
+    arch: Annotated[str, typer.Option(help="The GPU to start from.")] = DEFAULT_ARCH,
     settings: Settings = None,
     fit: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Fit only this parameter; repeatable.")

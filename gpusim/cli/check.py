@@ -12,6 +12,7 @@ import typer
 
 from gpusim.cli.answers import Fallback, Gpu, Picture, finish, numbers, pasted
 from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import Finding, InputError, KernelError, errors, unknown
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def check(
     parameters: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Its parameters.")
     ] = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     fallback: Fallback = False,
     picture: Picture = None,

@@ -8,6 +8,7 @@ import typer
 
 from gpusim.cli.answers import Gpu
 from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.defaults import DEFAULT_ARCH
 
 
 def compare(
@@ -21,7 +22,7 @@ def compare(
         str | None, typer.Option(metavar="REGEX", help="Only launches whose name matches.")
     ] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Only CUDA Tile kernels.")] = False,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     cache: Annotated[
         Literal["cold", "warm"], typer.Option(help="Cold is Nsight Compute's default.")

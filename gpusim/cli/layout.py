@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 from gpusim.cli.answers import Fallback, Gpu, Picture, finish, numbers, pasted
 from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import Finding, InputError
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def show(
     isl: Annotated[bool, typer.Option("--isl", help="Add its integer set relation.")] = False,
     module: Module = None,
     swizzle_unit: Unit = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     picture: Picture = None,
     as_json: AsJson = False,
@@ -150,7 +151,7 @@ def banks(
     dtype: Dtype = None,
     module: Module = None,
     swizzle_unit: Unit = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     picture: Picture = None,
     as_json: AsJson = False,
@@ -199,7 +200,7 @@ def tma(
     fallback: Fallback = False,
     module: Module = None,
     swizzle_unit: Unit = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     picture: Picture = None,
     as_json: AsJson = False,
@@ -234,7 +235,7 @@ def mma(
     dtype: Dtype = None,
     module: Module = None,
     swizzle_unit: Unit = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -263,7 +264,7 @@ def convert(
     shape: Shape = None,
     dtype: Dtype = None,
     module: Module = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
@@ -287,7 +288,7 @@ def gather(
     shape: Shape = None,
     dtype: Dtype = None,
     module: Module = None,
-    arch: Gpu = "h100",
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError, KernelError
 
 
@@ -19,7 +20,7 @@ def run(
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters."),
     ] = None,
-    arch: Annotated[str, typer.Option(help="A GPU's name, or an arch file.")] = "h100",
+    arch: Annotated[str, typer.Option(help="A GPU's name, or an arch file.")] = DEFAULT_ARCH,
     settings: Settings = None,
     cache: Annotated[
         Literal["cold", "warm"], typer.Option(help="Warm is the second of two runs.")

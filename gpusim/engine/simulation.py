@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from gpusim.arch import ArchLike
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import KernelError, unknown
 from gpusim.engine.device import BURST, Device
 from gpusim.results import Result
@@ -12,7 +13,7 @@ from gpusim.trace import Workload, WorkloadLike, as_workload
 
 def simulate(
     work: WorkloadLike,
-    arch: ArchLike = "h100",
+    arch: ArchLike = DEFAULT_ARCH,
     cache: Literal["cold", "warm"] = "cold",
     *,
     stepping: bool = False,

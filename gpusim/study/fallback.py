@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError
 from gpusim.engine import simulate
 from gpusim.integers import cdiv
@@ -39,7 +40,7 @@ class Fallback:
         )
 
 
-def fallback_cost(tensor_map: object, arch: ArchLike = "h100") -> Fallback:
+def fallback_cost(tensor_map: object, arch: ArchLike = DEFAULT_ARCH) -> Fallback:
     """Simulate streaming every box of the tensor through shared memory, both ways."""
     arch = as_arch(arch)
     arch.require_timed()

@@ -1,0 +1,3 @@
+"""What applies when the user does not choose."""
+
+DEFAULT_ARCH = "h100"
