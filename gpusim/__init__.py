@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         load_trace,
         maximum,
         minimum,
+        remap_xcd,
         save_trace,
         where,
     )
@@ -91,7 +92,7 @@ _HOMES = {
     "rules.tma.tiled": "TensorMap",
     "rules.tmem": "TmemAccess tmem_allocation",
     "study": "fallback_cost",
-    "trace": "Kernel Trace Workload kernel load_trace maximum minimum save_trace where",
+    "trace": "Kernel Trace Workload kernel load_trace maximum minimum remap_xcd save_trace where",
     "trace.addresses": "export_addresses import_addresses",
 }
 
@@ -103,9 +104,9 @@ __all__ = [
     "convert_layout", "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout",
     "import_addresses", "injective", "is_tractable", "kernel", "load_arch", "load_trace",
     "load_workload", "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout",
-    "parse_tensor_map", "plan_tma", "read_profile", "register_cap", "save_trace", "simulate",
-    "tmem_allocation", "to_linear", "to_relation", "to_strided", "tuple_morphism", "validate",
-    "where", "workload",
+    "parse_tensor_map", "plan_tma", "read_profile", "register_cap", "remap_xcd", "save_trace",
+    "simulate", "tmem_allocation", "to_linear", "to_relation", "to_strided", "tuple_morphism",
+    "validate", "where", "workload",
 ]  # fmt: skip
 
 

@@ -1,15 +1,14 @@
 """Every parameter of a GPU, with its unit and meaning. The values are in `archs/`."""
 
 import functools
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gpusim.diagnostics import InputError
-
 Origin = Literal["spec", "measured", "published", "fitted", "assumed", "override"]
 Feature = Literal["tma", "tma_gather", "tma_packed", "cp_async", "clusters", "setmaxnreg", "wgmma",
-                  "tcgen05", "mma_sync", "lds", "mfma"]  # fmt: skip
+                  "tcgen05", "mma_sync", "block_scale", "mbarrier", "lds", "buffer_loads",
+                  "lds_direct", "waitcnt", "mfma"]  # fmt: skip
 
 LINE_BYTES = 128
 SECTOR_BYTES = 32
@@ -38,6 +37,7 @@ class Section(BaseModel):
 class Sm(Section):
     count: int = _count("SMs", "SMs on the GPU", 2048)
     features: tuple[Feature, ...] = _value("names", "What kernels may use")
+    counters: Literal["nsight", "rocprof"] = _value("name", "Whose names the counters have")
     warp_size: Literal[32, 64] = _value("threads", "Threads in a warp")
     schedulers: int = _count("count", "Warp schedulers, each issuing once a cycle", 16)
     max_warps: int = _count("warps", "Resident warps", 256)
@@ -65,6 +65,9 @@ class Clock(Section):
 class Gpc(Section):
     sms: tuple[int, ...] = _value("SMs", "SMs in each GPC; refitted to sm.count", min_length=1)
     partition: tuple[int, ...] = _value("index", "L2 partition of each GPC", min_length=1)
+    dispatch: Literal["runs", "round_robin", "fixed"] = _value(
+        "name", "Neighbouring CTAs share a GPC, go round those with room, or go to index mod GPCs"
+    )
     spare_sms: int = _count("SMs", "SMs that fill first and take no cluster above 2", 2048, 0)
     max_cluster: int = _count("CTAs", "CTAs in a cluster", 16)
     read_bytes: float = _positive("B/L2 cycle", "Link from L2 to a GPC")
@@ -83,8 +86,10 @@ class Gpc(Section):
 class Launch(Section):
     start_ns: float = _positive("ns", "From a launch's start to its first CTA")
     end_ns: float = _delay("ns", "From the last CTA and write to the launch's end")
-    cta_interval_ns: float = _delay("ns", "Between two CTAs leaving the dispatcher")
+    cta_interval_ns: float = _delay("ns", "Between two CTAs leaving a dispatcher")
+    warp_interval_ns: float = _delay("ns", "Added to that for each warp of a CTA")
     cta_latency: float = _delay("cycles", "From a free slot to a running CTA")
+    replay_ns: float = _delay("ns", "Between two replays of a graph, for tables timed that way")
     fetch_ns: float = _delay("ns/instruction", "First fetch of the code, from cold caches")
 
 
@@ -113,12 +118,23 @@ class Pipes(Section):
 
 
 class Tensor(Section):
-    flops_16bit: float = _positive("FLOP/cycle", "Dense 16-bit rate of an SM; 8-bit doubles it")
-    latency: float = _delay("cycles", "From a wgmma leaving the pipe to its wait passing")
-    queue: float = _delay("instructions", "wgmmas that a warpgroup can leave behind it")
-    setup_instructions: float = _delay("instructions", "Per wgmma, its descriptors included")
-    sync_efficiency: float = _positive("ratio", "mma.sync's share of the dense rate", 1)
-    sync_latency: float = _delay("cycles", "Between dependent mma.sync instructions")
+    flops_16bit: float = _positive(
+        "FLOP/cycle", "Dense 16-bit rate of an SM; half the bits double it"
+    )
+    fp6_bits: Literal[4, 8] = _value("bit", "The type whose rate 6-bit values have")
+    latency: float = _delay("cycles", "From an asynchronous MMA leaving the pipe to its signal")
+    pair_latency: float = _delay("cycles", "Added for a CTA pair")
+    queue: float = _delay("instructions", "Asynchronous MMAs that their issuer can leave behind")
+    setup_instructions: float = _delay("instructions", "For each, its descriptors included")
+    sync_efficiency: float = _positive("ratio", "mma.sync's or MFMA's share of the dense rate", 1)
+    sync_latency: float = _delay("cycles", "Between two dependent ones")
+
+
+class Tmem(Section):
+    read_bytes: float = _positive("B/cycle", "From tensor memory to the registers of four warps")
+    write_bytes: float = _positive("B/cycle", "The other way")
+    latency: float = _delay("cycles", "Of a load or store")
+    allocate: float = _delay("cycles", "An allocation that need not wait, or a release")
 
 
 class Smem(Section):
@@ -127,10 +143,13 @@ class Smem(Section):
     granule_bytes: int = _count("B", "A CTA's share is a multiple", 1 << 20)
     carveouts_kib: tuple[int, ...] = _value("KiB", "The ways to split the pool with L1")
     banks: int = _count("count", "Banks of four bytes", 256, least=4)
+    write_banks: int = _count("count", "Those that stores and 96-bit reads reach", 256, least=4)
     wide_read_lanes: tuple[Annotated[int, Field(ge=1, le=63)], ...] = _value(
         "masks", "LDS: lanes whose XOR is made of these share a phase of a wide read", max_length=6
     )
+    direct_bytes: int = _count("B", "Widest lane of a direct-to-LDS load; 0 for none", 16, 0)
     latency: float = _delay("cycles", "Of a conflict-free load")
+    store_cycles: float = _delay("cycles", "Port time that a store's addresses take")
     fill_cycles: float = _delay("cycles", "Port time that an arriving line takes from others")
     narrow_fill_cycles: float = _delay("cycles", "The same for a TMA row of less than a line")
 
@@ -145,6 +164,8 @@ class Mbarrier(Section):
 class L1(Section):
     pool_bytes: int = _count("B", "L1 and shared memory together", 1 << 24)
     ways: int = _count("count", "Associativity", 64)
+    fetch_bytes: Literal[32, 64, 128] = _value("B", "Smallest read from L2")
+    bytes: float = _positive("B/cycle", "What it delivers to the lanes")
     latency: float = _delay("cycles", "Of a hit")
     miss_latency: float = _delay("cycles", "The part of a miss spent in the GPC")
     request_cycles: float = _positive("cycles", "Per line that an instruction touches")
@@ -175,9 +196,12 @@ class Cache(Section):
 
 
 class L2(Cache):
-    partitions: int = _count("count", "Each line has a home in one; others keep copies", 16)
+    partitions: int = _count("count", "Parts of L2, each serving its own GPCs", 16)
+    sharing: Literal["homes", "private"] = _value(
+        "name", "Lines have a home partition, or each is on its own and is flushed after a launch"
+    )
     interleave_bytes: int = _count("B", "Runs of addresses with one home", 1 << 20, 128)
-    fabric_latency_ns: float = _delay("ns", "Added by going to another partition")
+    fabric_latency_ns: float = _delay("ns", "Added by leaving a partition")
     fabric_bytes: float = _positive("B/cycle", "Link into each partition")
 
 
@@ -220,9 +244,10 @@ class Arch(Section):
     pipes: Pipes
     tensor: Tensor
     smem: Smem
-    mbarrier: Mbarrier
+    tmem: Tmem | None = None
+    mbarrier: Mbarrier | None = None
     l1: L1
-    tma: Tma
+    tma: Tma | None = None
     l2: L2
     l3: Cache | None = None
     hbm: Hbm
@@ -230,14 +255,6 @@ class Arch(Section):
 
     def has(self, feature: Feature) -> bool:
         return feature in self.sm.features
-
-    def require_timed(self) -> None:
-        """Refuse a machine whose units neither the engine nor the built-in workloads have."""
-        if self.sm.warp_size != 32 or {"tcgen05", "lds", "mfma"} & set(self.sm.features):
-            raise InputError(
-                f"gpusim cannot simulate {self.name} or build workloads for it; it can check "
-                "layouts, descriptors and budgets (gpusim layout, gpusim check)"
-            )
 
     @property
     def max_cta_smem(self) -> int:
@@ -282,7 +299,24 @@ class Arch(Section):
                 hbm.refresh_ns <= hbm.refresh_interval_ns / 2
             ),
             "clock.pinned_mhz must be 0 or at least 1": not 0 < self.clock.pinned_mhz < 1,
+            "smem.write_banks must be at most smem.banks": self.smem.write_banks <= self.smem.banks,
+            "clusters need a gpc.dispatch other than fixed": (
+                gpc.dispatch != "fixed" or not self.has("clusters")
+            ),
         }
+        needs: tuple[tuple[Feature, str, object], ...] = (
+            ("tma", "a [tma] section", self.tma),
+            ("tma", "the feature mbarrier", self.has("mbarrier")),
+            ("mbarrier", "an [mbarrier] section", self.mbarrier),
+            ("tcgen05", "a [tmem] section", self.tmem),
+            ("tcgen05", "sm.tmem_columns above 0", self.sm.tmem_columns),
+            ("tcgen05", "the feature mbarrier", self.has("mbarrier")),
+            ("lds_direct", "smem.direct_bytes of 4 or more", self.smem.direct_bytes >= 4),
+            ("buffer_loads", "the feature waitcnt", self.has("waitcnt")),
+            ("lds_direct", "the feature waitcnt", self.has("waitcnt")),
+        )
+        for feature, what, present in needs:
+            rules[f"the feature {feature} needs {what}"] = bool(present) or not self.has(feature)
         for rule, holds in rules.items():
             if not holds:
                 raise ValueError(rule)
@@ -293,19 +327,24 @@ class Arch(Section):
 def parameters() -> dict[str, tuple[str, str]]:
     """The unit and meaning of every dotted key."""
     found = {}
-    for name, field in Arch.model_fields.items():
-        section = Cache if name == "l3" else field.annotation
-        if isinstance(section, type) and issubclass(section, Section):
-            for key, entry in section.model_fields.items():
-                assert isinstance(entry.json_schema_extra, dict)
-                unit = str(entry.json_schema_extra["unit"])
-                found[f"{name}.{key}"] = (unit, entry.description or "")
+    for name, section in _sections().items():
+        for key, entry in section.model_fields.items():
+            assert isinstance(entry.json_schema_extra, dict)
+            found[f"{name}.{key}"] = (str(entry.json_schema_extra["unit"]), entry.description or "")
     return found
+
+
+def _sections() -> dict[str, Any]:
+    return {
+        name: kind
+        for name, field in Arch.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if kind in (*Section.__subclasses__(), L2) and kind is not Provenance
+    }
 
 
 def bounds(key: str) -> tuple[float, ...]:
     """The least and the most that a parameter may be; nothing for a list or a choice."""
     name, field = key.split(".")
-    section: Any = Cache if name == "l3" else Arch.model_fields[name].annotation
-    rules = section.model_fields[field].metadata
+    rules = _sections()[name].model_fields[field].metadata
     return tuple(getattr(rule, end) for end in ("ge", "le") for rule in rules if hasattr(rule, end))

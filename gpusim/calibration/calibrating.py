@@ -72,7 +72,6 @@ def calibrate(
     if not (0 <= holdout < 1 and 0 <= rounds <= 100):
         raise InputError("holdout must be from 0 to below 1, and rounds from 0 to 100")
     base = as_arch(arch)
-    base.require_timed()
     readings, rows = _gather([data] if isinstance(data, str | os.PathLike) else data, base)
     start = load_arch(base, readings)
     limits = _limits(

@@ -24,6 +24,6 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Finding]:
     except KernelError as error:
         return error.findings
     found = launch_findings(traces, arch)
-    for trace in traces:
+    for trace in () if any(finding.rule == "feature" for finding in found) else traces:
         found += [*copy_findings(trace, arch), *tile_findings(trace, arch)]
     return sorted(dict.fromkeys(found), key=lambda finding: _ORDER.index(finding.severity))

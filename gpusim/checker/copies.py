@@ -9,10 +9,10 @@ from gpusim.arch import Arch
 from gpusim.diagnostics import Finding, KernelError, errors
 from gpusim.dtypes import element_bytes
 from gpusim.rules.tma.agreement import disagreement
-from gpusim.rules.tma.formats import BITS, CHUNK_BYTES
+from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX
 from gpusim.trace import Trace, ops
-from gpusim.trace.legality import bytes_moved, op_problems, shared_alignment
 from gpusim.trace.lockstep import Lockstep, Values
+from gpusim.trace.op_rules import bytes_moved, op_problems, shared_alignment
 
 MAX_WORK = 4 << 30
 """Ops times teams, where an op counts as at least `_OVERHEAD` teams. Some ten seconds."""
@@ -50,12 +50,16 @@ def copy_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
 class _Copy:
     """One op. Of the executions that no rule tells apart, only the first is looked at."""
 
-    def __init__(self, trace: Trace, op: ops.TensorCopy | ops.BulkCopy, arch: Arch) -> None:
+    def __init__(
+        self, trace: Trace, op: ops.TensorCopy | ops.TensorGather | ops.BulkCopy, arch: Arch
+    ) -> None:
         self.findings: dict[str, Finding] = {}
         self._trace, self._op, self._arch = trace, op, arch
         self._seen: set[tuple[str, int]] = set()
-        self._map = trace.descriptors[op.descriptor].map if isinstance(op, ops.TensorCopy) else None
+        self._map = None if isinstance(op, ops.BulkCopy) else trace.descriptors[op.descriptor].map
         self._known = [] if self._map is None else self._map.check(arch)
+        if self._map and isinstance(op, ops.TensorGather):  # its rows land as one box's would
+            self._map = replace(self._map, box=(self._map.box[0], min(op.region.rows, MAX_BOX)))
         self._users = [
             x for _, x in trace.all_ops() if op.shared.buffer in (s.buffer for s in ops.slots(x))
         ]
@@ -69,6 +73,8 @@ class _Copy:
         if isinstance(op, ops.BulkCopy):
             size = teams.value(op.bytes)
             self._inspect_bulk(teams, op, size)
+        elif isinstance(op, ops.TensorGather):
+            size = teams.value(bytes_moved(self._trace, op))
         else:
             assert tensor_map is not None
             size = teams.value(bytes_moved(self._trace, op))

@@ -13,11 +13,12 @@ from gpusim.layout import injective
 from gpusim.layout.convert import values
 from gpusim.rules import banks
 from gpusim.rules.swizzles import Search, Side, check_operand, coalesced_writer
+from gpusim.rules.tensor_cores import operand_bits
 from gpusim.rules.tile_access import holds_vectors
 from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.trace import Trace, ops
-from gpusim.trace.legality import lane_offsets
 from gpusim.trace.model import Buffer
+from gpusim.trace.op_rules import lane_offsets
 
 
 def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
@@ -34,16 +35,14 @@ def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
                 ):
                     message = f"{op.op} at {op.source}: {name} has no stage {slot.stage}"
                     yield Finding("error", "out-of-bounds", message, "wrap the index")
-                if isinstance(op, ops.Mma) and arch.has("wgmma"):
+                if isinstance(op, ops.Mma):
                     for finding in _operand_findings(trace, op, slot, arch):
                         yield replace(
-                            finding, message=f"wgmma at {op.source}, {name}: {finding.message}"
+                            finding, message=f"{op.op} at {op.source}, {name}: {finding.message}"
                         )
             if isinstance(op, ops.GlobalAccess):
                 yield from _cp_async_findings(buffer, op, arch)
-            elif isinstance(op, ops.SharedAccess) and banks.shared_instruction(
-                op.instruction
-            ).lds == arch.has("lds"):
+            elif isinstance(op, ops.SharedAccess):
                 yield from _bank_findings(trace, op, users, arch)
 
 
@@ -54,14 +53,16 @@ def _operand_findings(trace: Trace, op: ops.Mma, slot: ops.Slot, arch: Arch) -> 
         return [Finding("error", "mma.descriptor", message, "align it")]
     if len(extents := buffer.layout.extents) != 2:
         return [Finding("note", "coverage", "the buffer is not 2-D, so its layout was not checked")]
-    rows = op.m if slot is op.a else op.n
-    possible = [k for k in (1, 0) if extents[k] >= op.k and extents[1 - k] >= rows] or [1, 0]
+    rows = (op.m if slot is op.a else op.n) // (1 + op.pair)
+    depth = op.k * operand_bits(*op.dtypes) // (8 * element_bytes(buffer.dtype))
+    possible = [k for k in (1, 0) if extents[k] >= depth and extents[1 - k] >= rows] or [1, 0]
     found = [check_operand(arch, buffer.layout, buffer.dtype, k, start)[1] for k in possible]
     return min(found, key=len)
 
 
 def _copier(buffer: Buffer, op: ops.GlobalAccess, arch: Arch) -> Side:
-    bits, instruction = 8 * element_bytes(buffer.dtype), f"st.b{8 * op.lane_bytes}"
+    bits = 8 * element_bytes(buffer.dtype)
+    instruction = str(banks.plain_instruction(arch, op.lane_bytes, stores=True))
     return coalesced_writer(buffer.layout, bits, arch.sm.warp_size, instruction)
 
 

@@ -127,7 +127,7 @@ def _descriptor(gpu: "Arch", it: Any, copy: dict[str, Any]) -> "Answer":
     from gpusim.report.hardware import explain_descriptor
     from gpusim.rules.tma.agreement import check_agreement
     from gpusim.rules.tma.descriptor import integers, smem_findings
-    from gpusim.rules.tma.tiled import GATHERED_ROWS
+    from gpusim.rules.tma.formats import GATHERED_ROWS
 
     for key in copy.keys() - set(_COPY):
         raise unknown("parameter", key, _COPY)

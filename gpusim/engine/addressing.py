@@ -158,7 +158,6 @@ def clip_box(g: Gpu, index: int, op: Instruction, copy: Copy, store: bool) -> No
         else:
             copy.counts |= inside << _COUNT_BITS * (dim - 1)
             rows *= inside
-    copy.bytes = op.rows * op.row_bytes
     copy.fill_bytes = copy.bytes - rows * copy.row_bytes
 
 

@@ -39,6 +39,12 @@ class Cluster:
 
 
 @compiled
+def rank_of(g: Gpu, team: Team) -> int:
+    cta = g.ctas[team.cta]
+    return cta.index % g.launches[cta.launch].cluster
+
+
+@compiled
 def peer(g: Gpu, cta: Cta, rank: int) -> int:
     """The cluster's CTA of that rank, or NOBODY once it has exited."""
     slot = g.cluster_ctas[cta.cluster * MAX_CLUSTER + rank]
@@ -54,6 +60,21 @@ def signal(g: Gpu, time: int, slot: int, barrier: int, arrivals: int, tx: int) -
     counts = min(arrivals, LIMIT + 1) << _FIELD | tx
     data = (g.ctas[slot].serial & _SERIAL) << 2 * _FIELD | counts
     events.schedule(g, time, events.SIGNAL, slot << _FIELD | barrier, data)
+
+
+@compiled
+def signal_ranks(
+    g: Gpu, time: int, team: Team, ranks: int, pair: int, barrier: int, arrivals: int, tx: int
+) -> None:
+    """The same for each rank of a mask, 0 being the team's own; with `pair`, for their leaders."""
+    if ranks | pair == 0:
+        signal(g, time, team.cta, barrier, arrivals, tx)
+        return
+    ranks = ranks if ranks else 1 << rank_of(g, team)
+    for rank in range(MAX_CLUSTER):
+        slot = peer(g, g.ctas[team.cta], rank & ~pair) if ranks >> rank & 1 else NOBODY
+        if slot != NOBODY:
+            signal(g, time, slot, barrier, arrivals, tx)
 
 
 @compiled

@@ -42,7 +42,8 @@ class Run:
 
 
 def build(memory: Memory, arch: Arch) -> None:
-    window = max(arch.l1.reads_in_flight, arch.l1.writes_in_flight, arch.tma.reads_in_flight)
+    by_tma = arch.tma.reads_in_flight if arch.tma else 0
+    window = max(arch.l1.reads_in_flight, arch.l1.writes_in_flight, by_tma)
     credits = 2 * max(next_power_of_two(window) // CREDIT, 2)
     memory.allocate("credits", 2 * arch.sm.count * credits)
     memory.set("sizes", credits=credits)
@@ -61,7 +62,9 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
     port, team = g.ports[index], g.teams[copy.team]
     group, tally = g.gpcs[team.gpc], g.tallies[team.tally_offset + copy.pc]
     tma, reads = index & 1 == TMA, op.variant == READ
-    cycles = g.tma.request_cycles if tma else g.l1.request_cycles
+    cycles = g.tma.request_cycles
+    if not tma:
+        cycles = max(g.l1.request_cycles, min(op.row_bytes, LINE_BYTES) / g.l1.bytes)
     latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period) + g.l2.latency
     window = g.tma.reads_in_flight if tma else g.l1.reads_in_flight
     if not reads:
@@ -85,11 +88,10 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
     caches.route_burst(g, first, count, group.partition, port.missed or not reads)
 
     misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
-    if copy.multicast:
+    least = g.tma.multicast_bytes if copy.multicast else g.sizes.l1_fetch_bytes
+    if reads and least > SECTOR_BYTES and not op.cached:
         for position in range(first, first + count):
-            g.requests[position] |= caches.widen(
-                g.requests[position] & ALL_SECTORS, g.tma.multicast_bytes
-            )
+            g.requests[position] |= caches.widen(g.requests[position] & ALL_SECTORS, least)
     for position in range(first, first + count if reads else first):
         gpc.expect(g, group, g.requests[position] >> SECTORS)
     for number in range(runs):
@@ -110,7 +112,7 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
         port.done = max(port.done, landed + latency if sectors else 0)
     else:
         sm = g.sms[team.sm]
-        sm.port = teams.after(g, team, max(sm.port, now), count)
+        sm.port = teams.after(g, team, max(sm.port, now), count * g.sizes.unified)
         port.free = max(port.free, sm.outbound)
 
 
@@ -152,12 +154,12 @@ def _read_through_l1(
         request, route = g.requests[first + position], g.routes[position]
         line = request >> SECTORS
         held = l1.claim(g, team.sm, line)
-        mask = request & ALL_SECTORS & ~g.l1_lines[held]
+        mask = caches.widen(request & ALL_SECTORS & ~g.l1_lines[held], g.sizes.l1_fetch_bytes)
         if mask:
             leaves = gpc.read(g, group, reader, line, route, mask, op.fetch_bytes, at, now, tally)
             g.l1_lines[held] = filled(g.l1_lines[held], mask, leaves + latency, epoch)
         there = max(teams.after(g, team, at, g.l1.latency), ready_time(g.l1_lines[held], epoch))
-        tally.l1_hits += sector_count(request & ALL_SECTORS ^ mask)
+        tally.l1_hits += sector_count(request & ALL_SECTORS & ~mask)
         at, last, sectors = at + pace, max(last, there - latency), sectors + sector_count(mask)
     return last, sectors
 
@@ -168,7 +170,7 @@ def receive(
 ) -> int:
     """Book the inbound link and the shared-memory port of each receiver."""
     team = g.teams[copy.team]
-    cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles
+    cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles if g.sizes.unified or op.stages else 0.0
     if op.kind != ACCESS and op.row_bytes < LINE_BYTES:
         cycles = lines * g.smem.narrow_fill_cycles
     landed, rank, ranks = now, 0, max(copy.multicast, 1)

@@ -1,7 +1,9 @@
 """The shared caches: L2 in partitions, and an optional memory-side L3.
 
-Every line has a home partition, in front of its HBM channel. An SM always asks its own
-partition, which fetches far lines over the fabric and keeps a copy.
+An SM always asks its own partition. Either every line has a home partition, in front of its HBM
+channel, and the others fetch it over the fabric and keep a copy. Or the partitions are private:
+each keeps what its SMs touch, all misses and write-backs cross the fabric, and a launch's end
+empties them, since they are not coherent.
 
 Queues are booked at `now`, the time of the event, so that they are served in causal order; `at`
 is when the request leaves its SM, at most a burst later. A request ends with its slowest queue.
@@ -58,6 +60,7 @@ class Level:
 
 class Fabric:
     partitions: int
+    private: int
     share: int
     """A partition's part of the range of a hash."""
     interleave_shift: int
@@ -96,6 +99,7 @@ def build(memory: Memory, arch: Arch) -> None:
     memory.set(
         "fabric",
         partitions=l2.partitions,
+        private=l2.sharing == "private",
         share=(1 << 32) // l2.partitions,
         interleave_shift=(l2.interleave_bytes // LINE_BYTES).bit_length() - 1,
         sector_time=1e6 / l2.clock_mhz * SECTOR_BYTES / l2.fabric_bytes,
@@ -158,7 +162,7 @@ def route_burst(g: Gpu, first: int, count: int, side: int, far_too: int) -> None
     for position in range(count):
         index = _set(g.routes[position])
         prefetch(g.lines, (side * sets + index) * ways)
-        if far_too:
+        if far_too and not g.fabric.private:
             far = (_home_of(g, g.routes[position]) * sets + index) * ways
             prefetch(g.lines, (side * sets + index) * ways + ways - 1)
             prefetch(g.lines, far)
@@ -179,11 +183,16 @@ def _serve_l2(g: Gpu, partition: int, route: int, mask: int, now: int) -> int:
 
 
 @inlined
+def _carry(g: Gpu, link: int, mask: int, now: int) -> int:
+    done = max(g.fabric_links[link], now) + int(sector_count(mask) * g.fabric.sector_time)
+    g.fabric_links[link] = done
+    return done
+
+
+@inlined
 def _cross(g: Gpu, home: int, into: int, route: int, mask: int, now: int) -> int:
     """Carry sectors over the fabric, and through the line's home slice."""
-    done = max(g.fabric_links[into], now) + int(sector_count(mask) * g.fabric.sector_time)
-    g.fabric_links[into] = done
-    return max(done, _serve_l2(g, home, route, mask, now))
+    return max(_carry(g, into, mask, now), _serve_l2(g, home, route, mask, now))
 
 
 @compiled
@@ -214,13 +223,31 @@ def _visit_l3(g: Gpu, line: int, mask: int, dirty: bool, now: int, tally: Tally)
 
 
 @compiled
-def _write_back(g: Gpu, entry: int, index: int, now: int, tally: Tally) -> int:
+def _write_back(g: Gpu, side: int, entry: int, index: int, now: int, tally: Tally) -> int:
     """Send the dirty sectors of an entry of L2's set `index` down. Returns when they are taken."""
     keep_apart()
-    line = line_of(entry, index, g.l2.sets)
+    line, mask, crossed = line_of(entry, index, g.l2.sets), dirty_sectors(entry), now
+    if g.fabric.private:
+        crossed = _carry(g, side, mask, now)
+        tally.evicted += sector_count(mask)
+        tally.evicted_halves += sector_count(mask & mask >> 1 & 0b0101)
     if g.l3.sets:
-        return _visit_l3(g, line, dirty_sectors(entry), True, now, tally)[1]
-    return _to_hbm(g, line, dirty_sectors(entry), now, tally)
+        return max(crossed, _visit_l3(g, line, mask, True, now, tally)[1])
+    return max(crossed, _to_hbm(g, line, mask, now, tally))
+
+
+@compiled
+def flush(g: Gpu, now: int, tally: Tally) -> int:
+    """Write back and empty private partitions. Returns when that is done."""
+    l2, done = g.l2, now
+    for index in range(l2.sets if g.fabric.private else 0):
+        for side in range(g.fabric.partitions):
+            place = first = _first_way(l2, side, index)
+            while place < first + l2.ways and g.lines[place]:
+                if dirty_sectors(g.lines[place]):
+                    done = max(done, _write_back(g, side, g.lines[place], index, now, tally))
+                g.lines[place], place = 0, place + 1
+    return done
 
 
 @inlined
@@ -229,7 +256,7 @@ def _claim(g: Gpu, partition: int, route: int, now: int, tally: Tally) -> int:
     first = _first_way(g.l2, partition, _set(route))
     evicted = bring_to_front(g.lines, first, g.l2.ways, _tag(route))
     if dirty_sectors(evicted):
-        _write_back(g, evicted, _set(route), now, tally)
+        _write_back(g, partition, evicted, _set(route), now, tally)
     return first
 
 
@@ -260,7 +287,11 @@ def _fill(
     """Fetch what `side` lacks of `wanted` into the line's place there, `near`."""
     keep_apart()
     mask, home, place = wanted & ~g.lines[near], _home_of(g, route), near
-    if home != side and mask:
+    if g.fabric.private and mask:
+        at = max(at, _carry(g, side, mask, now)) + g.fabric.latency
+        tally.fabric += sector_count(mask)
+        tally.fabric_lines += 1
+    elif home != side and mask:
         at = max(at, _cross(g, home, side, route, mask, now))
         place = _claim(g, home, route, now, tally)
         tally.fabric += sector_count(mask)
@@ -326,14 +357,16 @@ def write(
     tally: Tally,
 ) -> int:
     """When the line's home has the sectors. An atomic needs their old values first."""
-    l2, home = g.l2, _home_of(g, route)
+    l2, home = g.l2, side if g.fabric.private else _home_of(g, route)
     tally.l2_writes += sector_count(mask)
+    tally.half_writes += sector_count((mask | mask >> 1) & 0b0101)
     at = max(at, _serve_l2(g, side, route, mask, now))
     if home != side:
         g.lines[_claim(g, side, route, now, tally)] |= mask
         at = max(at, _cross(g, home, home, route, mask, now)) + g.fabric.latency
         tally.fabric += sector_count(mask)
     place = _claim(g, home, route, now, tally)
+    tally.write_misses += g.lines[place] & ALL_SECTORS == 0
     if atomic:
         _fill(g, home, place, line, route, widen(mask, g.sizes.atom_bytes), at, now, tally)
         ready = ready_time(g.lines[place], g.sizes.epoch)
@@ -341,4 +374,4 @@ def write(
     was_clean = dirty_sectors(g.lines[place]) == 0
     g.lines[place] |= mask << SECTORS | mask
     excess = clean_excess(g.lines, place, l2.ways, l2.dirty_ways) if was_clean else 0
-    return max(at, _write_back(g, excess, _set(route), now, tally)) if excess else at
+    return max(at, _write_back(g, home, excess, _set(route), now, tally)) if excess else at

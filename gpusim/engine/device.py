@@ -56,7 +56,6 @@ class Device:
         if not (burst in range(1, 1025) and 1 <= max_trips < 1 << 62):
             raise InputError("burst must be 1 to 1024 cycles, and max_trips positive")
         self.arch = as_arch(arch)
-        self.arch.require_timed()
         self.env = env or simpy.Environment()
         if self.env in _driven:
             raise InputError("a SimPy environment drives one Device; make another environment")

@@ -1,24 +1,23 @@
 """Starts CTAs where there is room, and ends launches.
 
-Launches are served in order. Plain CTAs go to the least loaded SMs, in runs along each GPC, so
-that neighbours in the grid share a coalescer. Clusters go round the GPCs.
+Launches are served in order. Where CTAs have a fixed GPC, each GPC has a dispatcher of its own
+and goes through its share at its own pace.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import barriers, events, l1, queues, teams
+from gpusim.engine import barriers, caches, events, l1, placement, queues, teams
 from gpusim.engine.barriers import MAX_CLUSTER, NAMED, NOBODY
 from gpusim.engine.native import compiled
 from gpusim.engine.records import EXITED, FREE, Launch, Sm
 from gpusim.rules.mbarrier import init
-from gpusim.rules.occupancy import SPARE_CLUSTER
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
 
-FULL = 1 << 30
+ANY_GPC = -1
 
 
 class Dispatcher:
@@ -27,7 +26,6 @@ class Dispatcher:
     last_waiting: int
     free: int
     serial: int
-    next_gpc: int
     next_cluster: int
     trips: int
     """Loop trips of all teams since the last look-ahead."""
@@ -41,83 +39,58 @@ def enqueue(g: Gpu, index: int, now: int) -> None:
     else:
         state.first_waiting = index + 1
     state.last_waiting = index + 1
-    _dispatch(g, now, now)
+    _dispatch(g, now, now, ANY_GPC)
 
 
 @compiled
-def _load(g: Gpu, sm: Sm, launch: Launch) -> int:
-    """The SM's CTAs, or FULL if it has no room for another of this launch."""
-    fits = (
-        sm.ctas < g.sm.max_ctas
-        and sm.warps + launch.warps <= g.sm.max_warps
-        and sm.registers + launch.registers <= g.sm.registers
-        and sm.smem_bytes + launch.smem_bytes <= g.smem.size_bytes
-    )
-    return sm.ctas if fits else FULL
-
-
-@compiled
-def _dispatch(g: Gpu, now: int, earliest: int) -> None:
+def _dispatch(g: Gpu, now: int, earliest: int, freed: int) -> None:
+    """`freed` is the GPC that has gained room."""
     state = g.dispatcher
     while state.first_waiting:
         index = state.first_waiting - 1
         launch = g.launches[index]
         if launch.started == launch.ctas:
-            state.first_waiting = launch.following
+            state.first_waiting, freed = launch.following, ANY_GPC
             continue
-        count = _choose_cluster(g, launch) if launch.cluster > 1 else _choose_sms(g, launch)
+        if g.placer.fixed:
+            for gpc in range(max(freed, 0), g.sizes.gpcs if freed == ANY_GPC else freed + 1):
+                _deal(g, index, gpc, now, earliest)
+            if launch.started < launch.ctas:
+                return
+            continue
+        if launch.cluster > 1:
+            count = placement.choose_cluster(g, launch)
+        else:
+            count = placement.choose_sms(g, launch)
         if count == 0:
             return
         for position in range(count):
-            _start(g, index, g.chosen[position], now, earliest)
+            state.free = max(state.free, earliest) + _interval(g, launch)
+            _start(g, index, launch.started, g.chosen[position], now, state.free)
 
 
 @compiled
-def _choose_sms(g: Gpu, launch: Launch) -> int:
-    """List the least loaded SMs in `g.chosen`: the spare ones, and an even spread of the rest."""
-    least, count, spare = FULL - 1, 0, 0
-    for index in range(g.sm.count):
-        load = _load(g, g.sms[index], launch)
-        if load < least:
-            least, count, spare = load, 0, 0
-        if load == least:
-            g.chosen[count] = index
-            count, spare = count + 1, spare + (index < g.gpc.spare_sms)
-    wanted = min(count, launch.ctas - launch.started)
-    for position in range(spare, wanted):
-        g.chosen[position] = g.chosen[
-            spare + (position - spare) * (count - spare) // (wanted - spare)
-        ]
-    return wanted
+def _deal(g: Gpu, index: int, gpc: int, now: int, earliest: int) -> None:
+    """Start what the GPC has room for of CTAs gpc, gpc + GPCs, and so on."""
+    launch, group = g.launches[index], g.gpcs[gpc]
+    if group.launch != launch.serial:
+        group.launch, group.next_cta = launch.serial, gpc
+    while group.next_cta < launch.ctas:
+        sm = placement.choose_in_gpc(g, group, launch)
+        if sm == placement.NOWHERE:
+            return
+        group.dispatched = max(group.dispatched, earliest) + _interval(g, launch)
+        _start(g, index, group.next_cta, sm, now, group.dispatched)
+        group.next_cta += g.sizes.gpcs
 
 
 @compiled
-def _choose_cluster(g: Gpu, launch: Launch) -> int:
-    """List SMs for one cluster, from the next GPC among those whose SMs are least loaded."""
-    state = g.dispatcher
-    for most in range(g.sm.max_ctas):
-        roomy = False
-        for turn in range(g.sizes.gpcs):
-            group = g.gpcs[(state.next_gpc + turn) % g.sizes.gpcs]
-            first = max(group.first_sm, g.gpc.spare_sms if launch.cluster > SPARE_CLUSTER else 0)
-            count = free = 0
-            for index in range(first, group.first_sm + group.sms):
-                load = _load(g, g.sms[index], launch)
-                free += load < FULL
-                if load <= most:
-                    g.chosen[count] = index
-                    count += 1
-            if count >= launch.cluster:
-                state.next_gpc += turn + 1
-                return launch.cluster
-            roomy |= free >= launch.cluster
-        if not roomy:
-            break
-    return 0
+def _interval(g: Gpu, launch: Launch) -> int:
+    return int((g.launch.cta_interval_ns + launch.warps * g.launch.warp_interval_ns) * 1e3)
 
 
 @compiled
-def _start(g: Gpu, index: int, sm_index: int, now: int, earliest: int) -> None:
+def _start(g: Gpu, index: int, number: int, sm_index: int, now: int, start: int) -> None:
     state, launch, sm = g.dispatcher, g.launches[index], g.sms[sm_index]
     slot = sm_index * g.sm.max_ctas
     while g.ctas[slot].live_warps:
@@ -128,11 +101,10 @@ def _start(g: Gpu, index: int, sm_index: int, now: int, earliest: int) -> None:
             sm.l1_launch = launch.serial
             l1.reset(g, sm_index, launch.l1_sets)
     _occupy(sm, launch, 1)
-    cta, rank = g.ctas[slot], launch.started % launch.cluster
+    cta, rank = g.ctas[slot], number % launch.cluster
     state.serial += 1
-    state.free = max(state.free, earliest) + int(g.launch.cta_interval_ns * 1e3)
-    cta.live_warps, cta.launch, cta.sm, cta.index = launch.warps, index, sm_index, launch.started
-    cta.serial, cta.started, cta.first_team = state.serial, state.free, NOBODY
+    cta.live_warps, cta.launch, cta.sm, cta.index = launch.warps, index, sm_index, number
+    cta.serial, cta.started, cta.first_team = state.serial, start, NOBODY
     launch.started += 1
     launch.running += 1
 
@@ -199,6 +171,8 @@ def retire(g: Gpu, index: int, now: int) -> None:
     team.state = EXITED
     if cta.live_warps:
         return
+    if cta.allocations:
+        events.fail_at(g, events.TMEM_LEAK, index, team.pc - 1, cta.allocations)
     member = cta.first_team
     while member != NOBODY:
         g.teams[member].state = FREE
@@ -208,6 +182,7 @@ def retire(g: Gpu, index: int, now: int) -> None:
         sm.active_time += now - sm.active_since
     launch.running -= 1
     if launch.running == 0 and launch.started == launch.ctas:
-        end = max(now, launch.last_write) + int(g.launch.end_ns * 1e3)
+        flushed = caches.flush(g, now, g.tallies[team.tally_offset + team.pc - 1])
+        end = max(flushed, launch.last_write) + int(g.launch.end_ns * 1e3)
         events.schedule(g, end, events.FINISH, cta.launch, 0)
-    _dispatch(g, now, teams.after(g, team, now, g.launch.cta_latency))
+    _dispatch(g, now, teams.after(g, team, now, g.launch.cta_latency), team.gpc)

@@ -14,6 +14,7 @@ from gpusim.engine import (
     ports,
     queues,
     teams,
+    tmem,
 )
 from gpusim.engine import records as r
 from gpusim.engine.native import compiled, inlined
@@ -86,6 +87,9 @@ def _private(g: Gpu, index: int, op: Instruction) -> int:
         queues.commit(g, index * QUEUES + op.variant)
     elif op.kind == r.AWAIT:
         ready = queues.end_of_token(g, index, value(g, team, op.a))
+    elif op.kind == r.WAIT_COUNT:
+        loads = index * QUEUES + queues.LOAD
+        ready = queues.end_of(g, loads, queues.last_outside(g, loads, op.count))
     elif op.kind == r.WAIT_GROUP:
         last = queues.last_before(g, index * QUEUES + op.variant, op.count)
         ready = queues.end_of(g, index * QUEUES + op.queue, last)
@@ -100,6 +104,8 @@ def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
     """An instruction that others can see, and that therefore runs at the clock's time."""
     team, kind = g.teams[index], op.kind
     if op.stages and not _in_buffer(g, index, op):
+        return BLOCKED
+    if op.allocation and kind != r.ALLOCATE and not tmem.reaches(g, index, op):
         return BLOCKED
     barrier = value(g, team, op.barrier)
     if op.barriers and not _within(g, index, barrier, op.barriers, events.BARRIER_INDEX):
@@ -121,10 +127,20 @@ def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
         return barriers.sync(g, team, op, now)
     if kind == r.ACCESS:
         return _access(g, index, op, now)
-    if kind == r.TENSOR_COPY or kind == r.BULK_COPY:
+    if r.GATHER <= kind <= r.BULK_COPY:
         return _copy(g, index, op, barrier, now)
     if kind == r.ARRIVE or kind == r.PEER_ACCESS:
         return _reach(g, index, op, barrier, now)
+    if kind == r.TCGEN05:
+        return tmem.multiply(g, index, op, now)
+    if kind == r.MMA_COMMIT:
+        return _commit(g, index, op, barrier, now)
+    if kind == r.TMEM_ACCESS:
+        return tmem.access(g, index, op, now)
+    if kind == r.ALLOCATE:
+        return tmem.allocate(g, index, op, now)
+    if kind == r.RELEASE:
+        return tmem.release(g, index, op, now)
     if kind == r.CLUSTER_ARRIVE:
         barriers.cluster_arrive(g, team, now)
         return after(g, team, now, op.cycles)
@@ -170,9 +186,11 @@ def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
     port = 2 * team.sm + r.LSU
     copy = ports.next_copy(g, port)
     copy.team, copy.pc, copy.multicast = index, team.pc, 0
-    copy.earliest = g.sms[team.sm].port  # accesses queue behind operand reads, wgmma's too
-    if op.variant != r.WRITE:
+    copy.earliest = g.sms[team.sm].port * g.sizes.unified  # behind operand reads, wgmma's too
+    if op.variant != r.WRITE or g.sizes.counts_stores:
         g.registers[team.registers + op.target] = queues.issue(g, index * QUEUES + op.queue)
+    if g.sizes.counts_stores and op.queue == queues.LOAD:
+        queues.weigh(g, index * QUEUES + op.queue, op.weight)
     ports.submit(g, port, now)
     team.state, team.time = r.AT_PORT, after(g, team, now, op.cycles)
     return BLOCKED
@@ -185,18 +203,16 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     if g.ports[port].tail - g.ports[port].head == ports.QUEUE:
         teams.wake(g, index, max(g.ports[port].free, after(g, team, now, op.cycles + 1)))
         return BLOCKED
-    ranks, cluster = value(g, team, op.c), g.launches[g.ctas[team.cta].launch].cluster
-    if not _within(g, index, ranks, 1 << cluster, events.MULTICAST):
+    ranks = 0 if op.kind == r.GATHER else value(g, team, op.c)
+    if ranks and not _running(g, index, ranks):
         return BLOCKED
-    for rank in range(cluster if ranks else 0):
-        if ranks >> rank & 1 and barriers.peer(g, g.ctas[team.cta], rank) == barriers.NOBODY:
-            events.fail(g, events.PEER_GONE, index, rank)
-            return BLOCKED
     copy = ports.next_copy(g, port)
     copy.team, copy.pc, copy.barrier, copy.multicast = index, team.pc, barrier, ranks
     copy.earliest = now
-    if op.kind == r.TENSOR_COPY:
-        addressing.clip_box(g, index, op, copy, op.variant != r.READ)
+    if op.kind != r.BULK_COPY:
+        copy.bytes, copy.fill_bytes = op.rows * op.row_bytes, 0
+        if op.kind == r.TENSOR_COPY:
+            addressing.clip_box(g, index, op, copy, op.variant != r.READ)
         if g.descriptors[op.descriptor] == 0:
             g.descriptors[op.descriptor] = now + int(g.tma.descriptor_ns * 1e3)
         copy.earliest = g.descriptors[op.descriptor]
@@ -219,7 +235,35 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     if op.queue == queues.BULK:
         queues.issue(g, index * QUEUES + queues.BULK_READ)
     ports.submit(g, port, now)
+    if op.kind == r.GATHER:
+        team.state, team.time = r.AT_PORT, after(g, team, now, op.cycles)
+        return BLOCKED
     return after(g, team, now, op.cycles)
+
+
+@compiled
+def _running(g: Gpu, index: int, ranks: int) -> bool:
+    """Whether the cluster has every rank of the mask, and none of them has exited."""
+    cta = g.ctas[g.teams[index].cta]
+    cluster = g.launches[cta.launch].cluster
+    if not _within(g, index, ranks, 1 << cluster, events.MULTICAST):
+        return False
+    for rank in range(cluster):
+        if ranks >> rank & 1 and barriers.peer(g, cta, rank) == barriers.NOBODY:
+            events.fail(g, events.PEER_GONE, index, rank)
+            return False
+    return True
+
+
+@compiled
+def _commit(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
+    team = g.teams[index]
+    ranks, issued = value(g, team, op.c), after(g, team, now, op.cycles)
+    if ranks and not _running(g, index, ranks):
+        return BLOCKED
+    lands = max(issued, queues.end_of_all(g, index * QUEUES + queues.MMA))
+    barriers.signal_ranks(g, lands, team, ranks, 0, barrier, 1, 0)
+    return issued
 
 
 @compiled
@@ -238,7 +282,11 @@ def _reach(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     if op.kind == r.PEER_ACCESS:
         return pipes.peer_access(g, team, op, g.ctas[slot].sm, now)
     if op.variant:
-        lands = max(now, queues.end_of_all(g, index * QUEUES + queues.CP_ASYNC))
+        landed = queues.end_of_all(g, index * QUEUES + queues.CP_ASYNC)
+        if landed == UNKNOWN:
+            team.state = r.AT_QUEUE
+            return BLOCKED
+        lands = max(now, landed)
     if slot != team.cta:
         lands = after(g, team, lands, g.gpc.peer_latency)
     if lands > now:

@@ -8,6 +8,7 @@ from gpusim.engine import barriers, events
 from gpusim.engine import records as r
 from gpusim.engine.lowering import Program
 from gpusim.engine.native import Memory
+from gpusim.rules.tmem import granted
 from gpusim.trace import ops
 
 _FAULTS = {
@@ -41,6 +42,14 @@ _FAULTS = {
         "it copies {value:,} B",
         "keep the address and size multiples of 16 B, and the size within the buffer",
     ),
+    events.TMEM_COLUMN: ("tmem.columns", "from column {value} it leaves its allocation", "wrap it"),
+    events.TMEM_NOT_HELD: (
+        "tmem.allocation",
+        "the CTA does not hold this tensor memory",
+        "put a barrier after k.tmem_alloc, and another before k.tmem_free",
+    ),
+    events.TMEM_HELD: ("tmem.allocation", "the CTA holds it already", "let one team allocate it"),
+    events.NOT_LEADER: ("cluster", "rank {value} leads no pair", "let even ranks issue it"),
     events.ENDLESS: (
         "endless-loop",
         "its loops make more than {value:,} trips",
@@ -68,6 +77,9 @@ class Inspector:
                 "still expects, or its bytes left the range of 2^20"
             )
             return [Finding("error", "mbarrier.range", message, "match its count to the arrivals")]
+        if code == events.TMEM_LEAK:
+            message = f"{self._cta(team)} exits while it holds tensor memory ({self._held(team)})"
+            return [Finding("error", "tmem.allocation", message, "end with k.tmem_free")]
         program, role, op = self._place(team, int(agenda["fault_pc"]))
         rule, cause, fix = _FAULTS[code]
         cause = cause.format(value=value, tensor=program.trace.tensor_of(op))
@@ -96,6 +108,14 @@ class Inspector:
             arrived = memory["arrived_warps"][team["cta"] * barriers.NAMED + op.barrier]
             count = f"{arrived} of {op.warps or cta['live_warps']} warps"
             return f"named barrier {op.barrier}, where {count} have arrived", "bring the rest to it"
+        if isinstance(op, ops.TmemLease):
+            size = granted(self._program(team).trace.tmem[op.allocation])
+            taken = memory["sms"]["tmem_columns"][team["sm"]]
+            what = (
+                f"{size} columns of tensor memory, while {taken} of the SM's are taken (this CTA "
+                f"holds {self._held(team) or 'none'})"
+            )
+            return what, "allocate everything at once, so that no CTA waits while it holds some"
         if not isinstance(op, ops.Wait):
             cluster = memory["clusters"][cta["cluster"]]
             count = f"{cluster['arrived']} of {cluster['live_warps']} warps"
@@ -108,6 +128,10 @@ class Inspector:
         else:
             fix = "add the missing arrival or check the parity, unless its sender is stuck too"
         return self._ledger(team, team["waits_on"]), fix
+
+    def _held(self, team: Any) -> str:
+        bits = self._memory["ctas"]["allocations"][team["cta"]]
+        return ", ".join(x for at, x in enumerate(self._program(team).trace.tmem) if bits >> at & 1)
 
     def _ledger(self, team: Any, barrier: int) -> str:
         name, index = self._program(team).barriers[barrier]

@@ -32,6 +32,10 @@ class Gpc:
     cycles: float
     counted: int
     tensor_until: int
+    launch: int
+    next_cta: int
+    dispatched: int
+    """The last three are its own dispatcher's."""
 
 
 class Links:

@@ -15,14 +15,16 @@ from gpusim.engine import l1, queues
 from gpusim.engine import records as r
 from gpusim.engine.native import Memory
 from gpusim.engine.pricing import Price, price
-from gpusim.integers import cdiv
+from gpusim.integers import cdiv, next_power_of_two
 from gpusim.rules.banks import shared_instruction
-from gpusim.rules.tma.formats import BITS
+from gpusim.rules.tma.formats import BITS, CHUNK_BYTES
+from gpusim.rules.tmem import granted
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import OPERATORS
 from gpusim.trace.fields import Operand
-from gpusim.trace.legality import bytes_moved, shared_alignment, trace_budget
+from gpusim.trace.legality import trace_budget
 from gpusim.trace.model import Trace
+from gpusim.trace.op_rules import bytes_moved, shared_alignment
 
 MAX_REQUESTS = 1 << 17
 MAX_REGISTERS = 1 << 14
@@ -31,7 +33,8 @@ Fields = dict[str, Any]
 
 _GROUPS = {"cp_async": queues.CP_ASYNC, "mma": queues.MMA, "bulk": queues.BULK}
 _DIRECTIONS = {"store": r.WRITE, "atomic": r.ATOMIC, "reduce": r.ATOMIC, "send": r.SEND}
-_PRICED = ("size", "issue", "cycles", "latency", "fma", "alu", "mufu", "tensor", "port")
+_PRICED = ("size", "issue", "cycles", "latency", "fma", "alu", "mufu", "tensor", "port", "tmem",
+           "drain", "weight")  # fmt: skip
 
 
 class Program:
@@ -118,7 +121,7 @@ class Program:
     def _write(self, pc: int, fields: Fields) -> None:
         record = self._memory["code"][pc]
         for name, value in fields.items():
-            is_register = name in ("a", "b", "c", "target", "stage", "offset", "barrier")
+            is_register = name in ("a", "b", "c", "target", "stage", "offset", "barrier", "column")
             record[name] = self._register(value) if is_register else value
 
     def _lower(self, op: ops.Op, cost: Price, entry: int, warps: int) -> Fields:
@@ -132,6 +135,13 @@ class Program:
                 "last_offset": buffer.stage_bytes - max(bytes_moved(self.trace, op), 1),
                 "alignment": shared_alignment(op),
             }
+        for place in ops.columns(op):  # the last is the one that the op writes
+            fields |= {
+                "allocation": fields.get("allocation", 0) | self._bit(place.allocation),
+                "column": place.first,
+                "last_column": self.trace.tmem[place.allocation] - place.count,
+            }
+        fields["pair"] = getattr(op, "pair", False)
         if isinstance(reference := getattr(op, "barrier", None), ops.BarrierRef):
             fields |= {
                 "barrier": reference.index,
@@ -154,6 +164,8 @@ class Program:
                 return {"kind": r.JUMP, "a": op.unless, "first": entry + op.to}
             case ops.GlobalAccess():
                 return self._access(op)
+            case ops.TensorGather():
+                return self._copy(op) | self._gather(op)
             case ops.TensorCopy():
                 return self._copy(op) | self._box(op)
             case ops.BulkCopy():
@@ -172,6 +184,20 @@ class Program:
                 }  # fmt: skip
             case ops.Mma(op="wgmma"):
                 return {"kind": r.WGMMA, "queue": queues.MMA, "target": op.token}
+            case ops.Mma(op="tcgen05") | ops.TmemTransfer(op="tmem_copy"):
+                return {"kind": r.TCGEN05, "queue": queues.MMA}
+            case ops.TmemTransfer():
+                return {"kind": r.TMEM_ACCESS, "queue": queues.TMEM, "target": op.token}
+            case ops.TmemLease():
+                return {
+                    "kind": r.ALLOCATE if op.op == "tmem_alloc" else r.RELEASE, "column": 0,
+                    "allocation": self._bit(op.allocation),
+                    "count": granted(self.trace.tmem[op.allocation]),
+                }  # fmt: skip
+            case ops.MmaCommit():
+                return {"kind": r.MMA_COMMIT, "c": op.multicast}
+            case ops.WaitCount(vm=int()):
+                return {"kind": r.WAIT_COUNT, "count": op.vm}
             case ops.Mma() | ops.Compute() | ops.Shuffle():
                 return {"kind": r.WORK}
             case ops.Delay():
@@ -196,7 +222,10 @@ class Program:
                 return {"kind": r.SYNC, "variant": op.barrier, "count": op.warps, "first": op.wait}
             case ops.ClusterSync():
                 return {"kind": r.CLUSTER_WAIT if op.op == "cluster_wait" else r.CLUSTER_ARRIVE}
-        return {"kind": r.PAUSE}  # a fence, or a barrier that the team fills by itself
+        return {"kind": r.PAUSE}  # a fence, a wait for the LDS, or a barrier of one team
+
+    def _bit(self, allocation: str) -> int:
+        return 1 << list(self.trace.tmem).index(allocation)
 
     def _scalar(self, op: ops.Arith | ops.Lookup) -> Fields:
         if isinstance(op, ops.Arith):
@@ -212,34 +241,48 @@ class Program:
         }
 
     def _access(self, op: ops.GlobalAccess) -> Fields:
+        return self._rows(op, op.lane_bytes * self._arch.sm.warp_size) | {
+            "kind": r.ACCESS,
+            "variant": _DIRECTIONS.get(op.op, r.READ),
+            "queue": queues.CP_ASYNC if op.op == "cp_async" else queues.LOAD,
+            "target": op.token,
+            "lane_bytes": op.lane_bytes if op.aligned else 1,
+            "cached": op.cached,
+            "fetch_bytes": self._arch.hbm.atom_bytes,
+        }
+
+    def _gather(self, op: ops.TensorGather) -> Fields:
+        tensor_map = self.trace.descriptors[op.descriptor].map
+        return self._rows(op, next_power_of_two(tensor_map.row_bytes)) | {
+            "kind": r.GATHER,
+            "lane_bytes": CHUNK_BYTES,
+            "fetch_bytes": max(self._arch.hbm.atom_bytes, tensor_map.promotion_bytes),
+            "descriptor": self._descriptors[op.descriptor],
+        }
+
+    def _rows(self, op: ops.GlobalAccess | ops.TensorGather, warp_bytes: int) -> Fields:
+        """Requests coalesce within each `warp_bytes` of the region."""
         region = op.region
         size = element_bytes(self.trace.tensors[region.tensor].dtype)
-        warp_bytes, row_bytes = op.lane_bytes * self._arch.sm.warp_size, region.columns * size
+        row_bytes = region.columns * size
         pieces = region.rows + cdiv(region.rows * row_bytes, warp_bytes)
         self._make_room(op, 2 * pieces + region.rows * row_bytes // LINE_BYTES)
         first = self._memory.reserve("code", len(region.per_row))
         for pc, inner in enumerate(region.per_row, first):
             self._write(pc, self._scalar(inner))
         return {
-            "kind": r.ACCESS,
-            "variant": _DIRECTIONS.get(op.op, r.READ),
-            "queue": queues.CP_ASYNC if op.op == "cp_async" else queues.LOAD,
             "a": region.offset,
             "b": region.valid_rows,
             "c": region.valid_columns,
-            "target": op.token,
             "first": first,
             "count": len(region.per_row),
             "rows": region.rows,
             "row_bytes": row_bytes,
             "pitch": np.clip(region.pitch, -(1 << 48), 1 << 48) * size,
             "warp_bytes": warp_bytes,
-            "lane_bytes": op.lane_bytes if op.aligned else 1,
-            "cached": op.cached,
-            "fetch_bytes": self._arch.hbm.atom_bytes,
         }
 
-    def _copy(self, op: ops.TensorCopy | ops.BulkCopy) -> Fields:
+    def _copy(self, op: ops.TensorCopy | ops.TensorGather | ops.BulkCopy) -> Fields:
         return {
             "variant": _DIRECTIONS.get(op.op.split("_")[1], r.READ),
             "queue": queues.TMA_LOAD if op.barrier else queues.BULK,

@@ -25,6 +25,7 @@ from gpusim.engine.records import (
     ACCESS,
     AT_QUEUE,
     ATOMIC,
+    GATHER,
     READ,
     SEND,
     WRITE,
@@ -70,14 +71,14 @@ def pump(g: Gpu, index: int, now: int) -> None:
     tally = g.tallies[team.tally_offset + copy.pc]
     if not port.expanded:
         first = end = index * g.sizes.requests
-        if op.kind == ACCESS:
+        port.holding = op.kind == ACCESS or op.kind == GATHER  # these read the team's registers
+        if port.holding:
             end = addressing.expand_access(g, copy.team, op, first, tally)
         elif op.variant != SEND:
             end = addressing.expand_copy(g, op, copy, first)
         tally.requests += end - first
         port.expanded, port.next_request, port.end_request = 1, 0, end - first
         port.free = port.done = max(port.free, now, copy.earliest)
-        port.holding = op.kind == ACCESS
         if port.holding and end > first:
             team.time = max(team.time, teams.after(g, team, port.free, op.latency))
     bursts.issue(g, index, copy, op, now)
@@ -101,7 +102,7 @@ def _finish(g: Gpu, index: int, copy: Copy, op: Instruction, tally: Tally, now: 
         launch = g.launches[cta.launch]
         launch.last_write = max(launch.last_write, port.done)
     if op.kind == ACCESS:
-        if op.variant == WRITE:
+        if op.variant == WRITE and not g.sizes.counts_stores:
             return
     elif op.queue == queues.BULK:
         read = teams.after(g, team, port.free, g.smem.latency)
@@ -125,10 +126,4 @@ def _land(g: Gpu, port: Port, copy: Copy, op: Instruction, tally: Tally, now: in
         port.free = teams.after(g, team, port.free, lines * g.tma.request_cycles)
         landed = max(port.free, bursts.receive(g, copy, op, copy.fill_bytes, lines, tally, now))
         port.done = max(port.done, teams.after(g, team, landed, g.tma.latency) + g.l2.latency)
-    if copy.multicast == 0:
-        barriers.signal(g, port.done, team.cta, copy.barrier, 0, -copy.bytes)
-    for rank in range(barriers.MAX_CLUSTER if copy.multicast else 0):
-        if copy.multicast >> rank & 1:
-            slot = barriers.peer(g, g.ctas[team.cta], rank)
-            if slot != barriers.NOBODY:
-                barriers.signal(g, port.done, slot, copy.barrier, 0, -copy.bytes)
+    barriers.signal_ranks(g, port.done, team, copy.multicast, op.pair, copy.barrier, 0, -copy.bytes)

@@ -7,9 +7,11 @@ from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
 from gpusim.rules import banks, tensor_cores
+from gpusim.rules.tma.formats import GATHERED_ROWS
+from gpusim.rules.tmem import LANES, MAX_REGISTERS
 from gpusim.trace import ops
-from gpusim.trace.legality import lane_offsets
 from gpusim.trace.model import Trace
+from gpusim.trace.op_rules import lane_offsets
 
 _MATH: dict[ops.Math, dict[str, float]] = {
     "add": {"fma": 1},
@@ -28,7 +30,7 @@ _MATH: dict[ops.Math, dict[str, float]] = {
 
 @dataclass(frozen=True)
 class Price:
-    """One execution by one team. Pipes are in cycles of the whole SM's pipe."""
+    """One execution by one team. Pipes are in cycles of the whole SM's pipe, summed over a pair."""
 
     size: float = 1
     """Machine instructions that each warp runs."""
@@ -41,6 +43,9 @@ class Price:
     mufu: float = 0
     tensor: float = 0
     port: float = 0
+    tmem: float = 0
+    drain: float = 0
+    weight: int = 0
     flops: int = 0
     wavefronts: int = 0
     conflicts: int = 0
@@ -74,12 +79,23 @@ class _Pricer:
                 lanes = cdiv(op.region.rows * op.region.columns * size, op.lane_bytes)
                 each, local = self._per_thread(lanes), self.trace.tensors[op.region.tensor].local
                 if local:  # its addresses are constants
-                    return Price(each)
-                return Price(each * issue.memory_instructions, latency=each * arch.l1.access_cycles)
-            case ops.TensorCopy() | ops.BulkCopy():
-                return Price(size=arch.tma.setup_instructions, cycles=arch.tma.issue)
+                    return Price(each, weight=each)
+                spacing = each * arch.l1.access_cycles
+                return Price(each * issue.memory_instructions, latency=spacing, weight=each)
+            case ops.Copy():
+                assert arch.tma
+                rows = op.region.rows if isinstance(op, ops.TensorGather) else 1
+                each = cdiv(rows, GATHERED_ROWS * self.warps)
+                return Price(each * arch.tma.setup_instructions, cycles=each * arch.tma.issue)
             case ops.SharedAccess():
                 return self._shared(op)
+            case ops.Mma(op="tcgen05"):
+                return self._tcgen05(op)
+            case ops.TmemTransfer():
+                return self._transfer(op)
+            case ops.TmemLease():
+                assert arch.tmem
+                return Price(cycles=arch.tmem.allocate)
             case ops.Mma():
                 return self._mma(op)
             case ops.Compute():
@@ -89,11 +105,13 @@ class _Pricer:
                 return Price(
                     count, cycles=op.steps * issue.shuffle + op.values, port=count * self.warps
                 )
-            case ops.Commit() | ops.WaitGroup():
+            case ops.Commit() | ops.WaitGroup() | ops.WaitCount():
                 return Price(cycles=issue.group)
-            case ops.Arrive():
+            case ops.Arrive() | ops.MmaCommit():
+                assert arch.mbarrier
                 return Price(cycles=arch.mbarrier.arrive)
             case ops.Wait():
+                assert arch.mbarrier
                 wake = arch.mbarrier.diverged_wake if op.diverged else arch.mbarrier.wake
                 return Price(size=2, cycles=arch.mbarrier.wait, latency=wake)
             case ops.Sync():
@@ -133,29 +151,61 @@ class _Pricer:
             cost = banks.total_cost(self.arch, op.instruction, offsets)
         except InputError as error:
             raise InputError(f"{op.source}: {error}") from None
+        port = cost.wavefronts + kind.stores * len(offsets) * self.arch.smem.store_cycles
         return Price(
             size=cdiv(len(offsets), self.warps),
-            cycles=cost.wavefronts,
+            weight=cdiv(len(offsets), self.warps),
+            cycles=port,
             latency=0 if kind.stores else self.arch.smem.latency,
-            port=cost.wavefronts,
+            port=port,
             wavefronts=cost.wavefronts,
             conflicts=cost.conflicts,
             shared_bytes=op.lanes.size * kind.lane_bytes,
         )
 
+    def _port_cycles(self, size_bytes: float) -> float:
+        return size_bytes / (self.arch.smem.banks * banks.WORD_BYTES)
+
     def _mma(self, op: ops.Mma) -> Price:
-        tensor, size = self.arch.tensor, element_bytes(op.dtype)
-        flops, steps = 2 * op.m * op.n * op.k, op.k // tensor_cores.k_step(op.dtype)
-        busy = flops * size / (2 * tensor.flops_16bit)
+        tensor, size = self.arch.tensor, tensor_cores.operand_bits(*op.dtypes) / 8
+        flops, steps = 2 * op.m * op.n * op.k, op.k // tensor_cores.k_step(*op.dtypes)
+        busy = flops / tensor_cores.flops_per_cycle(self.arch, *op.dtypes)
         down, across = tensor_cores.instruction_grid(op.op, op.m, op.n, self.warps)
         issuers = self.warps // tensor_cores.SHAPES[op.op].warps
         each = cdiv(down * across, issuers) * steps
-        if op.op == "mma_sync":
+        if op.op != "wgmma":
             busy /= tensor.sync_efficiency
             cycles = max(self._alone(busy), (steps - 1) * tensor.sync_latency)
             return Price(each, 0, cycles, tensor.sync_latency, tensor=busy, flops=flops)
         rows = down * op.n + (across * op.m if op.a else 0)
-        port = rows * op.k * size / (self.arch.smem.banks * banks.WORD_BYTES)
+        port = self._port_cycles(rows * op.k * size)
         queued = tensor.queue * max(busy, port) / each
         instructions = each * tensor.setup_instructions
         return Price(instructions, latency=queued, tensor=busy, port=port, flops=flops)
+
+    def _tcgen05(self, op: ops.Mma) -> Price:
+        tensor, sms, depth = self.arch.tensor, 1 + op.pair, tensor_cores.k_step(*op.dtypes)
+        m, n = tensor_cores.tcgen05_shape(op.m, op.n, op.pair)
+        count = op.m // m * cdiv(op.n, n) * (op.k // depth)
+        rate = tensor_cores.flops_per_cycle(self.arch, *op.dtypes)
+        busy = 2 * max(m, LANES) * n * depth / rate / sms  # fewer rows leave lanes idle
+        a, b = (self._port_cycles(x * tensor_cores.K_BYTES / sms) for x in (m * bool(op.a), n))
+        interval = max(busy, a + b)
+        return Price(
+            count * tensor.setup_instructions, latency=tensor.queue * interval,
+            tensor=count * sms * busy, port=count * sms * (a + b), flops=2 * op.m * op.n * op.k,
+            drain=a + busy - interval + tensor.latency + op.pair * tensor.pair_latency,
+        )  # fmt: skip
+
+    def _transfer(self, op: ops.TmemTransfer) -> Price:
+        tensor, tmem, columns = self.arch.tensor, self.arch.tmem, op.columns.count
+        assert tmem
+        if op.shared:
+            port = self._port_cycles(self.trace.room(op.shared))
+            size, queued = tensor.setup_instructions, tensor.queue * port
+            return Price(size, latency=queued, port=port * (1 + op.pair), drain=tensor.latency)
+        rate = tmem.read_bytes if op.op == "tmem_load" else tmem.write_bytes
+        alone = columns * LANES * banks.WORD_BYTES / rate
+        shared = alone * min(self.warps / tensor_cores.WARPGROUP, 1)
+        size = cdiv(columns, MAX_REGISTERS)
+        return Price(size, latency=alone + tmem.latency, tmem=shared, drain=tmem.latency)

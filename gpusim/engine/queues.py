@@ -1,4 +1,4 @@
-"""A team's asynchronous work, in order: one mechanism for tokens, cp.async, MMA and bulk groups.
+"""A team's asynchronous work, in order: one mechanism for tokens, vmcnt and every kind of group.
 
 Each operation takes the next number of its queue. Its end time is known once it has been issued
 in full, which can be long before it ends, so a waiter needs no event to learn it.
@@ -14,7 +14,7 @@ from gpusim.trace.ops import MAX_PENDING_GROUPS
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
 
-LOAD, CP_ASYNC, MMA, TMA_LOAD, BULK_READ, BULK = range(6)
+LOAD, CP_ASYNC, MMA, TMEM, TMA_LOAD, BULK_READ, BULK = range(7)
 QUEUES = BULK + 1
 DEPTH = MAX_PENDING_GROUPS + 1
 UNKNOWN = -1
@@ -84,6 +84,21 @@ def commit(g: Gpu, queue: int) -> None:
     state = g.queues[queue]
     state.groups += 1
     g.group_ends[_slot(queue, state.groups)] = state.issued
+
+
+@compiled
+def weigh(g: Gpu, queue: int, instructions: int) -> None:
+    """Note the newest operation's instructions, in a queue that has no groups."""
+    g.group_ends[_slot(queue, g.queues[queue].issued)] = instructions
+
+
+@compiled
+def last_outside(g: Gpu, queue: int, instructions: int) -> int:
+    """The last operation that is not wholly among the newest so many instructions."""
+    number = g.queues[queue].issued
+    while number > 0 and g.group_ends[_slot(queue, number)] <= instructions:
+        number, instructions = number - 1, instructions - g.group_ends[_slot(queue, number)]
+    return number
 
 
 @compiled

@@ -41,6 +41,7 @@ def read_launch(
     for (role, op, price), tally in zip(program.steps, tallies.tolist(), strict=True):
         counts = dict(zip(tallies.dtype.names, tally, strict=True))
         counts |= {name: each * counts["executions"] for name, each in asdict(price).items()}
+        counts["weight"] *= trace.roles[role].team
         counts["warp_instructions"] = counts.pop("size") * trace.roles[role].team
         record = OpRecord(role, op, trace.tensor_of(op) if op else None, counts)
         counts["l2_reads"] = counts["sectors"] - counts["merged"] if record.reads else 0

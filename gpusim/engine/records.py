@@ -1,10 +1,11 @@
 """The records that several units share. Times are in picoseconds."""
 
 (
-    ARITH, LOOKUP, JUMP, PAUSE, DELAY, COMMIT, AWAIT, WAIT_GROUP,
-    WORK, SHARED_LOAD, PEER_ACCESS, WGMMA, ACCESS, TENSOR_COPY, BULK_COPY,
-    ARRIVE, WAIT, SYNC, CLUSTER_ARRIVE, CLUSTER_WAIT, EXIT,
-) = range(21)  # fmt: skip
+    ARITH, LOOKUP, JUMP, PAUSE, DELAY, COMMIT, AWAIT, WAIT_COUNT, WAIT_GROUP,
+    WORK, SHARED_LOAD, PEER_ACCESS,
+    WGMMA, TCGEN05, TMEM_ACCESS, ACCESS, GATHER, TENSOR_COPY, BULK_COPY,
+    ARRIVE, MMA_COMMIT, WAIT, SYNC, CLUSTER_ARRIVE, CLUSTER_WAIT, ALLOCATE, RELEASE, EXIT,
+) = range(28)  # fmt: skip
 LAST_SCALAR = JUMP
 LAST_PRIVATE = WAIT_GROUP
 """Instructions up to here touch only their team, which may run them ahead of the clock."""
@@ -14,7 +15,7 @@ READ, WRITE, ATOMIC, SEND = range(4)
 LSU, TMA = range(2)
 """SM n has the ports 2n + LSU and 2n + TMA."""
 
-FREE, EXITED, RUNNING, AT_PORT, AT_QUEUE, AT_MBARRIER, AT_SYNC, AT_CLUSTER = range(8)
+FREE, EXITED, RUNNING, AT_PORT, AT_QUEUE, AT_MBARRIER, AT_SYNC, AT_CLUSTER, AT_TMEM = range(9)
 
 
 class Instruction:
@@ -45,7 +46,18 @@ class Instruction:
     mufu: float
     tensor: float
     port: float
-    """Cycles of each pipe, and of the shared-memory port."""
+    tmem: float
+    """Cycles of each pipe, of the shared-memory port and of tensor memory."""
+    drain: float
+    """From an asynchronous op leaving its pipe to its end."""
+    pair: int
+    """1 where a CTA pair shares the work, or its leader gets the signal."""
+    weight: int
+    """The instructions of each warp, as s_waitcnt counts them."""
+    allocation: int
+    column: int
+    last_column: int
+    """An allocation's bit; (r) the first column that is touched, and the most that it may be."""
     stage: int
     stages: int
     """(r) A buffer's stage, and how many it has."""
@@ -90,8 +102,15 @@ class Tally:
     merged: int
     l2_misses: int
     l2_writes: int
+    half_writes: int
+    """Writes, counted in half lines."""
+    write_misses: int
     fabric: int
     fabric_hits: int
+    fabric_lines: int
+    evicted: int
+    evicted_halves: int
+    """What a private L2 asks of the fabric: lines read, sectors written, whole halves of those."""
     l3_reads: int
     hbm_reads: int
     hbm_writes: int
@@ -144,6 +163,7 @@ class Sm:
     mufu: int
     tensor: int
     port: int
+    tmem: int
     inbound: int
     outbound: int
     """When each pipe and link has done the work booked on it."""
@@ -152,6 +172,7 @@ class Sm:
     worker: int
     worked: int
     """The teams that booked the last wgmma and the last arithmetic, and when those end."""
+    tmem_columns: int
     l1_sets: int
     l1_launch: int
     active_since: int
@@ -167,6 +188,8 @@ class Cta:
     first_team: int
     cluster: int
     """Its place in `Gpu.clusters`."""
+    allocations: int
+    """A bit for each allocation of tensor memory that it holds."""
     started: int
 
 

@@ -12,13 +12,14 @@ from gpusim.engine import (
     gpc,
     hbm,
     l1,
+    placement,
     ports,
 )
 from gpusim.engine import queues as team_queues
 from gpusim.engine import records as r
 from gpusim.engine.native import Memory, Rows
 
-_SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "mbarrier", "l1", "tma")
+_SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "l1", "tma")
 
 
 class Sizes:
@@ -26,6 +27,11 @@ class Sizes:
     allocations: int
     lines: int
     atom_bytes: int
+    l1_fetch_bytes: int
+    unified: int
+    """Whether L1 and shared memory have one port."""
+    counts_stores: int
+    """Whether stores wait in line with loads, as under vmcnt."""
     burst: int
     max_trips: int
     epoch: int
@@ -53,6 +59,8 @@ class Gpu:
     allocations: Rows[hbm.Allocation]
 
     dispatcher: dispatch.Dispatcher
+    placer: placement.Placer
+    sm_order: Rows[int]
     chosen: Rows[int]
     sms: Rows[r.Sm]
     ctas: Rows[r.Cta]
@@ -97,7 +105,6 @@ class Gpu:
     issue: schema.Issue
     tensor: schema.Tensor
     smem: schema.Smem
-    mbarrier: schema.Mbarrier
     l1: schema.L1
     tma: schema.Tma
 
@@ -106,16 +113,17 @@ def build(arch: Arch, burst: int, max_trips: int) -> Memory:
     """An idle GPU with empty caches."""
     memory = Memory(Gpu)
     for name in _SECTIONS:
-        section = getattr(arch, name)
-        memory.set(name, **{field: getattr(section, field) for field in memory[name].dtype.names})
+        if section := getattr(arch, name):
+            memory.set(name, **{x: getattr(section, x) for x in memory[name].dtype.names})
     sizes = arch.gpc_sizes
     memory.set(
-        "sizes", gpcs=len(sizes), atom_bytes=arch.hbm.atom_bytes, burst=burst, max_trips=max_trips
-    )
+        "sizes", gpcs=len(sizes), atom_bytes=arch.hbm.atom_bytes, burst=burst, max_trips=max_trips,
+        l1_fetch_bytes=arch.l1.fetch_bytes, unified=not arch.has("lds"),
+        counts_stores=arch.has("waitcnt"),
+    )  # fmt: skip
     ctas, teams = arch.sm.count * arch.sm.max_ctas, arch.sm.count * arch.sm.max_warps
     queues = teams * team_queues.QUEUES
     for name, count in {
-        "chosen": arch.sm.count,
         "sms": arch.sm.count,
         "ctas": ctas,
         "clusters": ctas,
@@ -129,6 +137,6 @@ def build(arch: Arch, burst: int, max_trips: int) -> Memory:
         memory.allocate(name, count)
     memory.set("sms", gpc=[index for index, size in enumerate(sizes) for _ in range(size)])
     events.build(memory)
-    for unit in (ports, bursts, l1, gpc, caches, hbm):
+    for unit in (placement, ports, bursts, l1, gpc, caches, hbm):
         unit.build(memory, arch)
     return memory

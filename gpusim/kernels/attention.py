@@ -1,9 +1,10 @@
-"""One block of online softmax, in the two forms that Triton gives it."""
+"""One block of online softmax, with the accumulators in registers."""
 
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from gpusim.arch import Arch
 from gpusim.kernels import parts
 from gpusim.kernels.parameters import Compiled, Half, Lengths, Small
 from gpusim.trace import Kernel
@@ -48,37 +49,57 @@ class WarpgroupSoftmax:
         k.shuffle(values=2, steps=2)
 
 
-class WarpSoftmax:
-    """With mma.sync the warps split the tokens, and meet in shared memory for every reduction."""
+class RowSoftmax:
+    """The same without wgmma: the query stays in registers, and every warp reads K and V whole."""
 
-    def __init__(self, k: Kernel, query: SharedTile, tokens: int, masks: int) -> None:
-        self._k, self._query, self._masks = k, query, masks
-        self._weights = parts.swizzled(k, "weights", (query.shape[0], tokens), query.dtype)
-        self._partial = k.shared("row_parts", (k.team_warps, parts.WARP), "fp32")
+    def __init__(self, k: Kernel, arch: Arch, rows: int, masks: int) -> None:
+        self._k, self._arch, self._rows, self._masks = k, arch, rows, masks
 
     def attend(self, keys: SharedTile, values: SharedTile) -> None:
-        k, dtype = self._k, self._query.dtype
+        k, arch, rows, (tokens, dim) = self._k, self._arch, self._rows, keys.shape
+        parts.load_fragments(k, arch, keys, k.team_warps)
+        parts.multiply_registers(k, arch, (rows, tokens, dim), keys.dtype)
+        k.compute(rows * tokens, max=0.5, select=self._masks / 4)  # few blocks meet a mask
+        k.shuffle(values=2)
+        k.compute(rows * tokens, fma=1, exp=1, add=1, convert=1, multiply=dim / tokens / 2)
+        parts.load_fragments(k, arch, values, k.team_warps)
+        parts.multiply_registers(k, arch, (rows, dim, tokens), keys.dtype)
+
+
+class WarpSoftmax:
+    """With few rows the warps split the tokens, and meet in shared memory for every reduction."""
+
+    def __init__(self, k: Kernel, arch: Arch, query: SharedTile, tokens: int, masks: int) -> None:
+        self._k, self._arch, self._query, self._masks = k, arch, query, masks
+        self._weights = parts.swizzled(k, "weights", (query.shape[0], tokens), query.dtype)
+        self._partial = k.shared("row_parts", (k.team_warps, arch.sm.warp_size), "fp32")
+
+    def attend(self, keys: SharedTile, values: SharedTile) -> None:
+        k, arch, dtype = self._k, self._arch, self._query.dtype
         (rows, dim), tokens = self._query.shape, keys.shape[0]
-        parts.load_fragments(k, self._query, k.team_warps)
+        parts.load_fragments(k, arch, self._query, k.team_warps)
         self._fragments(keys)
-        k.mma_sync(rows, tokens, dim, dtype)
+        parts.multiply_registers(k, arch, (rows, tokens, dim), dtype)
         k.compute(rows * tokens, multiply=1, compare=self._masks, select=self._masks, max=1)
         k.shuffle(values=2, steps=2)
         self._combine_warps()
         k.compute(rows * tokens, add=1)
-        k.sync()
+        parts.meet(k, arch)
         k.compute(rows * tokens, exp=1, add=1, convert=1)
-        k.shared_access("stmatrix.x4", self._weights)
-        k.sync()
+        if arch.has("lds"):
+            parts.write(k, arch, self._weights, 8)
+        else:
+            k.shared_access("stmatrix.x4", self._weights)
+        parts.meet(k, arch)
         k.compute(rows * dim, multiply=1)
-        parts.load_fragments(k, self._weights, k.team_warps)
+        parts.load_fragments(k, arch, self._weights, k.team_warps)
         self._fragments(values)
-        k.mma_sync(rows, dim, tokens, dtype)
-        k.sync()
+        parts.multiply_registers(k, arch, (rows, dim, tokens), dtype)
+        parts.meet(k, arch)
         self._combine_warps()  # the sums' first shuffles hide among the MMAs
 
     def _fragments(self, tile: SharedTile) -> None:
-        parts.load_fragments(self._k, tile)
+        parts.load_fragments(self._k, self._arch, tile)
         if tile.dtype != self._query.dtype:
             self._k.compute(tile.shape[0] * tile.shape[1], convert=2)  # fp8 widens by way of fp16
 
@@ -88,9 +109,9 @@ class WarpSoftmax:
         self._exchange()
 
     def _exchange(self) -> None:
-        self._k.shared_access("st.b32", self._partial)
-        self._k.sync()
-        self._k.shared_access("ld.b32", self._partial)
+        parts.write(self._k, self._arch, self._partial, 4)
+        parts.meet(self._k, self._arch)
+        parts.read(self._k, self._arch, self._partial, 4)
 
 
 def normalise(k: Kernel, rows: int, dim: int) -> None:

@@ -5,22 +5,31 @@ from typing import Literal, Self
 
 from gpusim.arch import Arch
 from gpusim.diagnostics import DoesNotFitError, Finding, InputError
-from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, next_power_of_two
-from gpusim.kernels import gemm_persistent, gemm_tiled, parts
+from gpusim.kernels import gemm_persistent, gemm_tiled, gemm_tiles, gemm_tmem, parts
+from gpusim.kernels.formats import WIDE_SCALE, Formats, matrix
 from gpusim.kernels.gemm_persistent import Persistent
-from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling
-from gpusim.kernels.parameters import AUTO, Compiled, Count, Edge, Load, Small, Warps, best_load
+from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
+from gpusim.kernels.parameters import (
+    AUTO,
+    Compiled,
+    Count,
+    DenseLoad,
+    Edge,
+    Small,
+    Warps,
+    best_load,
+)
 from gpusim.kernels.pressure import WORD_BYTES, spilled_words
 from gpusim.rules.budget import register_cap
+from gpusim.rules.features import require
 from gpusim.rules.occupancy import largest_cluster
 from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.tensors import GlobalTensor
 
-_TILES = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32))
 _ROW_BYTES = 128
-_MOST_STAGES = {"tiled": 4, "persistent": 8}
+_MOST_STAGES = {"tiled": 4, "persistent": 8, "tmem": 12}
 _TILED_HINTS = ("block_m", "block_n", "block_k", "stages", "warps", "group_m", "load", "registers",
                 "max_registers", "min_ctas", "spill_bytes")  # fmt: skip
 
@@ -31,7 +40,9 @@ class Gemm(Compiled):
     m: Count
     n: Count
     k: Count
-    dtype: Literal["bf16", "fp16", "fp8"] = "bf16"
+    dtype: Literal["bf16", "fp16", "fp8", "fp6", "fp4"] = "bf16"
+    weight_dtype: Literal["bf16", "fp16", "fp8", "fp6", "fp4"] | None = None
+    scale_block: Literal[0, 16, 32, 128] | None = None
     schedule: Literal["tiled", "persistent"] | None = None
     block_m: Edge = AUTO
     block_n: Edge = AUTO
@@ -39,65 +50,108 @@ class Gemm(Compiled):
     stages: Small = AUTO
     warps: Warps = AUTO
     group_m: Small = AUTO
-    load: Load | None = None
+    load: DenseLoad | None = None
     cluster_m: Small = AUTO
     cluster_n: Small = AUTO
-    split_k: Small = 1
+    split_k: Small = AUTO
+    xcd_remap: bool | None = None
     max_registers: Small | None = None
     min_ctas: Small | None = None
 
-    @property
-    def tiling(self) -> Tiling:
+    def formats(self, arch: Arch) -> Formats:
+        return Formats.on(arch, self.dtype, self.weight_dtype, self.scale_block)
+
+    def tiling(self, arch: Arch) -> Tiling:
         assert self.load
-        block = (self.block_m, self.block_n, self.block_k)
-        return Tiling(
-            *block, self.dtype, self.stages, self.warps, self.load, self.max_registers or 0
-        )
+        block, cap = (self.block_m, self.block_n, self.block_k), self.max_registers or 0
+        return Tiling(arch, *block, self.formats(arch), self.stages, self.warps, self.load, cap)
 
     def tuned(self, arch: Arch) -> Self:
-        size = element_bytes(self.dtype)
-        aligned = (self.k * size | self.n * OUTPUT_BYTES) % CHUNK_BYTES == 0
-        if not aligned and (self.load == "tma" or self.schedule == "persistent"):
+        formats = self.formats(arch)
+        aligned = self._suits_tma(arch, formats)
+        load = self.load or best_load(arch, aligned)
+        clustered = self.cluster_m > 1 or self.cluster_n > 1
+        if clustered:
+            require(arch, "clusters")
+        plain = arch.has("wgmma") and not formats.unpacked and not formats.scale_block
+        if (clustered or self.schedule == "persistent") and not (plain or arch.has("tcgen05")):
+            message = "gemm: the persistent kernel needs tcgen05, or wgmma on unscaled values"
+            raise DoesNotFitError([Finding("error", "feature", message, "use schedule=tiled")])
+        if plain:
+            tile = gemm_tiles.for_wgmma(arch, self.m, self.n, self.split_k or 1)
+        else:
+            free = not (self.block_m or self.block_n)  # a given tile is not paired or split
+            pairs = free and load == "tma" and not formats.unpacked and self.cluster_m != 1
+            split_k = self.split_k or int(not free)
+            tile = gemm_tiles.ranked(arch, (self.m, self.n, self.k), formats, pairs, split_k)[0]
+        untouched = tile.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
+        best = arch.has("tcgen05") or clustered or (untouched and load == "tma" and plain)
+        it = self._defaults(
+            schedule="persistent" if best else "tiled", load=load, block_m=tile.block_m,
+            block_n=tile.block_n, split_k=tile.split_k,
+        )  # fmt: skip
+        narrow = not plain and it.block_m + it.block_n <= _ROW_BYTES and it.cluster_n <= 1
+        it = it._defaults(block_k=_ROW_BYTES * (1 + narrow) * 8 // formats.bits)
+        remap = parts.remaps(arch, self.xcd_remap)
+        scaled = formats.scale_block or self.scale_block
+        it = it.model_copy(update={"xcd_remap": remap, "scale_block": scaled})
+        if arch.has("tcgen05"):
+            return it._defaults(cluster_m=tile.cluster_m)._tuned_for_tmem(arch)
+        it = it._defaults(warps=8 if it.block_m * it.block_n > 128 * 128 else 4)
+        return it._tuned_tiled(arch) if it.schedule == "tiled" else it._tuned_persistent(arch)
+
+    def _suits_tma(self, arch: Arch, formats: Formats) -> bool:
+        rows = (*formats.row_bytes(self.k), self.n * OUTPUT_BYTES)
+        aligned = all(size % CHUNK_BYTES == 0 for size in rows)
+        if not aligned and (
+            self.load == "tma" or (self.schedule == "persistent" and arch.has("wgmma"))
+        ):
             message = (
                 f"gemm: TMA needs rows that are multiples of {CHUNK_BYTES} B, and k={self.k}, "
-                f"n={self.n} give {self.k * size} B and {self.n * OUTPUT_BYTES} B"
+                f"n={self.n} give {rows[1]} B and {rows[2]} B"
             )
             fix = "pad them, or use schedule=tiled with load=cp_async"
             raise DoesNotFitError([Finding("error", "tma.stride", message, fix)])
-        load = best_load(arch, aligned)
-        untouched = self.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
-        best = untouched and load == "tma" and arch.has("wgmma")
-        clustered = self.cluster_m > 1 or self.cluster_n > 1
-        schedule = self.schedule or ("persistent" if best or clustered else "tiled")
-        rows, columns = min(_TILES, key=lambda tile: self._cost(arch, *tile))
-        it = self._defaults(
-            schedule=schedule, load=load, block_m=rows, block_n=columns, block_k=_ROW_BYTES // size
-        )
-        it = it._defaults(warps=8 if it.block_m * it.block_n > 128 * 128 else 4)
-        staging = gemm_persistent.STAGING_BYTES + 2048 if schedule == "persistent" else 0
-        room = (arch.max_cta_smem - staging) // (it.tiling.stage_bytes + 16)
-        it = it._defaults(stages=max(min(room, _MOST_STAGES[schedule]), 2))
-        if schedule == "tiled":
-            it = it._capped(arch) if it.max_registers or it.min_ctas else it
-            tiling = it.tiling
-            return it._defaults(
-                group_m=8, cluster_m=1, cluster_n=1, registers=tiling.registers(arch),
-                smem_bytes=tiling.smem_bytes(arch),
-            )  # fmt: skip
+        return aligned
+
+    def _stages(self, arch: Arch, reserved: int) -> int:
+        room = (arch.max_cta_smem - reserved) // (self.tiling(arch).stage_bytes + 16)
+        if self.load == "buffer":  # they wait in registers, a tile for each step ahead
+            return 2 + (self.tiling(arch).stage_bytes <= arch.max_cta_smem // 2)
+        return max(min(room, _MOST_STAGES[self.schedule or ""]), 2)
+
+    def _square_wave(self, arch: Arch, columns: int) -> int:
+        """The group height at which the tiles that run together read least."""
+        return next_power_of_two(round(math.sqrt(arch.sm.count * columns / self.block_m) * 0.7))
+
+    def _tuned_tiled(self, arch: Arch) -> Self:
+        it = self._defaults(stages=self._stages(arch, 0), group_m=8, cluster_m=1, cluster_n=1)
+        it = it._capped(arch) if it.max_registers or it.min_ctas else it
+        tiling = it.tiling(arch)
+        return it._defaults(registers=tiling.registers, smem_bytes=tiling.smem_bytes)
+
+    def _tuned_persistent(self, arch: Arch) -> Self:
+        it = self._defaults(stages=self._stages(arch, gemm_persistent.STAGING_BYTES + 2048))
         paired = largest_cluster(arch) > 1 and not it.cluster_n and cdiv(it.m, it.block_m) % 2 == 0
-        square_wave = math.sqrt(arch.sm.count * it.block_n / it.block_m)
+        ring = it.stages * (it.tiling(arch).stage_bytes + 16)
         return it._defaults(
             cluster_m=2 if paired and it.block_n % 16 == 0 else 1,
             cluster_n=1,
-            group_m=next_power_of_two(round(square_wave * 0.7)),
+            group_m=it._square_wave(arch, it.block_n),
             registers=gemm_persistent.REGISTERS,
-            smem_bytes=it.stages * (it.tiling.stage_bytes + 16)
-            + 16
-            + gemm_persistent.STAGING_BYTES,
+            smem_bytes=ring + 16 + gemm_persistent.STAGING_BYTES,
         )
 
+    def _tuned_for_tmem(self, arch: Arch) -> Self:
+        it = self._defaults(warps=4, cluster_n=1, group_m=self._square_wave(arch, self.block_n))
+        it = it._defaults(stages=max(min(it._shape(arch).most_stages, _MOST_STAGES["tmem"]), 2))
+        return it._defaults(registers=gemm_tmem.REGISTERS, smem_bytes=it._shape(arch).smem_bytes)
+
+    def _shape(self, arch: Arch) -> gemm_tmem.Shape:
+        return gemm_tmem.Shape(self.tiling(arch), self.cluster_m, self.cluster_n)
+
     def _capped(self, arch: Arch) -> Self:
-        tiling = self.tiling
+        tiling = self.tiling(arch)
         cap = register_cap(arch, tiling.threads, self.min_ctas or 1)
         if (cap := min(cap, self.max_registers or cap)) < tiling.least_registers:
             message = (
@@ -106,88 +160,115 @@ class Gemm(Compiled):
             raise DoesNotFitError(
                 [Finding("error", "fit.registers", message, "use a smaller tile")]
             )
-        spilled = WORD_BYTES * spilled_words(tiling.wanted_registers(arch, each_pointer=1), cap)
+        spilled = WORD_BYTES * spilled_words(tiling.wanted_registers(each_pointer=1), cap)
         given = spilled if self.spill_bytes is None else self.spill_bytes
         return self.model_copy(update={"max_registers": cap, "spill_bytes": given})
 
-    def _cost(self, arch: Arch, rows: int, columns: int) -> float:
-        """Waves, times the cycles that a tile's MMAs or its shared-memory traffic take."""
-        waves = cdiv(cdiv(self.m, rows) * cdiv(self.n, columns) * self.split_k, arch.sm.count)
-        return waves * max(rows * columns / 32, rows * columns / 64 + 2 * rows + columns)
-
-    def family(self) -> str | None:
+    def family(self, arch: Arch) -> str | None:
+        formats = self.formats(arch)
+        if arch.has("mfma"):
+            kinds = {("fp8", WIDE_SCALE): "gemm fp8", ("bf16", 0): "gemm", ("fp16", 0): "gemm"}
+            measured = self.load == "buffer" and self.split_k == 1
+            return kinds.get((formats.b, formats.scale_block)) if measured else None
+        if formats.scale_block or formats.a != formats.b:
+            return None
+        if arch.has("tcgen05"):
+            return "gemm" if self.load == "tma" and formats.bits == 16 else None
         if self.schedule == "persistent":
             return None if self.dtype == "fp8" else "cublas"
         return "gemm" if self.split_k == 1 and self.load != "plain" and self.block_m >= 64 else None
 
-    def useful(self) -> Useful:
-        operands = (self.m + self.n) * self.k * element_bytes(self.dtype)
-        return Useful(2 * self.m * self.n * self.k, operands + self.m * self.n * OUTPUT_BYTES)
+    def useful(self, arch: Arch) -> Useful:
+        formats = self.formats(arch)
+        a, b = formats.row_bytes(self.k)
+        read = self.m * a + self.n * b + sum(formats.scale_bytes(self.m, self.n, self.k))
+        return Useful(2 * self.m * self.n * self.k, read + self.m * self.n * OUTPUT_BYTES)
 
     def launches(self, arch: Arch) -> list[Trace]:
-        if self.schedule == "persistent":
-            if self.split_k > 1 or self.stages < 2:
-                raise InputError("gemm: schedule=persistent needs split_k=1, stages>=2")
-            if self.max_registers or self.min_ctas or self.spill_bytes:
-                raise InputError("gemm: register caps and spills need schedule=tiled")
-            return [self._persistent(arch)]
-        if self.cluster_m * self.cluster_n > 1:
-            raise InputError("gemm: clusters need schedule=persistent")
         if self.split_k > (steps := cdiv(self.k, self.block_k)):
             raise InputError(f"gemm: split_k={self.split_k} is above the {steps} steps along k")
-        return [self._tiled(arch), *([self._reduction()] if self.split_k > 1 else [])]
+        tiled = self.schedule == "tiled" and not arch.has("tcgen05")
+        if not tiled and (self.max_registers or self.min_ctas or self.spill_bytes):
+            raise InputError("gemm: register caps and spills need schedule=tiled, and no tcgen05")
+        if arch.has("tcgen05"):
+            product = self._in_tmem(arch)
+        elif not tiled:
+            if self.split_k > 1 or self.stages < 2:
+                raise InputError("gemm: schedule=persistent needs split_k=1, stages>=2")
+            product = self._persistent(arch)
+        elif self.cluster_m * self.cluster_n > 1:
+            raise InputError("gemm: clusters need schedule=persistent")
+        else:
+            product = self._tiled(arch)
+        return [
+            product,
+            *([self._reduction(self.formats(arch).output)] if self.split_k > 1 else []),
+        ]
 
-    def _operands(self, k: Kernel) -> tuple[GlobalTensor, GlobalTensor]:
-        return k.tensor("a", (self.m, self.k), self.dtype), k.tensor(
-            "b", (self.n, self.k), self.dtype
-        )
+    def _tensors(self, k: Kernel, arch: Arch) -> tuple[GlobalTensor, GlobalTensor, GlobalTensor]:
+        """a, b, and c or the partial products."""
+        formats = self.formats(arch)
+        a, b = matrix(k, "a", self.m, self.k, formats.a), matrix(k, "b", self.n, self.k, formats.b)
+        if self.split_k > 1:
+            return a, b, k.tensor("partials", (self.split_k, self.m, self.n), "fp32")
+        return a, b, k.tensor("c", (self.m, self.n), formats.output)
 
-    def _output(self, k: Kernel) -> GlobalTensor:
-        return k.tensor("c", (self.m, self.n), "fp16" if self.dtype == "fp16" else "bf16")
-
-    def _partials(self, k: Kernel) -> GlobalTensor:
-        return k.tensor("partials", (self.split_k, self.m, self.n), "fp32")
+    def _work(self, down: Int, across: Int, split: Int) -> Work:
+        """The tile at that place among the tiles."""
+        row, column, steps = down * self.block_m, across * self.block_n, cdiv(self.k, self.block_k)
+        each = cdiv(steps, self.split_k)
+        first = split * each
+        return Work(row, column, column, first, minimum(each, steps - first), split)
 
     def _persistent(self, arch: Arch) -> Trace:
-        problem = (self.m, self.n, self.k)
-        shape = Persistent(self.tiling, problem, self.cluster_m, self.cluster_n, self.group_m)
+        problem, tiling = (self.m, self.n, self.k), self.tiling(arch)
+        shape = Persistent(tiling, problem, self.cluster_m, self.cluster_n, self.group_m)
         shape.require_valid()
-        smem_bytes = max(self.smem_bytes, self.stages * self.tiling.stage_bytes)
+        smem_bytes = max(self.smem_bytes, self.stages * tiling.stage_bytes)
         k = Kernel(
             "gemm", shape.grid(arch), warps=gemm_persistent.WARPS, cluster=shape.cluster,
             registers=self.registers, smem_bytes=smem_bytes,
         )  # fmt: skip
-        shape.build(k, *self._operands(k), self._output(k))
+        shape.build(k, *self._tensors(k, arch))
+        return k.trace()
+
+    def _in_tmem(self, arch: Arch) -> Trace:
+        shape, high, wide = self._shape(arch), self.cluster_m, self.cluster_n
+        down, across = cdiv(self.m, self.block_m * high), cdiv(self.n, self.block_n * wide)
+        tiles = down * across
+        k = shape.kernel("gemm", tiles * self.split_k, self.schedule == "persistent", self)
+
+        def work(index: Int) -> Work:
+            split, tile = (index // tiles, index % tiles) if self.split_k > 1 else (0, index)
+            row, column = gemm_tiled.grouped_order(tile, down, across, max(self.group_m // high, 1))
+            rank = k.cluster_rank
+            return self._work(row * high + rank % high, column * wide + rank // high % wide, split)
+
+        gemm_tmem.Program(shape, k, tiles * self.split_k, work).write(*self._tensors(k, arch))
         return k.trace()
 
     def _tiled(self, arch: Arch) -> Trace:
-        tiling, down, across = self.tiling, cdiv(self.m, self.block_m), cdiv(self.n, self.block_n)
-        k = gemm_tiled.kernel("gemm", (down * across, self.split_k), arch, tiling, self)
-        a, b = self._operands(k)
-        row, column = gemm_tiled.grouped_order(k.block_id, down, across, self.group_m)
-        row, column = row * tiling.m, column * tiling.n
-        split: Int = k.block_ids[1] if self.split_k > 1 else 0
-        each = cdiv(cdiv(self.k, tiling.k), self.split_k)
-        first, depth = split * each, tiling.k
-        gemm_tiled.multiply(
-            k, arch, tiling,
-            parts.Operand(a, (tiling.m, depth), lambda step: (row, (first + step) * depth)),
-            parts.Operand(b, (tiling.n, depth), lambda step: (column, (first + step) * depth)),
-            minimum(each, cdiv(self.k, tiling.k) - first), self,
-        )  # fmt: skip
+        tiling = self.tiling(arch)
+        down, across = cdiv(self.m, self.block_m), cdiv(self.n, self.block_n)
+        k = tiling.kernel("gemm", (down * across, self.split_k), self)
+        a, b, c = self._tensors(k, arch)
+        tile, split, _ = parts.block_ids(k, arch, self.xcd_remap)
+        place = gemm_tiled.grouped_order(tile, down, across, self.group_m)
+        work = self._work(*place, split if self.split_k > 1 else 0)
+        gemm_tiled.multiply(k, tiling, a, b, work, self)
         if self.split_k == 1:
-            gemm_tiled.store(k, tiling, self._output(k), row, column)
+            gemm_tiled.store(k, tiling, c, work)
         else:
-            tile = self._partials(k).tile((split, row, column), (1, tiling.m, tiling.n))
-            parts.store_through_shared(k, tile, (tiling.m, tiling.n), "fp32")
+            rows = c.tile((work.split, work.row, work.column), (1, tiling.m, tiling.n))
+            parts.store_through_shared(k, arch, rows, (tiling.m, tiling.n), "fp32")
         return k.trace()
 
-    def _reduction(self) -> Trace:
+    def _reduction(self, output: str) -> Trace:
         """Split-K's second pass: add the fp32 partial products."""
         size, block = self.m * self.n, 1024
         k = Kernel("gemm_reduce", cdiv(size, block))
         partials = k.tensor("partials", (self.split_k, size), "fp32")
-        c = k.tensor("c", (size,), "fp16" if self.dtype == "fp16" else "bf16")
+        c = k.tensor("c", (size,), output)
         start, at_once = k.block_id * block, min(self.split_k, 8)
         for split in k.range(0, self.split_k, at_once):
             k.wait_for(k.load(partials.tile((split, start), (at_once, block))))

@@ -7,6 +7,7 @@ from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
 from gpusim.integers import cdiv
 from gpusim.kernels import parts
+from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, grouped_order
 from gpusim.rules.occupancy import concurrent_clusters
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
@@ -74,7 +75,7 @@ class Persistent:
             )
         if tiling.m % self.cluster_n or tiling.n % self.cluster_m:
             raise InputError("gemm: the CTAs of a cluster must load equal shares of a tile's rows")
-        if (each := rows * columns // (WARPGROUP * parts.WARP)) > MAX_ACCUMULATORS:
+        if (each := rows * columns // (WARPGROUP * tiling.arch.sm.warp_size)) > MAX_ACCUMULATORS:
             raise InputError(
                 f"gemm: a {tiling.m} x {tiling.n} tile on {tiling.warps} warps needs {each} "
                 f"accumulators a thread, and {MAX_ACCUMULATORS} fit; use a smaller tile"
@@ -88,7 +89,7 @@ class _Program:
     def __init__(self, shape: Persistent, k: Kernel) -> None:
         self.shape, self.k, tiling = shape, k, shape.tiling
         self.a_ring, self.b_ring = (
-            parts.swizzled(k, f"{name}_tiles", (rows, tiling.k), tiling.dtype, tiling.stages)
+            parts.swizzled(k, f"{name}_tiles", (rows, tiling.k), tiling.formats.a, tiling.stages)
             for name, rows in (("a", tiling.m), ("b", tiling.n))
         )
         readers = (CONSUMERS if shape.cooperative else 1) * shape.cluster
@@ -137,7 +138,7 @@ class _Program:
                 (self.b_ring, self.rank_m, same_columns, shape.cluster_m, b),
             )
         ]
-        boxes = [parts.Boxes(k, tensor, (rows, tiling.k)) for *_, rows, tensor in sides]
+        boxes = [Boxes(k, tensor, (rows, tiling.k)) for *_, rows, tensor in sides]
         position = k.var(0)
         for tile in k.range(self.first_tile, self.tiles, self.clusters):
             starts = [
@@ -188,7 +189,7 @@ class _Program:
         (m, n), a, b = self.shape.part, self.a_ring[slot], self.b_ring[slot]
         if m > n and n % ROWS == 0:
             m, n, a, b = n, m, b, a
-        self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.dtype, a=a, b=b)
+        self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.formats.a, a=a, b=b)
 
     def _release(self, position: Int) -> None:
         barrier = self.empty[position % self.shape.tiling.stages]
@@ -208,7 +209,7 @@ class _Program:
         ]
         for name, first, end, width in (piece for piece in pieces if piece[1] < piece[2]):
             staged = parts.swizzled(k, name, (ROWS, width), c.dtype, CONSUMERS)[k.team_id]
-            boxes = parts.Boxes(k, c, (ROWS, width))
+            boxes = Boxes(k, c, (ROWS, width))
             for down in k.range(row, row + rows, ROWS):
                 for across in k.range(column + first, column + end, width):
                     k.compute(ROWS * width, convert=1)

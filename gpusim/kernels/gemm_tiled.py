@@ -3,24 +3,28 @@
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.dtypes import element_bytes
-from gpusim.kernels import parts
+from gpusim.integers import cdiv
+from gpusim.kernels import parts, pipelines
+from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.formats import WIDE_SCALE, Formats, stored, unpack
 from gpusim.kernels.parameters import Compiled, Load
+from gpusim.kernels.pipelines import Operand
 from gpusim.rules.budget import register_cap
 from gpusim.trace import Int, Kernel, minimum
 from gpusim.trace.model import BARRIER_BYTES
 from gpusim.trace.shared import SharedTile
-from gpusim.trace.tensors import GlobalTensor
+from gpusim.trace.tensors import GlobalTensor, Tile
 
 OUTPUT_BYTES = 2
 
 
 @dataclass(frozen=True)
 class Tiling:
+    arch: Arch
     m: int
     n: int
     k: int
-    dtype: str
+    formats: Formats
     stages: int
     warps: int
     load: Load
@@ -29,20 +33,28 @@ class Tiling:
 
     @property
     def stage_bytes(self) -> int:
-        return (self.m + self.n) * self.k * element_bytes(self.dtype)
+        a, b = self.formats.row_bytes(self.k)
+        return self.m * a + self.n * b
 
-    def buffers(self, arch: Arch) -> int:
-        return parts.ring_buffers(self.stages, parts.uses_wgmma(arch, self.m, self.warps))
+    @property
+    def asynchronous(self) -> bool:
+        """Unpacked weights are in registers, so wgmma takes them as its first operand."""
+        return parts.uses_wgmma(self.arch, self.n if self.formats.unpacked else self.m, self.warps)
 
-    def smem_bytes(self, arch: Arch) -> int:
+    @property
+    def buffers(self) -> int:
+        return pipelines.ring_buffers(self.stages, self.asynchronous, self.load)
+
+    @property
+    def smem_bytes(self) -> int:
         """The epilogue reuses the ring."""
         output, by_tma = self.m * self.n * OUTPUT_BYTES, self.load == "tma"
-        ring = self.buffers(arch) * (self.stage_bytes + BARRIER_BYTES * by_tma)
+        ring = self.buffers * (self.stage_bytes + BARRIER_BYTES * by_tma)
         return max(ring, output if by_tma else output // 2)
 
     @property
     def threads(self) -> int:
-        return self.warps * parts.WARP
+        return self.warps * self.arch.sm.warp_size
 
     @property
     def least_registers(self) -> int:
@@ -54,28 +66,56 @@ class Tiling:
         """The loads of each thread in a step. A descriptor needs none."""
         return 0 if self.load == "tma" else self.stage_bytes // (parts.VECTOR_BYTES * self.threads)
 
-    def wanted_registers(self, arch: Arch, each_pointer: int = 3) -> int:
+    def wanted_registers(self, each_pointer: int = 3) -> int:
         """An estimate from Triton's output. Under a cap, a pointer can shrink to one offset."""
-        fragments = 0 if parts.uses_wgmma(arch, self.m, self.warps) else self.m // 4
+        if self.load == "buffer":  # no pointers, but the data of the steps ahead
+            each_pointer = 4 * max(self.stages - 1, 1)
+        fragments = 0 if self.asynchronous else self.m // 4
         return self.least_registers + max(each_pointer * self.pointers + fragments - 4, 0)
 
-    def registers(self, arch: Arch) -> int:
-        most = min(self.cap or arch.sm.max_thread_registers, register_cap(arch, self.threads))
-        return max(self.least_registers, min(self.wanted_registers(arch), most))
+    @property
+    def registers(self) -> int:
+        sm = self.arch.sm
+        most = min(self.cap or sm.max_thread_registers, register_cap(self.arch, self.threads))
+        return max(self.least_registers, min(self.wanted_registers(), most))
 
     @property
     def serial_mma(self) -> bool:
         """Whether Triton 3.6's ptxas waits for each wgmma, as its output for these tiles shows."""
-        if self.warps < 8:
+        if self.warps < 8 or self.formats.unpacked:
             return False
         if self.load == "tma":
-            return self.n >= 128 and self.k * element_bytes(self.dtype) <= 128
+            return self.n >= 128 and self.formats.row_bytes(self.k)[0] <= 128
         return self.n >= 256
 
+    @property
+    def warps_across(self) -> int:
+        """Triton's split of the warps; on a GPU without wgmma, the one that reads least."""
+        if self.arch.has("wgmma"):
+            return min(self.warps, max(self.n // 32, 1))
+        ways = [1 << shift for shift in range(self.warps.bit_length())]
+        return min(ways, key=lambda across: across * self.m + self.warps // across * self.n)
 
-def kernel(name: str, grid: tuple[int, int], arch: Arch, tiling: Tiling, given: Compiled) -> Kernel:
-    smem_bytes = max(given.smem_bytes, tiling.buffers(arch) * tiling.stage_bytes)
-    return Kernel(name, grid, warps=tiling.warps, registers=given.registers, smem_bytes=smem_bytes)
+    def kernel(self, name: str, grid: tuple[int, int], given: Compiled) -> Kernel:
+        return Kernel(
+            name, grid, warps=self.warps, registers=given.registers,
+            smem_bytes=max(given.smem_bytes, self.buffers * self.stage_bytes),
+            warp_size=self.arch.sm.warp_size,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Work:
+    """One tile of c: the first rows of a and b, its column, and its steps along k."""
+
+    row: Int
+    b_row: Int
+    column: Int
+    first: Int
+    steps: Int
+    split: Int = 0
+    a_end: Int | None = None
+    b_end: Int | None = None
 
 
 def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, Int]:
@@ -86,48 +126,97 @@ def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, 
 
 
 def multiply(
-    k: Kernel,
-    arch: Arch,
-    tiling: Tiling,
-    a: parts.Operand,
-    b: parts.Operand,
-    steps: Int,
-    given: Compiled,
+    k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work, given: Compiled
 ) -> None:
-    """The main loop: accumulate `steps` products of a's and b's tiles."""
-    shape = (tiling.m, tiling.n, tiling.k, tiling.dtype)
-    asynchronous = parts.uses_wgmma(arch, tiling.m, tiling.warps)
+    """The main loop: accumulate the products of a's and b's tiles."""
+    arch, formats = tiling.arch, tiling.formats
+
+    def operand(tensor: GlobalTensor, dtype: str, rows: int, row: Int, end: Int | None) -> Operand:
+        _, depth = stored(dtype, tiling.k)
+        return Operand(tensor, (rows, depth), lambda step: (row, (work.first + step) * depth), end)
 
     def step(tiles: list[SharedTile]) -> None:
         given.spill(k)
-        if 0 < tiling.cap < tiling.wanted_registers(arch):
+        if 0 < tiling.cap < tiling.wanted_registers():
             k.compute(tiling.pointers * tiling.threads, integer=1, chained=True)  # rebuilt pointers
-        if asynchronous:
-            k.wgmma(*shape, a=tiles[0], b=tiles[1])
-            k.commit("mma")
-            k.wait_group("mma", 0 if tiling.serial_mma or tiling.stages == 1 else 1)
-        else:
-            across = min(tiling.warps, max(tiling.n // 32, 1))
-            parts.load_fragments(k, tiles[0], across)
-            parts.load_fragments(k, tiles[1], tiling.warps // across)
-            k.mma_sync(*shape)
+        (_multiply_async if tiling.asynchronous else _multiply_registers)(k, tiling, *tiles)
+        if formats.scale_block == WIDE_SCALE and not formats.unpacked:
+            k.wait_group("mma")
+            k.compute(tiling.m * tiling.n, fma=tiling.k / WIDE_SCALE)
 
     parts.scalar_code(k, 70)
     if tiling.load != "tma":
         k.compute(tiling.stage_bytes // parts.VECTOR_BYTES, integer=8)  # each load's pointer
     k.compute(tiling.m * tiling.n, integer=0.5)  # zeroing, two registers at a time
-    parts.pipelined(k, [a, b], steps, tiling.load, tiling.stages, tiling.buffers(arch), step)
+    operands = [
+        operand(a, formats.a, tiling.m, work.row, work.a_end),
+        operand(b, formats.b, tiling.n, work.b_row, work.b_end),
+    ]
+    scales = _scales(k, tiling, a, b, work)
+    pipelines.pipelined(
+        k, arch, operands, work.steps, tiling.load, tiling.stages, tiling.buffers, step, scales
+    )
     k.wait_group("mma")
 
 
-def store(
-    k: Kernel, tiling: Tiling, c: GlobalTensor, row: Int, column: Int, end: Int | None = None
-) -> None:
+def _scales(
+    k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work
+) -> pipelines.Beside:
+    """Wide scales are fp32 matrices, read by every warp that needs them; others lie by tile."""
+    formats, steps = tiling.formats, cdiv(a.shape[1], stored(tiling.formats.a, tiling.k)[1])
+    if formats.scale_block == WIDE_SCALE and not formats.unpacked:
+        blocks, each = cdiv(a.shape[1], WIDE_SCALE), cdiv(tiling.k, WIDE_SCALE)
+        of_a = k.tensor("a_scales", (a.shape[0], blocks), "fp32")
+        of_b = k.tensor("b_scales", (cdiv(b.shape[0], WIDE_SCALE), blocks), "fp32")
+        readers = 1 if tiling.asynchronous else tiling.warps_across
+
+        def wide(step: Int) -> list[Tile]:
+            block = (work.first + step) * tiling.k // WIDE_SCALE
+            rows = of_a.tile((work.row, block), (tiling.m, each))
+            square = (cdiv(tiling.n, WIDE_SCALE), each)
+            return [*[rows] * readers, of_b.tile((work.b_row // WIDE_SCALE, block), square)]
+
+        return wide
+    sides = [
+        (k.tensor(f"{x.name}_scales", (cdiv(x.shape[0], rows), steps * size), "uint8"), at, size)
+        for x, rows, row, size in zip(
+            (a, b), (tiling.m, tiling.n), (work.row, work.b_row),
+            formats.scale_bytes(tiling.m, tiling.n, tiling.k), strict=True,
+        )
+        if size
+        for at in [row // rows]
+    ]  # fmt: skip
+    return lambda step: [x.tile((at, (work.first + step) * n), (1, n)) for x, at, n in sides]
+
+
+def _multiply_async(k: Kernel, tiling: Tiling, a: SharedTile, b: SharedTile) -> None:
+    if tiling.formats.unpacked:
+        parts.read(k, tiling.arch, b)
+        unpack(k, tiling.n * tiling.k)
+        k.wgmma(tiling.n, tiling.m, tiling.k, tiling.formats.a, b=a)
+    else:
+        k.wgmma(tiling.m, tiling.n, tiling.k, tiling.formats.a, a=a, b=b)
+    k.commit("mma")
+    k.wait_group("mma", 0 if tiling.serial_mma or tiling.stages == 1 else 1)
+
+
+def _multiply_registers(k: Kernel, tiling: Tiling, a: SharedTile, b: SharedTile) -> None:
+    arch, formats = tiling.arch, tiling.formats
+    across = min(tiling.warps, max(tiling.n // 16, 1)) if formats.unpacked else tiling.warps_across
+    parts.load_fragments(k, arch, a, across)
+    parts.load_fragments(k, arch, b, tiling.warps // across)
+    if formats.unpacked:
+        unpack(k, tiling.n * tiling.k * (tiling.warps // across))
+    parts.multiply_registers(k, arch, (tiling.m, tiling.n, tiling.k), *formats.multiplied)
+
+
+def store(k: Kernel, tiling: Tiling, c: GlobalTensor, work: Work) -> None:
     """The epilogue."""
     shape = (tiling.m, tiling.n)
     k.compute(tiling.m * tiling.n, convert=1)
     if tiling.load != "tma":
-        parts.store_through_shared(k, c.tile((row, column), shape, (end, None)), shape, c.dtype)
+        tile = c.tile((work.row, work.column), shape, (work.a_end, None))
+        parts.store_through_shared(k, tiling.arch, tile, shape, c.dtype)
         return
     staged = parts.swizzled(k, "c_tile", shape, c.dtype)
     for _ in range(tiling.stages):
@@ -135,6 +224,6 @@ def store(
     k.shared_access("stmatrix.x4", staged)
     k.fence()
     k.sync()
-    parts.Boxes(k, c, shape).store(staged, row, column)
+    Boxes(k, c, shape).store(staged, work.row, work.column)
     k.commit("bulk")
     k.wait_group("bulk", read=True)

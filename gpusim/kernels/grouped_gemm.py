@@ -8,10 +8,11 @@ from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, next_power_of_two
-from gpusim.kernels import gemm_tiled, parts
-from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling
+from gpusim.kernels import gemm_tiled, gemm_tmem, parts
+from gpusim.kernels.formats import Formats
+from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
 from gpusim.kernels.parameters import AUTO, Compiled, Count, Edge, Lengths, Small, Warps, best_load
-from gpusim.trace import Trace, Useful
+from gpusim.trace import Int, Trace, Useful
 from gpusim.trace.legality import MAX_GRID_YZ
 
 
@@ -25,12 +26,13 @@ class GroupedGemm(Compiled):
     block_m: Edge = AUTO
     block_n: Edge = 128
     block_k: Edge = AUTO
-    stages: Small = 3
+    stages: Small = AUTO
     warps: Warps = AUTO
+    xcd_remap: bool | None = None
 
     def _tiling(self, arch: Arch) -> Tiling:
-        block, load = (self.block_m, self.block_n, self.block_k), best_load(arch, False)
-        return Tiling(*block, self.dtype, self.stages, self.warps, load)
+        block, formats = (self.block_m, self.block_n, self.block_k), Formats(self.dtype, self.dtype)
+        return Tiling(arch, *block, formats, self.stages, self.warps, best_load(arch, False))
 
     def tuned(self, arch: Arch) -> Self:
         typical = sum(self.lengths) // np.count_nonzero(self.lengths)
@@ -38,14 +40,21 @@ class GroupedGemm(Compiled):
             block_m=min(max(next_power_of_two(int(typical)), 16), 128),
             block_k=128 // element_bytes(self.dtype),
         )
-        it = it._defaults(warps=8 if it.block_m * it.block_n >= 128 * 128 else 4)
+        remap = parts.remaps(arch, self.xcd_remap)
+        it = it.model_copy(update={"xcd_remap": remap})
+        if arch.has("tcgen05"):
+            it = it._defaults(warps=4, stages=6)
+            smem_bytes = gemm_tmem.Shape(it._tiling(arch)).smem_bytes
+            return it._defaults(registers=gemm_tmem.REGISTERS, smem_bytes=smem_bytes)
+        wide = it.block_m * it.block_n >= 128 * 128 and arch.sm.warp_size == 32
+        it = it._defaults(warps=8 if wide else 4, stages=3)
         tiling = it._tiling(arch)
-        return it._defaults(registers=tiling.registers(arch), smem_bytes=tiling.smem_bytes(arch))
+        return it._defaults(registers=tiling.registers, smem_bytes=tiling.smem_bytes)
 
-    def family(self) -> str | None:
+    def family(self, arch: Arch) -> str | None:
         return None if self.dtype == "fp8" else "grouped_gemm"
 
-    def useful(self) -> Useful:
+    def useful(self, arch: Arch) -> Useful:
         rows, experts = sum(self.lengths), int(np.count_nonzero(self.lengths))
         operands = (rows + experts * self.n) * self.k * element_bytes(self.dtype)
         return Useful(2 * rows * self.n * self.k, operands + rows * self.n * OUTPUT_BYTES)
@@ -63,20 +72,29 @@ class GroupedGemm(Compiled):
             for expert, (length, end) in enumerate(zip(self.lengths, ends, strict=True))
             for first in range(end - length, end, tiling.m)
         ]
-        k = gemm_tiled.kernel("grouped_gemm", (cdiv(self.n, tiling.n), count), arch, tiling, self)
+        across, steps = cdiv(self.n, tiling.n), cdiv(self.k, tiling.k)
+        shape = gemm_tmem.Shape(tiling) if arch.has("tcgen05") else None
+        if shape:
+            k = shape.kernel("grouped_gemm", across * count, True, self)
+        else:
+            k = tiling.kernel("grouped_gemm", (across, count), self)
         a = k.tensor("a", (rows, self.k), self.dtype)
         b = k.tensor("b", (len(self.lengths) * self.n, self.k), self.dtype)
-        c = k.tensor("c", (rows, self.n), "fp16" if self.dtype == "fp16" else "bf16")
+        c = k.tensor("c", (rows, self.n), tiling.formats.output)
         tiles = k.table("tiles", entries)
-        expert, row, end = (tiles[k.block_ids[1], field] for field in range(3))
-        column = k.block_id * tiling.n
-        weights = expert * self.n
-        first, last = weights + column, weights + self.n
-        gemm_tiled.multiply(
-            k, arch, tiling,
-            parts.Operand(a, (tiling.m, tiling.k), lambda step: (row, step * tiling.k), end),
-            parts.Operand(b, (tiling.n, tiling.k), lambda step: (first, step * tiling.k), last),
-            cdiv(self.k, tiling.k), self,
-        )  # fmt: skip
-        gemm_tiled.store(k, tiling, c, row, column, end)
+
+        def work(x: Int, y: Int) -> Work:
+            expert, row, end = (tiles[y, field] for field in range(3))
+            column, weights = x * tiling.n, expert * self.n
+            return Work(row, weights + column, column, 0, steps, a_end=end, b_end=weights + self.n)
+
+        if shape:
+            program = gemm_tmem.Program(
+                shape, k, across * count, lambda i: work(i % across, i // across)
+            )
+            program.write(a, b, c)
+        else:
+            mine = work(*parts.block_ids(k, arch, self.xcd_remap)[:2])
+            gemm_tiled.multiply(k, tiling, a, b, mine, self)
+            gemm_tiled.store(k, tiling, c, mine)
         return [k.trace()]

@@ -13,9 +13,12 @@ from gpusim.layout import AnyLayout, Layout, Swizzle, SwizzledLayout
 from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
 
-WARPS = 8
-THREADS = WARPS * parts.WARP
+THREADS = 256
 _DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "b128"}
+
+
+def _warps(arch: Arch) -> int:
+    return THREADS // arch.sm.warp_size
 
 
 class Copy(Description):
@@ -25,14 +28,14 @@ class Copy(Description):
     width: Literal[1, 2, 4, 8, 16] = 16
     stride: Count = 1
 
-    def family(self) -> str | None:
+    def family(self, arch: Arch) -> str | None:
         return "copy" if self.width >= 4 else None
 
-    def useful(self) -> Useful:
+    def useful(self, arch: Arch) -> Useful:
         return Useful(0, 2 * self.count * self.width)
 
     def launches(self, arch: Arch) -> list[Trace]:
-        k = Kernel("copy", cdiv(self.count, THREADS), warps=WARPS, registers=16)
+        k = Kernel("copy", cdiv(self.count, THREADS), warps=_warps(arch), registers=16)
         source = k.tensor("in", Layout((self.count,), (self.stride,)), _DTYPES[self.width])
         out = k.tensor("out", (self.count,), _DTYPES[self.width])
         start = (k.block_id * THREADS,)
@@ -49,13 +52,13 @@ class Gather(Description):
     rows: Annotated[Count, Field(le=MAX_TABLE_ENTRIES)]
     row_bytes: Annotated[Count, Field(multiple_of=16)] = 256
 
-    def family(self) -> str:
+    def family(self, arch: Arch) -> str:
         return "gather"
 
     def launches(self, arch: Arch) -> list[Trace]:
         per_row = self.row_bytes // parts.VECTOR_BYTES
         chunks = self.rows * per_row
-        k = Kernel("gather", cdiv(chunks, THREADS), warps=WARPS, registers=16)
+        k = Kernel("gather", cdiv(chunks, THREADS), warps=_warps(arch), registers=16)
         table = k.tensor("table", (self.table_rows, per_row), "b128")
         index = k.table("index", np.random.RandomState(0).randint(self.table_rows, size=self.rows))
         out = k.tensor("out", (chunks,), "b128")
@@ -78,13 +81,13 @@ class Transpose(Description):
     cols: Count
     smem: Literal["plain", "padded", "xor"] = "padded"
 
-    def family(self) -> str:
+    def family(self, arch: Arch) -> str:
         return "transpose"
 
     def launches(self, arch: Arch) -> list[Trace]:
         edge, box = 32, (32, 32)
         grid = (cdiv(self.cols, edge), cdiv(self.rows, edge))
-        k = Kernel("transpose", grid, warps=WARPS, registers=24)
+        k = Kernel("transpose", grid, warps=_warps(arch), registers=24)
         source = k.tensor("in", (self.rows, self.cols), "fp32")
         out = k.tensor("out", (self.cols, self.rows), "fp32")
         layouts: dict[str, AnyLayout] = {
@@ -98,8 +101,8 @@ class Transpose(Description):
         if self.smem == "xor":
             k.compute(edge * edge, integer=5)
         k.wait_for(loaded)
-        k.shared_access("st.b32", tile)
-        k.sync()
-        k.shared_access("ld.b32", tile, Layout(edge * edge, 1))  # lanes down the columns
+        parts.write(k, arch, tile, 4)
+        parts.meet(k, arch)
+        parts.read(k, arch, tile, 4, Layout(edge * edge, 1))  # lanes down the columns
         k.store(out.tile((column, row), box), lane_bytes=4)
         return [k.trace()]

@@ -1,7 +1,8 @@
-"""Page tables: made up, or a user's own."""
+"""Page tables, made up or a user's own, and the caches that they index."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,38 @@ from numpy.typing import NDArray
 from gpusim.diagnostics import InputError
 from gpusim.integers import cdiv
 from gpusim.kernels.inputs import read_integer_rows
+from gpusim.trace import Int
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
+from gpusim.trace.tensors import GlobalTensor, Tile
 
 UNUSED = -1
+
+
+@dataclass(frozen=True)
+class Pages:
+    """Both layouts as matrices with a token to a row, which is also how TMA sees them."""
+
+    table: GlobalTensor
+    size: int
+    heads: int
+    dim: int
+    by_head: bool
+
+    def place(self, sequence: Int, head: Int, token: Int) -> tuple[Int, Int]:
+        """Where a token's row lies in the caches: the page-table indirection."""
+        page, within = self.table.peek(sequence, token // self.size), token % self.size
+        if self.by_head:
+            return (page * self.heads + head) * self.size + within, 0
+        return page * self.size + within, head * self.dim
+
+    def per_block(self, tokens: int) -> int:
+        return cdiv(tokens, self.size) + (self.size % tokens != 0)
+
+    def ids(self, sequence: Int, token: Int, tokens: int, end: Int) -> Tile:
+        """The page numbers of a block of tokens, in a range that stops at `end`."""
+        needed = cdiv(end, self.size) * (token < end)
+        start = (sequence, token // self.size)
+        return self.table.tile(start, (1, self.per_block(tokens)), (None, needed))
 
 
 def as_page_table(value: Any) -> NDArray[np.int64]:

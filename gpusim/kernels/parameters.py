@@ -7,9 +7,11 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from gpusim.arch import Arch
+from gpusim.arch.schema import Feature
 from gpusim.diagnostics import DoesNotFitError, errors
 from gpusim.integers import cdiv, is_power_of_two
 from gpusim.kernels.inputs import read_lengths
+from gpusim.rules.features import require
 from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.legality import op_findings
 from gpusim.trace.workload import Plan
@@ -60,7 +62,13 @@ Lengths = Annotated[
     AfterValidator(_has_tokens),
 ]
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
-Load = Literal["tma", "cp_async", "plain"]
+Load = Literal["tma", "gather4", "cp_async", "buffer", "direct", "plain"]
+DenseLoad = Literal["tma", "cp_async", "buffer", "direct", "plain"]
+AMD_LOADS = ("buffer", "direct")
+_LOAD_FEATURES: dict[Load, Feature] = {
+    "tma": "tma", "gather4": "tma_gather", "cp_async": "cp_async", "buffer": "buffer_loads",
+    "direct": "lds_direct",
+}  # fmt: skip
 Half = Literal["bf16", "fp16"]
 
 
@@ -70,7 +78,8 @@ class Description(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def plan(self, arch: Arch) -> Plan:
-        arch.require_timed()
+        if feature := _LOAD_FEATURES.get(getattr(self, "load", "plain")):
+            require(arch, feature)
         tuned = self.tuned(arch)
         shown = {
             name: list(value) if isinstance(value, tuple) else value
@@ -83,8 +92,8 @@ class Description(BaseModel):
         return Plan(
             launches,
             shown,
-            None if getattr(tuned, "spill_bytes", 0) else tuned.family(),
-            tuned.useful(),
+            None if getattr(tuned, "spill_bytes", 0) else tuned.family(arch),
+            tuned.useful(arch),
         )
 
     def tuned(self, arch: Arch) -> Self:
@@ -94,11 +103,11 @@ class Description(BaseModel):
     def launches(self, arch: Arch) -> list[Trace]:
         raise NotImplementedError
 
-    def family(self) -> str | None:
+    def family(self, arch: Arch) -> str | None:
         """The measured family whose error applies; None for a variant that was not measured."""
         raise NotImplementedError
 
-    def useful(self) -> Useful | None:
+    def useful(self, arch: Arch) -> Useful | None:
         return None
 
     def _defaults(self, **defaults: Any) -> Self:
@@ -121,7 +130,7 @@ class Compiled(Description):
             k.local_load(words)  # the compiler issues reloads long before their use
 
 
-def best_load(arch: Arch, tma_possible: bool = True) -> Load:
+def best_load(arch: Arch, tma_possible: bool = True) -> DenseLoad:
     if tma_possible and arch.has("tma"):
         return "tma"
-    return "cp_async" if arch.has("cp_async") else "plain"
+    return "cp_async" if arch.has("cp_async") else "buffer" if arch.has("buffer_loads") else "plain"

@@ -2,7 +2,6 @@
 
 from gpusim.arch import Arch
 from gpusim.integers import round_up
-from gpusim.kernels import parts
 from gpusim.kernels.parameters import AUTO, Amount, Count, Description, Small
 from gpusim.rules.budget import register_cap
 from gpusim.trace import Kernel, Trace
@@ -30,14 +29,15 @@ class RegisterLadder(Description):
     def tuned(self, arch: Arch) -> "RegisterLadder":
         return self._defaults(ctas=12 * arch.sm.count)
 
-    def family(self) -> str:
+    def family(self, arch: Arch) -> str:
         return "register_ladder"
 
     def launches(self, arch: Arch) -> list[Trace]:
         cap, needed = register_cap(arch, _THREADS, self.min_ctas), self.live + _OTHER_REGISTERS
         local = self.live if self.indexed else spilled_words(needed, cap)
         registers = min(round_up(needed, 8), cap)
-        k = Kernel("ladder", self.ctas, warps=_THREADS // parts.WARP, registers=registers)
+        size = arch.sm.warp_size
+        k = Kernel("ladder", self.ctas, warps=_THREADS // size, registers=registers, warp_size=size)
         source, out = (k.tensor(name, self.ctas * _THREADS, "fp32") for name in ("in", "out"))
         k.wait_for(k.load(source.tile(k.block_id * _THREADS, _THREADS), lane_bytes=WORD_BYTES))
         k.compute(self.live * _THREADS, add=1)

@@ -2,6 +2,7 @@
 
 import bisect
 from collections import Counter
+from collections.abc import Callable
 from typing import Literal, Self
 
 import numpy as np
@@ -10,10 +11,24 @@ from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, next_power_of_two
-from gpusim.kernels import attention, parts
-from gpusim.kernels.parameters import AUTO, Counts, Edge, Load, Small, Warps, best_load
-from gpusim.trace import Kernel, Trace, Useful, minimum
+from gpusim.kernels import attention, attention_tmem, parts, pipelines, prefill_tmem
+from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.parameters import (
+    AMD_LOADS,
+    AUTO,
+    Counts,
+    DenseLoad,
+    Edge,
+    Small,
+    Warps,
+    best_load,
+)
+from gpusim.kernels.pipelines import Operand
+from gpusim.rules.budget import register_cap
+from gpusim.rules.tensor_cores import SHAPES
+from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.shared import SharedTile
+from gpusim.trace.tensors import GlobalTensor
 
 
 class RaggedAttention(attention.Attention):
@@ -23,37 +38,64 @@ class RaggedAttention(attention.Attention):
     batching: Literal["packed", "padded", "power_of_two", "bucketed"] = "packed"
     buckets: Counts | None = None
     block_m: Edge = AUTO
-    block_n: Edge = 64
+    block_n: Edge = AUTO
     stages: Small = AUTO
     warps: Warps = AUTO
-    load: Load | None = None
+    load: DenseLoad | None = None
+    fastest_axis: Literal["block", "head"] | None = None
+    xcd_remap: bool | None = None
 
     def tuned(self, arch: Arch) -> Self:
         narrow = self.head_dim <= 128
-        it = self._defaults(block_m=128 if narrow else 64, stages=3 if narrow else 2)
-        it = it._defaults(warps=8 if it.block_m >= 128 else 4, load=best_load(arch))
-        threads = it.warps * parts.WARP
+        it = self._defaults(load=best_load(arch))
+        it = it.model_copy(update={"xcd_remap": parts.remaps(arch, self.xcd_remap)})
+        if arch.has("tcgen05"):
+            it = it._defaults(block_m=128, block_n=128 if narrow else 64)
+            shape = it._shape(arch)
+            it = it._defaults(stages=shape.most_stages(4))
+            smem_bytes = shape.smem_bytes(it.stages)
+            it = it.model_copy(update={"warps": None, "fastest_axis": None})  # its roles are fixed
+            return it._defaults(registers=shape.registers, smem_bytes=smem_bytes)
+        roomy = narrow or arch.has("wgmma")
+        it = it._defaults(block_m=128 if narrow else 64, block_n=64 if roomy else 32)
+        it = it._defaults(stages=3 if narrow and it.load not in AMD_LOADS else 2)
+        it = it._defaults(warps=256 // arch.sm.warp_size if it.block_m >= 128 else 4)
+        threads = it.warps * arch.sm.warp_size
         output, scores = (it.block_m * size // threads for size in (it.head_dim, it.block_n))
         pointers = 0 if it.load == "tma" else max(output + scores - 48, 0) // 2
         registers = round(22 + 1.3 * output + 1.4 * scores) + pointers
-        most = min(arch.sm.max_thread_registers, arch.sm.registers // threads)
+        most = register_cap(arch, threads)
         return it._defaults(
             registers=max(min(registers, most), output + 26),
             smem_bytes=it._tile_bytes(arch) + (8 * it.stages if it.load == "tma" else 0),
         )
 
+    def _shape(self, arch: Arch) -> attention_tmem.Shape:
+        assert self.load
+        tile = (self.block_m, self.block_n, self.head_dim)
+        return attention_tmem.Shape(arch, *tile, self.dtype, self.load, transposed=False)
+
+    def _warps_own_rows(self, arch: Arch) -> bool:
+        return not arch.has("wgmma") and self.block_m % (SHAPES["mma_sync"].m * self.warps) == 0
+
     def _buffers(self, arch: Arch) -> int:
-        return parts.ring_buffers(self.stages, parts.uses_wgmma(arch, self.block_m, self.warps))
+        assert self.load
+        asynchronous = parts.uses_wgmma(arch, self.block_m, self.warps)
+        return pipelines.ring_buffers(self.stages, asynchronous, self.load)
 
     def _tile_bytes(self, arch: Arch) -> int:
-        rows = self.block_m + 2 * self._buffers(arch) * self.block_n
+        rows = (
+            self.block_m * (not self._warps_own_rows(arch)) + 2 * self._buffers(arch) * self.block_n
+        )
         return rows * self.head_dim * element_bytes(self.dtype)
 
-    def family(self) -> str | None:
-        measured = self.batching != "bucketed" and self.load != "plain" and self.block_m >= 64
+    def family(self, arch: Arch) -> str | None:
+        usual = self.load == best_load(arch) or (self.load == "cp_async" and arch.has("wgmma"))
+        measured = self.batching != "bucketed" and usual and self.block_m >= 64
+        measured &= self.fastest_axis != "head" and self.xcd_remap is not False
         return "ragged_attention" if measured else None
 
-    def useful(self) -> Useful:
+    def useful(self, arch: Arch) -> Useful:
         pairs = sum(n * (n + 1) // 2 if self.causal else n * n for n in self.lengths)
         rows = 2 * sum(self.lengths) * (self.q_heads + self.kv_heads)
         return Useful(
@@ -62,9 +104,9 @@ class RaggedAttention(attention.Attention):
         )
 
     def launches(self, arch: Arch) -> list[Trace]:
-        batches = self._batches()
+        batches, launch = self._batches(), self._in_tmem if arch.has("tcgen05") else self._launch
         return [
-            self._launch(arch, lengths, f"_{lengths[0]}" if len(batches) > 1 else "")
+            launch(arch, lengths, f"_{lengths[0]}" if len(batches) > 1 else "")
             for lengths in batches
         ]
 
@@ -86,65 +128,88 @@ class RaggedAttention(attention.Attention):
         counts = Counter(sizes[bisect.bisect_left(sizes, n)] for n in self.lengths if n)
         return [[size] * count for size, count in sorted(counts.items())]
 
+    def _tensors(self, k: Kernel, lengths: list[int], suffix: str) -> list[GlobalTensor]:
+        heads = {"q": self.q_heads, "k": self.kv_heads, "v": self.kv_heads, "out": self.q_heads}
+        return [
+            k.tensor(name + suffix, (sum(lengths), count * self.head_dim), self.dtype)
+            for name, count in heads.items()
+        ]
+
+    def _in_tmem(self, arch: Arch, lengths: list[int], suffix: str) -> Trace:
+        shape = self._shape(arch)
+        blocks = prefill_tmem.query_blocks(shape, lengths, self.causal, self.kv_heads)
+        k = shape.kernel(f"ragged_attention{suffix}", len(blocks) * self.group, self.stages, self)
+        q, *others = self._tensors(k, lengths, suffix)
+        table = k.table(f"blocks{suffix}", blocks)
+        prefill_tmem.Prefill(shape, k, self.stages, table, self.group, others).write(q, shape.rows)
+        return k.trace()
+
     def _launch(self, arch: Arch, lengths: list[int], suffix: str) -> Trace:
         assert self.load
         dim, tile = self.head_dim, (self.block_m, self.head_dim)
+        # A remap keeps a head on one XCD, whichever axis the grid has first.
+        order = slice(None, None, -1 if self.fastest_axis == "head" and not self.xcd_remap else 1)
         k = Kernel(
             f"ragged_attention{suffix}",
-            (cdiv(max(lengths), self.block_m), self.q_heads, len(lengths)),
+            (*[cdiv(max(lengths), self.block_m), self.q_heads][order], len(lengths)),
             warps=self.warps,
             registers=self.registers,
             smem_bytes=max(self.smem_bytes, self._tile_bytes(arch)),
+            warp_size=arch.sm.warp_size,
         )
-        heads = {"q": self.q_heads, "k": self.kv_heads, "v": self.kv_heads, "out": self.q_heads}
-        q, keys, values, out = (
-            k.tensor(name + suffix, (sum(lengths), count * dim), self.dtype)
-            for name, count in heads.items()
-        )
+        q, keys, values, out = self._tensors(k, lengths, suffix)
         starts = k.table(f"starts{suffix}", np.cumsum([0, *lengths]))
-        block, head, sequence = k.block_ids
+        *axes, sequence = parts.block_ids(k, arch, self.xcd_remap)
+        block, head = axes[order]
         base, end = starts[sequence], starts[sequence + 1]
         row, length = block * self.block_m, end - base
         k.exit(when=row >= length)
 
         corner = (base + row, head * dim)
+        attend = self._softmax(k, arch, q, corner, end)
+        column = head // self.group * dim
+        operands = [
+            Operand(x, (self.block_n, dim), lambda i: (base + i * self.block_n, column), end)
+            for x in (keys, values)
+        ]
+        steps = cdiv(minimum(length, row + self.block_m) if self.causal else length, self.block_n)
+
+        def step(tiles: list[SharedTile]) -> None:
+            attend(*tiles)
+            self.spill(k)
+            if self.causal and self.load in ("cp_async", "plain"):  # masks crowd out predicates
+                k.compute(self.block_m * self.block_n, integer=3)
+
+        buffers = self._buffers(arch)
+        pipelines.pipelined(k, arch, operands, steps, self.load, self.stages, buffers, step)
+        k.wait_group("mma")
+        attention.normalise(k, *tile)
+        k.compute(self.block_m * dim, convert=1)
+        parts.store_through_shared(k, arch, out.tile(corner, tile, (end, None)), tile, self.dtype)
+        return k.trace()
+
+    def _softmax(
+        self, k: Kernel, arch: Arch, q: GlobalTensor, corner: tuple[Int, Int], end: Int
+    ) -> Callable[[SharedTile, SharedTile], None]:
+        """Load the query, and return what a block of keys and values is to go through."""
+        tile, masks = (self.block_m, self.head_dim), 1 + self.causal
+        if self._warps_own_rows(arch):
+            k.wait_for(k.load(q.tile(corner, tile, (end, None))))
+            return attention.RowSoftmax(k, arch, self.block_m, masks).attend
         query = parts.swizzled(k, "q_tile", tile, self.dtype)
         if self.load == "tma":
             arrived = k.mbarriers("q_full")
             k.sync()
             k.arrive_expect_tx(arrived, query.bytes)
-            parts.Boxes(k, q, tile).load(query, *corner, arrived)
+            Boxes(k, q, tile).load(query, *corner, arrived)
             k.wait(arrived, parity=0)
             parts.scalar_code(k, 100)
         else:
             loaded = k.load(q.tile(corner, tile, (end, None)))
             parts.scalar_code(k, 100)
             k.wait_for(loaded)
-            k.shared_access("st.b128", query)
+            parts.write(k, arch, query)
         k.fence()
-
-        masks = 1 + self.causal
-        softmax = (
-            attention.WarpgroupSoftmax(k, query, masks)
-            if parts.uses_wgmma(arch, self.block_m, self.warps)
-            else attention.WarpSoftmax(k, query, self.block_n, masks)
-        )
-        column = head // self.group * dim
-        operands = [
-            parts.Operand(x, (self.block_n, dim), lambda i: (base + i * self.block_n, column), end)
-            for x in (keys, values)
-        ]
-        steps = cdiv(minimum(length, row + self.block_m) if self.causal else length, self.block_n)
-
-        def step(tiles: list[SharedTile]) -> None:
-            softmax.attend(*tiles)
-            self.spill(k)
-            if self.causal and self.load != "tma":  # the loads' masks crowd out the predicates
-                k.compute(self.block_m * self.block_n, integer=3)
-
-        parts.pipelined(k, operands, steps, self.load, self.stages, self._buffers(arch), step)
-        k.wait_group("mma")
-        attention.normalise(k, *tile)
-        k.compute(self.block_m * dim, convert=1)
-        parts.store_through_shared(k, out.tile(corner, tile, (end, None)), tile, self.dtype)
-        return k.trace()
+        if parts.uses_wgmma(arch, self.block_m, self.warps):
+            return attention.WarpgroupSoftmax(k, query, masks).attend
+        return attention.WarpSoftmax(k, arch, query, self.block_n, masks).attend

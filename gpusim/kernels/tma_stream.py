@@ -42,7 +42,7 @@ class TmaStream(Description):
     def tuned(self, arch: Arch) -> Self:
         return self._defaults(ctas=max(arch.sm.count // self.readers, 1) * self.readers)
 
-    def family(self) -> str:
+    def family(self, arch: Arch) -> str:
         return "tma_stream"
 
     def launches(self, arch: Arch) -> list[Trace]:

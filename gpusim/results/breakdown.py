@@ -7,19 +7,23 @@ from dataclasses import dataclass
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.results.records import LaunchRecord, OpRecord, ratio, total
+from gpusim.results.records import LaunchRecord, OpRecord, among, ratio, total
 from gpusim.trace import ops
 from gpusim.trace.workload import footprint
 
 TENSOR_CORES = "tensor cores"
+TENSOR_MEMORY = "tensor memory"
 CONTROL = "addresses and control"
 LOADS = "waiting for loads"
 _ACTIVITIES = {
     CONTROL: ("arith", "lookup", "jump", "commit"),
-    "issuing loads": ("load", "cp_async", "tma_load", "bulk_load"),
+    "issuing loads": ("load", "cp_async", "lds_load", "tma_load", "tma_gather", "bulk_load"),
     "stores": ("store", "atomic", "tma_store", "tma_reduce", "bulk_store", "bulk_send"),
     "shared memory": ("shared", "shuffle"),
-    TENSOR_CORES: ("wgmma", "mma_sync"),
+    TENSOR_CORES: ("wgmma", "mma_sync", "mfma", "tcgen05", "tcgen05_commit", "tmem_copy"),
+    TENSOR_MEMORY: ("tmem_load", "tmem_store", "tmem_free"),
+    "waiting for tensor memory to allocate": ("tmem_alloc",),
+    LOADS: ("waitcnt",),
     "arithmetic": ("compute", "delay"),
     "barriers and fences": ("arrive", "sync", "cluster_arrive", "cluster_wait", "fence"),
     "draining before exit": ("exit",),
@@ -63,7 +67,8 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     count = functools.partial(total, launches)
     seconds = sum(launch.time_ps for launch in launches) * 1e-12
     sm_cycles = sum(launch.sm_cycles for launch in launches)
-    l2_cycles, gpcs = seconds * arch.l2.clock_mhz * 1e6, len(arch.gpc_sizes)
+    l2_cycles, gpcs, tma = seconds * arch.l2.clock_mhz * 1e6, len(arch.gpc_sizes), arch.tma
+    twice = arch.l2.sharing == "homes"  # what crosses the fabric meets a second slice
 
     def sector_bytes(name: str) -> int:
         return round(count(name)) * SECTOR_BYTES
@@ -72,8 +77,16 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     reads, writes, fabric = (sector_bytes(name) for name in ("l2_reads", "l2_writes", "fabric"))
     hbm_reads, hbm_writes = sector_bytes("hbm_reads"), sector_bytes("hbm_writes")
     by_tma = count("requests", lambda record: isinstance(record.op, ops.Copy))
-    fills = count("requests", lambda record: record.reads)
-    port = count("port") + fills * arch.smem.fill_cycles + count("requests") - fills
+    unified = not arch.has("lds")
+    fills = count("requests", lambda x: x.reads and (unified or x.kind == "lds_load"))
+    stores = count("requests", lambda record: unified and record.writes)
+    port = count("port") + fills * arch.smem.fill_cycles + stores
+    looked_up = (count("requests") - by_tma) * arch.l1.request_cycles
+    loaded, stored = (
+        round(count("sectors", among(*kinds))) * SECTOR_BYTES
+        for kinds in (("load", "cp_async", "lds_load"), ("store", "atomic"))
+    )
+    evicted = sector_bytes("evicted")
     cached = count("sectors", lambda record: getattr(record.op, "cached", False))
     inbound = ratio(delivered, arch.gpc.sm_read_bytes * arch.sm.count * l2_cycles)
     found = [
@@ -82,18 +95,16 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         Unit("fp32 pipe", ratio(count("fma"), sm_cycles)),
         Unit("integer pipe", ratio(count("alu"), sm_cycles)),
         Unit("MUFU pipe", ratio(count("mufu"), sm_cycles)),
-        Unit(
-            "shared-memory port",
-            ratio(port, sm_cycles),
-        ),
+        Unit("shared-memory port", ratio(port, sm_cycles)),
+        *([Unit(TENSOR_MEMORY, ratio(count("tmem"), sm_cycles))] if arch.tmem else []),
         Unit(
             "L1",
-            ratio((count("requests") - by_tma) * arch.l1.request_cycles, sm_cycles),
-            round(count("sectors", lambda r: r.kind in ("load", "cp_async"))) * SECTOR_BYTES,
-            round(count("sectors", lambda r: r.kind in ("store", "atomic"))) * SECTOR_BYTES,
+            ratio(max(looked_up, (loaded + stored) / arch.l1.bytes), sm_cycles),
+            loaded,
+            stored,
             count("l1_hits") / cached if cached else None,
         ),
-        Unit("TMA engines", ratio(by_tma * arch.tma.request_cycles, sm_cycles)),
+        *([Unit("TMA engines", ratio(by_tma * tma.request_cycles, sm_cycles))] if tma else []),
         Unit(
             "SM links",
             max(inbound, ratio(writes, arch.gpc.sm_write_bytes * sm_cycles)),
@@ -110,16 +121,18 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
         Unit(
             "L2",
-            ratio(reads + writes + fabric, arch.l2.slice_bytes * arch.l2.slices * l2_cycles),
+            ratio(
+                reads + writes + fabric * twice, arch.l2.slice_bytes * arch.l2.slices * l2_cycles
+            ),
             reads,
             writes,
             count("l2_hits") / count("l2_reads") if reads else None,
         ),
         Unit(
             "L2 fabric",
-            ratio(fabric, arch.l2.fabric_bytes * arch.l2.partitions * l2_cycles),
+            ratio(fabric + evicted, arch.l2.fabric_bytes * arch.l2.partitions * l2_cycles),
             round(count("fabric", lambda record: record.reads)) * SECTOR_BYTES,
-            round(count("fabric", lambda record: record.writes)) * SECTOR_BYTES,
+            round(count("fabric", lambda record: record.writes)) * SECTOR_BYTES + evicted,
         ),
     ]
     if l3 := arch.l3:
@@ -179,6 +192,8 @@ def _activity(record: OpRecord, launch: LaunchRecord) -> str:
     if isinstance(op, ops.WaitGroup):
         return {"cp_async": LOADS, "mma": TENSOR_CORES, "bulk": "stores"}[op.queue]
     if isinstance(op, ops.Await):
-        mmas = [other.op.token for other in launch.ops if isinstance(other.op, ops.Mma)]
-        return TENSOR_CORES if op.token in mmas else LOADS
+        for other in launch.ops:
+            if isinstance(other.op, ops.Mma | ops.TmemTransfer) and other.op.token == op.token:
+                return _activity(other, launch)
+        return LOADS
     return next(name for name, kinds in _ACTIVITIES.items() if record.kind in kinds)

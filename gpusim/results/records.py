@@ -58,5 +58,9 @@ def total(
     return sum(op.counts[name] for launch in launches for op in launch.ops if where(op))
 
 
+def among(*kinds: str) -> Callable[[OpRecord], bool]:
+    return lambda record: record.kind in kinds
+
+
 def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0

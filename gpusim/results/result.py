@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.diagnostics import unknown
-from gpusim.results import breakdown
+from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import accuracy
-from gpusim.results.counters import counters
 from gpusim.results.records import LaunchRecord, ratio, total
 from gpusim.results.verdict import bottleneck
 from gpusim.trace.workload import Plan
@@ -65,7 +64,11 @@ class Result:
 
     @cached_property
     def counters(self) -> dict[str, float]:
-        return counters(self._launches, self.arch)
+        return self._counters(self._launches)
+
+    def _counters(self, launches: list[LaunchRecord]) -> dict[str, float]:
+        profiler = rocprof if self.arch.sm.counters == "rocprof" else nsight
+        return dict(profiler.counters(launches, self.arch))
 
     @property
     def flops(self) -> int:
@@ -157,7 +160,7 @@ class Result:
 
         if table == "counters":
             return pd.DataFrame(
-                [{"kernel": one.trace.name, **counters([one], self.arch)} for one in self._launches]
+                [{"kernel": one.trace.name, **self._counters([one])} for one in self._launches]
             )
         if table not in (tables := ("units", "tensors", "roles", "launches")):
             raise unknown("table", table, ("counters", *tables))

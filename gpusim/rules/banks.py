@@ -60,9 +60,11 @@ INSTRUCTIONS = {
         for bits in (32, 64)
     },
 }
-_LDS_WITH_SOURCES = (
-    "ds_read_b32", "ds_read_b64", "ds_read_b128", "ds_read2_b64", "ds_write_b32", "ds_write_b128",
-)  # fmt: skip
+_LDS_WITH_SOURCES = {
+    (32, False): ("read_b32", "read_b64", "read_b128", "read2_b64", "write_b32", "write_b128"),
+    (64, True): ("read_b32", "read_b64", "read_b96", "read_b128", "write_b64"),
+}
+"""By the LDS's banks, and whether stores reach fewer."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,8 @@ class BankCost(Pictured):
     banks: int = field(default=32, compare=False, repr=False)
     phases: tuple[dict[int, int], ...] = field(default=(), compare=False, repr=False)
     """Of the costliest instruction: each phase's active lanes, with their byte offsets."""
-
-    @property
-    def confirmed(self) -> bool:
-        """False where the phases are inferred from other instructions, and never measured."""
-        return not self.instruction.startswith("ds_") or self.instruction in _LDS_WITH_SOURCES
+    confirmed: bool = field(default=True, compare=False, repr=False)
+    """False where the phases are inferred from other instructions, and never measured."""
 
     def words(self, offset: int) -> range:
         first = offset // WORD_BYTES
@@ -150,14 +149,15 @@ def bank_conflicts(arch: ArchLike, instruction: str, offsets: Iterable[int | Non
 
 def total_cost(arch: Arch, instruction: str, offsets: NDArray[np.int64]) -> BankCost:
     """The cost of many instructions, one to a row of `offsets`."""
-    kind, banks, active = instruction_on(arch, instruction), arch.smem.banks, offsets != IDLE
+    kind, active, smem = instruction_on(arch, instruction), offsets != IDLE, arch.smem
+    banks = smem.write_banks if kind.stores or kind.lane_bytes == 12 else smem.banks
     for row, lane in np.argwhere(active & (offsets % kind.alignment != 0))[:1]:
         raise InputError(
             f"lane {lane}: {instruction} needs a multiple of {kind.alignment} B, "
             f"not offset {offsets[row, lane]}"
         )
     count, lanes = offsets.shape
-    phase = _phases(arch, kind, offsets)
+    phase = _phases(arch, kind, banks, offsets)
     keys = (np.arange(count)[:, None] * lanes + phase)[active]
     words = offsets[active][:, None] // WORD_BYTES + np.arange(cdiv(kind.lane_bytes, WORD_BYTES))
     wanted = np.sort((keys[:, None] << 32 | words).ravel())
@@ -174,20 +174,26 @@ def total_cost(arch: Arch, instruction: str, offsets: NDArray[np.int64]) -> Bank
     for lane in np.flatnonzero(active[worst]).tolist():
         phases.setdefault(phase[worst, lane], {})[lane] = int(offsets[worst, lane])
     extra = int(conflicts.sum())
-    return BankCost(int(least) + extra, extra, instruction, banks, tuple(phases.values()))
+    sourced = _LDS_WITH_SOURCES.get((smem.banks, smem.write_banks < smem.banks), ())
+    confirmed = not kind.lds or instruction.removeprefix("ds_") in sourced
+    return BankCost(
+        int(least) + extra, extra, instruction, banks, tuple(phases.values()), confirmed
+    )
 
 
-def _phases(arch: Arch, kind: SharedInstruction, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+def _phases(
+    arch: Arch, kind: SharedInstruction, banks: int, offsets: NDArray[np.int64]
+) -> NDArray[np.int64]:
     """For each lane of each instruction, the first lane of its phase."""
     lane = np.arange(offsets.shape[1])
     if kind.lds and not kind.stores and kind.lane_bytes > 8:
         partners = [0]
-        for mask in arch.smem.wide_read_lanes:
+        for mask in arch.smem.wide_read_lanes[
+            : (banks * WORD_BYTES // kind.alignment).bit_length() - 1
+        ]:
             partners += [partner ^ mask for partner in partners]
         return np.tile((lane[:, None] ^ partners).min(axis=1), (len(offsets), 1))
-    each = np.full(
-        (len(offsets), 1), max(arch.smem.banks * WORD_BYTES // max(kind.alignment, WORD_BYTES), 1)
-    )
+    each = np.full((len(offsets), 1), max(banks * WORD_BYTES // max(kind.alignment, WORD_BYTES), 1))
     if not (kind.lds or kind.stores or kind.lanes):
         each[_pairs_agree(offsets, 1) | _pairs_agree(offsets, 2)] *= 2
     return np.asarray(lane - lane % each)

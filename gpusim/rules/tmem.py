@@ -12,6 +12,7 @@ from gpusim.display import Pictured
 from gpusim.integers import is_power_of_two, log2, next_power_of_two
 from gpusim.layout import LinearLayout
 from gpusim.layout.linear import LANE, REGISTER
+from gpusim.rules.features import missing
 from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.rules.tma.descriptor import integers
 
@@ -39,7 +40,7 @@ class TmemAllocation(Pictured):
 
     @property
     def granted(self) -> dict[str, int]:
-        return {name: _granted(columns) for name, columns in self.requests.items()}
+        return {name: granted(columns) for name, columns in self.requests.items()}
 
     @property
     def columns(self) -> int:
@@ -149,11 +150,10 @@ class TmemAccess(Pictured):
         return findings
 
 
-def _granted(columns: int) -> int:
+def granted(columns: int) -> int:
     return max(next_power_of_two(columns), LEAST_COLUMNS)
 
 
 def _feature_findings(arch: Arch) -> Iterator[Finding]:
     if not arch.sm.tmem_columns:
-        message = f"{arch.name} has no tensor memory"
-        yield Finding("error", "feature", message, "keep accumulators in registers")
+        yield missing(arch, "tcgen05", "tensor memory")

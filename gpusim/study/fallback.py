@@ -8,10 +8,11 @@ from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError
 from gpusim.engine import simulate
 from gpusim.integers import cdiv
-from gpusim.kernels import parts
+from gpusim.kernels import pipelines
 from gpusim.kernels.parameters import Load
 from gpusim.layout import Layout
 from gpusim.results import Result
+from gpusim.rules.features import require
 from gpusim.rules.tma.formats import BITS
 from gpusim.rules.tma.tiled import TensorMap
 from gpusim.trace import Int, Kernel
@@ -43,7 +44,7 @@ class Fallback:
 def fallback_cost(tensor_map: object, arch: ArchLike = DEFAULT_ARCH) -> Fallback:
     """Simulate streaming every box of the tensor through shared memory, both ways."""
     arch = as_arch(arch)
-    arch.require_timed()
+    require(arch, "tma")
     if not isinstance(tensor_map, TensorMap) or (legal := tensor_map.repaired(arch)) is None:
         raise InputError("the comparison needs a tiled descriptor that can be repaired")
     by_tma, _ = _stream(legal, legal.box, "tma", arch)
@@ -72,6 +73,6 @@ def _stream(it: TensorMap, box: tuple[int, ...], load: Load, arch: Arch) -> tupl
         return tile // across * shape[0], tile % across * shape[1]
 
     stages = max(min(STAGES, arch.max_cta_smem // (math.prod(shape) * size + 8)), 1)
-    steps, operand = cdiv(tiles - k.block_id, ctas), parts.Operand(tensor, shape, corner)
-    parts.pipelined(k, [operand], steps, load, stages, stages, lambda _: None)
+    steps, operand = cdiv(tiles - k.block_id, ctas), pipelines.Operand(tensor, shape, corner)
+    pipelines.pipelined(k, arch, [operand], steps, load, stages, stages, lambda _: None)
     return k, tensor.tile((0, 0), shape).lane_bytes

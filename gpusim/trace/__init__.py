@@ -3,7 +3,7 @@
 from gpusim.trace.builder import Kernel
 from gpusim.trace.file import load_trace, save_trace
 from gpusim.trace.model import Trace
-from gpusim.trace.values import Int, Value, maximum, minimum, where
+from gpusim.trace.values import Int, Value, maximum, minimum, remap_xcd, where
 from gpusim.trace.workload import Useful, Workload, WorkloadLike, as_workload, kernel
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "load_trace",
     "maximum",
     "minimum",
+    "remap_xcd",
     "save_trace",
     "where",
 ]

@@ -1,136 +1,32 @@
 """The builder: calls that read like a kernel, and leave a Trace."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from gpusim.diagnostics import InputError, unknown
-from gpusim.layout import AnyLayout, Layout, LayoutLike, as_layout
-from gpusim.layout.tiles import as_memory
+from gpusim.layout import AnyLayout, Layout
 from gpusim.rules.banks import shared_instruction
-from gpusim.rules.tma.formats import SMEM_ALIGNMENT
 from gpusim.trace import ops
-from gpusim.trace.control import ControlFlow
-from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace
+from gpusim.trace.declarations import require
+from gpusim.trace.model import Tensor
+from gpusim.trace.products import Products
 from gpusim.trace.shared import (
     Mbarrier,
     SharedTile,
     matrix_lanes,
     row_lanes,
-    swizzle_period,
-    tile_layout,
 )
 from gpusim.trace.tensors import MAX_LANE_BYTES, Coordinate, GlobalTensor, MapHandle, Tile
-from gpusim.trace.values import Int, Value, extents
+from gpusim.trace.values import Int, Value, combine, current, extents
 
 LOCAL = "local memory"
-WARP = 32
 
 
-class Kernel(ControlFlow):
-    """Describes one launch. Without roles, all `warps` (by default 4) act as one team."""
+class Kernel(Products):
+    """Describes one launch. Without roles, all `warps` (by default 4) act as one team.
 
-    def __init__(
-        self,
-        name: str,
-        grid: int | Sequence[int],
-        *,
-        warps: int | None = None,
-        cluster: int = 1,
-        registers: int = 32,
-        smem_bytes: int | None = None,
-    ) -> None:
-        super().__init__(4 if warps is None else warps)
-        self._asked_warps, self.registers = warps, registers
-        axes = extents("the grid", grid)
-        self.grid = axes + (1,) * (3 - len(axes))
-        self._launch = {
-            "name": name,
-            "grid": self.grid,
-            "cluster": cluster,
-            "registers": registers,
-            "smem_bytes": smem_bytes,
-        }
-        self._tensors: dict[str, Tensor] = {}
-        self._descriptors: dict[str, Descriptor] = {}
-        self._buffers: dict[str, Buffer] = {}
-        self._barriers: dict[str, Barriers] = {}
-        self.block_ids = tuple(Value(self._recorder, register) for register in ops.BLOCK)
-        self.block_id = self.block_ids[0]
-        self.cluster_rank = Value(self._recorder, ops.CLUSTER_RANK)
-
-    def trace(self) -> Trace:
-        make = self._recorder.make
-        shapes = self._roles or {"main": (self._default_warps, self._default_warps, None)}
-        total = sum(warps for warps, _, _ in shapes.values())
-        if self._asked_warps not in (None, total):
-            raise InputError(
-                f"the kernel has warps={self._asked_warps}, but its roles have {total}"
-            )
-        self._require_entered()
-        roles = {
-            name: make(
-                Role, warps=warps, team=team, registers=own, program=self._recorder.program(name)
-            )
-            for name, (warps, team, own) in shapes.items()
-        }
-        return make(
-            Trace,
-            **self._launch,
-            tensors=self._tensors,
-            descriptors=self._descriptors,
-            buffers=self._buffers,
-            barriers=self._barriers,
-            roles=roles,
-        )
-
-    # Memory
-
-    def tensor(self, name: str, shape: int | Sequence[int] | Layout, dtype: str) -> GlobalTensor:
-        """A tensor in global memory: row-major for a shape, else as the layout says."""
-        return self._tensor(name, shape, dtype, None)
-
-    def table(self, name: str, values: ArrayLike, dtype: str = "int32") -> GlobalTensor:
-        """A tensor whose values steer the kernel: a page table, lengths, indices."""
-        try:
-            shape = np.shape(values)
-        except ValueError:
-            raise InputError(f"table {name}: its rows must have one length; pad them") from None
-        return self._tensor(name, shape, dtype, values)
-
-    def shared(
-        self,
-        name: str,
-        shape: Sequence[int],
-        dtype: str,
-        stages: int = 1,
-        *,
-        swizzle: int = 0,
-        layout: LayoutLike | None = None,
-        alignment: int | None = None,
-    ) -> SharedTile:
-        """Tiles in shared memory: row-major, TMA-swizzled over `swizzle` bytes, or by `layout`.
-
-        By default the first stage is aligned to 128 B, and to its swizzle's period.
-        """
-        if layout is not None and swizzle:
-            raise InputError(f"{name}: give a swizzle or a layout, not both")
-        shape = extents(name, shape)
-        layout = as_memory(as_layout(layout or tile_layout(shape, dtype, swizzle), shape, dtype))
-        alignment = alignment or max(SMEM_ALIGNMENT, swizzle_period(layout, dtype))
-        fields = {"dtype": dtype, "layout": layout, "stages": stages, "alignment": alignment}
-        self._declare(self._buffers, name, self._recorder.make(Buffer, **fields))
-        if layout.size < math.prod(shape):
-            raise InputError(f"{name}: the layout {layout} is smaller than the shape {shape}")
-        return SharedTile(name, shape, dtype)
-
-    def mbarriers(self, name: str, size: int = 1, count: int = 1) -> Mbarrier:
-        """`size` mbarriers, each of whose phases ends after `count` arrivals."""
-        self._declare(self._barriers, name, self._recorder.make(Barriers, size=size, count=count))
-        return Mbarrier(name)
+    `warp_size` only sizes local memory: a warp always has as many threads as the GPU gives it.
+    """
 
     # Loads and stores by the team's threads
 
@@ -151,6 +47,11 @@ class Kernel(ControlFlow):
         fields |= {"aligned": True, "cached": fields["lane_bytes"] < MAX_LANE_BYTES}
         self._recorder.emit(ops.GlobalAccess, **fields, shared=self._slot(to))
 
+    def lds_load(self, to: SharedTile, tile: Tile, lane_bytes: int = 4) -> None:
+        """Load straight to AMD's LDS. `k.waitcnt(vm=...)` waits for it."""
+        fields = _access("lds_load", tile, lane_bytes) | {"cached": True}
+        self._recorder.emit(ops.GlobalAccess, **fields, shared=self._slot(to))
+
     def local_load(self, words: int) -> Value:
         """Each thread reads 32-bit words of spills or of a local array. Returns a token."""
         return self._token(ops.GlobalAccess, **self._local("load", words))
@@ -166,10 +67,10 @@ class Kernel(ControlFlow):
         *,
         cta: Int = ops.OWN_CTA,
     ) -> None:
-        """`ld.b32`, `st.b128`, `ldmatrix.x4`... over a tile, here or in cluster rank `cta`.
+        """`ld.b32`, `ldmatrix.x4`, `ds_read_b128`... over a tile, here or in cluster rank `cta`.
 
-        `lanes` maps lane + 32 * instruction to the index of the element that the lane starts at,
-        the tile's first dimension varying fastest. By default the team covers the tile once.
+        `lanes` maps lane + warp size * instruction to the index of the element that the lane
+        starts at, the tile's first dimension varying fastest. By default the team covers it once.
         """
         kind = shared_instruction(instruction)
         slot = self._slot(tile)
@@ -188,10 +89,46 @@ class Kernel(ControlFlow):
         *,
         barrier: Mbarrier,
         multicast: Int = 0,
+        pair: bool = False,
     ) -> None:
-        """Copy a box. `multicast` has a bit for each cluster rank that is to receive it."""
-        signal = self._barrier(barrier)
-        self._tensor_copy("tma_load", to, source, start, barrier=signal, multicast=multicast)
+        """Copy a box. `multicast` has a bit for each cluster rank that is to receive it.
+
+        With `pair` the bytes count on the barrier of the pair's leader, the even rank.
+        """
+        signal = {"barrier": self._barrier(barrier), "multicast": multicast, "pair": pair}
+        self._tensor_copy("tma_load", to, source, start, **signal)
+
+    def tma_gather(
+        self,
+        to: SharedTile,
+        source: MapHandle,
+        rows: int,
+        at: Callable[[Any], Int],
+        column: Int,
+        *,
+        barrier: Mbarrier,
+    ) -> None:
+        """gather4, four rows at a time: the one-row box at `column` of each row `at(r)`.
+
+        Rows outside the tensor are filled, and count on the barrier like the others.
+        """
+        require(source, MapHandle, "a descriptor from tensor.tensor_map(box)")
+        if len(shape := source.tensor.shape) != 2:
+            raise InputError(f"gather4 needs a 2-D tensor, not one of shape {shape}")
+        column, chosen = current(column), list[Int]()
+
+        def start(r: Value) -> Coordinate:
+            chosen.append(at(r))
+            return chosen[0], column
+
+        def width(_: Value) -> Int:
+            return (shape[1] - column) * combine("<=", 0, chosen[0]) * (chosen[0] < shape[0])
+
+        region = source.tensor.gather(rows, start, source.map.box[0], valid_columns=width).region
+        self._recorder.emit(
+            ops.TensorGather, descriptor=source.name, region=region, shared=self._slot(to),
+            barrier=self._barrier(barrier),
+        )  # fmt: skip
 
     def tma_store(
         self, to: MapHandle, start: Sequence[Int], source: SharedTile, *, reduce: bool = False
@@ -225,17 +162,6 @@ class Kernel(ControlFlow):
 
     # Arithmetic
 
-    def wgmma(
-        self, m: int, n: int, k: int, dtype: str, *, a: SharedTile | None = None, b: SharedTile
-    ) -> Value:
-        """An asynchronous product in the open `mma` group; `a` defaults to registers."""
-        operands = {"a": a and self._slot(a), "b": self._slot(b)}
-        return self._token(ops.Mma, op="wgmma", m=m, n=n, k=k, dtype=dtype, **operands)
-
-    def mma_sync(self, m: int, n: int, k: int, dtype: str) -> None:
-        """A product of registers, which the team waits for."""
-        self._recorder.emit(ops.Mma, op="mma_sync", m=m, n=n, k=k, dtype=dtype)
-
     def compute(self, elements: int, *, chained: bool = False, **counts: float) -> None:
         """`k.compute(64 * 64, exp=1, multiply=2)`: operations on each element of a tile.
 
@@ -257,7 +183,7 @@ class Kernel(ControlFlow):
 
     def wait_for(self, *tokens: Int) -> None:
         for token in tokens:
-            _require(token, Value, "a token from k.load, k.atomic or k.wgmma")
+            require(token, Value, "a token from k.load, k.atomic, k.wgmma or k.tmem_load")
             self._recorder.emit(ops.Await, token=token)
 
     def commit(self, queue: ops.Queue) -> None:
@@ -267,6 +193,10 @@ class Kernel(ControlFlow):
     def wait_group(self, queue: ops.Queue, pending: int = 0, *, read: bool = False) -> None:
         """Wait for all but the newest `pending` groups; with `read`, only for their sources."""
         self._recorder.emit(ops.WaitGroup, queue=queue, pending=pending, read=read)
+
+    def waitcnt(self, *, vm: int | None = None, lgkm: int | None = None) -> None:
+        """AMD's s_waitcnt: leave each wave at most so many global or LDS instructions pending."""
+        self._recorder.emit(ops.WaitCount, vm=vm, lgkm=lgkm)
 
     def arrive(
         self,
@@ -318,16 +248,8 @@ class Kernel(ControlFlow):
     def fence(self, kind: Literal["proxy_async", "mbarrier_init"] = "proxy_async") -> None:
         self._recorder.emit(ops.Fence, kind=kind)
 
-    def _tensor(
-        self, name: str, shape: int | Sequence[int] | Layout, dtype: str, values: ArrayLike | None
-    ) -> GlobalTensor:
-        layout = shape if isinstance(shape, Layout) else Layout.row_major(extents(name, shape))
-        tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, values=values)
-        self._declare(self._tensors, name, tensor)
-        return GlobalTensor(name, dtype, layout, self._recorder, self._descriptors)
-
     def _local(self, op: str, words: int) -> dict[str, Any]:
-        size = extents("local memory", words)[0] * self.team_warps * WARP
+        size = extents("local memory", words)[0] * self.team_warps * self.warp_size
         room = max(size, self._tensors[LOCAL].elements if LOCAL in self._tensors else 0)
         self._tensors[LOCAL] = self._recorder.make(
             Tensor, dtype="uint32", elements=room, local=True
@@ -335,31 +257,13 @@ class Kernel(ControlFlow):
         frame = GlobalTensor(LOCAL, "uint32", Layout(room, 1), self._recorder, {})
         return _access(op, frame.tile(0, size), 4) | {"cached": True}
 
-    def _declare(self, known: dict[str, Any], name: str, thing: object) -> None:
-        if name in known:
-            raise InputError(f"{name!r} is declared twice")
-        known[name] = thing
-
-    def _slot(self, tile: SharedTile) -> ops.Slot:
-        _require(tile, SharedTile, "a tile from k.shared")
-        return self._recorder.make(ops.Slot, buffer=tile.name, stage=tile.stage, offset=tile.offset)
-
-    def _barrier(self, barrier: Mbarrier) -> ops.BarrierRef:
-        _require(barrier, Mbarrier, "a barrier from k.mbarriers")
-        return self._recorder.make(ops.BarrierRef, barriers=barrier.name, index=barrier.index)
-
-    def _token(self, kind: type[ops.GlobalAccess | ops.Mma], /, **fields: Any) -> Value:
-        token = self._recorder.new_register()
-        self._recorder.emit(kind, token=token, **fields)
-        return Value(self._recorder, token)
-
     def _arrive(self, barrier: Mbarrier, **fields: Any) -> None:
         self._recorder.emit(ops.Arrive, barrier=self._barrier(barrier), **fields)
 
     def _tensor_copy(
         self, op: str, tile: SharedTile, handle: MapHandle, start: Sequence[Int], **fields: Any
     ) -> None:
-        _require(handle, MapHandle, "a descriptor from tensor.tensor_map(box)")
+        require(handle, MapHandle, "a descriptor from tensor.tensor_map(box)")
         at = tuple(self._recorder.operand(coordinate) for coordinate in reversed(start))
         slot = self._slot(tile)
         self._recorder.emit(
@@ -372,11 +276,6 @@ class Kernel(ControlFlow):
 
 
 def _access(op: str, tile: Tile, lane_bytes: int | None) -> dict[str, Any]:
-    _require(tile, Tile, "a region from tensor.tile(...) or tensor.gather(...)")
+    require(tile, Tile, "a region from tensor.tile(...) or tensor.gather(...)")
     lanes = {"lane_bytes": lane_bytes or tile.lane_bytes, "aligned": lane_bytes is not None}
     return {"op": op, "region": tile.region, **lanes}
-
-
-def _require(value: object, kind: type, what: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"expected {what}, not {type(value).__name__}")

@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from gpusim.dtypes import element_bytes
+from gpusim.dtypes import dtype_name, element_bytes
 from gpusim.layout import AnyLayout, as_layout
 
 MAX_TABLE_ENTRIES = 1 << 26
@@ -50,6 +50,8 @@ Offset = Annotated[int, Field(ge=0, le=1 << 24)]
 Operand = Whole | str
 """A constant, or the name of a register."""
 Dtype = Annotated[str, PlainValidator(_dtype)]
+AnyDtype = Annotated[str, PlainValidator(dtype_name)]
+"""Types of less than a byte too."""
 _AS_TEXT = core_schema.no_info_plain_validator_function(
     _layout, serialization=core_schema.plain_serializer_function_ser_schema(str)
 )

@@ -17,6 +17,7 @@ from gpusim.trace import ops
 from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
 
 MAX_OPS = 100_000
+MAX_ALLOCATIONS = 32
 BARRIER_BYTES = 8
 
 Extent = Annotated[int, Field(ge=1, le=(1 << 31) - 1)]
@@ -92,6 +93,8 @@ class Trace(Node):
     descriptors: dict[str, Descriptor] = {}
     buffers: dict[str, Buffer] = {}
     barriers: dict[str, Barriers] = {}
+    tmem: dict[str, Size] = Field({}, max_length=MAX_ALLOCATIONS)
+    """The columns that each allocation of tensor memory asks for."""
     roles: dict[str, Role] = Field(min_length=1)
 
     @property
@@ -131,7 +134,7 @@ class Trace(Node):
         return ((name, op) for name, role in self.roles.items() for op in role.program)
 
     def tensor_of(self, op: ops.Op) -> str | None:
-        if isinstance(op, ops.GlobalAccess):
+        if isinstance(op, ops.RowAccess):
             return op.region.tensor
         if isinstance(op, ops.TensorCopy):
             return self.descriptors[op.descriptor].tensor
@@ -163,12 +166,20 @@ class Trace(Node):
                     yield f"role {name}, op {at} ({op.op} at {op.source or '?'}): {problem}"
 
     def _op_problems(self, op: ops.Op, role: Role, registers: set[str]) -> Iterator[str]:
-        for operand in (*op.reads(), *(x for s in ops.slots(op) for x in (s.stage, s.offset))):
+        places = [x for slot in ops.slots(op) for x in (slot.stage, slot.offset)]
+        for operand in (*op.reads(), *places, *(x.first for x in ops.columns(op))):
             if isinstance(operand, str) and operand not in registers:
                 yield f"it uses a value ({operand}) that this role never computes"
         for slot in ops.slots(op):
             if slot.buffer not in self.buffers:
                 yield f"unknown buffer {slot.buffer!r}"
+        for user in [op] if isinstance(op, ops.TmemLease) else ops.columns(op):
+            if user.allocation not in self.tmem:
+                yield f"unknown tensor memory {user.allocation!r}"
+        if isinstance(op, ops.Mma) and (op.op == "tcgen05") != bool(op.accumulator):
+            yield "tcgen05, and no other MMA, keeps its accumulator in tensor memory"
+        if isinstance(op, ops.TmemTransfer) and (op.op == "tmem_copy") != bool(op.shared):
+            yield "a copy, and no load or store, has a source in shared memory"
         barrier = getattr(op, "barrier", None)
         if isinstance(barrier, ops.BarrierRef) and barrier.barriers not in self.barriers:
             yield f"unknown barriers {barrier.barriers!r}"
@@ -176,15 +187,17 @@ class Trace(Node):
             yield f"it jumps to op {op.to}, beyond the program"
         if isinstance(op, ops.Copy) and (barrier is None) != op.op.endswith(("store", "reduce")):
             yield "loads and sends finish on a barrier, stores in a bulk group"
-        if isinstance(op, ops.TensorCopy):
+        if isinstance(op, ops.TensorCopy | ops.TensorGather):
             if op.descriptor not in self.descriptors:
                 yield f"unknown descriptor {op.descriptor!r}"
-            elif len(op.start) != (rank := len(self.descriptors[op.descriptor].map.dims)):
-                yield f"{len(op.start)} coordinates for a descriptor of rank {rank}"
-        needs_tensor = isinstance(op, ops.GlobalAccess | ops.BulkCopy) and op.op != "bulk_send"
+            elif isinstance(op, ops.TensorCopy):
+                rank = len(self.descriptors[op.descriptor].map.dims)
+                if len(op.start) != rank:
+                    yield f"{len(op.start)} coordinates for a descriptor of rank {rank}"
+        needs_tensor = isinstance(op, ops.RowAccess | ops.BulkCopy) and op.op != "bulk_send"
         if needs_tensor and self.tensor_of(op) not in self.tensors:
             yield f"unknown tensor {self.tensor_of(op)!r}"
-        for inner in op.region.per_row if isinstance(op, ops.GlobalAccess) else [op]:
+        for inner in op.region.per_row if isinstance(op, ops.RowAccess) else [op]:
             if isinstance(inner, ops.Lookup):
                 table = self.tensors.get(inner.table)
                 if table is None or table.values is None:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gpusim.trace.arithmetic import Operator
-from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Operand, Size, Whole
+from gpusim.trace.fields import AnyDtype, LayoutField, Node, Offset, Operand, Size, Whole
 
 BLOCK = ("block_x", "block_y", "block_z")
 CLUSTER_RANK, TEAM, ROW = "cluster_rank", "team", "row"
@@ -29,7 +29,7 @@ class Located(Node):
     source: str = ""
 
     def reads(self) -> Iterator[Operand]:
-        """Every operand whose value the op needs, but those of its slots."""
+        """Every operand whose value the op needs, but those of its slots and columns."""
         yield from ()
 
 
@@ -102,23 +102,34 @@ class BarrierRef(Node):
     index: Operand = 0
 
 
-class GlobalAccess(Located):
+class Columns(Node):
+    """A place in tensor memory: `count` columns of an allocation, in every lane."""
+
+    allocation: str
+    first: Operand = 0
+    count: Size
+
+
+class RowAccess(Located):
+    region: Region
+
+    def reads(self) -> Iterator[Operand]:
+        region = self.region
+        yield from (*super().reads(), region.offset, region.valid_rows, region.valid_columns)
+        for op in region.per_row:
+            yield from op.reads()
+
+
+class GlobalAccess(RowAccess):
     """Consecutive lanes take consecutive `lane_bytes` of the region, row after row."""
 
-    op: Literal["load", "store", "atomic", "cp_async"]
-    region: Region
+    op: Literal["load", "store", "atomic", "cp_async", "lds_load"]
     lane_bytes: Literal[1, 2, 4, 8, 16]
     aligned: bool = False
     """Whether rows that start between lanes fault. Otherwise a compiler would narrow the lanes."""
     cached: bool = False
     shared: Slot | None = None
     token: str | None = None
-
-    def reads(self) -> Iterator[Operand]:
-        region = self.region
-        yield from (region.offset, region.valid_rows, region.valid_columns)
-        for op in region.per_row:
-            yield from op.reads()
 
 
 class Copy(Located):
@@ -128,6 +139,8 @@ class Copy(Located):
     barrier: BarrierRef | None = None
     multicast: Operand = 0
     """A bit for each cluster rank that receives the data; 0 is the issuing CTA alone."""
+    pair: bool = False
+    """Each receiver's bytes count on the barrier of its pair's leader, the even rank."""
 
     def reads(self) -> Iterator[Operand]:
         yield self.multicast
@@ -145,6 +158,13 @@ class TensorCopy(Copy):
         yield from (*super().reads(), *self.start)
 
 
+class TensorGather(RowAccess, Copy):
+    """gather4, repeated: the descriptor's one-row box at each row of the region."""
+
+    op: Literal["tma_gather"] = "tma_gather"
+    descriptor: str
+
+
 class BulkCopy(Copy):
     """Contiguous bytes from or to a tensor; `bulk_send` goes to the CTAs in `multicast`."""
 
@@ -158,7 +178,7 @@ class BulkCopy(Copy):
 
 
 class SharedAccess(Located):
-    """`lanes` maps lane + 32 * instruction, over the whole team, to an index of the buffer."""
+    """`lanes` maps lane + warp size * instruction, over the team, to an index of the buffer."""
 
     op: Literal["shared"] = "shared"
     instruction: str
@@ -173,14 +193,54 @@ class SharedAccess(Located):
 class Mma(Located):
     """The team's (m, n) accumulators over k. An operand without a slot is in registers."""
 
-    op: Literal["wgmma", "mma_sync"]
+    op: Literal["wgmma", "mma_sync", "mfma", "tcgen05"]
     m: Size
     n: Size
     k: Size
-    dtype: Dtype
+    dtype: AnyDtype
+    b_dtype: AnyDtype | None = None
     a: Slot | None = None
     b: Slot | None = None
     token: str | None = None
+    a_columns: Columns | None = None
+    scales: Columns | None = None
+    accumulator: Columns | None = None
+    """The last three are tcgen05's, in tensor memory."""
+    pair: bool = False
+    """Issued by an even rank for itself and the next. Each holds half of a, of b and of m."""
+
+    @property
+    def dtypes(self) -> tuple[str, str]:
+        return self.dtype, self.b_dtype or self.dtype
+
+
+class MmaCommit(Located):
+    """One arrival, when the team's earlier tcgen05 MMAs and copies have ended."""
+
+    op: Literal["tcgen05_commit"] = "tcgen05_commit"
+    barrier: BarrierRef
+    multicast: Operand = 0
+
+    def reads(self) -> Iterator[Operand]:
+        yield from (self.barrier.index, self.multicast)
+
+
+class TmemLease(Located):
+    """An allocation waits until the SM has the columns. With `pair`, both CTAs must do it."""
+
+    op: Literal["tmem_alloc", "tmem_free"]
+    allocation: str
+    pair: bool = False
+
+
+class TmemTransfer(Located):
+    """Each warp loads or stores its own lanes; a copy from shared memory runs among the MMAs."""
+
+    op: Literal["tmem_load", "tmem_store", "tmem_copy"]
+    columns: Columns
+    shared: Slot | None = None
+    token: str | None = None
+    pair: bool = False
 
 
 class Compute(Located):
@@ -228,6 +288,14 @@ class WaitGroup(Located):
     pending: Annotated[int, Field(ge=0, le=MAX_PENDING_GROUPS)]
     read: bool = False
     """For bulk groups: wait only until the source may be reused."""
+
+
+class WaitCount(Located):
+    """s_waitcnt: until each wave has at most so many global (`vm`) or LDS instructions pending."""
+
+    op: Literal["waitcnt"] = "waitcnt"
+    vm: Annotated[int, Field(ge=0, le=63)] | None = None
+    lgkm: Annotated[int, Field(ge=0, le=15)] | None = None
 
 
 class Arrive(Located):
@@ -282,7 +350,8 @@ class Fence(Located):
 
 Op = Annotated[
     Arith | Lookup | Jump | GlobalAccess | TensorCopy | BulkCopy | SharedAccess | Mma | Compute
-    | Shuffle | Delay | Await | Commit | WaitGroup | Arrive | Wait | Sync | ClusterSync | Fence,
+    | Shuffle | Delay | Await | Commit | WaitGroup | Arrive | Wait | Sync | ClusterSync | Fence
+    | TensorGather | MmaCommit | TmemLease | TmemTransfer | WaitCount,
     Field(discriminator="op"),
 ]  # fmt: skip
 
@@ -292,11 +361,16 @@ def slots(op: Op) -> list[Slot]:
     return [value for value in vars(op).values() if isinstance(value, Slot)]
 
 
+def columns(op: Op) -> list[Columns]:
+    """The places in tensor memory that an op touches."""
+    return [value for value in vars(op).values() if isinstance(value, Columns)]
+
+
 def written(op: Op) -> Iterator[str]:
     """The registers that an op sets."""
     if isinstance(op, Arith | Lookup):
         yield op.target
-    if isinstance(op, GlobalAccess | Mma) and op.token:
+    if isinstance(op, GlobalAccess | Mma | TmemTransfer) and op.token:
         yield op.token
-    if isinstance(op, GlobalAccess):
+    if isinstance(op, RowAccess):
         yield from (inner.target for inner in op.region.per_row)

@@ -1,4 +1,4 @@
-"""Shared memory as a kernel's function sees it: buffers, barriers, and the usual layouts."""
+"""An SM's memories as a kernel's function sees them: buffers, barriers, and the usual layouts."""
 
 import math
 from collections.abc import Sequence
@@ -43,6 +43,22 @@ class Mbarrier(Indexed):
 
     def __getitem__(self, index: Int) -> "Mbarrier":
         return replace(self, index=current(index))
+
+
+@dataclass(frozen=True, eq=False)
+class TmemTile(Indexed):
+    """Columns of tensor memory; `tile[s]` is its stage s."""
+
+    name: str
+    columns: int
+    first: Int = 0
+
+    def __getitem__(self, stage: Int) -> "TmemTile":
+        return replace(self, first=self.first + stage * self.columns)
+
+    def at(self, column: Int, columns: int) -> "TmemTile":
+        """So many columns from that one on. Their stages follow them directly."""
+        return replace(self, first=self.first + column, columns=columns)
 
 
 def tile_layout(shape: Sequence[int], dtype: str, swizzle: int) -> Layout | SwizzledLayout:

@@ -58,7 +58,7 @@ class Stepper:
             tensor_map = self._trace.descriptors[op.descriptor].map
             for box_row in tensor_map.rows([self.value(at) for at in op.start]):
                 yield tensor_map.address + box_row.offset, box_row.inside * tensor_map.element_bytes
-        elif isinstance(op, ops.GlobalAccess):
+        elif isinstance(op, ops.RowAccess):
             region = op.region
             for row in range(min(region.rows, self.value(region.valid_rows))):
                 self._registers[ops.ROW] = row

@@ -35,6 +35,7 @@ class MapHandle:
 
     name: str
     map: TensorMap
+    tensor: "GlobalTensor"
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ class GlobalTensor(Indexed):
         )
         name = f"{self.name}.map{len(self.descriptors)}"
         self.descriptors[name] = Descriptor(tensor=self.name, map=tensor_map)
-        return MapHandle(name, tensor_map)
+        return MapHandle(name, tensor_map, self)
 
     def view(self, layout: Layout) -> "GlobalTensor":
         """The same memory under another layout."""

@@ -159,5 +159,13 @@ def maximum(a: Int, b: Int) -> Int:
     return combine("max", a, b)
 
 
+def remap_xcd(index: Int, count: int, xcds: int) -> Int:
+    """The tile for CTA `index` of `count`, such that each XCD gets one run of neighbours."""
+    count, xcds = extents("remap_xcd's count and XCDs", (count, xcds))
+    each, longer = divmod(count, xcds)
+    xcd = index % xcds
+    return combine("+", xcd * each + minimum(xcd, longer), index // xcds)
+
+
 def where(condition: Int, yes: Int, no: Int) -> Int:
     return no + combine("!=", condition, 0) * (yes - no)

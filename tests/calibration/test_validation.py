@@ -4,7 +4,7 @@ import pytest
 from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_READS, ROOT, run
 
 import gpusim
-from gpusim.calibration.scoring import HIT_RATE
+from gpusim.calibration.metrics import HIT_RATE
 from gpusim.results.accuracy import TIME
 
 

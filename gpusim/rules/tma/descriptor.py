@@ -9,6 +9,7 @@ from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.diagnostics import Finding, InputError, errors, unknown
 from gpusim.display import Pictured
 from gpusim.integers import cdiv, round_up
+from gpusim.rules.features import missing
 from gpusim.rules.tma import formats
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX, PADDED, SMEM_ALIGNMENT
 
@@ -114,7 +115,7 @@ class Descriptor(Pictured):
 
     def _findings(self, arch: Arch) -> Iterator[Finding]:
         if not arch.has("tma"):
-            yield error("feature", f"{arch.name} has no TMA", "use ordinary loads")
+            yield missing(arch, "tma")
         if BITS[self.dtype] < 8 and not arch.has("tma_packed"):
             yield error("dtype", f"{arch.name} cannot copy {self.dtype}", "copy it as uint8")
         if "atom" in self.swizzle and not arch.has("tma_packed"):

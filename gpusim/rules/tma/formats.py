@@ -11,6 +11,7 @@ from gpusim.layout.swizzle import on_elements
 
 MAX_RANK = 5
 MAX_BOX = 256
+GATHERED_ROWS = 4
 CHUNK_BYTES = 16
 SMEM_ALIGNMENT = 128
 

@@ -10,9 +10,7 @@ from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.diagnostics import Finding
 from gpusim.integers import cdiv
 from gpusim.rules.tma.descriptor import BoxRow, Descriptor, Placement, error, integers, outside
-from gpusim.rules.tma.formats import MAX_BOX
-
-GATHERED_ROWS = 4
+from gpusim.rules.tma.formats import GATHERED_ROWS, MAX_BOX
 
 
 @dataclass(frozen=True)

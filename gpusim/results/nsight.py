@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.results.records import LaunchRecord, OpRecord, ratio, total
+from gpusim.results.records import LaunchRecord, OpRecord, among, ratio, total
 from gpusim.rules.banks import shared_instruction
 from gpusim.trace import ops
 
@@ -26,8 +26,8 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     write_hits = writes + count("fabric", lambda op: op.writes)
     hits = count("l2_hits") + count("fabric_hits") + write_hits
     warp_slots = sum(launch.sm_active_ps for launch in launches) * arch.sm.max_warps
-    tensor = count("tensor", _among("wgmma"))
-    tensor += count("tensor", _among("mma_sync")) * arch.tensor.sync_efficiency
+    tensor = count("tensor", among("wgmma", "tcgen05"))
+    tensor += count("tensor", among("mma_sync")) * arch.tensor.sync_efficiency
     local = {name for x in launches for name, tensor in x.trace.tensors.items() if tensor.local}
     loads = _among("load", "cp_async", where=lambda op: op.tensor not in local)
     stores = _among("store", where=lambda op: op.tensor not in local)
@@ -36,6 +36,7 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         "dram__bytes_read.sum": count("hbm_reads") * SECTOR_BYTES,
         "dram__bytes_write.sum": count("hbm_writes") * SECTOR_BYTES,
         "lts__t_sectors.sum": reads + writes + fabric,
+        "lts__t_sectors_op_read.sum": reads + count("fabric", lambda op: op.reads),
         "lts__t_sectors_srcunit_tex_op_read.sum": reads,
         "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum": count("l2_hits"),
         "lts__t_sectors_srcunit_tex_op_write.sum": writes,
@@ -54,6 +55,11 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         suffix = f"mem_shared_op_{verb}.sum"
         whole[f"l1tex__data_pipe_lsu_wavefronts_{suffix}"] = count("wavefronts", shared)
         whole[f"l1tex__data_bank_conflicts_pipe_lsu_{suffix}"] = count("conflicts", shared)
+    if arch.tmem:
+        whole["l1tex__data_pipe_tc_wavefronts_mem_shared.sum"] = count("port", among("tcgen05"))
+        for verb, kind in (("ldt", "tmem_load"), ("stt", "tmem_store")):
+            name = f"sm__sass_inst_executed_op_tmem_{verb}.sum"
+            whole[name] = count("warp_instructions", among(kind))
     if len(launches) == 1:
         trace, limits = launches[0].trace, launches[0].occupancy.limits
         whole |= {
@@ -79,9 +85,7 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     }
 
 
-def _among(
-    *kinds: str, where: Callable[[OpRecord], bool] = lambda _: True
-) -> Callable[[OpRecord], bool]:
+def _among(*kinds: str, where: Callable[[OpRecord], bool]) -> Callable[[OpRecord], bool]:
     return lambda record: record.kind in kinds and where(record)
 
 

@@ -1,0 +1,258 @@
+"""Attention on tcgen05: a persistent pipeline of a loader, the MMAs, softmax and an epilogue.
+
+Scores and outputs are in tensor memory. Two softmax teams take the blocks in turn, while the MMAs
+of the other block run, and one item's epilogue runs beside the next item. The output is taken never
+to need rescaling, which such kernels do only when a row's maximum grows by much.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from gpusim.arch import Arch
+from gpusim.diagnostics import InputError
+from gpusim.dtypes import element_bytes
+from gpusim.integers import cdiv, round_up
+from gpusim.kernels import parts
+from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.parameters import Compiled, Load
+from gpusim.kernels.rings import Ring
+from gpusim.rules.budget import register_cap
+from gpusim.rules.tensor_cores import SHAPES, WARPGROUP, accumulator_columns
+from gpusim.rules.tma.formats import widest_swizzle
+from gpusim.trace import Int, Kernel
+from gpusim.trace.shared import SharedTile, TmemTile
+from gpusim.trace.tensors import GlobalTensor
+
+TEAMS = 2
+ROWS = SHAPES["tcgen05"].m
+_OTHER_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Shape:
+    """With few rows the products are `transposed`: tokens and then `dim` are the MMA's rows."""
+
+    arch: Arch
+    rows: int
+    tokens: int
+    dim: int
+    dtype: str
+    load: Load
+    transposed: bool
+
+    @property
+    def products(self) -> list[tuple[int, int, int]]:
+        """Of the scores, and of the output."""
+        rows, tokens, dim = self.rows, self.tokens, self.dim
+        if self.transposed:
+            return [(tokens, rows, dim), (self.value_dim, rows, tokens)]
+        return [(rows, tokens, dim), (rows, dim, tokens)]
+
+    @property
+    def value_dim(self) -> int:
+        return round_up(self.dim, ROWS) if self.transposed else self.dim
+
+    @property
+    def columns(self) -> list[int]:
+        return [accumulator_columns(m, n, pair=False) for m, n, _ in self.products]
+
+    @property
+    def outputs(self) -> int:
+        scores, output = self.columns
+        return 2 if TEAMS * scores + 2 * output <= self.arch.sm.tmem_columns else 1
+
+    @property
+    def loaders(self) -> int:
+        return 1 if self.load == "tma" else WARPGROUP
+
+    @property
+    def registers(self) -> int:
+        warps = (TEAMS + 1) * WARPGROUP + self.loaders + 1
+        return register_cap(self.arch, warps * self.arch.sm.warp_size)
+
+    def smem_bytes(self, stages: int) -> int:
+        ring = stages * self.tokens * (self.dim + self.value_dim)
+        weights = TEAMS * self.rows * self.tokens * self.transposed
+        values = self.outputs * self.rows * self.dim + ring + weights
+        return values * element_bytes(self.dtype) + _OTHER_BYTES
+
+    def most_stages(self, limit: int) -> int:
+        fitting = (x for x in range(limit, 1, -1) if self.smem_bytes(x) <= self.arch.max_cta_smem)
+        return next(fitting, 1)
+
+    def kernel(self, name: str, items: int, stages: int, given: Compiled) -> Kernel:
+        if self.products[0][0] % ROWS or given.spill_bytes:
+            side = "block_n" if self.transposed else "block_m"
+            raise InputError(f"{name}: tcgen05 needs {side} a multiple of {ROWS}, and no spills")
+        smem_bytes = max(given.smem_bytes, self.smem_bytes(stages))
+        ctas = min(items, self.arch.sm.count)
+        return Kernel(name, ctas, registers=given.registers, smem_bytes=smem_bytes)
+
+
+class Item(Protocol):
+    """Some queries of one head, against `steps` blocks of tokens."""
+
+    @property
+    def steps(self) -> Int: ...
+    @property
+    def query(self) -> tuple[Int, Int]: ...
+
+
+T = TypeVar("T", bound=Item)
+
+
+class Pipeline(Generic[T]):
+    """Subclasses say what the items are, how their blocks are loaded, and where results go."""
+
+    def __init__(self, shape: Shape, k: Kernel, items: int, stages: int) -> None:
+        self.shape, self.k, self._items = shape, k, items
+        span = widest_swizzle(shape.dim * element_bytes(shape.dtype))
+        self.query, self.keys, self.values = (
+            k.shared(f"{name}_tiles", size, shape.dtype, depth, swizzle=span)
+            for name, size, depth in (
+                ("q", (shape.rows, shape.dim), shape.outputs),
+                ("k", (shape.tokens, shape.dim), stages),
+                ("v", (shape.tokens, shape.value_dim), stages),
+            )
+        )
+        self._queries, self._results = (Ring(k, name, shape.outputs) for name in ("q", "output"))
+        self._blocks = [Ring(k, name, stages) for name in "kv"]
+        self._scored, self._weighed = (k.mbarriers(x, TEAMS) for x in ("scores", "weights"))
+        scores, output = shape.columns
+        self._tmem = k.tmem("accumulators", TEAMS * scores + shape.outputs * output)
+        self._scores, self._output = self._tmem.at(0, scores), self._tmem.at(TEAMS * scores, output)
+        if shape.transposed:
+            size = (shape.rows, shape.tokens)
+            self._weights = parts.swizzled(k, "weight_tiles", size, shape.dtype, TEAMS)
+            self._maxima = k.shared("row_parts", (1, shape.arch.sm.warp_size), "fp32", TEAMS)
+
+    def item(self, index: Int) -> T:
+        raise NotImplementedError
+
+    def prepare(self, item: T, step: Int) -> None:
+        """What the loader does before a block's copies."""
+
+    def load(self, item: T, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int) -> None:
+        """Fill the stage with a block of keys (`side` 0) or values."""
+        raise NotImplementedError
+
+    def store(self, item: T) -> None:
+        raise NotImplementedError
+
+    def write(self, queries: GlobalTensor, rows: int) -> None:
+        """An item has `rows` queries."""
+        k = self.k
+        with k.role("epilogue", warps=WARPGROUP):
+            k.tmem_alloc(self._tmem)
+        parts.scalar_code(k, 50)
+        k.fence("mbarrier_init")
+        k.sync()
+        with k.role("softmax", warps=TEAMS * WARPGROUP, team=WARPGROUP):
+            self._softmax()
+        with k.role("loader", warps=self.shape.loaders):
+            self._load(Boxes(k, queries, (rows, self.shape.dim), height=self.shape.rows), rows)
+        with k.role("mma", warps=1):
+            self._multiply()
+        with k.role("epilogue", warps=WARPGROUP):
+            self._finish()
+        k.sync()
+        with k.role("epilogue", warps=WARPGROUP):
+            k.tmem_free(self._tmem)
+
+    def _each(self) -> Iterator[tuple[T, Int, Int]]:
+        """This CTA's items, with the items and the blocks that came before each."""
+        k = self.k
+        count, blocks = k.var(0), k.var(0)
+        for index in k.range(k.block_id, self._items, k.grid[0]):
+            item = self.item(index)
+            yield item, count, blocks
+            count += 1
+            blocks += item.steps
+
+    def _load(self, queries: Boxes, rows: int) -> None:
+        k, shape = self.k, self.shape
+        for item, count, first in self._each():
+            stage = self._queries.when_empty(count)
+            full = self._queries.full[stage]
+            k.arrive_expect_tx(full, rows * shape.dim * element_bytes(shape.dtype))
+            queries.load(self.query[stage], *item.query, full)
+            for step in k.range(item.steps):
+                self.prepare(item, step)
+                for side, (ring, to) in enumerate(
+                    zip(self._blocks, (self.keys, self.values), strict=True)
+                ):
+                    stage = ring.when_empty(first + step)
+                    self.load(item, step, side, to[stage], ring, stage)
+
+    def _multiply(self) -> None:
+        """Each block's scores are issued before the block before it is weighed."""
+        k = self.k
+        for item, count, first in self._each():
+            stage, last = self._queries.when_full(count), first + item.steps - 1
+            self._score(self.query[stage], first)
+            self._results.when_empty(count)
+            for block in k.range(first, last):
+                self._score(self.query[stage], block + 1)
+                self._weigh(block, self._output[stage])
+            k.tcgen05_commit(self._queries.empty[stage])
+            self._weigh(last, self._output[stage])
+            k.tcgen05_commit(self._results.full[stage])
+
+    def _score(self, query: SharedTile, block: Int) -> None:
+        self._product(0, block, query, self._scores[block % TEAMS])
+        self.k.tcgen05_commit(self._scored[block % TEAMS])
+
+    def _weigh(self, block: Int, output: TmemTile) -> None:
+        team = block % TEAMS
+        self.k.wait(self._weighed[team], parity=block // TEAMS)
+        self._product(1, block, self._weights_of(team), output)
+
+    def _product(self, side: int, block: Int, other: SharedTile | TmemTile, to: TmemTile) -> None:
+        k, shape, ring = self.k, self.shape, self._blocks[side]
+        stage = ring.when_full(block)
+        if shape.load in ("cp_async", "plain"):
+            k.fence()
+        tile = (self.keys, self.values)[side][stage]
+        a, b = (tile, other) if shape.transposed else (other, tile)
+        assert isinstance(b, SharedTile)
+        k.tcgen05(*shape.products[side], shape.dtype, a=a, b=b, accumulator=to)
+        k.tcgen05_commit(ring.empty[stage])
+
+    def _weights_of(self, team: Int) -> SharedTile | TmemTile:
+        """Only an MMA's first operand can be in tensor memory, where they replace the scores."""
+        if self.shape.transposed:
+            return self._weights[team]
+        return self._scores[team].at(0, cdiv(self._scores.columns, 2))
+
+    def _softmax(self) -> None:
+        k, shape, me = self.k, self.shape, self.k.team_id
+        size, weights = shape.rows * shape.tokens, self._weights_of(me)
+        for item, _, first in self._each():
+            for block in k.range(first + (me + first) % TEAMS, first + item.steps, TEAMS):
+                k.wait(self._scored[me], parity=block // TEAMS)
+                k.wait_for(k.tmem_load(self._scores[me]))
+                with k.when(block == first + item.steps - 1):
+                    k.compute(size, compare=1, select=1)
+                k.compute(size, max=0.5)  # these instructions take two values at a time
+                if shape.transposed:  # a row lies across all lanes of all warps
+                    k.shuffle(values=cdiv(shape.rows, 4), steps=3)
+                    parts.write(k, shape.arch, self._maxima[me], 4)
+                    k.sync(1, WARPGROUP)
+                    parts.read(k, shape.arch, self._maxima[me], 4)
+                k.compute(size, fma=0.5, exp=1, add=0.5, convert=1)
+                if isinstance(weights, SharedTile):
+                    k.shared_access("stmatrix.x4", weights)
+                    k.fence()
+                else:
+                    k.wait_for(k.tmem_store(weights))
+                k.arrive(self._weighed[me])
+
+    def _finish(self) -> None:
+        k, shape = self.k, self.shape
+        for item, count, _ in self._each():
+            stage = self._results.when_full(count)
+            k.wait_for(k.tmem_load(self._output[stage]))
+            k.arrive(self._results.empty[stage])
+            k.compute(shape.rows * shape.dim, multiply=0.5, convert=1)
+            self.store(item)

@@ -1,0 +1,136 @@
+"""Paged decode on tcgen05. Its items are the splits of each sequence, for each KV head."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpusim.arch import Arch
+from gpusim.dtypes import element_bytes
+from gpusim.integers import cdiv, round_up
+from gpusim.kernels.attention_tmem import Pipeline, Shape
+from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.rings import Ring
+from gpusim.trace import Int, Trace, minimum, where
+from gpusim.trace.shared import SharedTile
+
+if TYPE_CHECKING:
+    from gpusim.kernels.paged_attention import PagedAttention
+
+ATOM_ROWS = 8
+"""A box of fewer rows than a swizzle's period is no better than a gather."""
+_MOST_SPLITS = 256
+_ITEM_BLOCKS = 2
+"""An item's start and end take about as long as so many blocks."""
+
+
+@dataclass(frozen=True)
+class _Item:
+    steps: Int
+    query: tuple[Int, Int]
+    sequence: Int
+    head: Int
+    split: Int
+    start: Int
+    end: Int
+
+
+def best_span(p: PagedAttention, arch: Arch) -> int:
+    """The tokens of a split at which the waves of items, and the merge, take least time."""
+    block_bytes = 2 * p.block_n * p.head_dim * element_bytes(p.kv_dtype or "")
+    hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
+    alone = max(block_bytes / arch.gpc.sm_read_bytes, 512) / hz
+    shared, longest = block_bytes / arch.hbm.peak_bytes_per_second, max(p.lengths)
+    blocks = p.kv_heads * sum(cdiv(length, p.block_n) for length in p.lengths)
+
+    def seconds(span: int) -> float:
+        items = p.kv_heads * sum(cdiv(length, span) for length in p.lengths)
+        waves, rest = divmod(items, arch.sm.count)
+        full, last = (
+            max(alone * (blocks / items + _ITEM_BLOCKS), shared * blocks / items * running)
+            for running in (arch.sm.count, rest)
+        )
+        merge = 2e-9 * (arch.launch.start_ns + arch.launch.end_ns) * (span < longest)
+        return max(waves * full + last * (rest > 0), alone * span / p.block_n) + merge
+
+    spans = {round_up(cdiv(longest, n), p.block_n) for n in range(1, _MOST_SPLITS + 1)}
+    return min(sorted(spans, reverse=True), key=seconds)
+
+
+class Decode(Pipeline[_Item]):
+    def __init__(self, p: PagedAttention, shape: Shape) -> None:
+        splits = [
+            (
+                cdiv(min(length - start, p.span), p.block_n),
+                sequence,
+                split,
+                min(length, start + p.span),
+            )
+            for sequence, length in enumerate(p.lengths)
+            for split, start in enumerate(range(0, length, p.span))
+        ]
+        items = len(splits) * p.kv_heads
+        super().__init__(
+            shape, shape.kernel("paged_attention", items, p.stages, p), items, p.stages
+        )
+        self._p, k = p, self.k
+        self._q, self._caches, self._pages = p.inputs(k, shape.dtype)
+        self._table = k.table("splits", sorted(splits, key=lambda split: -split[0]))
+        self._piece = min(p.page_size, p.block_n) if p.load == "tma" else 1
+        if p.load in ("tma", "gather4"):
+            box = (self._piece, p.head_dim)
+            self._boxes = [Boxes(k, cache, box, height=p.block_n) for cache in self._caches]
+
+    def trace(self) -> Trace:
+        self.write(self._q, self._p.group)
+        return self.k.trace()
+
+    def item(self, index: Int) -> _Item:
+        p, entry, head = self._p, index // self._p.kv_heads, index % self._p.kv_heads
+        steps = self._table[entry, 0]
+        sequence, split, end = (self._table.peek(entry, field) for field in range(1, 4))
+        query = ((sequence * p.kv_heads + head) * p.group, 0)
+        return _Item(steps, query, sequence, head, split, split * p.span, end)
+
+    def prepare(self, item: _Item, step: Int) -> None:
+        token = item.start + step * self._p.block_n
+        ids = self._pages.ids(item.sequence, token, self._p.block_n, item.end)
+        self.k.wait_for(self.k.load(ids, lane_bytes=4))
+
+    def load(
+        self, item: _Item, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int
+    ) -> None:
+        k, p, full = self.k, self._p, ring.full[stage]
+        token, row_bytes = item.start + step * p.block_n, p.head_dim * element_bytes(to.dtype)
+        valid = minimum(item.end - token, p.block_n)
+
+        def place(row: Int) -> tuple[Int, Int]:
+            return self._pages.place(item.sequence, item.head, token + row)
+
+        if p.load == "tma":
+            boxes = self._boxes[side]
+            k.arrive_expect_tx(full, cdiv(valid, self._piece) * (self._piece * row_bytes))
+            for row in k.range(0, valid, self._piece):
+                boxes.load(to.at(row * boxes.pitch), *place(row), full)
+        elif p.load == "gather4":
+            k.arrive_expect_tx(full, p.block_n * row_bytes)
+            column = 0 if self._pages.by_head else item.head * p.head_dim
+            self._boxes[side].gather(
+                to,
+                lambda row: where(row < valid, place(minimum(row, valid - 1))[0], -1),
+                column,
+                full,
+            )
+        else:
+            k.compute(to.bytes // 16, integer=5)  # each vector's slot, mask and address
+            rows = self._caches[side].gather(p.block_n, place, p.head_dim, valid)
+            ring.fill_by_threads(self.shape.arch, stage, [(to, rows)], self.shape.load)
+
+    def store(self, item: _Item) -> None:
+        k, p = self.k, self._p
+        if p.splits == 1:
+            k.store(k.tensor("out", self._q.shape, p.dtype).tile(item.query, (p.group, p.head_dim)))
+            return
+        out, lse = p.partials(k)
+        k.store(out.tile((item.query[0], item.split, 0), (p.group, 1, p.head_dim)))
+        k.store(lse.tile((item.query[0], item.split), (p.group, 1)))

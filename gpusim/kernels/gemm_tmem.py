@@ -1,0 +1,372 @@
+"""The GEMM on tcgen05: a loader, one thread that multiplies, and an epilogue.
+
+The accumulators are in tensor memory, twice if they fit, so that one tile's epilogue runs beside
+the next tile's MMAs. Two CTAs along m form a pair: each loads half of b, and the first multiplies
+for both.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpusim.arch.schema import LINE_BYTES
+from gpusim.diagnostics import InputError
+from gpusim.dtypes import element_bits
+from gpusim.integers import cdiv, round_up
+from gpusim.kernels import parts
+from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.formats import stored, unpack
+from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
+from gpusim.kernels.parameters import Compiled
+from gpusim.kernels.rings import Ring
+from gpusim.rules.occupancy import concurrent_clusters
+from gpusim.rules.tensor_cores import SHAPES, WARPGROUP, accumulator_columns
+from gpusim.rules.tma.formats import SPANS
+from gpusim.rules.tmem import LANES
+from gpusim.trace import Int, Kernel
+from gpusim.trace.model import BARRIER_BYTES
+from gpusim.trace.ops import OWN_CTA
+from gpusim.trace.tensors import GlobalTensor
+
+REGISTERS = 128
+ROWS = SHAPES["tcgen05"].m
+PIECE = 64
+"""The columns that the epilogue takes at a time."""
+_SPAN = max(SPANS)
+_OTHER_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`cluster_m` is 2 for a pair; `cluster_n` CTAs share a by multicast."""
+
+    tiling: Tiling
+    cluster_m: int = 1
+    cluster_n: int = 1
+
+    @property
+    def pair(self) -> bool:
+        return self.cluster_m == 2
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def transposed(self) -> bool:
+        """Too few rows for an MMA become its columns."""
+        return self.tiling.m % ROWS != 0
+
+    @property
+    def product(self) -> tuple[int, int]:
+        m, n = self.tiling.m * self.cluster_m, self.tiling.n
+        return (n, m) if self.transposed else (m, n)
+
+    @property
+    def rows(self) -> tuple[int, int]:
+        """Of a and of b, in each CTA."""
+        return self.tiling.m, self.tiling.n // self.cluster_m
+
+    @cached_property
+    def row_bytes(self) -> tuple[int, int]:
+        """Of a and of b, as they are loaded into shared memory."""
+        formats, padded = self.tiling.formats, self.tiling.k * self.tiling.formats.bits // 8
+        return padded, formats.row_bytes(self.tiling.k)[1] if formats.unpacked else padded
+
+    @cached_property
+    def scale_lines(self) -> tuple[int, int]:
+        """A step's scales for a and for b: a byte for each block of each of 128 rows."""
+        tiling, block = self.tiling, self.tiling.formats.scale_block
+        each = cdiv(tiling.k, block) if block else 0
+        return each * cdiv(tiling.m, LANES) * (not tiling.formats.unpacked), each * cdiv(
+            tiling.n, LANES
+        )
+
+    @property
+    def stage_bytes(self) -> int:
+        (m, n), (a, b) = self.rows, self.row_bytes
+        widened = n * a + 2 * BARRIER_BYTES if self.tiling.formats.unpacked else 0
+        return m * a + n * b + widened + sum(self.scale_lines) * LINE_BYTES + 2 * BARRIER_BYTES
+
+    @property
+    def columns(self) -> int:
+        return accumulator_columns(*self.product, self.pair)
+
+    @property
+    def accumulators(self) -> int:
+        room = self.tiling.arch.sm.tmem_columns - self.scale_columns
+        return 2 if 2 * self.columns <= room else 1
+
+    @property
+    def scale_columns(self) -> int:
+        return 0 if self.tiling.formats.unpacked else sum(self.scale_lines)
+
+    @property
+    def piece_rows(self) -> int:
+        return self.tiling.m if self.transposed else ROWS if self.tiling.m % LANES else LANES
+
+    @property
+    def staging_bytes(self) -> int:
+        """For TMA stores. Without them the epilogue stores from its registers."""
+        tiling = self.tiling
+        fits = tiling.load == "tma" and not self.transposed and tiling.n % PIECE == 0
+        return 2 * self.piece_rows * PIECE * OUTPUT_BYTES if fits else 0
+
+    @property
+    def most_stages(self) -> int:
+        room = self.tiling.arch.max_cta_smem - self.staging_bytes - _OTHER_BYTES
+        return room // self.stage_bytes
+
+    @property
+    def staged(self) -> bool:
+        return self.staging_bytes > 0 and self.tiling.stages <= self.most_stages
+
+    @property
+    def smem_bytes(self) -> int:
+        ring = self.tiling.stages * self.stage_bytes
+        return ring + self.staged * self.staging_bytes + _OTHER_BYTES
+
+    def kernel(self, name: str, tiles: int, persistent: bool, given: Compiled) -> Kernel:
+        """`tiles` are those of whole clusters."""
+        self._require_valid(name)
+        room = max(concurrent_clusters(self.tiling.arch, self.cluster), 1) if persistent else tiles
+        return Kernel(
+            name, min(room, tiles) * self.cluster, cluster=self.cluster, registers=given.registers,
+            smem_bytes=max(given.smem_bytes, self.smem_bytes),
+        )  # fmt: skip
+
+    def _require_valid(self, name: str) -> None:
+        tiling, formats = self.tiling, self.tiling.formats
+        padded = self.row_bytes != formats.row_bytes(tiling.k)
+        rules = {
+            "cluster_m is 1, or 2 for a CTA pair": self.cluster_m <= 2,
+            f"block_m or block_n must be a multiple of {ROWS}": self.product[0] % ROWS == 0,
+            f"a cluster needs load=tma, block_m a multiple of {ROWS} and no unpacking": (
+                self.cluster == 1
+                or (tiling.load == "tma" and not (self.transposed or formats.unpacked))
+            ),
+            "the CTAs of a cluster must load equal shares, of 8 rows or a multiple": (
+                tiling.m % (8 * self.cluster_n) == 0 and tiling.n % (8 * self.cluster_m) == 0
+            ),
+            "block_k must be at most 128 B with cluster_n": (
+                self.cluster_n == 1 or self.row_bytes[0] <= _SPAN
+            ),
+            "scales and narrow types need load=tma": (
+                tiling.load == "tma" or not (padded or formats.scale_block)
+            ),
+            f"TMA pads narrow types only in steps of {_SPAN} values": (
+                not padded or tiling.k % _SPAN == 0
+            ),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise InputError(f"{name}: with tcgen05, {rule}")
+
+
+class Program:
+    """`work(tile)` describes the tile that a CTA takes as its cluster's number `tile`."""
+
+    def __init__(self, shape: Shape, k: Kernel, tiles: int, work: Callable[[Int], Work]) -> None:
+        self.shape, self.k, self._tiles, self._work = shape, k, tiles, work
+        tiling, formats = shape.tiling, shape.tiling.formats
+        self.dtypes = [stored(dtype, 8)[0] for dtype in (formats.a, formats.b)]
+        self.tiles = [
+            parts.swizzled(
+                k, f"{name}_tiles", (rows, 8 * size // element_bits(x)), x, tiling.stages
+            )
+            for name, rows, size, x in zip(
+                "ab", shape.rows, shape.row_bytes, self.dtypes, strict=True
+            )
+        ]
+        self.operands = list(self.tiles)
+        if formats.unpacked:
+            rows = (shape.rows[1], tiling.k)
+            self.operands[1] = parts.swizzled(k, "b_unpacked", rows, formats.a, tiling.stages)
+            self.unpacked = Ring(k, "unpacked", tiling.stages)
+        self.staging = None
+        if shape.staged:
+            self.staging = parts.swizzled(k, "c_tile", (shape.piece_rows, PIECE), formats.output, 2)
+        self.scales = {
+            side: k.shared(f"{'ab'[side]}_scale_tiles", (lines, LINE_BYTES), "uint8", tiling.stages)
+            for side, lines in enumerate(shape.scale_lines)
+            if lines
+        }
+        self.loads = Ring(k, "stage", tiling.stages, readers=shape.cluster_n)
+        self.results = Ring(k, "accumulator", shape.accumulators, readers=shape.cluster_m)
+        self.tmem = k.tmem("accumulators", shape.accumulators * shape.columns + shape.scale_columns)
+        self.accumulators = self.tmem.at(0, shape.columns)
+        self.leads = k.cluster_rank % shape.cluster_m == 0 if shape.pair else 1
+
+    def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
+        """`c` has a first dimension for the splits, if there are any."""
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        loaders = 1 if tiling.load == "tma" else WARPGROUP
+        with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
+            k.tmem_alloc(self.tmem, pair=shape.pair)
+        parts.scalar_code(k, 50)
+        k.fence("mbarrier_init")
+        self._meet()
+        if tiling.formats.unpacked:
+            with k.role("unpacker", warps=WARPGROUP):
+                self._unpack()
+        with k.role("loader", warps=loaders):
+            self._load(a, b)
+        with k.role("mma", warps=1), k.when(self.leads):
+            self._multiply()
+        with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
+            self._store(c)
+        self._meet()
+        with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
+            k.tmem_free(self.tmem, pair=shape.pair)
+
+    def _meet(self) -> None:
+        self.k.cluster_sync(relaxed=True) if self.shape.cluster > 1 else self.k.sync()
+
+    def _works(self) -> Iterator[tuple[Work, Int]]:
+        """This CTA's tiles, and how many came before each."""
+        k, cluster = self.k, self.shape.cluster
+        count = k.var(0)
+        for tile in k.range(k.block_id // cluster, self._tiles, k.grid[0] // cluster):
+            yield self._work(tile), count
+            count += 1
+
+    def _load(self, a: GlobalTensor, b: GlobalTensor) -> None:
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        depths = [stored(x, tiling.k)[1] for x in (tiling.formats.a, tiling.formats.b)]
+        by_tma = self._tma_loader(a, b, depths) if tiling.load == "tma" else None
+        position = k.var(0)
+        for work, _ in self._works():
+            half = k.cluster_rank % shape.cluster_m * shape.rows[1]
+            work = replace(work, b_row=work.b_row + half)
+            for step in k.range(work.first, work.first + work.steps):
+                stage = self.loads.when_empty(position)
+                if by_tma:
+                    by_tma(work, step, stage)
+                else:
+                    places = ((a, work.row, work.a_end), (b, work.b_row, work.b_end))
+                    copies = [
+                        (to[stage], x.tile((row, step * tiling.k), to.shape, (end, None)))
+                        for to, (x, row, end) in zip(self.tiles, places, strict=True)
+                    ]
+                    self.loads.fill_by_threads(tiling.arch, stage, copies, tiling.load)
+                position += 1
+
+    def _tma_loader(
+        self, a: GlobalTensor, b: GlobalTensor, depths: list[int]
+    ) -> Callable[[Work, Int, Int], None]:
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        packed, share = tiling.formats.row_bytes(tiling.k), tiling.m // shape.cluster_n
+        boxes = [
+            Boxes(k, x, (rows, depth), size * _SPAN // padded if size < padded else 0)
+            for x, rows, depth, size, padded in zip(
+                (a, b), (share, shape.rows[1]), depths, packed, shape.row_bytes, strict=True
+            )
+        ]
+        steps, edges = cdiv(a.shape[1], depths[0]), (tiling.m, tiling.n)
+        scales = {}
+        for side, to in self.scales.items():
+            x, lines = (a, b)[side], to.shape[0]
+            size = (cdiv(x.shape[0], edges[side]) * steps * lines, LINE_BYTES)
+            scales[side] = k.tensor(f"{x.name}_scales", size, "uint8").tensor_map(to.shape)
+        expected = sum(rows * size for rows, size in zip(shape.rows, packed, strict=True))
+        expected += sum(to.bytes for to in self.scales.values())
+        mine: Int = 0
+        mask: Int = 0
+        if shape.cluster_n > 1:
+            mine = k.cluster_rank // shape.cluster_m * share
+            same_rows = sum(1 << i * shape.cluster_m for i in range(shape.cluster_n))
+            mask = same_rows << k.cluster_rank % shape.cluster_m
+
+        def load(work: Work, step: Int, stage: Int) -> None:
+            full, pair = self.loads.full[stage], shape.pair
+            if pair:
+                with k.when(self.leads):
+                    k.arrive_expect_tx(full, 2 * expected)
+            else:
+                k.arrive_expect_tx(full, expected)
+            to = self.tiles[0][stage].at(mine * shape.row_bytes[0])
+            boxes[0].load(to, work.row + mine, step * depths[0], full, mask, pair)
+            boxes[1].load(self.tiles[1][stage], work.b_row, step * depths[1], full, 0, pair)
+            for side, source in scales.items():
+                tile, lines = (work.row, work.column)[side] // edges[side], shape.scale_lines[side]
+                start = ((tile * steps + step) * lines, 0)
+                k.tma_load(self.scales[side][stage], source, start, barrier=full, pair=pair)
+
+        return load
+
+    def _unpack(self) -> None:
+        k, tiling = self.k, self.shape.tiling
+        position = k.var(0)
+        for work, _ in self._works():
+            for _ in k.range(work.steps):
+                stage = self.loads.when_full(position)
+                parts.read(k, tiling.arch, self.tiles[1][stage])
+                for to in self.scales.values():
+                    parts.read(k, tiling.arch, to[stage])
+                unpack(k, tiling.n * tiling.k)
+                parts.write(k, tiling.arch, self.operands[1][stage])
+                k.fence()
+                k.arrive(self.unpacked.full[stage])
+                position += 1
+
+    def _multiply(self) -> None:
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        formats, order = tiling.formats, slice(None, None, -1 if shape.transposed else 1)
+        first_scale = shape.accumulators * shape.columns
+        scales = self.tmem.at(first_scale, shape.scale_columns) if shape.scale_columns else None
+        everyone = (1 << shape.cluster) - 1 if shape.cluster > 1 else 0
+        own_pair = 0b11 << k.cluster_rank if shape.pair else 0
+        position = k.var(0)
+        for work, count in self._works():
+            result = self.results.when_empty(count)
+            accumulator = self.accumulators[result]
+            for _ in k.range(work.steps):
+                stage = (self.unpacked if formats.unpacked else self.loads).when_full(position)
+                if tiling.load != "tma":
+                    k.fence()
+                for side, source in self.scales.items() if scales else ():
+                    column = first_scale + side * shape.scale_lines[0]
+                    k.tmem_copy(
+                        self.tmem.at(column, source.shape[0]), source[stage], pair=shape.pair
+                    )
+                (left, right), (dtype, b_dtype) = self.operands[order], [*formats.multiplied][order]
+                k.tcgen05(
+                    *shape.product, tiling.k, dtype, b_dtype=b_dtype, a=left[stage], b=right[stage],
+                    accumulator=accumulator, scales=scales, pair=shape.pair,
+                )  # fmt: skip
+                k.tcgen05_commit(self.loads.empty[stage], multicast=everyone)
+                position += 1
+            k.tcgen05_commit(self.results.full[result], multicast=own_pair)
+
+    def _store(self, c: GlobalTensor) -> None:
+        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        staging = self.staging if len(c.shape) == 2 else None
+        rows = shape.piece_rows
+        width = PIECE if tiling.n % PIECE == 0 and not shape.transposed else tiling.n
+        pieces, across = tiling.m // rows * (tiling.n // width), tiling.n // width
+        boxes, warps = staging and Boxes(k, c, (rows, width)), k.team_warps
+        each = shape.columns // pieces
+        for work, count in self._works():
+            result = self.results.when_full(count)
+            for piece in k.range(pieces):
+                k.wait_for(k.tmem_load(self.accumulators[result].at(piece * each, each)))
+                with k.when(piece == pieces - 1):
+                    leader = k.cluster_rank & ~1 if shape.pair else OWN_CTA
+                    k.arrive(self.results.empty[result], cta=leader)
+                corner = (work.row + piece // across * rows, work.column + piece % across * width)
+                if len(c.shape) > 2:
+                    k.store(c.tile((work.split, *corner), (1, rows, width)))
+                    continue
+                k.compute(rows * width, convert=1)
+                if staging and boxes:
+                    staged = staging[(count * pieces + piece) % 2]
+                    k.wait_group("bulk", 1, read=True)
+                    k.sync(1, warps)
+                    k.shared_access("stmatrix.x4", staged)
+                    k.fence()
+                    k.sync(1, warps)
+                    boxes.store(staged, *corner)
+                    k.commit("bulk")
+                else:
+                    k.store(c.tile(corner, (rows, width), (work.a_end, None)))
+        k.wait_group("bulk", read=True)

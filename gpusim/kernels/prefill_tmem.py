@@ -1,0 +1,70 @@
+"""Prefill on tcgen05. Its items are blocks of queries, the longest first."""
+
+from dataclasses import dataclass
+
+from gpusim.integers import cdiv
+from gpusim.kernels.attention_tmem import Pipeline, Shape
+from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.rings import Ring
+from gpusim.trace import Int, Kernel
+from gpusim.trace.shared import SharedTile
+from gpusim.trace.tensors import GlobalTensor
+
+_SECTION_BYTES = 32 << 20
+"""Keys and values of so many bytes are finished before the next, so that L2 holds them."""
+
+
+@dataclass(frozen=True)
+class _Item:
+    steps: Int
+    query: tuple[Int, Int]
+    base: Int
+    end: Int
+    column: Int
+
+
+def query_blocks(shape: Shape, lengths: list[int], causal: bool, kv_heads: int) -> list[list[int]]:
+    """For each block and KV head: its steps, first row, head, and its sequence's rows."""
+    blocks, base, size = [], 0, 0
+    for length in lengths:
+        for head in range(kv_heads):
+            for row in range(0, length, shape.rows):
+                steps = cdiv(min(length, row + shape.rows) if causal else length, shape.tokens)
+                entry = [steps, base + row, head, base, base + length]
+                blocks.append((size // _SECTION_BYTES, -steps, entry))
+            size += 4 * length * shape.dim
+        base += length
+    return [entry for *_, entry in sorted(blocks)]
+
+
+class Prefill(Pipeline[_Item]):
+    def __init__(
+        self, shape: Shape, k: Kernel, stages: int, blocks: GlobalTensor, group: int,
+        tensors: list[GlobalTensor],
+    ) -> None:  # fmt: skip
+        """`tensors` are the keys, the values and the output."""
+        super().__init__(shape, k, blocks.shape[0] * group, stages)
+        self._table, self._group, (*self._caches, self._out) = blocks, group, tensors
+        if shape.load == "tma":
+            self._boxes = [Boxes(k, cache, self.keys.shape) for cache in self._caches]
+
+    def item(self, index: Int) -> _Item:
+        block, dim = index // self._group, self.shape.dim
+        steps = self._table[block, 0]
+        row, head, base, end = (self._table.peek(block, field) for field in range(1, 5))
+        query = (row, (head * self._group + index % self._group) * dim)
+        return _Item(steps, query, base, end, head * dim)
+
+    def load(
+        self, item: _Item, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int
+    ) -> None:
+        start = (item.base + step * self.shape.tokens, item.column)
+        if self.shape.load == "tma":
+            self.k.arrive_expect_tx(ring.full[stage], to.bytes)
+            self._boxes[side].load(to, *start, ring.full[stage])
+        else:
+            rows = self._caches[side].tile(start, to.shape, (item.end, None))
+            ring.fill_by_threads(self.shape.arch, stage, [(to, rows)], self.shape.load)
+
+    def store(self, item: _Item) -> None:
+        self.k.store(self._out.tile(item.query, self.query.shape, (item.end, None)))

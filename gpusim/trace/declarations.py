@@ -1,0 +1,163 @@
+"""The builder's launch and its memory: what a kernel declares."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpusim.diagnostics import InputError
+from gpusim.layout import Layout, LayoutLike, as_layout
+from gpusim.layout.tiles import as_memory
+from gpusim.rules.tma.formats import SMEM_ALIGNMENT
+from gpusim.trace import ops
+from gpusim.trace.control import ControlFlow
+from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace
+from gpusim.trace.shared import (
+    Mbarrier,
+    SharedTile,
+    TmemTile,
+    swizzle_period,
+    tile_layout,
+)
+from gpusim.trace.tensors import GlobalTensor
+from gpusim.trace.values import Value, extents
+
+
+class Declarations(ControlFlow):
+    def __init__(
+        self,
+        name: str,
+        grid: int | Sequence[int],
+        *,
+        warps: int | None = None,
+        cluster: int = 1,
+        registers: int = 32,
+        smem_bytes: int | None = None,
+        warp_size: int = 32,
+    ) -> None:
+        super().__init__(4 if warps is None else warps)
+        self._asked_warps, self.registers, self.warp_size = warps, registers, warp_size
+        axes = extents("the grid", grid)
+        self.grid = axes + (1,) * (3 - len(axes))
+        self._launch = {
+            "name": name,
+            "grid": self.grid,
+            "cluster": cluster,
+            "registers": registers,
+            "smem_bytes": smem_bytes,
+        }
+        self._tensors: dict[str, Tensor] = {}
+        self._descriptors: dict[str, Descriptor] = {}
+        self._buffers: dict[str, Buffer] = {}
+        self._barriers: dict[str, Barriers] = {}
+        self._tmem: dict[str, int] = {}
+        self.block_ids = tuple(Value(self._recorder, register) for register in ops.BLOCK)
+        self.block_id = self.block_ids[0]
+        self.cluster_rank = Value(self._recorder, ops.CLUSTER_RANK)
+
+    def trace(self) -> Trace:
+        make = self._recorder.make
+        shapes = self._roles or {"main": (self._default_warps, self._default_warps, None)}
+        total = sum(warps for warps, _, _ in shapes.values())
+        if self._asked_warps not in (None, total):
+            raise InputError(
+                f"the kernel has warps={self._asked_warps}, but its roles have {total}"
+            )
+        self._require_entered()
+        roles = {
+            name: make(
+                Role, warps=warps, team=team, registers=own, program=self._recorder.program(name)
+            )
+            for name, (warps, team, own) in shapes.items()
+        }
+        return make(
+            Trace,
+            **self._launch,
+            tensors=self._tensors,
+            descriptors=self._descriptors,
+            buffers=self._buffers,
+            barriers=self._barriers,
+            tmem=self._tmem,
+            roles=roles,
+        )
+
+    def tensor(self, name: str, shape: int | Sequence[int] | Layout, dtype: str) -> GlobalTensor:
+        """A tensor in global memory: row-major for a shape, else as the layout says."""
+        return self._tensor(name, shape, dtype, None)
+
+    def table(self, name: str, values: ArrayLike, dtype: str = "int32") -> GlobalTensor:
+        """A tensor whose values steer the kernel: a page table, lengths, indices."""
+        try:
+            shape = np.shape(values)
+        except ValueError:
+            raise InputError(f"table {name}: its rows must have one length; pad them") from None
+        return self._tensor(name, shape, dtype, values)
+
+    def shared(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str,
+        stages: int = 1,
+        *,
+        swizzle: int = 0,
+        layout: LayoutLike | None = None,
+        alignment: int | None = None,
+    ) -> SharedTile:
+        """Tiles in shared memory: row-major, TMA-swizzled over `swizzle` bytes, or by `layout`.
+
+        By default the first stage is aligned to 128 B, and to its swizzle's period.
+        """
+        if layout is not None and swizzle:
+            raise InputError(f"{name}: give a swizzle or a layout, not both")
+        shape = extents(name, shape)
+        layout = as_memory(as_layout(layout or tile_layout(shape, dtype, swizzle), shape, dtype))
+        alignment = alignment or max(SMEM_ALIGNMENT, swizzle_period(layout, dtype))
+        fields = {"dtype": dtype, "layout": layout, "stages": stages, "alignment": alignment}
+        self._declare(self._buffers, name, self._recorder.make(Buffer, **fields))
+        if layout.size < math.prod(shape):
+            raise InputError(f"{name}: the layout {layout} is smaller than the shape {shape}")
+        return SharedTile(name, shape, dtype)
+
+    def mbarriers(self, name: str, size: int = 1, count: int = 1) -> Mbarrier:
+        """`size` mbarriers, each of whose phases ends after `count` arrivals."""
+        self._declare(self._barriers, name, self._recorder.make(Barriers, size=size, count=count))
+        return Mbarrier(name)
+
+    def tmem(self, name: str, columns: int, stages: int = 1) -> TmemTile:
+        """One allocation of tensor memory, to be made with `k.tmem_alloc`."""
+        self._declare(self._tmem, name, math.prod(extents(name, (columns, stages))))
+        return TmemTile(name, columns)
+
+    def _tensor(
+        self, name: str, shape: int | Sequence[int] | Layout, dtype: str, values: ArrayLike | None
+    ) -> GlobalTensor:
+        layout = shape if isinstance(shape, Layout) else Layout.row_major(extents(name, shape))
+        tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, values=values)
+        self._declare(self._tensors, name, tensor)
+        return GlobalTensor(name, dtype, layout, self._recorder, self._descriptors)
+
+    def _declare(self, known: dict[str, Any], name: str, thing: object) -> None:
+        if name in known:
+            raise InputError(f"{name!r} is declared twice")
+        known[name] = thing
+
+    def _slot(self, tile: SharedTile) -> ops.Slot:
+        require(tile, SharedTile, "a tile from k.shared")
+        return self._recorder.make(ops.Slot, buffer=tile.name, stage=tile.stage, offset=tile.offset)
+
+    def _barrier(self, barrier: Mbarrier) -> ops.BarrierRef:
+        require(barrier, Mbarrier, "a barrier from k.mbarriers")
+        return self._recorder.make(ops.BarrierRef, barriers=barrier.name, index=barrier.index)
+
+    def _token(self, kind: Callable[..., ops.Op], /, **fields: Any) -> Value:
+        token = self._recorder.new_register()
+        self._recorder.emit(kind, token=token, **fields)
+        return Value(self._recorder, token)
+
+
+def require(value: object, kind: type, what: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"expected {what}, not {type(value).__name__}")
