@@ -7,10 +7,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple, Self
 
+from pydantic import ValidationError
+
 from gpusim.arch import Arch
 from gpusim.calibration.measurements import Measurement
+from gpusim.calibration.published import TABLES
 from gpusim.calibration.replays import REPLAYS
 from gpusim.diagnostics import GpusimError
+from gpusim.files.validation import invalid
 from gpusim.kernels import workload
 from gpusim.results.accuracy import TIME
 
@@ -54,6 +58,8 @@ def _run(row: Measurement, arch: Arch) -> Run:
     from gpusim.engine import simulate
 
     try:
+        if table := TABLES.get(row.workload):
+            return Run(table.model_validate(row.params).simulated(arch))
         if row.workload in REPLAYS:  # a probe times itself from inside the kernel
             time = simulate(REPLAYS[row.workload](arch, **row.params), arch, row.cache).counters[
                 TIME
@@ -64,5 +70,7 @@ def _run(row: Measurement, arch: Arch) -> Run:
             return Run(simulate(traces, arch, row.cache).counters)
         each = [simulate(trace, arch).counters for trace in traces]  # as a profiler runs them
         return Run({name: sum(x[name] for x in each) for name in each[0] if name.endswith(".sum")})
+    except ValidationError as error:
+        return Run({}, str(invalid(error, row.workload)))
     except GpusimError as error:
         return Run({}, str(error))

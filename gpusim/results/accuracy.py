@@ -8,6 +8,7 @@ from gpusim.files import bundled, read_json
 
 TIME = "gpu__time_duration.sum"
 WARM = "warm"
+SHORT, SHORT_US = "to 20 us", 20
 UNVALIDATED = "unvalidated"
 
 

@@ -39,6 +39,7 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         "lts__t_sectors_op_read.sum": reads + count("fabric", lambda op: op.reads),
         "lts__t_sectors_srcunit_tex_op_read.sum": reads,
         "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum": count("l2_hits"),
+        "lts__t_sectors_srcunit_tex_op_read_lookup_miss.sum": count("l2_misses"),
         "lts__t_sectors_srcunit_tex_op_write.sum": writes,
         "lts__t_sectors_srcunit_ltcfabric.sum": fabric,
         "l1tex__m_xbar2l1tex_read_bytes.sum": count("delivered_bytes") + count("peer_bytes"),

@@ -1,0 +1,134 @@
+"""Library kernels on the B200. Their tiles are unknown, so gpusim's own choices stand in."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gpusim.arch import Arch
+from gpusim.calibration.published.table import (
+    MOST_BYTES,
+    MOST_FLOPS,
+    UNTUNED,
+    Count,
+    Few,
+    Figures,
+    Positive,
+    Prefill,
+    Row,
+    Timed,
+    cut_down,
+    time_ns,
+)  # fmt: skip
+from gpusim.diagnostics import InputError
+from gpusim.dtypes import element_bytes
+from gpusim.integers import cdiv
+from gpusim.kernels import gemm_tiles
+from gpusim.kernels.formats import Formats
+from gpusim.results.accuracy import TIME
+
+_SHORT_LIST = 3
+_OPERAND_SETS = 6
+
+
+def _around_attention_ns(arch: Arch, new_bytes: int) -> float:
+    """The collector also times the kernel that writes the new keys and values, and the replay."""
+    cut, scale = cut_down({"size": new_bytes}, [("size", 1)], lambda size: size > MOST_BYTES // 16)
+    return time_ns(arch, "copy", scale, count=cdiv(cut["size"], 16)) + arch.launch.replay_ns
+
+
+class Gemm(Timed):
+    stem, arch, kind = "gemm_bf16_aiconfigurator", "b200", "gemm"
+
+    m: Count
+    n: Count
+    k: Count
+
+    def measured(self) -> Figures:
+        return dict.fromkeys((TIME, UNTUNED), self.time_us * 1e3)
+
+    def simulated(self, arch: Arch) -> Figures:
+        """The collector takes turns among six sets of operands, which stay in L2 if all fit."""
+
+        def size(m: int, n: int, k: int) -> int:
+            return 2 * (m * k + n * k + m * n)
+
+        def too_large(m: int, n: int, k: int) -> bool:
+            return 2 * m * n * k > MOST_FLOPS or size(m, n, k) > MOST_BYTES
+
+        whole = {"m": self.m, "n": self.n, "k": self.k}
+        warm = _OPERAND_SETS * size(**whole) <= arch.l2.size_bytes
+        least = [("k", 4096), ("m", 4096), ("n", 4096)]
+        cut, scale = cut_down(whole, least[: 1 + 2 * (min(self.m, self.n) >= 2048)], too_large)
+        problem, formats = (cut["m"], cut["n"], cut["k"]), Formats("bf16", "bf16")
+        times = [
+            time_ns(arch, "gemm", scale, warm, **cut, **choice._asdict())
+            for choice in gemm_tiles.ranked(arch, problem, formats, pairs=True)[:_SHORT_LIST]
+        ]
+        return {TIME: min(times), UNTUNED: times[0]}
+
+
+class Decode(Timed):
+    stem, arch, kind = "attention_decode_paged_aiconfigurator", "b200", "paged_attention"
+
+    batch: Annotated[int, Field(ge=1, le=65535)]
+    kv_len: Count
+    q_heads: Few
+    kv_heads: Few
+    head_dim: Few
+    kv_dtype: Literal["bf16", "fp8"]
+    page_tokens: Count
+
+    def simulated(self, arch: Arch) -> Figures:
+        token = 2 * self.kv_heads * self.head_dim * element_bytes(self.kv_dtype)
+        cut, scale = cut_down(
+            {"batch": self.batch, "length": self.kv_len},
+            [("length", 4096), ("batch", 1)],
+            lambda batch, length: batch * length * token > MOST_BYTES,
+        )
+        warm = cut["batch"] * cut["length"] * token <= 2 * arch.l2.size_bytes
+        decode = time_ns(
+            arch, "paged_attention", scale, warm, lengths=[cut["length"]] * cut["batch"],
+            page_size=self.page_tokens, kv_layout="HND",
+            **self.model_dump(include={"q_heads", "kv_heads", "head_dim", "kv_dtype"}),
+        )  # fmt: skip
+        return {TIME: decode + _around_attention_ns(arch, self.batch * token)}
+
+
+class PagedPrefill(Prefill):
+    stem, arch = "attention_prefill_aiconfigurator", "b200"
+
+    def simulated(self, arch: Arch) -> Figures:
+        new_bytes = 4 * self.batch * self.seq_len * self.kv_heads * self.head_dim
+        return {TIME: self.attention_ns(arch) + _around_attention_ns(arch, new_bytes)}
+
+
+class FlashInfer(Row):
+    """Several kernels for each problem. Keys and values of two widths run at their mean."""
+
+    stem, arch, kind = "attention_ragged_flashinfer", "b200", "flashinfer"
+
+    kv_lens: str
+    q_heads: Few
+    kv_heads: Few
+    head_dim_qk: Few
+    head_dim_v: Few
+    causal: bool
+    page_tokens: Annotated[int, Field(ge=0)]
+    time_us: Positive
+
+    def measured(self) -> Figures:
+        return {TIME: self.time_us * 1e3}
+
+    def simulated(self, arch: Arch) -> Figures:
+        if not all(length.isdecimal() for length in self.kv_lens.split()):
+            raise InputError(f"kv_lens must be whole numbers, not {self.kv_lens[:40]!r}")
+        problem = self.model_dump(include={"q_heads", "kv_heads"}) | {
+            "lengths": [int(length) for length in self.kv_lens.split()],
+            "head_dim": (self.head_dim_qk + self.head_dim_v) // 2,
+        }
+        if self.causal:
+            return {TIME: time_ns(arch, "ragged_attention", **problem)}
+        return {TIME: time_ns(arch, "paged_attention", page_size=self.page_tokens, **problem)}
+
+
+TABLES = (Gemm, Decode, PagedPrefill, FlashInfer)

@@ -1,0 +1,116 @@
+"""What the tables share: a row, and ways to simulate a long run by a short one."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gpusim.arch import Arch
+from gpusim.engine import simulate
+from gpusim.kernels import workload
+from gpusim.results.accuracy import SHORT, SHORT_US, TIME
+from gpusim.trace import Kernel
+
+BANDWIDTH, CYCLES = "bandwidth", "cycles"
+"""In GB/s, and of the SM."""
+UNTUNED = "time of the default kernel"
+MOST_FLOPS = 2.5e11
+MOST_BYTES = 1 << 29
+"""Larger kernels are cut down to this, and their time scaled up."""
+
+Figures = dict[str, float]
+Count = Annotated[int, Field(ge=1, le=1 << 40)]
+Few = Annotated[int, Field(ge=1, le=1024)]
+Positive = Annotated[float, Field(gt=0, le=1e15)]
+
+
+class Row(BaseModel):
+    """A subclass is a table: its fields are the columns that it needs."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    stem: ClassVar[str]
+    arch: ClassVar[str]
+    kind: ClassVar[str]
+    half_held_out: ClassVar[bool] = False
+    """Whether every second row was left alone while the model was made."""
+
+    def family(self) -> str:
+        return self.kind
+
+    def measured(self) -> Figures:
+        raise NotImplementedError
+
+    def simulated(self, arch: Arch) -> Figures:
+        raise NotImplementedError
+
+
+class Timed(Row):
+    """A whole kernel. Short ones are scored apart: their time is mostly that of the launch."""
+
+    half_held_out = True
+
+    time_us: Positive
+
+    def family(self) -> str:
+        return self.kind if self.time_us > SHORT_US else f"{self.kind} {SHORT}"
+
+    def measured(self) -> Figures:
+        return {TIME: self.time_us * 1e3}
+
+
+def growth(arch: Arch, make: Callable[[int], Kernel], few: int, many: int) -> Figures:
+    """What each further step of `make(steps)` adds to the counters, free of start and end."""
+    short, long = (simulate(make(steps), arch).counters for steps in (few, many))
+    return {name: (long[name] - short[name]) / (many - few) for name in long}
+
+
+def time_ns(
+    arch: Arch, name: str, scale: float = 1, warm: bool = False, **parameters: Any
+) -> float:
+    """Of a workload with `scale` times the work, and the same launches."""
+    result = simulate(workload(name, **parameters), arch, "warm" if warm else "cold")
+    overhead = len(result.launches) * (arch.launch.start_ns + arch.launch.end_ns)
+    return overhead + (result.time_us * 1e3 - overhead) * scale
+
+
+def cut_down(
+    sizes: dict[str, int], least: Iterable[tuple[str, int]], too_large: Callable[..., bool]
+) -> tuple[dict[str, int], float]:
+    """Halve sizes in that order, none below its least. Returns them, and the scale of the rest."""
+    sizes, scale = dict(sizes), 1.0
+    for name, floor in least:
+        while (
+            too_large(**sizes) and (half := (sizes[name] + 1) // 2) >= floor and half < sizes[name]
+        ):
+            sizes[name], scale = half, scale * sizes[name] / half
+    return sizes, scale
+
+
+class Prefill(Timed):
+    kind = "ragged_attention"
+
+    batch: Annotated[int, Field(ge=1, le=65535)]
+    seq_len: Count
+    q_heads: Few
+    kv_heads: Few
+    head_dim: Few
+    causal: bool
+
+    def attention_ns(self, arch: Arch) -> float:
+        """Sequences and heads are cut only as far as several waves of query blocks remain."""
+
+        def too_large(batch: int, kv_heads: int, group: int) -> bool:
+            rows = batch * kv_heads * group * self.seq_len
+            flops = 4 * rows * self.seq_len * self.head_dim / (1 + self.causal)
+            work = flops > MOST_FLOPS or 4 * rows * self.head_dim > MOST_BYTES
+            return work and rows >= 8 * 128 * arch.sm.count
+
+        group = max(self.q_heads // self.kv_heads, 1)
+        whole = {"batch": self.batch, "kv_heads": self.kv_heads, "group": group}
+        cut, scale = cut_down(whole, ((name, 1) for name in whole), too_large)
+        return time_ns(
+            arch, "ragged_attention", scale, lengths=[self.seq_len] * cut["batch"],
+            q_heads=cut["kv_heads"] * cut["group"], kv_heads=cut["kv_heads"],
+            head_dim=self.head_dim, causal=self.causal,
+        )  # fmt: skip
