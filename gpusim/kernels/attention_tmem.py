@@ -1,4 +1,4 @@
-"""Attention on tcgen05: a persistent pipeline of a loader, the MMAs, softmax and an epilogue.
+"""Attention on tcgen05: a persistent pipeline of loaders, the MMAs, softmax and an epilogue.
 
 Scores and outputs are in tensor memory. Two softmax teams take the blocks in turn, while the MMAs
 of the other block run, and one item's epilogue runs beside the next item. The output is taken never
@@ -64,11 +64,12 @@ class Shape:
 
     @property
     def loaders(self) -> int:
+        """The warps that load keys, and as many again load values."""
         return 1 if self.load == "tma" else WARPGROUP
 
     @property
     def registers(self) -> int:
-        warps = (TEAMS + 1) * WARPGROUP + self.loaders + 1
+        warps = (TEAMS + 1) * WARPGROUP + 2 * self.loaders + 1
         return register_cap(self.arch, warps * self.arch.sm.warp_size)
 
     def smem_bytes(self, stages: int) -> int:
@@ -131,7 +132,7 @@ class Pipeline(Generic[T]):
         raise NotImplementedError
 
     def prepare(self, item: T, step: Int) -> None:
-        """What the loader does before a block's copies."""
+        """What a loader does before a block's copies."""
 
     def load(self, item: T, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int) -> None:
         """Fill the stage with a block of keys (`side` 0) or values."""
@@ -150,14 +151,21 @@ class Pipeline(Generic[T]):
         k.sync()
         with k.role("softmax", warps=TEAMS * WARPGROUP, team=WARPGROUP):
             self._softmax()
-        with k.role("loader", warps=self.shape.loaders):
-            self._load(Boxes(k, queries, (rows, self.shape.dim), height=self.shape.rows), rows)
+        with k.role("key loader", warps=self.shape.loaders):
+            boxes = Boxes(k, queries, (rows, self.shape.dim), height=self.shape.rows)
+            for item, count, first in self._each():
+                stage = self._queries.when_empty(count)
+                full = self._queries.full[stage]
+                k.arrive_expect_tx(full, rows * self.shape.dim * element_bytes(self.shape.dtype))
+                boxes.load(self.query[stage], *item.query, full)
+                self._load_blocks(0, item, first)
+        with k.role("value loader", warps=self.shape.loaders):
+            for item, _, first in self._each():
+                self._load_blocks(1, item, first)
         with k.role("mma", warps=1):
             self._multiply()
         with k.role("epilogue", warps=WARPGROUP):
             self._finish()
-        k.sync()
-        with k.role("epilogue", warps=WARPGROUP):
             k.tmem_free(self._tmem)
 
     def _each(self) -> Iterator[tuple[T, Int, Int]]:
@@ -170,20 +178,12 @@ class Pipeline(Generic[T]):
             count += 1
             blocks += item.steps
 
-    def _load(self, queries: Boxes, rows: int) -> None:
-        k, shape = self.k, self.shape
-        for item, count, first in self._each():
-            stage = self._queries.when_empty(count)
-            full = self._queries.full[stage]
-            k.arrive_expect_tx(full, rows * shape.dim * element_bytes(shape.dtype))
-            queries.load(self.query[stage], *item.query, full)
-            for step in k.range(item.steps):
-                self.prepare(item, step)
-                for side, (ring, to) in enumerate(
-                    zip(self._blocks, (self.keys, self.values), strict=True)
-                ):
-                    stage = ring.when_empty(first + step)
-                    self.load(item, step, side, to[stage], ring, stage)
+    def _load_blocks(self, side: int, item: T, first: Int) -> None:
+        ring, to = self._blocks[side], (self.keys, self.values)[side]
+        for step in self.k.range(item.steps):
+            self.prepare(item, step)
+            stage = ring.when_empty(first + step)
+            self.load(item, step, side, to[stage], ring, stage)
 
     def _multiply(self) -> None:
         """Each block's scores are issued before the block before it is weighed."""

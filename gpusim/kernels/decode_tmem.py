@@ -10,6 +10,7 @@ from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, round_up
 from gpusim.kernels.attention_tmem import Pipeline, Shape
 from gpusim.kernels.boxes import Boxes
+from gpusim.kernels.parts import short_launch_ns
 from gpusim.kernels.rings import Ring
 from gpusim.trace import Int, Trace, minimum, where
 from gpusim.trace.shared import SharedTile
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 ATOM_ROWS = 8
 """A box of fewer rows than a swizzle's period is no better than a gather."""
 _MOST_SPLITS = 256
+_BLOCK_CYCLES = 700
+"""The MMAs and barriers of a block take about so long, however narrow it is."""
 _ITEM_BLOCKS = 2
 """An item's start and end take about as long as so many blocks."""
 
@@ -39,7 +42,7 @@ def best_span(p: PagedAttention, arch: Arch) -> int:
     """The tokens of a split at which the waves of items, and the merge, take least time."""
     block_bytes = 2 * p.block_n * p.head_dim * element_bytes(p.kv_dtype or "")
     hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
-    alone = max(block_bytes / arch.gpc.sm_read_bytes, 512) / hz
+    alone = max(2 * block_bytes / arch.gpc.sm_read_bytes, _BLOCK_CYCLES) / hz  # at half a link
     shared, longest = block_bytes / arch.hbm.peak_bytes_per_second, max(p.lengths)
     blocks = p.kv_heads * sum(cdiv(length, p.block_n) for length in p.lengths)
 
@@ -50,7 +53,7 @@ def best_span(p: PagedAttention, arch: Arch) -> int:
             max(alone * (blocks / items + _ITEM_BLOCKS), shared * blocks / items * running)
             for running in (arch.sm.count, rest)
         )
-        merge = 2e-9 * (arch.launch.start_ns + arch.launch.end_ns) * (span < longest)
+        merge = short_launch_ns(arch) * 1e-9 * (span < longest)
         return max(waves * full + last * (rest > 0), alone * span / p.block_n) + merge
 
     spans = {round_up(cdiv(longest, n), p.block_n) for n in range(1, _MOST_SPLITS + 1)}
@@ -93,9 +96,13 @@ class Decode(Pipeline[_Item]):
         return _Item(steps, query, sequence, head, split, split * p.span, end)
 
     def prepare(self, item: _Item, step: Int) -> None:
-        token = item.start + step * self._p.block_n
-        ids = self._pages.ids(item.sequence, token, self._p.block_n, item.end)
-        self.k.wait_for(self.k.load(ids, lane_bytes=4))
+        """Each lane fetches a page number, which may last for several blocks."""
+        k, tokens = self.k, self._p.block_n
+        blocks = max(self.shape.arch.sm.warp_size * self._p.page_size // tokens, 1)
+        with k.when(step % blocks == 0):
+            token = item.start + step * tokens
+            ids = self._pages.ids(item.sequence, token, blocks * tokens, item.end)
+            k.wait_for(k.load(ids, lane_bytes=4))
 
     def load(
         self, item: _Item, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int

@@ -30,6 +30,8 @@ from gpusim.trace.tensors import GlobalTensor
 
 _ROW_BYTES = 128
 _MOST_STAGES = {"tiled": 4, "persistent": 8, "tmem": 12}
+_FEW_ROWS = {"tiled": 128, "tmem": 192}
+"""A step of no more rows is made twice as deep, to pay for its loop."""
 _TILED_HINTS = ("block_m", "block_n", "block_k", "stages", "warps", "group_m", "load", "registers",
                 "max_registers", "min_ctas", "spill_bytes")  # fmt: skip
 
@@ -90,7 +92,9 @@ class Gemm(Compiled):
             schedule="persistent" if best else "tiled", load=load, block_m=tile.block_m,
             block_n=tile.block_n, split_k=tile.split_k,
         )  # fmt: skip
-        narrow = not plain and it.block_m + it.block_n <= _ROW_BYTES and it.cluster_n <= 1
+        rows = it.block_m + it.block_n // (it.cluster_m or tile.cluster_m)
+        few = _FEW_ROWS["tmem" if arch.has("tcgen05") else "tiled"]
+        narrow = not plain and rows <= few and it.cluster_n <= 1
         it = it._defaults(block_k=_ROW_BYTES * (1 + narrow) * 8 // formats.bits)
         remap = parts.remaps(arch, self.xcd_remap)
         scaled = formats.scale_block or self.scale_block

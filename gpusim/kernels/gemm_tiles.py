@@ -1,12 +1,14 @@
 """A GEMM's tile, where the user gives none: the one with the least estimated time."""
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpusim.arch import Arch
-from gpusim.integers import cdiv
+from gpusim.integers import cdiv, round_up
 from gpusim.kernels.formats import Formats
-from gpusim.rules.tensor_cores import flops_per_cycle
+from gpusim.kernels.parts import short_launch_ns
+from gpusim.rules.tensor_cores import N_STEP, SHAPES, flops_per_cycle
 from gpusim.rules.tmem import LANES
 
 
@@ -20,13 +22,10 @@ class Choice(NamedTuple):
 _WGMMA = ((128, 256), (128, 128), (64, 128), (64, 64), (64, 32))
 _UNPACKING = ((256, 128), (128, 128), (64, 128), (32, 128), (16, 128), (64, 64), (16, 64))
 _REGISTERS = ((256, 128), (128, 128), (64, 128), (64, 64), (32, 128), (32, 64), (16, 64))
-_TMEM = (
-    (128, 256, 2), (128, 192, 2), (128, 128, 2), (64, 256, 2), (64, 128, 2), (128, 64, 2),
-    (128, 256), (128, 192), (128, 128), (64, 128), (128, 64), (64, 64), (64, 32),
-    (32, 128), (16, 128), (8, 128), (32, 64), (16, 64), (8, 64),
-)  # fmt: skip
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _SHORTEST_SPLIT = 512
+_OVERLAP = 8
+"""Of two things that overlap, this fraction of the shorter is taken to show."""
 
 
 def for_wgmma(arch: Arch, m: int, n: int, split_k: int) -> Choice:
@@ -43,40 +42,45 @@ def ranked(
     arch: Arch, problem: tuple[int, int, int], formats: Formats, pairs: bool, split_k: int = 0
 ) -> list[Choice]:
     """For every other kind of MMA, the best first. `split_k` is free where it is 0."""
-    tiles: tuple[tuple[int, ...], ...] = _UNPACKING if formats.unpacked else _REGISTERS
+    tiles = [Choice(*tile) for tile in (_UNPACKING if formats.unpacked else _REGISTERS)]
     if arch.has("tcgen05"):
-        least = LANES if formats.scale_block and not formats.unpacked else 0  # a scaled MMA's rows
-        tiles = tuple(x for x in _TMEM if (pairs or len(x) == 2) and x[x[0] < 64] >= least)
-    splits = (
-        [split_k]
-        if split_k
-        else [x for x in _SPLITS if x == 1 or problem[2] >= x * _SHORTEST_SPLIT]
-    )
-    choices = [Choice(*tile)._replace(split_k=x) for tile, x in itertools.product(tiles, splits)]
+        tiles = [x for x in _in_tmem(problem[0], formats) if pairs or x.cluster_m == 1]
+    splits = [x for x in _SPLITS if x == 1 or problem[2] >= x * _SHORTEST_SPLIT]
+    choices = [x._replace(split_k=n) for x in tiles for n in ([split_k] if split_k else splits)]
     return sorted(choices, key=lambda choice: _cycles(arch, problem, formats, choice))
 
 
+def _in_tmem(m: int, formats: Formats) -> Iterator[Choice]:
+    """An MMA's columns come in fine steps. So an awkward m is cut evenly, and made the columns."""
+    shape, scaled = SHAPES["tcgen05"], formats.scale_block and not formats.unpacked
+    heights = (LANES,) if scaled else (LANES, shape.m)
+    for rows, cluster in itertools.product(heights, (2, 1)):
+        step = shape.m if formats.scale_block else 32
+        yield from (Choice(rows, columns, cluster) for columns in range(shape.max_n, 0, -step))
+    for pieces in range(cdiv(m, shape.max_n), 6):
+        if (rows := round_up(cdiv(m, pieces), N_STEP)) % shape.m:
+            yield from (Choice(rows, columns) for columns in heights)
+
+
 def _cycles(arch: Arch, problem: tuple[int, int, int], formats: Formats, choice: Choice) -> float:
+    """The SMs' work in waves, or else the traffic; and split-K's second pass."""
     (m, n, k), (rows, columns, cluster, splits) = problem, choice
     ctas = cdiv(m, rows * cluster) * cluster * cdiv(n, columns) * splits
     depth, (a, b) = k / splits, formats.row_bytes(cdiv(k, splits))
-    loaded = rows * a + columns // cluster * b
+    loaded, waves = rows * a + columns // cluster * b, cdiv(ctas, arch.sm.count)
     feed = loaded / min(arch.l1.bytes, arch.gpc.sm_read_bytes)
-    if arch.has("tcgen05"):  # an MMA of fewer than 128 rows takes as long as one of 128
-        tall, wide = (rows, columns) if rows >= 64 else (columns, rows)
-        rows_taken = max(tall * cluster, LANES) / cluster
-        busy = max(2 * rows_taken * wide * depth / flops_per_cycle(arch, *formats.multiplied), feed)
-    else:
-        busy = 2 * rows * columns * depth / flops_per_cycle(arch, *formats.multiplied) + feed
+    each_cell = 2 * depth / flops_per_cycle(arch, *formats.multiplied)
     stored = rows * columns * (4 if splits > 1 else 2) / arch.gpc.sm_write_bytes
-    waves, hz = cdiv(ctas, arch.sm.count), arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
-    overlaps = arch.has("tcgen05")
-    each_sm = (
-        (waves - 1) * max(busy, stored) + busy + stored if overlaps else waves * (busy + stored)
-    )
-    links = ctas * loaded / (arch.gpc.read_bytes * len(arch.gpc_sizes))
-    memory = (m * a + n * b) * splits / arch.hbm.peak_bytes_per_second * hz
-    second_pass = 2 * (arch.launch.start_ns + arch.launch.end_ns) * 1e-9 * hz
-    second_pass += 8 * splits * m * n / arch.hbm.peak_bytes_per_second * hz
-    floor = max(links, memory)
-    return max(each_sm, floor) + min(each_sm, floor) / 8 + second_pass * (splits > 1)
+    if arch.has("tcgen05"):  # an MMA of fewer than 128 rows takes as long as one of 128
+        tall, wide = (columns, rows) if rows % SHAPES["tcgen05"].m else (rows, columns)
+        busy = max(max(tall * cluster, LANES) / cluster * wide * each_cell, feed)
+        busy += feed / _OVERLAP
+        each_sm = (waves - 1) * max(busy, stored) + busy + stored
+    else:
+        each_sm = waves * (rows * columns * each_cell + feed + stored)
+    hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
+    links = arch.gpc.read_bytes * len(arch.gpc_sizes) * arch.l2.clock_mhz * 1e6
+    hbm = arch.hbm.peak_bytes_per_second
+    traffic = max(ctas * loaded / links, (m * a + n * b) * splits / hbm) * hz
+    second_pass = (short_launch_ns(arch) * 1e-9 + 8 * splits * m * n / hbm) * hz
+    return max(each_sm, traffic) + min(each_sm, traffic) / _OVERLAP + second_pass * (splits > 1)

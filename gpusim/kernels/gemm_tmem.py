@@ -215,8 +215,7 @@ class Program:
             self._multiply()
         with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
             self._store(c)
-        self._meet()
-        with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
+            self._meet()  # with all that have not exited
             k.tmem_free(self.tmem, pair=shape.pair)
 
     def _meet(self) -> None:

@@ -102,8 +102,10 @@ class PagedAttention(attention.Attention):
         return it.model_copy(update={"merge": bool(it.merge) and it.splits > 1})
 
     def _tuned_for_tmem(self, arch: Arch) -> Self:
-        wide = self.head_dim * element_bytes(self.kv_dtype or "") > 256
-        it = self._defaults(block_n=64 if wide else 128).model_copy(update={"warps": None})
+        row_bytes = self.head_dim * element_bytes(self.kv_dtype or "")
+        narrow = row_bytes <= 64 and self.group <= 32 and max(self.lengths) > 128
+        block_n = 256 if narrow else 64 if row_bytes > 256 else 128
+        it = self._defaults(block_n=block_n).model_copy(update={"warps": None})
         it = it._split(decode_tmem.best_span(it, arch))
         piece = min(it.page_size, it.block_n)
         boxed = piece % decode_tmem.ATOM_ROWS == 0

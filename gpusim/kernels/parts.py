@@ -96,3 +96,9 @@ def store_through_shared(
         read(k, arch, scratch)
     k.compute(shape[0] * shape[1], integer=4 * element_bytes(dtype) / VECTOR_BYTES)
     k.store(tile)
+
+
+def short_launch_ns(arch: Arch) -> float:
+    """About what a second pass costs at least: its launch, and a few trips to memory."""
+    trip = arch.l2.latency_ns + arch.l2.fabric_latency_ns + arch.hbm.latency_ns
+    return arch.launch.start_ns + arch.launch.end_ns + 4 * trip

@@ -56,7 +56,7 @@ class Gemm(Timed):
             return 2 * m * n * k > MOST_FLOPS or size(m, n, k) > MOST_BYTES
 
         whole = {"m": self.m, "n": self.n, "k": self.k}
-        warm = _OPERAND_SETS * size(**whole) <= arch.l2.size_bytes
+        warm = _OPERAND_SETS * size(**whole) <= arch.l2.size_bytes // arch.l2.partitions
         least = [("k", 4096), ("m", 4096), ("n", 4096)]
         cut, scale = cut_down(whole, least[: 1 + 2 * (min(self.m, self.n) >= 2048)], too_large)
         problem, formats = (cut["m"], cut["n"], cut["k"]), Formats("bf16", "bf16")
@@ -83,7 +83,7 @@ class Decode(Timed):
         cut, scale = cut_down(
             {"batch": self.batch, "length": self.kv_len},
             [("length", 4096), ("batch", 1)],
-            lambda batch, length: batch * length * token > MOST_BYTES,
+            lambda batch, length: batch * length * token > 4 * MOST_BYTES,
         )
         warm = cut["batch"] * cut["length"] * token <= 2 * arch.l2.size_bytes
         decode = time_ns(
