@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint validation benchmarks
+.PHONY: demo test lint validation published benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -20,6 +20,9 @@ lint: $(VENV)/installed
 # Remakes the errors that results quote, and the tables and plots in the docs.
 validation: $(VENV)/installed
 	$(BIN)/python validation/report.py
+
+published: $(VENV)/installed
+	$(BIN)/python validation/published.py $(DATA)
 
 benchmarks: $(VENV)/installed
 	$(BIN)/python benchmarks/engine.py

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpusim
+from gpusim.trace.stepper import Stepper, teams
 
 ROOT = Path(__file__).parent.parent
 DELIVERED = "l1tex__m_xbar2l1tex_read_bytes.sum"
@@ -55,3 +56,12 @@ def shared_file(*parts):
     if not path.exists():
         pytest.skip(f"{'/'.join(parts)} is not part of the repository, and ../shared lacks it")
     return path
+
+
+def stored_runs(traces, name):
+    for trace in traces:
+        for who in teams(trace):
+            stepper = Stepper(trace, *who)
+            for op in stepper:
+                if op.op.endswith("store") and trace.tensor_of(op) == name:
+                    yield from stepper.accesses(op)

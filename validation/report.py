@@ -111,14 +111,23 @@ def pressure_plot(outcomes):
     write_atomically(DOCS / "pressure.png", rendered(figure, "png"))
 
 
+def fill_in(path, texts):
+    page = path.read_text()
+    for name, text in texts.items():
+        start, end = f"<!-- {name} -->\n", "<!-- end -->"
+        before, after = re.split(f"{start}.*?{end}", page, maxsplit=1, flags=re.DOTALL)
+        page = f"{before}{start}{text}\n{end}{after}"
+    write_atomically(path, page)
+
+
 def main():
     validation = gpusim.validate(jobs=None)
-    scores, page = validation.scores, (DOCS / "validation.md").read_text()
+    scores = validation.scores
     failed = [
         f"- `{o.measurement.id}` could not be simulated: {o.error}" for o in validation.failures
     ]
     ladder = scores["h100 pressure"]
-    for name, text in {
+    texts = {
         "times": "\n".join([times(scores), *[""] * bool(failed), *failed]),
         "counters": counters(validation),
         "picks": table(
@@ -134,11 +143,8 @@ def main():
                 if x != ALL
             ),
         ),
-    }.items():
-        start, end = f"<!-- {name} -->\n", "<!-- end -->"
-        before, after = re.split(f"{start}.*?{end}", page, maxsplit=1, flags=re.DOTALL)
-        page = f"{before}{start}{text}\n{end}{after}"
-    write_atomically(DOCS / "validation.md", page)
+    }
+    fill_in(DOCS / "validation.md", texts)
     write_atomically(
         ROOT / "validation" / "accuracy.json", json.dumps(validation.to_dict(), indent=2) + "\n"
     )

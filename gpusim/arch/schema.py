@@ -149,7 +149,7 @@ class Smem(Section):
     )
     direct_bytes: int = _count("B", "Widest lane of a direct-to-LDS load; 0 for none", 16, 0)
     latency: float = _delay("cycles", "Of a conflict-free load")
-    store_cycles: float = _delay("cycles", "Port time that a store's addresses take")
+    store_bytes: float = _positive("B/cycle", "The way there for stores' data and addresses")
     fill_cycles: float = _delay("cycles", "Port time that an arriving line takes from others")
     narrow_fill_cycles: float = _delay("cycles", "The same for a TMA row of less than a line")
 
@@ -166,6 +166,7 @@ class L1(Section):
     ways: int = _count("count", "Associativity", 64)
     fetch_bytes: Literal[32, 64, 128] = _value("B", "Smallest read from L2")
     bytes: float = _positive("B/cycle", "What it delivers to the lanes")
+    wide_lanes: float = _positive("lanes/cycle", "Addresses that it takes of lanes above 4 B")
     latency: float = _delay("cycles", "Of a hit")
     miss_latency: float = _delay("cycles", "The part of a miss spent in the GPC")
     request_cycles: float = _positive("cycles", "Per line that an instruction touches")

@@ -75,7 +75,7 @@ def calibrate(
     readings, rows = _gather([data] if isinstance(data, str | os.PathLike) else data, base)
     start = load_arch(base, readings)
     limits = _limits(
-        start, [key for key in _usual_keys() if key not in readings] if keys is None else keys
+        start, [key for key in _usual_keys(base) if key not in readings] if keys is None else keys
     )
     with Runner(jobs) as runner:
 
@@ -137,8 +137,9 @@ def _gather(paths: Sequence[PathLike], base: Arch) -> tuple[dict[str, Any], list
     return readings, rows
 
 
-def _usual_keys() -> list[str]:
-    return [key for key, x in load_arch(TUNED_ON).provenance.items() if x.origin == "fitted"]
+def _usual_keys(arch: Arch) -> list[str]:
+    values, origins = arch.values(), load_arch(TUNED_ON).provenance
+    return [key for key, x in origins.items() if x.origin == "fitted" and values.get(key, 0) > 0]
 
 
 def _limits(arch: Arch, keys: Collection[str]) -> dict[str, tuple[float, float]]:

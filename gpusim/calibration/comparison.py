@@ -93,7 +93,8 @@ class Comparison:
     @property
     def availability(self) -> dict[str, int]:
         """For each compared metric, the profile's launches that have a value."""
-        return {name: sum(name in row.known for row in self.rows) for name in METRICS}
+        names = metrics.BY_PROFILER[self.result.arch.sm.counters]
+        return {name: sum(name in row.known for row in self.rows) for name in names}
 
     def save(self, path: PathLike) -> str:
         """Adds the measurement to a file for `validate` and `calibrate`, and returns its id."""
@@ -208,7 +209,7 @@ def _nothing_usable(comparison: Comparison) -> str:
     reasons = Counter(row.reason for row in rows)
     cases = Counter(f"{row.kernel[:60]}: {row.reason}: {row.detail}" for row in rows)
     available = {name: count for name, count in comparison.availability.items() if count}
-    lacking = [METRICS[name].label for name in METRICS if name not in available]
+    lacking = [METRICS[name].label for name in comparison.availability if name not in available]
     return "\n".join([
         f"no usable launch of {result.workload} on {result.arch.name} in the profile; {len(rows)} "
         f"excluded ({', '.join(f'{count} {reason}' for reason, count in reasons.items())})",

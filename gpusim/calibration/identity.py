@@ -98,7 +98,9 @@ def gpu_evidence(row: Profiled, arch: Arch) -> Iterator[tuple[str, bool]]:
     if (device := row.text("device")) and models:
         yield device, bool(models & set(_MODEL.findall(device.upper())))
     if version := row.text("compute_capability"):
-        yield f"compute capability {version}", (version == "9.0") == arch.has("wgmma")
+        kinds = (version == "9.0", version.startswith(("10.", "11.")))
+        holds = kinds == (arch.has("wgmma"), arch.has("tcgen05")) and not arch.has("mfma")
+        yield f"compute capability {version}", holds
     for name, ours, unit in (
         ("launch__sm_count", arch.sm.count, "SMs"),
         ("device__attribute_l2_cache_size", arch.l2.size_bytes, "B of L2"),
@@ -175,7 +177,7 @@ def _fallback(row: Profiled, simulated: Mapping[str, float], tile: bool) -> str 
     model = row.text("launch__execution_model")
     if tile and model != "Tile":
         return f"Tile was meant, and launch__execution_model is {model or 'not in the profile'}"
-    if not simulated[TENSOR]:
+    if not simulated.get(TENSOR):
         return None
     if "simt" in row.kernel.lower():
         return "the workload uses tensor cores, and the kernel's name says SIMT"

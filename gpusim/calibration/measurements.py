@@ -1,5 +1,7 @@
 """Measured launches: JSON Lines, a launch to a line."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +14,7 @@ from gpusim.files.validation import invalid
 
 FILE_NAME = "kernels.jsonl"
 TUNED_ON = "h100"
-TUNING_FILES = ("kernels", "development", "pressure")
+_TUNING_FILES = ("kernels", "development", "pressure")
 _SCORED_FILES = ("kernels", "fresh", "pressure")
 
 
@@ -31,9 +33,22 @@ class Measurement(BaseModel):
     """Rows that share one are a problem under several configurations."""
     counters: dict[str, float | None]
 
+    @property
+    def digest(self) -> str:
+        """Tells rows apart by content, so that a public one can be named without being copied."""
+        content = [self.workload, self.params, self.cache, self.counters]
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:10]
+
 
 def bundled_file(arch: str, name: str) -> Path:
     return bundled("validation") / arch / f"{name}.jsonl"
+
+
+def tuned_digests() -> set[str]:
+    """Of every row that had a part in making the model."""
+    files = (read_measurements(bundled_file(TUNED_ON, name)) for name in _TUNING_FILES)
+    public = read_text(bundled("validation") / "published_tuned.txt").split()
+    return {*public, *(row.digest for file in files for row in file)}
 
 
 def bundled_files() -> dict[str, Path]:

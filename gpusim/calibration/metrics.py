@@ -54,8 +54,7 @@ _SHARED = Metric(
     "the kernel's shared-memory layout has fewer conflicts than the workload's",
 )  # fmt: skip
 
-METRICS = {
-    TIME: Metric("time", "ns", 0.15, 1000, _SLOWER, _FASTER),
+_NSIGHT = {
     CYCLES: Metric("SM cycles", "cycles", 0.15, 2000, _SLOWER, _FASTER),
     CLOCK: Metric(
         "SM clock", "Hz", 0.08, 0,
@@ -107,6 +106,27 @@ METRICS = {
         "fewer CTAs fit an SM; give the workload the kernel's registers and smem_bytes",
     ),
 }  # fmt: skip
+_LEAVING_READS = Metric(
+    "reads leaving L2", "B", 0.15, 1e6,
+    "the kernel reuses less in each XCD's L2; try xcd_remap=false, or another tile order",
+    "the kernel reuses more in each XCD's L2; try xcd_remap=true, or another tile order",
+)  # fmt: skip
+_LEAVING_WRITES = replace(_NSIGHT[L2_WRITES], label="writes leaving L2", unit="B", floor=1e6)
+_ROCPROF = {
+    "FETCH_SIZE": _LEAVING_READS,
+    "WRITE_SIZE": _LEAVING_WRITES,
+    "TCC_EA0_RDREQ_sum": replace(_LEAVING_READS, label="fabric reads", unit="requests", floor=1e4),
+    "TCC_EA0_WRREQ_sum": replace(
+        _LEAVING_WRITES, label="fabric writes", unit="requests", floor=1e4
+    ),
+    "TCP_TCC_READ_REQ_sum": Metric("L2 reads", "requests", 0.1, 1e4, _TILES, _TILES),
+    "TCP_TCC_WRITE_REQ_sum": replace(_NSIGHT[L2_WRITES], unit="requests", floor=1e4),
+    "TCC_MISS_sum": replace(_LEAVING_READS, label="L2 misses", unit="requests", floor=1e4),
+    "SQ_LDS_BANK_CONFLICT": replace(_SHARED, label="LDS conflicts", unit="cycles"),
+}
+_TIME = {TIME: Metric("time", "ns", 0.15, 1000, _SLOWER, _FASTER)}
+METRICS = _TIME | _NSIGHT | _ROCPROF
+BY_PROFILER = {"nsight": _TIME | _NSIGHT, "rocprof": _TIME | _ROCPROF}
 
 ALIASES = {
     TIME: ("gpu__time_duration.avg",),

@@ -9,18 +9,18 @@ import numpy as np
 
 from gpusim.arch import ArchLike, load_arch
 from gpusim.calibration.measurements import (
-    TUNED_ON,
-    TUNING_FILES,
+    FILE_NAME,
     Measurement,
-    bundled_file,
     bundled_files,
     read_measurements,
+    tuned_digests,
 )
 from gpusim.calibration.metrics import HBM_READ, HBM_WRITTEN, HIT_RATE, METRICS
+from gpusim.calibration.published import TABLES, read_tables
 from gpusim.calibration.runner import Runner
 from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike
-from gpusim.results.accuracy import TIME, WARM
+from gpusim.results.accuracy import HELD_OUT, TIME, WARM
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,6 +111,15 @@ class Validation:
             if len(times) > 1
         }
 
+    @property
+    def sources(self) -> dict[str, dict[str, str]]:
+        """By GPU and family: who measured the public tables."""
+        sources: dict[str, dict[str, str]] = {}
+        for o in self.outcomes:
+            if table := TABLES.get(o.measurement.workload):
+                sources.setdefault(o.arch, {})[o.measurement.family] = table.source()
+        return sources
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": "gpusim-validation",
@@ -119,6 +128,7 @@ class Validation:
             "failures": [{"id": o.measurement.id, "error": o.error} for o in self.failures],
             "archs": self.scores,
             "picks": self.picks,
+            "sources": self.sources,
         }
 
     def to_frame(self) -> "pd.DataFrame":
@@ -154,18 +164,19 @@ def validate(
 ) -> Validation:
     """Score the launches in `data`, by default those that ship with gpusim.
 
+    `data` are files of measured launches or public tables, or their folders.
     Each runs on the GPU that its line names, or on `arch`. `jobs=None` uses every core.
     """
     labelled = _rows([data] if isinstance(data, str | os.PathLike) else data, arch, families)
     rows = [row for _, row in labelled]
     archs = {name: load_arch(arch or name, overrides) for name in {row.arch for row in rows}}
-    files = (read_measurements(bundled_file(TUNED_ON, name)) for name in TUNING_FILES)
-    tuned = {row.model_dump_json() for file in files for row in file}
-    gpus, outcomes = [archs[row.arch] for row in rows], list[Outcome]()
+    gpus, outcomes, digests = [archs[row.arch] for row in rows], list[Outcome](), tuned_digests()
     progress(0, len(rows))
     with Runner(jobs) as runner:
         for (label, row), gpu, run in zip(labelled, gpus, runner(rows, gpus), strict=True):
-            outcomes.append(Outcome(row, label or gpu.name, row.model_dump_json() in tuned, *run))
+            tuned = row.digest in digests
+            name = f"{gpu.name} {HELD_OUT}" if row.workload in TABLES and not tuned else gpu.name
+            outcomes.append(Outcome(row, label or name, tuned, *run))
             progress(len(outcomes), len(rows))
     return Validation(outcomes)
 
@@ -180,7 +191,7 @@ def _rows(
         files = [(x, path) for x, path in bundled_files().items() if name in (None, x.split()[0])]
         if not files:
             raise InputError(f"no measurements of {name} ship with gpusim; give a file of them")
-    rows = [(label, row) for label, path in files for row in read_measurements(path)]
+    rows = [(label, row) for label, path in files for row in _read(path, arch)]
     known = sorted({row.family for _, row in rows})
     for family in set(families) - set(known):
         raise unknown("family", family, known)
@@ -188,3 +199,14 @@ def _rows(
         if not (row.arch or arch):
             raise InputError(f'{row.id} names no GPU: add "arch" to it, or choose one')
     return [(label, row) for label, row in rows if not families or row.family in families]
+
+
+def _read(path: PathLike, arch: ArchLike | None) -> list[Measurement]:
+    """Of a folder with tables of several GPUs, only those of `arch` if it has any."""
+    tables = list(read_tables(path))
+    name = None if arch is None else load_arch(arch).name
+    tables = [row for row in tables if row.arch == name] or tables
+    has_own = os.path.isfile(os.path.join(path, FILE_NAME))
+    if os.path.isdir(path) and not (tables or has_own):
+        raise InputError(f"{path} holds neither {FILE_NAME} nor a public table that gpusim knows")
+    return [*tables, *(read_measurements(path) if has_own or not tables else ())]

@@ -13,7 +13,9 @@ def validate(
         list[Path] | None,
         typer.Argument(help="Measured launches as JSON Lines. By default, gpusim's own."),
     ] = None,
-    data: Annotated[list[Path] | None, typer.Option(help="The same: a file or its folder.")] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="The same, or a public table, or a folder of either.")
+    ] = None,
     arch: Annotated[
         str | None, typer.Option(help="By default, the GPU that each line names.")
     ] = None,

@@ -24,6 +24,7 @@ from gpusim.engine.records import (
 )
 from gpusim.engine.tags import ALL_SECTORS, SECTORS, filled, ready_time, sector_count
 from gpusim.integers import next_power_of_two
+from gpusim.rules.banks import WORD_BYTES
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
@@ -64,7 +65,9 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
     tma, reads = index & 1 == TMA, op.variant == READ
     cycles = g.tma.request_cycles
     if not tma:
-        cycles = max(g.l1.request_cycles, min(op.row_bytes, LINE_BYTES) / g.l1.bytes)
+        lane = op.warp_bytes / g.sizes.warp_size
+        rate = min(g.l1.bytes, lane * g.l1.wide_lanes) if lane > WORD_BYTES else g.l1.bytes
+        cycles = max(g.l1.request_cycles, min(op.row_bytes, LINE_BYTES) / rate)
     latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period) + g.l2.latency
     window = g.tma.reads_in_flight if tma else g.l1.reads_in_flight
     if not reads:

@@ -321,7 +321,7 @@ def widen(mask: int, size_bytes: int) -> int:
     if size_bytes <= SECTOR_BYTES:
         return mask
     if size_bytes >= LINE_BYTES:
-        return ALL_SECTORS
+        return ALL_SECTORS if mask else 0
     return mask | (mask & 0b0101) << 1 | (mask & 0b1010) >> 1
 
 

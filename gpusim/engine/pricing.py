@@ -151,7 +151,8 @@ class _Pricer:
             cost = banks.total_cost(self.arch, op.instruction, offsets)
         except InputError as error:
             raise InputError(f"{op.source}: {error}") from None
-        port = cost.wavefronts + kind.stores * len(offsets) * self.arch.smem.store_cycles
+        sent = kind.stores * op.lanes.size * (banks.WORD_BYTES + kind.lane_bytes)
+        port = max(cost.wavefronts, sent / self.arch.smem.store_bytes)
         return Price(
             size=cdiv(len(offsets), self.warps),
             weight=cdiv(len(offsets), self.warps),

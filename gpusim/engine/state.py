@@ -28,6 +28,7 @@ class Sizes:
     lines: int
     atom_bytes: int
     l1_fetch_bytes: int
+    warp_size: int
     unified: int
     """Whether L1 and shared memory have one port."""
     counts_stores: int
@@ -119,7 +120,7 @@ def build(arch: Arch, burst: int, max_trips: int) -> Memory:
     memory.set(
         "sizes", gpcs=len(sizes), atom_bytes=arch.hbm.atom_bytes, burst=burst, max_trips=max_trips,
         l1_fetch_bytes=arch.l1.fetch_bytes, unified=not arch.has("lds"),
-        counts_stores=arch.has("waitcnt"),
+        counts_stores=arch.has("waitcnt"), warp_size=arch.sm.warp_size,
     )  # fmt: skip
     ctas, teams = arch.sm.count * arch.sm.max_ctas, arch.sm.count * arch.sm.max_warps
     queues = teams * team_queues.QUEUES

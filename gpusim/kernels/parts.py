@@ -89,9 +89,11 @@ def store_through_shared(
 ) -> None:
     """Turn accumulators into rows by way of shared memory, in two rounds, and store them."""
     scratch = swizzled(k, "scratch", (cdiv(shape[0], 2), shape[1]), dtype)
+    # An MFMA leaves a lane with pieces of columns, so its values go one at a time.
+    lane_bytes = element_bytes(dtype) if arch.has("mfma") else VECTOR_BYTES
     for _ in range(2):
         meet(k, arch)
-        write(k, arch, scratch)
+        write(k, arch, scratch, lane_bytes)
         meet(k, arch)
         read(k, arch, scratch)
     k.compute(shape[0] * shape[1], integer=4 * element_bytes(dtype) / VECTOR_BYTES)

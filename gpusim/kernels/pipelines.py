@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
 from gpusim.kernels import parts
@@ -135,8 +136,8 @@ def _counted(
                 wide = tile.lane_bytes >= arch.smem.direct_bytes
                 widths[at] = arch.smem.direct_bytes if wide else min(tile.lane_bytes, 4)
                 k.lds_load(ring[step % buffers], tile, widths[at])
-            else:
-                k.load(tile)
+            else:  # only a later step could hit in L1, on the rest of a line
+                k.load(tile, cached=operand.shape[1] * element_bytes(ring.dtype) % LINE_BYTES != 0)
             issued += instructions(tile, ring.dtype, widths[at])
         for tile in beside(step):
             k.load(tile)

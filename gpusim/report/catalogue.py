@@ -6,6 +6,7 @@ from rich.console import Console
 
 from gpusim.arch import Arch
 from gpusim.report.text import print_table, scaled
+from gpusim.results.accuracy import UNVALIDATED, measured_by
 
 
 def print_archs(out: Console, archs: Iterable[Arch]) -> None:
@@ -13,10 +14,11 @@ def print_archs(out: Console, archs: Iterable[Arch]) -> None:
         (
             arch.name, arch.title, arch.sm.count, f"{arch.l2.size_bytes >> 20} MiB",
             scaled(arch.hbm.peak_bytes_per_second, "B/s"),
+            ", ".join(who.split(" (")[0] for who in measured_by(arch)) or UNVALIDATED,
         )
         for arch in archs
     )  # fmt: skip
-    print_table(out, "GPUs", ("name", "", "SMs", "L2", "HBM"), rows, left=(0, 1))
+    print_table(out, "GPUs", ("name", "", "SMs", "L2", "HBM", "measured by"), rows, left=(0, 1, 5))
     out.print("\n`gpusim archs NAME` lists every parameter; `--set key=value` changes one.")
 
 

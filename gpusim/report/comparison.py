@@ -70,8 +70,8 @@ def _diagnosis(comparison: Comparison) -> str:
     if reason := comparison.unexplained:
         return f"Unexplained {reason}. Calibration leaves such a launch out"
     if (largest := comparison.largest_gap) is None:
-        count = len(comparison.pairs[0].counters)
-        return f"No gap beyond the model's usual error; metrics compared: {count} of {len(METRICS)}"
+        count, known = len(comparison.pairs[0].counters), len(comparison.availability)
+        return f"No gap beyond the model's usual error; metrics compared: {count} of {known}"
     pair, gap = largest
     where = f" of {pair.name}" if len(comparison.pairs) > 1 else ""
     real, ours = _shown(gap.metric, gap.measured), _shown(gap.metric, gap.simulated)

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from gpusim.calibration import Validation
+from gpusim.calibration.published.table import BANDWIDTH, CYCLES
 from gpusim.calibration.scoring import ALL
 from gpusim.files import PathLike, write_atomically
+from gpusim.integers import cdiv
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import percent, print_table
-from gpusim.results.accuracy import TIME
+from gpusim.results.accuracy import HELD_OUT, TIME
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 HEADLINE = {
@@ -19,12 +22,17 @@ HEADLINE = {
     "l1tex__m_xbar2l1tex_read_bytes.sum": ("bytes delivered to the SMs (MB)", 1e6),
     "dram__bytes_read.sum": ("HBM bytes read (MB)", 1e6),
     "lts__t_sectors_srcunit_tex_op_read.sum": ("L2 sectors read (millions)", 1e6),
+    BANDWIDTH: ("bandwidth (GB/s)", 1),
+    CYCLES: ("cycles", 1),
 }
 
 
 def print_validation(out: Console, validation: Validation, every_counter: bool = False) -> None:
     scores = validation.scores
-    for arch, families in scores.items():
+    own = {arch: families for arch, families in scores.items() if arch not in validation.sources}
+    for arch, sources in validation.sources.items():
+        _print_published(out, arch, scores.get(arch, {}), sources)
+    for arch, families in own.items():
         if time := families[ALL].get(TIME):
             use = "the model was tuned on these" if time["tuned"] else "none was used for tuning"
             out.print(
@@ -42,13 +50,28 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
     for study, loss in validation.picks.items():
         out.print(f"{study}: the fastest simulated is {percent(loss, 1)} slower than the best")
     columns = ("launches", "mean", "90th pct", "worst", "worst launch")
-    for arch, families in scores.items():
+    for arch, families in own.items():
         detailed = [name for name in families[ALL] if every_counter or name in HEADLINE]
         for name in detailed:
             rows = ((f, *_cells(score[name])) for f, score in families.items() if name in score)
             print_table(out, f"{arch}: {name}", ("family", *columns), rows, left=(0, 5))
         rows = ((n, *_cells(score)[:-1]) for n, score in families[ALL].items() if n not in detailed)
         print_table(out, f"{arch}: other counters, all families", ("counter", *columns[:-1]), rows)
+
+
+def _print_published(
+    out: Console, arch: str, families: dict[str, dict[str, Any]], sources: dict[str, str]
+) -> None:
+    """The tables differ too much for a mean over them all to say anything."""
+    rows = (
+        (family, "time" if name == TIME else name, *_cells(score)[:-1], sources.get(family, ""))
+        for family, scores in families.items()
+        for name, score in scores.items()
+        if family != ALL
+    )
+    use = "none was used for tuning" if arch.endswith(HELD_OUT) else "the model was tuned on these"
+    header = ("family", "figure", "rows", "mean", "90th pct", "worst", "measured by")
+    print_table(out, f"{arch} ({use})", header, rows, left=(0, 1, 6))
 
 
 def _cells(score: dict[str, Any]) -> tuple[object, ...]:
@@ -60,27 +83,36 @@ def save_scatter(validation: Validation, path: PathLike) -> None:
     """Simulated against measured, a panel for each headline counter."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 10), layout="constrained")
-    for axes, name in zip(figure.subplots(2, 2).flat, HEADLINE, strict=True):
-        _panel(axes, validation, name)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    if handles:
-        figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    frame = validation.to_frame()
+    names = [name for name in HEADLINE if (frame["counter"] == name).any()]
+    down = max(cdiv(len(names), 2), 1)
+    figure = Figure(figsize=(10, 1 + 4.5 * down), layout="constrained")
+    legend: dict[str, Any] = {}
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(down, min(len(names), 2), place)
+        _panel(axes, frame, name)
+        handles, labels = axes.get_legend_handles_labels()
+        legend |= dict(zip(labels, handles, strict=True))
+    if legend:
+        figure.legend(
+            legend.values(), [*legend], loc="outside lower center", ncols=3, frameon=False
+        )
     write_atomically(path, rendered(figure, plot_format(path)))
 
 
-def _panel(axes: "Axes", validation: Validation, name: str) -> None:
+def _panel(axes: "Axes", frame: "pd.DataFrame", name: str) -> None:
+    from matplotlib import colormaps
+
     title, scale = HEADLINE[name]
-    frame = validation.to_frame()
     families, archs = sorted(set(frame["family"])), sorted(set(frame["arch"]))
-    frame = frame[frame["counter"] == name]
-    if frame.empty:
-        axes.set_axis_off()
-        return
+    frame, colours = (
+        frame[frame["counter"] == name],
+        colormaps[f"tab{10 + 10 * (len(families) > 10)}"],
+    )
     for (arch, family), rows in frame.groupby(["arch", "family"]):
         axes.scatter(
             rows["measured"] / scale, rows["simulated"] / scale, s=22, alpha=0.75, linewidths=0,
-            color=f"C{families.index(family)}", marker="o^sD"[archs.index(arch) % 4],
+            color=colours(families.index(family) % colours.N), marker="o^sD"[archs.index(arch) % 4],
             label=f"{arch} {family}".replace("$", r"\$"),
         )  # fmt: skip
     ends = [frame["measured"].min() / scale / 1.5, frame["measured"].max() / scale * 1.5]

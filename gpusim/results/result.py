@@ -87,7 +87,7 @@ class Result:
     @property
     def accuracy(self) -> str:
         """The measured error of the time for this GPU and kind of kernel, or "unvalidated"."""
-        return accuracy(self.arch, self._plan.family, self.cache)
+        return accuracy(self.arch, self._plan.family, self.cache, self.time_us)
 
     @property
     def units(self) -> list[breakdown.Unit]:

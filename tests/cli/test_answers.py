@@ -61,7 +61,7 @@ def test_an_answer_needs_no_engine_and_reads_standard_input():
         ("check budget stages=two", "whole number"),
         ("check tmem shape=8x8b", "32x32b"),
         ("check copy count=8 --fallback", "needs a tiled descriptor"),
-        ("run copy count=8 --arch b200", "cannot simulate b200"),
+        ("run gemm m=8 n=8 k=8 load=tma --arch mi300x", "load=buffer"),
     ],
 )
 def test_bad_input(run, line, message):

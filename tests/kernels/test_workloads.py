@@ -3,24 +3,14 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DELIVERED, HBM_READ, h100_with, measured, run
+from support import DELIVERED, HBM_READ, h100_with, measured, run, stored_runs
 
 import gpusim
 from gpusim import DoesNotFitError, InputError
-from gpusim.trace.stepper import Stepper, teams
 
 
 def tensor(result, name):
     return next(traffic for traffic in result.tensors if traffic.name == name)
-
-
-def stored_runs(traces, name):
-    for trace in traces:
-        for who in teams(trace):
-            stepper = Stepper(trace, *who)
-            for op in stepper:
-                if op.op.endswith("store") and trace.tensor_of(op) == name:
-                    yield from stepper.accesses(op)
 
 
 def test_launches_have_the_measured_shape_and_resources_are_estimated_well(h100):

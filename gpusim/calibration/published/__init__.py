@@ -1,5 +1,5 @@
 """Other people's tables of B200 and MI300X measurements, each simulated by its own method."""
 
-from gpusim.calibration.published.reading import TABLES, read_tables, table_files
+from gpusim.calibration.published.reading import TABLES, read_tables
 
-__all__ = ["TABLES", "read_tables", "table_files"]
+__all__ = ["TABLES", "read_tables"]

@@ -1,6 +1,6 @@
 """Library kernels on the B200. Their tiles are unknown, so gpusim's own choices stand in."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,6 @@ from gpusim.arch import Arch
 from gpusim.calibration.published.table import (
     MOST_BYTES,
     MOST_FLOPS,
-    UNTUNED,
     Count,
     Few,
     Figures,
@@ -24,7 +23,7 @@ from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
 from gpusim.kernels import gemm_tiles
 from gpusim.kernels.formats import Formats
-from gpusim.results.accuracy import TIME
+from gpusim.results.accuracy import DEFAULT_TIME, TIME
 
 _SHORT_LIST = 3
 _OPERAND_SETS = 6
@@ -44,7 +43,7 @@ class Gemm(Timed):
     k: Count
 
     def measured(self) -> Figures:
-        return dict.fromkeys((TIME, UNTUNED), self.time_us * 1e3)
+        return dict.fromkeys((TIME, DEFAULT_TIME), self.time_us * 1e3)
 
     def simulated(self, arch: Arch) -> Figures:
         """The collector takes turns among six sets of operands, which stay in L2 if all fit."""
@@ -64,7 +63,7 @@ class Gemm(Timed):
             time_ns(arch, "gemm", scale, warm, **cut, **choice._asdict())
             for choice in gemm_tiles.ranked(arch, problem, formats, pairs=True)[:_SHORT_LIST]
         ]
-        return {TIME: min(times), UNTUNED: times[0]}
+        return {TIME: min(times), DEFAULT_TIME: times[0]}
 
 
 class Decode(Timed):
@@ -122,7 +121,7 @@ class FlashInfer(Row):
     def simulated(self, arch: Arch) -> Figures:
         if not all(length.isdecimal() for length in self.kv_lens.split()):
             raise InputError(f"kv_lens must be whole numbers, not {self.kv_lens[:40]!r}")
-        problem = self.model_dump(include={"q_heads", "kv_heads"}) | {
+        problem: dict[str, Any] = self.model_dump(include={"q_heads", "kv_heads"}) | {
             "lengths": [int(length) for length in self.kv_lens.split()],
             "head_dim": (self.head_dim_qk + self.head_dim_v) // 2,
         }

@@ -222,8 +222,8 @@ class Tcgen05(Row):
         with k.when(k.cluster_rank == 0):
             for _ in range(length):
                 k.tcgen05(
-                    self.m, self.n, self.k, dtype, a=a if self.a_source == "smem" else tmem.at(256, 8),
-                    b=b, accumulator=tmem.at(0, 256), pair=pair,
+                    self.m, self.n, self.k, dtype, b=b, accumulator=tmem.at(0, 256), pair=pair,
+                    a=a if self.a_source == "smem" else tmem.at(256, 8),
                     scales=tmem.at(264, 8) if self.format.startswith("mx") else None,
                 )  # fmt: skip
             if length:

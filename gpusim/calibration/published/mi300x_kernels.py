@@ -57,7 +57,7 @@ class ScaledGemm(_Gemm):
 
 
 class BatchedGemm(_Gemm):
-    stem, kind, half_held_out = "gemm_bf16_batched_aiter", "gemm", False
+    stem, kind = "gemm_bf16_batched_aiter", "gemm"
 
     batch: Few
 

@@ -40,9 +40,9 @@ def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) 
     each, piece = (reads + writes) * threads * _DOUBLE, 1 << 13
     blocks = round_up(max(size // each, 1), len(arch.gpc_sizes))
 
-    def launch(ctas: int, first: int, elements: int, warps: int, smem_bytes: int) -> Kernel:
+    def launch(ctas: int, elements: int, warps: int, smem_bytes: int) -> Kernel:
         k = Kernel(kernel, ctas, warps=warps, smem_bytes=smem_bytes)
-        start = (first + k.block_id) % cdiv(blocks * threads, elements) * elements
+        start = k.block_id % cdiv(blocks * threads, elements) * elements
         tiles = [
             k.tensor(f"x{i}", blocks * threads, "fp64").tile(start, elements)
             for i in range(reads + writes)
@@ -53,14 +53,12 @@ def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) 
             k.store(tile, _DOUBLE)
         return k
 
-    # An earlier pass fills the last cache. Of two launches after it, the second is longer.
+    # An earlier launch fills the last cache. L2 starts empty, so the first pass does not count.
     more = round_up(min(3 * arch.l2.size_bytes // 4 // each, 1 << 14), len(arch.gpc_sizes))
     lead = max(blocks if size <= 2 * arch.l2.size_bytes else 0, more)
     shape = (threads, cdiv(threads, arch.sm.warp_size), arch.smem.size_bytes // ctas_per_sm)
-    fill = launch(cdiv(blocks * threads, piece), 0, piece, 16, 0)
-    result = simulate([fill, launch(lead, 0, *shape), launch(lead + more, lead, *shape)], arch)
-    _, short, long = (x["time_us"] * 1e3 for x in result.launches)
-    return float(more * each / (long - short))
+    fill = launch(cdiv(blocks * threads, piece), piece, 16, 0)
+    return each / growth(arch, lambda n: [fill, launch(n, *shape)], lead, lead + more)[TIME]
 
 
 class Bandwidth(Row):
@@ -159,7 +157,7 @@ class SharedBuffer(Row):
 class Copy(Row):
     """A dispatch of `c[i] = a[i]` over 2^20 doubles. The file has a column for each."""
 
-    stem, arch, kind = "counters_vcopy_rocprofiler_compute", "mi300x", "copy"
+    stem, arch, kind = "counters_vcopy_rocprofiler_compute", "mi300x", "copy counters"
 
     counters: dict[str, float]
 

@@ -25,7 +25,7 @@ MAX_ROWS = 100_000
 _Cells = dict[str, str]
 
 
-def table_files(path: PathLike) -> list[Path]:
+def _files(path: PathLike) -> list[Path]:
     """The file, or the tables in a folder and in those directly below it."""
     path = Path(path)
     if not path.is_dir():
@@ -36,9 +36,8 @@ def table_files(path: PathLike) -> list[Path]:
     return [x for stem in TABLES for x in sorted(found) if x.stem.lower() == stem]
 
 
-def read_tables(path: PathLike) -> Iterator[tuple[Measurement, bool]]:
-    """Each row, and whether it is one of those that were held out."""
-    for file in table_files(path):
+def read_tables(path: PathLike) -> Iterator[Measurement]:
+    for file in _files(path):
         table = TABLES[file.stem.lower()]
         rows = list(_dispatches(file) if table is mi300x_micro.Copy else _rows(file, table))
         if not 0 < len(rows) <= MAX_ROWS:
@@ -48,11 +47,10 @@ def read_tables(path: PathLike) -> Iterator[tuple[Measurement, bool]]:
                 row = table.model_validate(fields)
             except ValidationError as error:
                 raise invalid(error, place) from None
-            measurement = Measurement(
+            yield Measurement(
                 id=f"{table.kind} row {number}", arch=table.arch, family=row.family(),
                 workload=table.stem, params=row.model_dump(), counters={**row.measured()},
             )  # fmt: skip
-            yield measurement, table.half_held_out and number % 2 == 0
 
 
 def _rows(file: Path, table: type[Row]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -60,8 +58,8 @@ def _rows(file: Path, table: type[Row]) -> Iterator[tuple[str, dict[str, Any]]]:
     mark = _decimal_mark(rows)
     for place, cells in rows:
         yield place, {
-            name: cells[name].lower() if field.annotation is str else _value(cells[name], mark, place)
-            for name, field in fields.items()
+            x: cells[x].lower() if field.annotation is str else _value(cells[x], mark, place)
+            for x, field in fields.items()
         }  # fmt: skip
 
 

@@ -8,15 +8,23 @@ from pydantic import BaseModel, ConfigDict, Field
 from gpusim.arch import Arch
 from gpusim.engine import simulate
 from gpusim.kernels import workload
-from gpusim.results.accuracy import SHORT, SHORT_US, TIME
+from gpusim.results.accuracy import TIME, by_length
 from gpusim.trace import Kernel
 
 BANDWIDTH, CYCLES = "bandwidth", "cycles"
 """In GB/s, and of the SM."""
-UNTUNED = "time of the default kernel"
 MOST_FLOPS = 2.5e11
 MOST_BYTES = 1 << 29
 """Larger kernels are cut down to this, and their time scaled up."""
+
+_SOURCES = {
+    "aiconfigurator": "NVIDIA (aiconfigurator)",
+    "flashinfer": "FlashInfer's contributors",
+    "semianalysis": "SemiAnalysis (microbench-blackwell)",
+    "aiter": "AITER's contributors",
+    "compute": "AMD (rocprofiler-compute)",
+    "gpubenches": "RRZE-HPC (gpu-benches)",
+}
 
 Figures = dict[str, float]
 Count = Annotated[int, Field(ge=1, le=1 << 40)]
@@ -32,8 +40,10 @@ class Row(BaseModel):
     stem: ClassVar[str]
     arch: ClassVar[str]
     kind: ClassVar[str]
-    half_held_out: ClassVar[bool] = False
-    """Whether every second row was left alone while the model was made."""
+
+    @classmethod
+    def source(cls) -> str:
+        return _SOURCES[cls.stem.rsplit("_", 1)[1]]
 
     def family(self) -> str:
         return self.kind
@@ -46,20 +56,20 @@ class Row(BaseModel):
 
 
 class Timed(Row):
-    """A whole kernel. Short ones are scored apart: their time is mostly that of the launch."""
-
-    half_held_out = True
+    """A whole kernel."""
 
     time_us: Positive
 
     def family(self) -> str:
-        return self.kind if self.time_us > SHORT_US else f"{self.kind} {SHORT}"
+        return by_length(self.kind, self.time_us)
 
     def measured(self) -> Figures:
         return {TIME: self.time_us * 1e3}
 
 
-def growth(arch: Arch, make: Callable[[int], Kernel], few: int, many: int) -> Figures:
+def growth(
+    arch: Arch, make: Callable[[int], Kernel | list[Kernel]], few: int, many: int
+) -> Figures:
     """What each further step of `make(steps)` adds to the counters, free of start and end."""
     short, long = (simulate(make(steps), arch).counters for steps in (few, many))
     return {name: (long[name] - short[name]) / (many - few) for name in long}
