@@ -1,5 +1,6 @@
 """The engine's speed, scaling, memory and start-up, on one core: python benchmarks/engine.py"""
 
+import functools
 import os
 import platform
 import subprocess
@@ -113,6 +114,15 @@ def loop():
     report("  ten times the rows", f"{tenfold:.2f} s, {ratio:.1f}x", "at most 12x", ratio <= 12)
 
 
+def checking():
+    for arch in ("h100", "b200", "mi300x"):
+        work = gpusim.workload("gemm", m=4096, n=4096, k=4096)
+        actions = (functools.partial(x, work, arch) for x in (gpusim.check, gpusim.simulate))
+        (checked, _), (simulated, _) = side_by_side(*actions)
+        figure, met = f"{checked:.2f} s, {checked / simulated:.1f}x", checked <= 2.2 * simulated
+        report(f"Checking the 4096^3 GEMM on {arch}", figure, "about 2x its simulation", met)
+
+
 def measured_launches():
     ((seconds, validation),) = side_by_side(lambda: gpusim.validate(LAUNCHES), repeats=1)
     what = f"All {len(validation.outcomes)} measured H100 launches"
@@ -124,4 +134,5 @@ if __name__ == "__main__":
     processes()
     answers()
     loop()
+    checking()
     measured_launches()

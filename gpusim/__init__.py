@@ -44,7 +44,8 @@ if TYPE_CHECKING:
     from gpusim.rules.tma.plan import plan_tma
     from gpusim.rules.tma.tiled import TensorMap
     from gpusim.rules.tmem import TmemAccess, tmem_allocation
-    from gpusim.study import fallback_cost
+    from gpusim.study import fallback_cost, needless_order
+    from gpusim.tileir import Tokens, verify_tokens
     from gpusim.trace import (
         Kernel,
         Trace,
@@ -91,7 +92,8 @@ _HOMES = {
     "rules.tma.plan": "plan_tma",
     "rules.tma.tiled": "TensorMap",
     "rules.tmem": "TmemAccess tmem_allocation",
-    "study": "fallback_cost",
+    "study": "fallback_cost needless_order",
+    "tileir": "Tokens verify_tokens",
     "trace": "Kernel Trace Workload kernel load_trace maximum minimum remap_xcd save_trace where",
     "trace.addresses": "export_addresses import_addresses",
 }
@@ -99,14 +101,16 @@ _HOMES = {
 __all__ = [
     "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "Im2colMap", "InputError",
     "Kernel", "KernelError", "Layout", "LinearLayout", "MatrixDescriptor", "Result", "Swizzle",
-    "SwizzledLayout", "TensorMap", "TmemAccess", "Trace", "Workload", "bank_conflicts", "budget",
+    "SwizzledLayout", "TensorMap", "TmemAccess", "Tokens", "Trace", "Workload", "bank_conflicts",
+    "budget",
     "calibrate", "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare",
     "convert_layout", "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout",
     "import_addresses", "injective", "is_tractable", "kernel", "load_arch", "load_trace",
-    "load_workload", "matrix_descriptors", "maximum", "minimum", "occupancy", "parse_layout",
+    "load_workload", "matrix_descriptors", "maximum", "minimum", "needless_order", "occupancy",
+    "parse_layout",
     "parse_tensor_map", "plan_tma", "read_profile", "register_cap", "remap_xcd", "save_trace",
     "simulate", "tmem_allocation", "to_linear", "to_relation", "to_strided", "tuple_morphism",
-    "validate", "where", "workload",
+    "validate", "verify_tokens", "where", "workload",
 ]  # fmt: skip
 
 

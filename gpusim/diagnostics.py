@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
+_SHOWN_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,15 @@ class Finding:
     rule: str
     message: str
     fix: str = ""
+    schedule: tuple[str, ...] = ()
+    """For a hang or a race: steps that lead to it."""
 
     def __str__(self) -> str:
-        fix = f"\n  fix: {self.fix}" if self.fix else ""
-        return f"{self.severity} [{self.rule}]: {self.message}{fix}"
+        lines = [f"{self.severity} [{self.rule}]: {self.message}"]
+        if self.schedule:
+            cut = f", its last {_SHOWN_STEPS} steps" * (len(self.schedule) > _SHOWN_STEPS)
+            lines += [f"  schedule{cut}:", *(f"    {x}" for x in self.schedule[-_SHOWN_STEPS:])]
+        return "\n".join([*lines, *[f"  fix: {self.fix}"] * bool(self.fix)])
 
 
 class GpusimError(Exception):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpusim
+from gpusim.kernels.sources import examples
 from gpusim.trace.stepper import Stepper, teams
 
 ROOT = Path(__file__).parent.parent
@@ -65,3 +66,12 @@ def stored_runs(traces, name):
             for op in stepper:
                 if op.op.endswith("store") and trace.tensor_of(op) == name:
                     yield from stepper.accesses(op)
+
+
+def single_examples():
+    """Those that hold one kernel."""
+    return [path for path in examples() if path.name != "hazards.py"]
+
+
+def example_arch(path):
+    return "b200" if path.name == "tmem_kernel.py" else "h100"

@@ -41,6 +41,7 @@ def tmem_product(arch, tiles=148, steps=64, stages=4):
         k.wait(done, parity=0)
         k.wait_for(k.tmem_load(sums))
         k.store(c.tile((k.block_id * 128, 0), (128, 128)))
+        k.sync()
         k.tmem_free(sums)
 
     return k

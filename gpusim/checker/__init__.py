@@ -1,29 +1,68 @@
 """What is wrong with a kernel, found without time and without the engine."""
 
-from gpusim.arch import ArchLike, as_arch
-from gpusim.checker.copies import copy_findings
+from collections.abc import Iterable
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.checker.copies import Copies
+from gpusim.checker.order import Path, order_verdict
+from gpusim.checker.paths import Paths
+from gpusim.checker.tensors import Tensors, never_written
 from gpusim.checker.tiles import tile_findings
+from gpusim.checker.walk import walk
 from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import Finding, KernelError
-from gpusim.trace import WorkloadLike, as_workload
+from gpusim.diagnostics import Finding, KernelError, errors
+from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import launch_findings
 
-__all__ = ["check"]
+__all__ = ["Findings", "check", "order_findings"]
 
 _ORDER = ("error", "warning", "note")
+_HARMLESS_TO_ORDER = ("fit.", "tma.agreement", "mma.descriptor", "cp_async.layout", "output.")
 
 
-def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Finding]:
-    """Budgets, descriptors, every copy of every CTA, MMA operands and bank conflicts.
+class Findings(list[Finding]):
+    """Errors first. `coverage` says for each launch what was followed for hangs and races."""
 
-    Errors come first. Hangs and races are not looked for.
-    """
+    def __init__(self, found: Iterable[Finding], coverage: Iterable[str] = ()) -> None:
+        super().__init__(sorted(dict.fromkeys(found), key=lambda x: _ORDER.index(x.severity)))
+        self.coverage = list(coverage)
+
+
+def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
+    """Hangs and races under every schedule; bounds, outputs, budgets, descriptors and banks."""
     arch = as_arch(arch)
     try:
         traces = as_workload(work)(arch)
     except KernelError as error:
-        return error.findings
+        return Findings(error.findings)
     found = launch_findings(traces, arch)
-    for trace in () if any(finding.rule == "feature" for finding in found) else traces:
-        found += [*copy_findings(trace, arch), *tile_findings(trace, arch)]
-    return sorted(dict.fromkeys(found), key=lambda finding: _ORDER.index(finding.severity))
+    if any(finding.rule == "feature" for finding in found):
+        return Findings(found)
+    coverage, launches = [], [Tensors(trace) for trace in traces]
+    for trace, tensors in zip(traces, launches, strict=True):
+        copies, paths = Copies(trace, arch), Paths(trace, arch)
+        stopped = list(walk(trace, copies, paths, tensors))
+        found += [*stopped, *copies.findings, *tile_findings(trace, arch)]
+        if stopped or not all(x.rule.startswith(_HARMLESS_TO_ORDER) for x in errors(found)):
+            coverage.append(f"{trace.name}: hangs and races were not looked for")
+        else:
+            verdict = order_verdict(trace, arch, all_paths := paths.found())
+            found += verdict.findings
+            coverage.append(_covered(trace, verdict.checked, all_paths))
+        found += [*tensors.findings.values(), *tensors.written_twice()]
+        launches = [] if stopped else launches
+    return Findings([*found, *never_written(launches)], coverage)
+
+
+def order_findings(trace: Trace, arch: Arch) -> list[Finding]:
+    """Only the hangs and races, of a launch that is otherwise legal."""
+    paths = Paths(trace, arch)
+    return list(walk(trace, paths)) or order_verdict(trace, arch, paths.found()).findings
+
+
+def _covered(trace: Trace, checked: list[Path], paths: list[Path]) -> str:
+    ctas = sum(path.clusters for path in checked) * trace.cluster
+    return (
+        f"{trace.name}: every schedule of {len(checked):,} of its {len(paths):,} distinct control "
+        f"path{'s' * (len(paths) > 1)}, which {ctas:,} of its {trace.ctas:,} CTAs take"
+    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import Finding, KernelError, errors
+from gpusim.diagnostics import Finding, errors
 from gpusim.dtypes import element_bytes
 from gpusim.rules.tma.agreement import disagreement
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX
@@ -14,37 +14,24 @@ from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep, Values
 from gpusim.trace.op_rules import bytes_moved, op_problems, shared_alignment
 
-MAX_WORK = 4 << 30
-"""Ops times teams, where an op counts as at least `_OVERHEAD` teams. Some ten seconds."""
-_OVERHEAD = 2048
 
-
-def copy_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
-    for name, role in trace.roles.items():
-        copies = {
+class Copies:
+    def __init__(self, trace: Trace, arch: Arch) -> None:
+        self._copies = {
             id(op): _Copy(trace, op, arch)
-            for op in role.program
-            if isinstance(op, ops.Copy) and not any(op_problems(trace, role, op, arch))
+            for role, op in trace.all_ops()
+            if isinstance(op, ops.Copy) and not any(op_problems(trace, trace.roles[role], op, arch))
         }
-        if not copies:
-            continue
-        teams, work = Lockstep(trace, name), 0
-        try:
-            for op in teams:
-                if copy := copies.get(id(op)):
-                    copy.inspect(teams)
-                if (work := work + max(len(teams.ctas), _OVERHEAD)) > MAX_WORK:
-                    message = (
-                        f"{trace.name}, role {name}: stopped at {op.source} in CTA "
-                        f"{teams.ctas[0]}, so later copies were not checked"
-                    )
-                    fix = "check a smaller problem, and that its loops end"
-                    yield Finding("warning", "coverage", message, fix)
-                    break
-        except KernelError as error:
-            yield from error.findings
-        for copy in copies.values():
-            yield from copy.findings.values()
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for copy in self._copies.values() for finding in copy.findings.values()]
+
+    def watches(self, op: ops.Op) -> bool:
+        return id(op) in self._copies
+
+    def inspect(self, op: ops.Op, teams: Lockstep) -> None:
+        self._copies[id(op)].inspect(teams)
 
 
 class _Copy:

@@ -6,6 +6,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -30,8 +31,8 @@ def check(
     subject: Annotated[
         str,
         typer.Argument(
-            help="A workload or kernel file, as for `run`; a descriptor's dump, or - for stdin; "
-            "or one of tensor_map, im2col, budget, tmem, tcgen05."
+            help="A workload or kernel file, as for `run`; Tile IR (.mlir); a descriptor's dump, "
+            "or - for stdin; or one of tensor_map, im2col, budget, tmem, tcgen05."
         ),
     ],
     parameters: Annotated[
@@ -39,14 +40,28 @@ def check(
     ] = None,
     arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
+    needless: Annotated[
+        bool, typer.Option("--needless", help="Also find waits and stages that can go.")
+    ] = False,
+    alias: Annotated[
+        list[str] | None, typer.Option(help="Tile IR: pointers that may overlap: arg0,arg3 or all.")
+    ] = None,
+    rewrite: Annotated[
+        Path | None, typer.Option(help="Tile IR: write it repaired, or else minimised.")
+    ] = None,
+    certificate: Annotated[
+        Path | None, typer.Option(help="Tile IR: write the proof that it has no race.")
+    ] = None,
+    verify: Annotated[Path | None, typer.Option(help="Tile IR: only verify this proof.")] = None,
     fallback: Fallback = False,
     picture: Picture = None,
     as_json: AsJson = False,
 ) -> None:
-    """Is it legal on this GPU, and if not, what is the smallest fix?
+    """Is it legal on this GPU, can it hang or race, and what is the smallest fix?
 
     \b
     gpusim check my_kernel.py
+    gpusim check kernel.mlir --rewrite better.mlir
     gpusim check failed_descriptor.txt
     gpusim check tensor_map dtype=bf16 dims=511,256 strides=1022 box=64,64
     gpusim check budget tile=128x256x64 dtype=fp16 stages=4
@@ -57,14 +72,18 @@ def check(
 
     gpu, given = load_arch(arch, assignments(settings)), assignments(parameters)
     is_code = re.search(r"\.(py|toml|json|csv)(:\w+)?$", subject, re.IGNORECASE)
-    if subject in _SUBJECTS:
+    if subject.lower().endswith((".mlir", ".tileir")):
+        answer = _tokens(subject, given, alias or [], rewrite, certificate, verify)
+    elif alias or rewrite or certificate or verify:
+        raise InputError("--alias, --rewrite, --certificate and --verify need a .mlir file")
+    elif subject in _SUBJECTS:
         answer = _SUBJECTS[subject](gpu, _typed(given))
     elif not is_code and (is_dump(text := pasted(subject)) or text != subject):
         from gpusim.rules.tma.dumps import parse_tensor_map
 
         answer = _descriptor(gpu, parse_tensor_map(text), _typed(given))
     else:
-        answer = _kernel(gpu, subject, given)
+        answer = _kernel(gpu, subject, given, needless)
     if fallback:
         from gpusim.study import fallback_cost
 
@@ -99,7 +118,7 @@ def _called(function: Callable[..., T], given: dict[str, Any], *first: Any) -> T
 _WORDS = {bool: "true or false", int: "a whole number", str: "a name"}
 
 
-def _kernel(gpu: "Arch", subject: str, given: dict[str, Any]) -> "Answer":
+def _kernel(gpu: "Arch", subject: str, given: dict[str, Any], needless: bool) -> "Answer":
     import gpusim
     from gpusim.report.hardware import explain_kernel
     from gpusim.trace.legality import trace_budget
@@ -110,7 +129,42 @@ def _kernel(gpu: "Arch", subject: str, given: dict[str, Any]) -> "Answer":
     except KernelError as error:
         return explain_kernel(work.name, [], error.findings, gpu)
     budgets = [trace_budget(trace, gpu) for trace in traces]
-    return explain_kernel(work.name, budgets, gpusim.check(traces, gpu), gpu)
+    findings = gpusim.check(traces, gpu)
+    notes = gpusim.needless_order(work, gpu) if needless and not errors(findings) else []
+    answer = explain_kernel(work.name, budgets, [*findings, *notes], gpu, findings.coverage)
+    if needless and not errors(findings) and not any(x.rule == "needless.wait" for x in notes):
+        answer.notes.append("no wait could be shown to be needless")
+    return answer
+
+
+def _tokens(
+    name: str, given: dict[str, Any], aliases: list[str], rewrite: Path | None,
+    certificate: Path | None, verify: Path | None,
+) -> "Answer":  # fmt: skip
+    from gpusim.files import read_json, write_atomically
+    from gpusim.kernels.sources import file_or_example
+    from gpusim.report.tokens import explain_tokens, explain_verification
+    from gpusim.tileir import Tokens, verify_tokens
+
+    path = file_or_example(name)
+    if verify:
+        if findings := verify_tokens(path, verify):
+            return explain_verification(findings, [])
+        proof = read_json(verify)
+        return explain_verification(
+            [], Tokens(path, proof["aliases"], **proof["given"]).assumptions
+        )
+    if "aliases" in given:
+        raise InputError("give aliases with --alias")
+    tokens = Tokens(path, aliases, **given)
+    answer = explain_tokens(tokens)
+    if rewrite:
+        write_atomically(rewrite, tokens.rewritten())
+        answer.facts["rewritten"] = str(rewrite)
+    if certificate and not errors(tokens.findings):
+        tokens.save_certificate(certificate)
+        answer.facts["certificate"] = str(certificate)
+    return answer
 
 
 def _described(kind: str) -> Callable[["Arch", dict[str, Any]], "Answer"]:

@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv
 from gpusim.rules import banks, tensor_cores
 from gpusim.rules.tma.formats import GATHERED_ROWS
 from gpusim.rules.tmem import LANES, MAX_REGISTERS
 from gpusim.trace import ops
 from gpusim.trace.model import Trace
-from gpusim.trace.op_rules import lane_offsets
+from gpusim.trace.op_rules import instructions_per_warp, lane_offsets
 
 _MATH: dict[ops.Math, dict[str, float]] = {
     "add": {"fma": 1},
@@ -75,10 +74,8 @@ class _Pricer:
             case ops.Jump():
                 return Price(cycles=issue.control, latency=issue.branch)
             case ops.GlobalAccess():
-                size = element_bytes(self.trace.tensors[op.region.tensor].dtype)
-                lanes = cdiv(op.region.rows * op.region.columns * size, op.lane_bytes)
-                each, local = self._per_thread(lanes), self.trace.tensors[op.region.tensor].local
-                if local:  # its addresses are constants
+                each = instructions_per_warp(self.trace, op, self.warps, arch)
+                if self.trace.tensors[op.region.tensor].local:  # its addresses are constants
                     return Price(each, weight=each)
                 spacing = each * arch.l1.access_cycles
                 return Price(each * issue.memory_instructions, latency=spacing, weight=each)
@@ -153,9 +150,10 @@ class _Pricer:
             raise InputError(f"{op.source}: {error}") from None
         sent = kind.stores * op.lanes.size * (banks.WORD_BYTES + kind.lane_bytes)
         port = max(cost.wavefronts, sent / self.arch.smem.store_bytes)
+        each = instructions_per_warp(self.trace, op, self.warps, self.arch)
         return Price(
-            size=cdiv(len(offsets), self.warps),
-            weight=cdiv(len(offsets), self.warps),
+            size=each,
+            weight=each,
             cycles=port,
             latency=0 if kind.stores else self.arch.smem.latency,
             port=port,

@@ -117,9 +117,12 @@ class Pipeline(Generic[T]):
                 ("v", (shape.tokens, shape.value_dim), stages),
             )
         )
-        self._queries, self._results = (Ring(k, name, shape.outputs) for name in ("q", "output"))
-        self._blocks = [Ring(k, name, stages) for name in "kv"]
-        self._scored, self._weighed = (k.mbarriers(x, TEAMS) for x in ("scores", "weights"))
+        self._queries = Ring(k, "q", shape.outputs)
+        self._results = Ring(k, "output", shape.outputs, readers=WARPGROUP)
+        writers = 1 if shape.load in ("tma", "gather4") else shape.loaders
+        self._blocks = [Ring(k, name, stages, writers) for name in "kv"]
+        self._scored = k.mbarriers("scores", TEAMS)
+        self._weighed = k.mbarriers("weights", TEAMS, WARPGROUP)
         scores, output = shape.columns
         self._tmem = k.tmem("accumulators", TEAMS * scores + shape.outputs * output)
         self._scores, self._output = self._tmem.at(0, scores), self._tmem.at(TEAMS * scores, output)
@@ -166,6 +169,7 @@ class Pipeline(Generic[T]):
             self._multiply()
         with k.role("epilogue", warps=WARPGROUP):
             self._finish()
+            k.sync()
             k.tmem_free(self._tmem)
 
     def _each(self) -> Iterator[tuple[T, Int, Int]]:
@@ -246,13 +250,13 @@ class Pipeline(Generic[T]):
                     k.fence()
                 else:
                     k.wait_for(k.tmem_store(weights))
-                k.arrive(self._weighed[me])
+                k.arrive(self._weighed[me], by="warp")
 
     def _finish(self) -> None:
         k, shape = self.k, self.shape
         for item, count, _ in self._each():
             stage = self._results.when_full(count)
             k.wait_for(k.tmem_load(self._output[stage]))
-            k.arrive(self._results.empty[stage])
+            k.arrive(self._results.empty[stage], by="warp")
             k.compute(shape.rows * shape.dim, multiply=0.5, convert=1)
             self.store(item)

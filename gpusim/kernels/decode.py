@@ -95,6 +95,7 @@ class Decode:
         pipelines.pipelined(
             k, self.arch, [operand(0), operand(1)], self.steps(), p.load, p.stages, p.buffers, body,
             lambda step: [self.page_ids(self.start + (step + ahead) * p.block_n)],
+            read_by_threads=True,
         )  # fmt: skip
 
     def _store(self, first_row: Int) -> None:
@@ -167,6 +168,9 @@ class _AsTriton:
                     k.arrive_expect_tx(full[slot], ring.bytes)
                     k.sync()
                     box.load(ring[slot], *place, full[slot])
+            if self.staged_ids:
+                with k.otherwise():
+                    k.sync()
         else:
             assert p.load
             vectors, valid = self.rings[0].bytes // parts.VECTOR_BYTES, d.end - token

@@ -136,7 +136,8 @@ class Decode(Pipeline[_Item]):
     def store(self, item: _Item) -> None:
         k, p = self.k, self._p
         if p.splits == 1:
-            k.store(k.tensor("out", self._q.shape, p.dtype).tile(item.query, (p.group, p.head_dim)))
+            whole = k.tensor("out", self._q.shape, p.dtype, p.writes())
+            k.store(whole.tile(item.query, (p.group, p.head_dim)))
             return
         out, lse = p.partials(k)
         k.store(out.tile((item.query[0], item.split, 0), (p.group, 1, p.head_dim)))

@@ -92,7 +92,7 @@ class _Program:
             parts.swizzled(k, f"{name}_tiles", (rows, tiling.k), tiling.formats.a, tiling.stages)
             for name, rows in (("a", tiling.m), ("b", tiling.n))
         )
-        readers = (CONSUMERS if shape.cooperative else 1) * shape.cluster
+        readers = (CONSUMERS if shape.cooperative else 1) * (shape.cluster_m + shape.cluster_n - 1)
         self.full = k.mbarriers("full", tiling.stages)
         self.empty = k.mbarriers("empty", tiling.stages, count=readers)
         self.clusters = k.grid[0] // shape.cluster
@@ -158,7 +158,7 @@ class _Program:
     def _consume(self, c: GlobalTensor) -> None:
         k, shape, tiling = self.k, self.shape, self.shape.tiling
         turns = 1 if shape.cooperative else CONSUMERS
-        my_turn = k.mbarriers("turn", CONSUMERS)
+        my_turn = k.mbarriers("turn", CONSUMERS, WARPGROUP)
         me = k.team_id % turns
         count = k.var(me)  # tiles that the CTA has begun before this one
         for tile in k.range(
@@ -177,7 +177,7 @@ class _Program:
                 with k.when(position > first):
                     self._release(position - 1)
             if turns > 1:
-                k.arrive(my_turn[1 - me])
+                k.arrive(my_turn[1 - me], by="warp")
             k.wait_group("mma")
             self._release(first + (shape.steps - 1))
             self._store(c, row, column)
@@ -192,8 +192,14 @@ class _Program:
         self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.formats.a, a=a, b=b)
 
     def _release(self, position: Int) -> None:
-        barrier = self.empty[position % self.shape.tiling.stages]
-        for rank in range(self.shape.cluster):
+        """To each CTA that fills this one's stage: those of its row and column of the cluster."""
+        shape, barrier = self.shape, self.empty[position % self.shape.tiling.stages]
+        ranks: list[Int] = [*range(shape.cluster)]
+        if shape.cluster_m > 1 and shape.cluster_n > 1:
+            ranks = [self.rank_n * shape.cluster_m + i for i in range(shape.cluster_m)]
+            others = ((self.rank_n + i) % shape.cluster_n for i in range(1, shape.cluster_n))
+            ranks += [column * shape.cluster_m + self.rank_m for column in others]
+        for rank in ranks:
             self.k.arrive(barrier, cta=rank)
 
     def _store(self, c: GlobalTensor, row: Int, column: Int) -> None:

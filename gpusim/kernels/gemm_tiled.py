@@ -154,8 +154,9 @@ def multiply(
     ]
     scales = _scales(k, tiling, a, b, work)
     pipelines.pipelined(
-        k, arch, operands, work.steps, tiling.load, tiling.stages, tiling.buffers, step, scales
-    )
+        k, arch, operands, work.steps, tiling.load, tiling.stages, tiling.buffers, step, scales,
+        read_by_threads=formats.unpacked or not tiling.asynchronous,
+    )  # fmt: skip
     k.wait_group("mma")
 
 

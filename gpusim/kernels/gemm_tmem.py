@@ -182,7 +182,7 @@ class Program:
         if formats.unpacked:
             rows = (shape.rows[1], tiling.k)
             self.operands[1] = parts.swizzled(k, "b_unpacked", rows, formats.a, tiling.stages)
-            self.unpacked = Ring(k, "unpacked", tiling.stages)
+            self.unpacked = Ring(k, "unpacked", tiling.stages, WARPGROUP)
         self.staging = None
         if shape.staged:
             self.staging = parts.swizzled(k, "c_tile", (shape.piece_rows, PIECE), formats.output, 2)
@@ -191,8 +191,12 @@ class Program:
             for side, lines in enumerate(shape.scale_lines)
             if lines
         }
-        self.loads = Ring(k, "stage", tiling.stages, readers=shape.cluster_n)
-        self.results = Ring(k, "accumulator", shape.accumulators, readers=shape.cluster_m)
+        self.loaders = 1 if tiling.load == "tma" else WARPGROUP
+        self.finishers = round_up(tiling.warps, WARPGROUP)
+        self.loads = Ring(k, "stage", tiling.stages, self.loaders, shape.cluster_n)
+        self.results = Ring(
+            k, "accumulator", shape.accumulators, readers=shape.cluster_m * self.finishers
+        )
         self.tmem = k.tmem("accumulators", shape.accumulators * shape.columns + shape.scale_columns)
         self.accumulators = self.tmem.at(0, shape.columns)
         self.leads = k.cluster_rank % shape.cluster_m == 0 if shape.pair else 1
@@ -200,8 +204,7 @@ class Program:
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
         """`c` has a first dimension for the splits, if there are any."""
         k, shape, tiling = self.k, self.shape, self.shape.tiling
-        loaders = 1 if tiling.load == "tma" else WARPGROUP
-        with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
+        with k.role("epilogue", warps=self.finishers):
             k.tmem_alloc(self.tmem, pair=shape.pair)
         parts.scalar_code(k, 50)
         k.fence("mbarrier_init")
@@ -209,11 +212,11 @@ class Program:
         if tiling.formats.unpacked:
             with k.role("unpacker", warps=WARPGROUP):
                 self._unpack()
-        with k.role("loader", warps=loaders):
+        with k.role("loader", warps=self.loaders):
             self._load(a, b)
         with k.role("mma", warps=1), k.when(self.leads):
             self._multiply()
-        with k.role("epilogue", warps=round_up(tiling.warps, WARPGROUP)):
+        with k.role("epilogue", warps=self.finishers):
             self._store(c)
             self._meet()  # with all that have not exited
             k.tmem_free(self.tmem, pair=shape.pair)
@@ -305,7 +308,7 @@ class Program:
                 unpack(k, tiling.n * tiling.k)
                 parts.write(k, tiling.arch, self.operands[1][stage])
                 k.fence()
-                k.arrive(self.unpacked.full[stage])
+                k.arrive(self.unpacked.full[stage], by="warp")
                 position += 1
 
     def _multiply(self) -> None:
@@ -351,7 +354,7 @@ class Program:
                 k.wait_for(k.tmem_load(self.accumulators[result].at(piece * each, each)))
                 with k.when(piece == pieces - 1):
                     leader = k.cluster_rank & ~1 if shape.pair else OWN_CTA
-                    k.arrive(self.results.empty[result], cta=leader)
+                    k.arrive(self.results.empty[result], by="warp", cta=leader)
                 corner = (work.row + piece // across * rows, work.column + piece % across * width)
                 if len(c.shape) > 2:
                     k.store(c.tile((work.split, *corner), (1, rows, width)))

@@ -25,6 +25,7 @@ from gpusim.kernels.parameters import (
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import N_STEP
 from gpusim.trace import Kernel, Trace, Useful
+from gpusim.trace.model import Writes
 from gpusim.trace.tensors import GlobalTensor
 
 _CTAS_PER_SM = 4
@@ -166,7 +167,12 @@ class PagedAttention(attention.Attention):
     def partials(self, k: Kernel) -> tuple[GlobalTensor, GlobalTensor]:
         """Each split's output, and the logarithm of its sum."""
         shape = (len(self.lengths) * self.q_heads, self.splits)
-        return k.tensor("out", (*shape, self.head_dim), "fp32"), k.tensor("lse", shape, "fp32")
+        out = k.tensor("out", (*shape, self.head_dim), "fp32", self.writes(self.splits))
+        return out, k.tensor("lse", shape, "fp32", self.writes(self.splits))
+
+    def writes(self, splits: int = 1) -> Writes:
+        """Nothing is written for a split without tokens."""
+        return "whole" if min(self.lengths) > (splits - 1) * self.span else "partial"
 
     def _merge(self) -> Trace:
         """The second pass: weigh each split's output by its share of the softmax."""
@@ -174,7 +180,7 @@ class PagedAttention(attention.Attention):
         heads, dim, at_once = len(self.lengths) * self.q_heads, self.head_dim, 16
         lengths = k.table("lengths", self.lengths)
         partials, lse = self.partials(k)
-        merged = k.tensor("merged", (heads, dim), self.dtype)
+        merged = k.tensor("merged", (heads, dim), self.dtype, self.writes())
         head = k.block_ids[1] * self.q_heads + k.block_id
         used = cdiv(lengths[k.block_ids[1]], self.span)
         k.exit(when=used == 0)

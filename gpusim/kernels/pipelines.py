@@ -51,6 +51,8 @@ def copy_in(k: Kernel, arch: Arch, to: SharedTile, tile: Tile, load: Load) -> No
     else:
         k.wait_for(k.load(tile))
         parts.write(k, arch, to, tile.lane_bytes)
+        if arch.has("wgmma"):
+            k.fence()
     k.commit("cp_async")
 
 
@@ -64,14 +66,22 @@ def pipelined(
     buffers: int,
     body: Body,
     beside: Beside = lambda _: [],
+    *,
+    read_by_threads: bool,
 ) -> None:
     """Run `body` on each step's tiles, loading `stages - 1` steps ahead."""
+
+    def fenced(tiles: list[SharedTile]) -> None:
+        body(tiles)
+        if load == "tma" and read_by_threads:
+            k.fence()
+
     rings = [
         parts.swizzled(k, f"{x.tensor.name}_tiles", x.shape, x.tensor.dtype, buffers)
         for x in operands
     ]
     pipeline = _counted if load in AMD_LOADS else _as_triton
-    pipeline(k, arch, operands, rings, steps, load, max(stages - 1, 1), buffers, body, beside)
+    pipeline(k, arch, operands, rings, steps, load, max(stages - 1, 1), buffers, fenced, beside)
 
 
 def _as_triton(

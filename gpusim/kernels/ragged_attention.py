@@ -174,14 +174,23 @@ class RaggedAttention(attention.Attention):
         ]
         steps = cdiv(minimum(length, row + self.block_m) if self.causal else length, self.block_n)
 
+        buffers, asynchronous = (
+            self._buffers(arch),
+            parts.uses_wgmma(arch, self.block_m, self.warps),
+        )
+
         def step(tiles: list[SharedTile]) -> None:
             attend(*tiles)
+            if asynchronous and buffers == 1:  # the only stage is refilled next
+                k.wait_group("mma")
             self.spill(k)
             if self.causal and self.load in ("cp_async", "plain"):  # masks crowd out predicates
                 k.compute(self.block_m * self.block_n, integer=3)
 
-        buffers = self._buffers(arch)
-        pipelines.pipelined(k, arch, operands, steps, self.load, self.stages, buffers, step)
+        pipelines.pipelined(
+            k, arch, operands, steps, self.load, self.stages, buffers, step,
+            read_by_threads=not asynchronous,
+        )  # fmt: skip
         k.wait_group("mma")
         attention.normalise(k, *tile)
         k.compute(self.block_m * dim, convert=1)

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gpusim.arch import Arch
 from gpusim.diagnostics import unknown
 from gpusim.files.validation import invalid
 from gpusim.kernels.gemm import Gemm
@@ -38,6 +39,14 @@ def workload(name: str, /, **parameters: Any) -> Workload:
         if key not in description.model_fields:
             raise unknown(f"{name} parameter", key, description.model_fields)
     try:
-        return Workload(name, description(**parameters).plan)
+        described = description(**parameters)
     except ValidationError as error:
         raise invalid(error, name) from None
+
+    def remake(arch: Arch, changes: dict[str, Any]) -> Workload:
+        """A compiler's figures hold only for the kernel that they came from."""
+        chosen = dict(described.plan(arch).parameters) | parameters
+        kept = {key: x for key, x in chosen.items() if key not in ("registers", "smem_bytes")}
+        return workload(name, **kept | changes)
+
+    return Workload(name, described.plan, remake)

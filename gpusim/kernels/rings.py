@@ -32,7 +32,7 @@ class Ring:
     def fill_by_threads(
         self, arch: Arch, stage: Int, copies: list[tuple[SharedTile, Tile]], load: Load
     ) -> None:
-        """Without TMA: one arrival, when the copies have landed. An MMA must fence first."""
+        """Without TMA: each warp arrives when its copies have landed. An MMA must fence first."""
         for to, tile in copies:
             pipelines.copy_in(self._k, arch, to, tile, load)
-        self._k.arrive(self.full[stage], after_cp_async=True)
+        self._k.arrive(self.full[stage], by="warp", after_cp_async=True)

@@ -28,6 +28,14 @@ def examples() -> list[Path]:
     )
 
 
+def file_or_example(name: str) -> Path:
+    path = Path(name)
+    if os.path.exists(path) or path.parent not in (Path(), Path("workloads")):
+        return path
+    example = bundled("workloads") / path.name
+    return example if path.name and os.path.isfile(example) else path
+
+
 def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
     """A built-in name, or a `.toml`, `.py` (or `file.py:function`), `.json` or `.csv` file.
 
@@ -38,9 +46,7 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
         return workload(name, **parameters)
     if ".py:" in name:
         name, function = name.rsplit(":", 1)
-    path = Path(name)
-    if not os.path.exists(path) and path.parent in (Path(), Path("workloads")):
-        path = next((example for example in examples() if example.name == path.name), path)
+    path = file_or_example(name)
     match path.suffix.lower():
         case ".toml":
             return _description(path, parameters)
@@ -87,8 +93,16 @@ def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> 
     if not any(parameter and parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
         for key in parameters.keys() - {parameter.name for parameter in accepted if parameter}:
             raise unknown(f"{function} parameter", key, [p.name for p in accepted if p])
-    work = as_workload(kernels[function](**parameters))
-    return Workload(work.name, lambda arch: _blaming(path, lambda: work.plan(arch)))
+    return _blamed(path, as_workload(kernels[function](**parameters)))
+
+
+def _blamed(path: Path, work: Workload) -> Workload:
+    return Workload(
+        work.name,
+        lambda arch: _blaming(path, lambda: work.plan(arch)),
+        lambda arch, changes: _blamed(path, work.changed(arch, **changes)),
+        work.defaults,
+    )
 
 
 def _blaming(path: Path, action: Callable[[], T]) -> T:

@@ -228,16 +228,20 @@ def explain_budget(budget: Budget) -> Answer:
 
 
 def explain_kernel(
-    name: str, budgets: Sequence[Budget], findings: list[Finding], arch: Arch
+    name: str,
+    budgets: Sequence[Budget],
+    findings: list[Finding],
+    arch: Arch,
+    coverage: Sequence[str] = (),
 ) -> Answer:
     counts = [sum(x.severity == severity for x in findings) for severity in ("error", "warning")]
     found = f"{counted(counts[0], 'error')}, {counted(counts[1], 'warning')}"
     answer = Answer(f"{name} on {arch.name}: {found} (exact).", findings=findings)
     for number, budget in enumerate(budgets, 1):
         _add_budget(answer, budget, f"{number}. {budget.name}: " * (len(budgets) > 1))
+    answer.notes += [f"covered {line}" for line in coverage]
     answer.notes.append(
-        "this covers budgets, descriptors, each CTA's TMA copies, MMA operands and banks; not "
-        "hangs, races or the bounds of ordinary loads, for which `gpusim run` tries one schedule"
+        "hazards on registers, and between reads and writes of global memory, are not checked"
     )
     return answer
 

@@ -111,7 +111,7 @@ class MatrixDescriptor:
         ):
             message = "the 32 B atom swizzle is for MN-major tf32, which needs it"
             problems.append(("swizzle", message, "make K contiguous, with the 128B swizzle"))
-        found = [Finding("error", f"mma.{rule}", *words) for rule, *words in problems]
+        found = [Finding("error", f"mma.{rule}", cause, fix) for rule, cause, fix in problems]
         return [*self._field_findings(), *found]
 
     def _addresses(self, rows: int, bits: int) -> NDArray[np.int64]:

@@ -74,5 +74,7 @@ def _stream(it: TensorMap, box: tuple[int, ...], load: Load, arch: Arch) -> tupl
 
     stages = max(min(STAGES, arch.max_cta_smem // (math.prod(shape) * size + 8)), 1)
     steps, operand = cdiv(tiles - k.block_id, ctas), pipelines.Operand(tensor, shape, corner)
-    pipelines.pipelined(k, arch, [operand], steps, load, stages, stages, lambda _: None)
+    pipelines.pipelined(
+        k, arch, [operand], steps, load, stages, stages, lambda _: None, read_by_threads=False
+    )
     return k, tensor.tile((0, 0), shape).lane_bytes

@@ -13,7 +13,7 @@ from gpusim.layout.tiles import as_memory
 from gpusim.rules.tma.formats import SMEM_ALIGNMENT
 from gpusim.trace import ops
 from gpusim.trace.control import ControlFlow
-from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace
+from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace, Writes
 from gpusim.trace.shared import (
     Mbarrier,
     SharedTile,
@@ -83,9 +83,15 @@ class Declarations(ControlFlow):
             roles=roles,
         )
 
-    def tensor(self, name: str, shape: int | Sequence[int] | Layout, dtype: str) -> GlobalTensor:
-        """A tensor in global memory: row-major for a shape, else as the layout says."""
-        return self._tensor(name, shape, dtype, None)
+    def tensor(
+        self, name: str, shape: int | Sequence[int] | Layout, dtype: str, writes: Writes = "whole"
+    ) -> GlobalTensor:
+        """A tensor in global memory: row-major for a shape, else as the layout says.
+
+        `check` wants each element of an output written once, unless `writes` says otherwise.
+        """
+        has_gaps = isinstance(shape, Layout) and shape.size < shape.cosize and writes == "whole"
+        return self._tensor(name, shape, dtype, writes="partial" if has_gaps else writes)
 
     def table(self, name: str, values: ArrayLike, dtype: str = "int32") -> GlobalTensor:
         """A tensor whose values steer the kernel: a page table, lengths, indices."""
@@ -93,7 +99,7 @@ class Declarations(ControlFlow):
             shape = np.shape(values)
         except ValueError:
             raise InputError(f"table {name}: its rows must have one length; pad them") from None
-        return self._tensor(name, shape, dtype, values)
+        return self._tensor(name, shape, dtype, values=values)
 
     def shared(
         self,
@@ -132,10 +138,10 @@ class Declarations(ControlFlow):
         return TmemTile(name, columns)
 
     def _tensor(
-        self, name: str, shape: int | Sequence[int] | Layout, dtype: str, values: ArrayLike | None
+        self, name: str, shape: int | Sequence[int] | Layout, dtype: str, **fields: Any
     ) -> GlobalTensor:
         layout = shape if isinstance(shape, Layout) else Layout.row_major(extents(name, shape))
-        tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, values=values)
+        tensor = self._recorder.make(Tensor, dtype=dtype, elements=layout.cosize, **fields)
         self._declare(self._tensors, name, tensor)
         return GlobalTensor(name, dtype, layout, self._recorder, self._descriptors)
 

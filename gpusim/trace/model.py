@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,7 @@ MAX_OPS = 100_000
 MAX_ALLOCATIONS = 32
 BARRIER_BYTES = 8
 
+Writes = Literal["whole", "partial", "accumulated"]
 Extent = Annotated[int, Field(ge=1, le=(1 << 31) - 1)]
 
 
@@ -30,6 +31,8 @@ class Tensor(Node):
     elements: Annotated[int, Field(ge=1, le=1 << 48)]
     values: Table | None = None
     """Only for a table: a tensor that steers addresses or control."""
+    writes: Writes = "whole"
+    """Of an output: each element once, some elements once, or any element any number of times."""
     local: bool = False
     """Local memory: each team that is resident has a copy of its own."""
 

@@ -9,7 +9,7 @@ from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
 from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
-from gpusim.integers import round_up
+from gpusim.integers import cdiv, round_up
 from gpusim.rules import tensor_cores
 from gpusim.rules.banks import IDLE, instruction_on, shared_instruction
 from gpusim.rules.tma.formats import CHUNK_BYTES, GATHERED_ROWS, SMEM_ALIGNMENT
@@ -149,3 +149,12 @@ def lane_offsets(trace: Trace, op: ops.SharedAccess, arch: Arch) -> NDArray[np.i
         trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset + within
     )
     return offsets.reshape(-1, lanes)
+
+
+def instructions_per_warp(
+    trace: Trace, op: ops.GlobalAccess | ops.SharedAccess, warps: int, arch: Arch
+) -> int:
+    if isinstance(op, ops.GlobalAccess):
+        return cdiv(cdiv(bytes_moved(trace, op), op.lane_bytes), warps * arch.sm.warp_size)
+    lanes = shared_instruction(op.instruction).lanes or arch.sm.warp_size
+    return cdiv(cdiv(op.lanes.size, lanes), warps)

@@ -11,6 +11,7 @@ from gpusim.trace.fields import Operand
 from gpusim.trace.model import Trace
 
 MAX_IDLE_JUMPS = 1_000_000
+_OPERATORS = {name: number for number, name in enumerate(arithmetic.OPERATORS)}
 
 
 class Stepper:
@@ -22,14 +23,17 @@ class Stepper:
         self._registers = defaultdict(int, given_registers(trace, cta, team))
 
     def __iter__(self) -> Iterator[ops.Op]:
-        at = jumps = 0
+        """Tokens count from 1."""
+        at = jumps = tokens = 0
         while at < len(self._program):
             op = self._program[at]
             at += 1
-            if isinstance(op, ops.Arith | ops.Lookup):
+            if op.op == "arith" or op.op == "lookup":
                 self._evaluate(op)
-            elif not isinstance(op, ops.Jump):
+            elif op.op != "jump":
                 jumps = 0
+                if op.op != "await" and (token := op.__dict__.get("token")):
+                    self._registers[token] = tokens = tokens + 1
                 yield op
             elif not self.value(op.unless):
                 at, jumps = op.to, jumps + 1
@@ -68,13 +72,13 @@ class Stepper:
                 yield (self.value(region.offset) + row * region.pitch) * size, columns * size
 
     def _evaluate(self, op: ops.Arith | ops.Lookup) -> None:
-        if isinstance(op, ops.Lookup):
+        if op.op == "lookup":
             values, index = self._trace.tensors[op.table].values, self.value(op.index)
             if values is None or not 0 <= index < len(values):
                 raise fault("out-of-bounds", op, f"index {index:,} is outside {op.table}")
             self._registers[op.target] = int(values[index])
             return
-        operator, b = arithmetic.OPERATORS.index(op.operator), self.value(op.b)
+        operator, b = _OPERATORS[op.operator], self.value(op.b)
         if not arithmetic.defined(operator, b):
             raise fault("arithmetic", op, f"cannot compute x {op.operator} {b}")
         exact = arithmetic.apply(operator, self.value(op.a), b)

@@ -41,6 +41,18 @@ class Workload:
 
     name: str
     build: Callable[[Arch], Launches | Plan]
+    remake: "Callable[[Arch, dict[str, Any]], Workload] | None" = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    def settings(self, arch: ArchLike) -> dict[str, Any]:
+        """Every parameter that `changed` can change."""
+        return {**self.defaults, **self.plan(arch).parameters} if self.remake else {}
+
+    def changed(self, arch: ArchLike, **parameters: Any) -> "Workload":
+        """With other parameters, and the rest of the tuning as it was chosen for `arch`."""
+        if self.remake is None:
+            raise InputError(f"{self.name} is a finished trace, and takes no parameters")
+        return self.remake(as_arch(arch), parameters)
 
     def plan(self, arch: ArchLike) -> Plan:
         built = self.build(as_arch(arch))
@@ -58,13 +70,14 @@ def kernel(function: Callable[..., Launches]) -> Callable[..., Workload]:
 
     @functools.wraps(function)
     def bind(*given: Any, **named: Any) -> Workload:
-        names = list(inspect.signature(function).parameters)[1:]
-        parameters = dict(zip(names, given, strict=False)) | named
+        known = dict(list(inspect.signature(function).parameters.items())[1:])
+        parameters = dict(zip(known, given, strict=False)) | named
+        defaults = {name: x.default for name, x in known.items() if x.default is not x.empty}
 
         def build(arch: Arch) -> Plan:
             return Plan(_traces(function(arch, *given, **named)), parameters)
 
-        return Workload(function.__name__, build)
+        return Workload(function.__name__, build, lambda _, x: bind(**parameters | x), defaults)
 
     bind.is_kernel = True  # type: ignore[attr-defined]
     return bind

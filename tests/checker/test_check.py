@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support import ROOT, measured
+from support import example_arch, measured, single_examples
 
 import gpusim
 from gpusim import Kernel
@@ -24,13 +24,18 @@ def loading(start=lambda k: (0, 0), ctas=4, swizzle=128, **buffer):
     return k
 
 
+def layout_findings(kernel, arch="h100"):
+    """These kernels leave out their barriers, and care nothing for their outputs."""
+    return [x for x in gpusim.check(kernel, arch) if not x.rule.startswith(("race", "output"))]
+
+
 def only(kernel, arch="h100"):
-    (finding,) = gpusim.check(kernel, arch)
+    (finding,) = layout_findings(kernel, arch)
     return finding
 
 
 def test_an_overhanging_box_and_a_late_expect_are_legal():
-    assert gpusim.check(loading(lambda k: (96, 96))) == []
+    assert layout_findings(loading(lambda k: (96, 96))) == []
 
 
 def test_the_one_cta_with_an_odd_coordinate_is_found():
@@ -41,7 +46,7 @@ def test_the_one_cta_with_an_odd_coordinate_is_found():
 def test_writer_and_reader_disagree_off_the_swizzles_period():
     finding = only(loading(alignment=128))
     assert "64 of 64 chunks" in finding.message
-    assert gpusim.check(loading(alignment=1024)) == []
+    assert layout_findings(loading(alignment=1024)) == []
 
 
 def test_a_descriptor_with_another_swizzle_than_its_buffer():
@@ -64,7 +69,7 @@ def test_a_stage_out_of_range_in_a_late_trip_and_a_store_over_a_rows_end():
     box = k.tensor("x", gpusim.Layout((64, 100), (104, 1)), "bf16").tensor_map(TILE)
     for i in k.range(k.block_id + 3):
         k.tma_store(box, (0, 64), ring[i])
-    found = gpusim.check(k)
+    found = layout_findings(k)
     assert [(x.severity, x.rule) for x in found] == [
         ("error", "out-of-bounds"),
         ("warning", "tma.store-edge"),
@@ -82,7 +87,7 @@ def test_the_layout_that_a_bank_warning_suggests_is_clean():
 
     finding = only(transposing("(32,32):(32,1)"))
     assert (finding.severity, "1,024 wavefronts for 32" in finding.message) == ("warning", True)
-    assert gpusim.check(transposing(re.search("the layout (.*): its", finding.fix)[1])) == []
+    assert layout_findings(transposing(re.search("the layout (.*): its", finding.fix)[1])) == []
 
 
 def test_an_operand_that_no_descriptor_can_read():
@@ -92,7 +97,7 @@ def test_an_operand_that_no_descriptor_can_read():
         return k
 
     finding = only(multiplying("(64,64):(72,1)"))
-    assert gpusim.check(multiplying(re.search("use (.*), at", finding.fix)[1])) == []
+    assert layout_findings(multiplying(re.search("use (.*), at", finding.fix)[1])) == []
     assert only(multiplying("(64,64):(72,1)"), "b200").rule == "feature"
 
 
@@ -113,19 +118,18 @@ def test_parameters_that_tma_cannot_take_are_findings():
 )
 def test_kernels_that_ran_on_the_hardware_have_no_errors(h100, family):
     for row in [row for row in measured("kernels") if row["family"] == family][::3]:
-        found = gpusim.check(gpusim.workload(row["workload"], **row["params"]), h100)
+        found = layout_findings(gpusim.workload(row["workload"], **row["params"]), h100)
         assert [x for x in found if x.severity == "error" or x.rule == "coverage"] == [], row["id"]
 
 
-def test_the_examples(h100):
-    names = [
-        path.name for path in (ROOT / "workloads").iterdir() if path.suffix in (".py", ".toml")
-    ]
+def test_the_examples():
     found = {
-        name: {x.rule for x in gpusim.check(gpusim.load_workload(name), h100)} for name in names
+        path.name: {x.rule for x in gpusim.check(gpusim.load_workload(path), example_arch(path))}
+        for path in single_examples()
     }
     assert {name: rules for name, rules in found.items() if rules} == {
-        "transpose_conflicts.toml": {"banks"}
+        "transpose_conflicts.toml": {"banks"},
+        "deadlock.py": {"deadlock"},
     }
 
 
@@ -169,7 +173,7 @@ def test_a_tile_stored_with_another_swizzle_than_it_was_loaded_with():
         tile, x.tensor_map(TILE, 128), (0, 0), barrier=k.mbarriers("full")[k.block_id], multicast=7
     )
     k.tma_store(x.tensor_map(TILE), (0, 0), tile)
-    assert [x.rule for x in gpusim.check(k)] == ["cluster", "out-of-bounds", "tma.agreement"]
+    assert [x.rule for x in layout_findings(k)] == ["cluster", "out-of-bounds", "tma.agreement"]
 
 
 def test_advice_keeps_the_pieces_that_cp_async_writes():

@@ -6,11 +6,10 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, example_arch, single_examples
 
 import gpusim
 from gpusim.cli import main
-from gpusim.kernels.sources import examples
 
 
 @pytest.fixture
@@ -43,11 +42,11 @@ def test_the_verdict_comes_first(command):
     )
 
 
-@pytest.mark.parametrize("example", [path.name for path in examples()])
+@pytest.mark.parametrize("example", single_examples(), ids=lambda path: path.name)
 def test_every_example_runs(command, example):
-    status, out, err = command(f"run {example}")
+    status, out, err = command(f"run {example.name} --arch {example_arch(example)}")
     assert (status, "deadlock" in err, "Bound by" in out) == (
-        (1, True, False) if example == "deadlock.py" else (0, False, True)
+        (1, True, False) if example.name == "deadlock.py" else (0, False, True)
     )
 
 

@@ -1,0 +1,65 @@
+"""Hangs and races under every schedule, from one run and its happens-before order.
+
+A cluster's warps run in some order, each with a vector clock. If every signal can count on only
+one phase of its barrier, and every wait can match only one, then all schedules have the same
+happens-before order. So this run hangs if any does, and accesses that it leaves unordered race.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpusim.arch import Arch
+from gpusim.checker.order.run import Run
+from gpusim.checker.order.steps import Script
+from gpusim.checker.order.witness import Witnesses
+from gpusim.diagnostics import Finding, KernelError, errors
+from gpusim.trace import Trace
+
+MAX_STEPS = 1_500_000
+"""Of all paths of a launch together. Some ten seconds."""
+
+
+@dataclass(frozen=True)
+class Path:
+    """Clusters whose warps do the same to barriers and to the SMs' memories."""
+
+    cluster: int
+    clusters: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: list[Finding]
+    checked: list[Path]
+
+
+def order_verdict(trace: Trace, arch: Arch, paths: list[Path]) -> Verdict:
+    script, found, checked, room = (
+        Script(trace, arch),
+        Witnesses(trace.name),
+        list[Path](),
+        MAX_STEPS,
+    )
+    for path in paths:
+        try:
+            run = Run(script, path.cluster, found, room)
+        except KernelError as error:
+            return Verdict([*found.findings, *error.findings], checked)
+        run.finish(eagerly=False)
+        if (room := room - run.length) < 0:
+            break
+        checked.append(path)
+        if errors(found.findings):  # the other extreme often shows the fault's other face
+            Run(script, path.cluster, found, MAX_STEPS).finish(eagerly=True)
+            return Verdict(found.findings, checked)
+    return Verdict([*found.findings, *_left_out(trace, paths[len(checked) :])], checked)
+
+
+def _left_out(trace: Trace, paths: list[Path]) -> Iterator[Finding]:
+    if paths:
+        ctas = sum(path.clusters for path in paths) * trace.cluster
+        message = (
+            f"{trace.name}: the {len(paths):,} longest control paths, of {ctas:,} CTAs, were not "
+            f"followed to their end for hangs and races; the limit is {MAX_STEPS:,} steps"
+        )
+        yield Finding("warning", "coverage", message, "check a smaller problem")

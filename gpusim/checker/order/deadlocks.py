@@ -1,0 +1,113 @@
+"""Explains a run in which nobody can go on: who waits for whom, and what each barrier lacks."""
+
+from gpusim.checker.order.agents import Agent
+from gpusim.checker.order.meetings import Round
+from gpusim.checker.order.phases import Barrier
+from gpusim.checker.order.witness import Witnesses, action, told
+from gpusim.trace import ops
+
+Obstacle = Barrier | Round | Agent | str
+"""An agent is the waiter's sibling. Text describes a request that nothing can grant."""
+
+
+def report(stuck: dict[Agent, Obstacle], found: Witnesses) -> None:
+    """A finding for each barrier whose own counts are wrong, or else for a cycle of waits."""
+    awaited = {agent: _awaited(agent, obstacle, stuck) for agent, obstacle in stuck.items()}
+    roots = [x for x, obstacle in stuck.items() if not awaited[x] or _miscounted(obstacle)]
+    if not roots:
+        chain = _chain(next(iter(stuck)), awaited)
+        cycle = chain[chain.index(awaited[chain[-1]][0]) :]
+        roots = [max(cycle, key=lambda agent: _suspicion(agent, stuck[agent]))]
+    for root in {id(stuck[root]): root for root in reversed(roots)}.values():
+        _report(root, stuck, awaited, found)
+
+
+def _report(
+    root: Agent, stuck: dict[Agent, Obstacle], awaited: dict[Agent, list[Agent]], found: Witnesses
+) -> None:
+    lack, fix = _lack(stuck[root])
+    lines, chain = [f"{told(root.now())} waits for ever: {lack}"], _chain(root, awaited)
+    if root in awaited[chain[-1]]:
+        links = "".join(f" waits for {agent.name}, which" for agent in chain[1:])
+        lines.append(f"  The cycle: {root.name}{links} waits for {root.name}.")
+    others = {agent.team: action(agent.now().step) for agent in stuck if agent.team != root.team}
+    lines += [f"  Also stuck: {team} in {what}" for team, what in list(others.items())[:6]]
+    found.add("deadlock", [root.now()], lambda: ("\n".join(lines), fix))
+
+
+def _chain(start: Agent, awaited: dict[Agent, list[Agent]]) -> list[Agent]:
+    chain = [start]
+    while (others := awaited[chain[-1]]) and others[0] not in chain:
+        chain.append(others[0])
+    return chain
+
+
+def _awaited(waiter: Agent, obstacle: Obstacle, stuck: dict[Agent, Obstacle]) -> list[Agent]:
+    """The other stuck agents that could set it free."""
+    if isinstance(obstacle, Round):
+        return [agent for agent in obstacle.absent if agent in stuck]
+    if isinstance(obstacle, Barrier):
+        wait = waiter.now().step
+        assert isinstance(wait.op, ops.Wait)
+        meant = (wait.op.barrier.barriers, wait[wait.op.barrier.index])
+        others = (x for x in stuck if x.team != waiter.team and _will_signal(x, meant))
+        return sorted(others, key=lambda agent: agent.rank != waiter.rank)
+    return [obstacle] if isinstance(obstacle, Agent) else []
+
+
+def _will_signal(agent: Agent, barrier: tuple[str, int]) -> bool:
+    return any(
+        (step.op.barrier.barriers, step[step.op.barrier.index]) == barrier
+        for step in agent.steps[agent.at :]
+        if isinstance(step.op, ops.Arrive | ops.Copy | ops.MmaCommit) and step.op.barrier
+    )
+
+
+def _miscounted(obstacle: Obstacle) -> bool:
+    return isinstance(obstacle, Barrier) and obstacle.pending == 0
+
+
+def _suspicion(agent: Agent, obstacle: Obstacle) -> tuple[bool, bool, int]:
+    """A phase that has begun says most; then whoever has done least."""
+    begun = isinstance(obstacle, Barrier) and bool(obstacle.open.signals)
+    return begun, isinstance(obstacle, Barrier), -agent.at
+
+
+def _lack(obstacle: Obstacle) -> tuple[str, str]:
+    if isinstance(obstacle, str):
+        return obstacle, "allocate everything at once, or free some first"
+    if isinstance(obstacle, Agent):
+        return "its warpgroup's other warps never issue the wgmma", "bring them to it"
+    if isinstance(obstacle, Round):
+        needed = obstacle.warps or obstacle.arrived + sum(
+            agent.warps for agent in obstacle.absent if not agent.exited
+        )
+        lack = f"{obstacle.arrived} of {needed} warps have come to {obstacle.meeting.name}"
+        return lack, "bring the rest to it, or count only those that come"
+    missing, tx = obstacle.pending, obstacle.tx
+    owed = f"{tx:,} B outstanding" if tx > 0 else f"{-tx:,} B never expected"
+    lack = (
+        f"phase {obstacle.phase} of {obstacle.name} has {missing or 'no'} "
+        f"arrival{'s' * (missing != 1)} missing and {owed if tx else 'no bytes outstanding'}"
+        f"{obstacle.ledger()}"
+    )
+    expected = sum(max(signal.tx, 0) for signal in obstacle.open.signals)
+    if tx < 0 and not expected:
+        return lack, f"in this CTA too, arrive_expect_tx the {-tx:,} B that it receives"
+    if tx:
+        return lack, f"expect the {expected - tx:,} B that are delivered" + (
+            tx > 0
+        ) * ", or copy the rest"
+    if any(signal.tx > 0 and not signal.arrivals for signal in obstacle.open.signals):
+        return lack, "expect_tx does not arrive: use arrive_expect_tx"
+    if obstacle.open.signals:
+        return (
+            lack,
+            f"give it a count of {obstacle.expected - missing}, or add the missing arrivals",
+        )
+    if obstacle.phase == 0:
+        return (
+            lack,
+            "signal it; or if this wait should pass at first, use parity 1, as a new barrier does",
+        )
+    return lack, f"signal it again; or if phase {obstacle.phase - 1} was meant, flip the parity"

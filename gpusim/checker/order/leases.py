@@ -1,0 +1,31 @@
+"""Who holds tensor memory, and whether a request can always be granted."""
+
+from collections import defaultdict
+
+from gpusim.arch import Arch
+from gpusim.rules.occupancy import occupancy
+from gpusim.rules.tmem import granted
+from gpusim.trace import Trace
+
+
+class Leases:
+    def __init__(self, trace: Trace, arch: Arch) -> None:
+        self._trace, self._arch = trace, arch
+        threads = trace.warps * arch.sm.warp_size
+        self._resident = occupancy(arch, threads, trace.registers, trace.shared_bytes).ctas
+        self.held: dict[int, set[str]] = defaultdict(set)
+
+    def refusal(self, rank: int, name: str) -> str | None:
+        """Why the CTA may wait, if it may: all CTAs of an SM can hold what this one does."""
+        trace, columns = self._trace, self._arch.sm.tmem_columns
+        held, wanted = (
+            sum(granted(trace.tmem[x]) for x in self.held[rank]),
+            granted(trace.tmem[name]),
+        )
+        if not held:
+            return None
+        ctas = max(min(self._resident, trace.ctas, columns // held), 1)
+        if ctas * held + wanted <= columns:
+            return None
+        holders = f"{ctas} CTAs on its SM can each hold" if ctas > 1 else "its CTA holds"
+        return f"it asks for {wanted} columns, while {holders} {held} of the {columns}"

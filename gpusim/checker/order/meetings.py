@@ -1,0 +1,61 @@
+"""Named barriers and the cluster barrier."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpusim.checker.order.agents import Agent, Clock, Moment, order_only
+from gpusim.checker.order.witness import Witnesses, told
+
+
+@dataclass(eq=False)
+class Round:
+    meeting: "Meeting"
+    clock: Clock
+    arrivals: list[Moment] = field(default_factory=list)
+    warps: int = 0
+    """Those that it needs; 0 is all that have not exited."""
+    over: bool = False
+
+    @property
+    def arrived(self) -> int:
+        return sum(moment.agent.warps for moment in self.arrivals)
+
+    @property
+    def absent(self) -> list[Agent]:
+        here = {moment.agent for moment in self.arrivals}
+        return [agent for agent in self.meeting.members if agent not in here]
+
+
+class Meeting:
+    def __init__(self, name: str, members: list[Agent], blank: Clock, found: Witnesses) -> None:
+        self.name, self.members, self._blank, self._found = name, members, blank, found
+        self._last, self._open = Round(self, blank), Round(self, blank)
+
+    def arrive(self, agent: Agent, warps: int = 0, releases: bool = True) -> Round:
+        moment, joined = agent.now(), self._open
+        rivals = [x for x in self._last.arrivals if not agent.follows([[x.mark]])]
+        rivals += [x for x in joined.arrivals if x.agent is agent or joined.warps != warps]
+        if rivals:
+            message = (
+                f"at {self.name}, {told(moment)} can take the place of {told(rivals[0])}, or "
+                "counts other warps"
+            )
+            fix = "give each group of warps a barrier of its own, and count them all"
+            self._found.add("barrier.mixed", [moment, rivals[0]], lambda: (message, fix))
+        joined.arrivals.append(moment)
+        clock = moment.told() if releases else order_only(moment.told())
+        joined.warps, joined.clock = warps, np.maximum(joined.clock, clock)
+        self.open_if_full()
+        return joined
+
+    def open_if_full(self) -> None:
+        joined = self._open
+        if joined.warps:
+            joined.over = joined.arrived >= joined.warps
+        elif joined.arrivals and all(agent.exited for agent in joined.absent):
+            joined.over = True
+            for agent in joined.absent:
+                joined.clock = np.maximum(joined.clock, order_only(agent.now().told()))
+        if joined.over:
+            self._last, self._open = joined, Round(self, self._blank)

@@ -1,0 +1,147 @@
+"""What an op reaches: which CTAs, which bytes and columns, and whether they are still there."""
+
+from collections.abc import Hashable
+
+from gpusim.checker.order.agents import ORDER, Agent, Ends, Moment
+from gpusim.checker.order.footprints import run_of
+from gpusim.checker.order.leases import Leases
+from gpusim.checker.order.races import Access, Memory, Place
+from gpusim.checker.order.steps import Script, Step
+from gpusim.checker.order.witness import Witnesses, told
+from gpusim.trace import ops
+
+_FIXES = {
+    "out-of-bounds": "wrap the index, or declare more",
+    "cluster": "address ranks of the cluster, and let even ones lead pairs",
+    "tmem.allocation": "allocate it once, put a barrier after that, and free it once at the end",
+}
+
+
+class Fault(Exception):
+    """The run cannot go on; a finding has said why."""
+
+
+class Reach:
+    def __init__(
+        self, script: Script, agents: list[Agent], first_cta: int, found: Witnesses
+    ) -> None:
+        self._trace, self.footprints = script.trace, script.footprints
+        self._agents, self._first_cta, self._found = agents, first_cta, found
+        self._memory, self._leases = Memory(first_cta, found), Leases(script.trace, script.arch)
+        self._addressed: dict[Hashable, tuple[Moment, int, Ends]] = {}
+        self._allocations: dict[tuple[int, str], Moment] = {}
+
+    def require(self, agent: Agent, holds: bool, cause: str, rule: str = "out-of-bounds") -> None:
+        if not holds:
+            moment = agent.now()
+            self._found.add(rule, [moment], lambda: (f"{told(moment)}: {cause}", _FIXES[rule]))
+            raise Fault
+
+    def rank(self, agent: Agent, cta: int) -> int:
+        if cta == ops.OWN_CTA:
+            return agent.rank
+        self.require(agent, 0 <= cta < self._trace.cluster, f"there is no rank {cta}", "cluster")
+        return cta
+
+    def ranks(self, agent: Agent, mask: int) -> list[int]:
+        size = self._trace.cluster
+        self.require(agent, not mask >> size, f"the mask {mask:#b} leaves the cluster", "cluster")
+        return [rank for rank in range(size) if mask >> rank & 1] or [agent.rank]
+
+    def pair(self, agent: Agent, paired: bool) -> list[int]:
+        self.require(agent, not (paired and agent.rank & 1), "its rank leads no pair", "cluster")
+        return [agent.rank, agent.rank + 1] if paired else [agent.rank]
+
+    def shared(
+        self, agent: Agent, rank: int, slot: ops.Slot, writes: bool, ends: Ends, stream: int = -1
+    ) -> None:
+        step, buffer = agent.steps[agent.at], self._trace.buffers[slot.buffer]
+        op, stage, offset = step.op, step[slot.stage], step[slot.offset]
+        footprint = (
+            run_of(step[op.bytes]) if isinstance(op, ops.BulkCopy) else self.footprints.of(op, slot)
+        )
+        room = buffer.stage_bytes - (
+            1 if isinstance(op, ops.Mma | ops.TmemTransfer) else footprint.end
+        )
+        inside = 0 <= stage < buffer.stages and 0 <= offset <= room
+        self.require(agent, inside, f"from byte {offset:,} it leaves the buffer")
+        if footprint.one_warp and not agent.leads:
+            return
+        access = Access(agent.now(), footprint, offset, writes, ends, stream)
+        self._memory.access(Place(rank, "shared", slot.buffer, stage), access)
+        if rank != agent.rank or isinstance(op, ops.Copy):
+            self.address(agent, rank, ends)
+
+    def tmem(
+        self, agent: Agent, rank: int, columns: ops.Columns, writes: bool, ends: Ends, stream: int
+    ) -> None:
+        name, first = columns.allocation, agent.steps[agent.at][columns.first]
+        inside = 0 <= first <= self._trace.tmem[name] - columns.count
+        self.require(agent, inside, f"from column {first} it leaves its allocation")
+        access = Access(agent.now(), run_of(columns.count), first, writes, ends, stream)
+        self._memory.access(Place(rank, "tmem", name), access)
+        self._require_held(agent, rank, name)
+
+    def lease(self, agent: Agent, step: Step, op: ops.TmemLease) -> str | None:
+        """Both count as writes of every column. Freeing for a pair needs the peer's lease too."""
+        name, held, moment = op.allocation, self._leases.held[agent.rank], agent.now()
+        if op.op == "tmem_alloc":
+            self.require(agent, name not in held, "the CTA holds it already", "tmem.allocation")
+            if refusal := self._leases.refusal(agent.rank, name):
+                return refusal
+        access = Access(moment, run_of(self._trace.tmem[name]), 0, True, [[agent.mark()]])
+        self._memory.access(Place(agent.rank, "tmem", name), access)
+        if op.pair:
+            lease = Access(moment, access.footprint, 0, op.op == "tmem_alloc", access.ends)
+            self._memory.access(Place(agent.rank ^ (not lease.writes), "lease", name), lease)
+        if op.op == "tmem_alloc":
+            held.add(name)
+            self._allocations[agent.rank, name] = moment
+        else:
+            self._require_held(agent, agent.rank, name)
+            held.discard(name)
+        return None
+
+    def _require_held(self, agent: Agent, rank: int, name: str) -> None:
+        if name not in self._leases.held[rank]:
+            moment = agent.now()
+            message = f"{told(moment)} can come while CTA {self._first_cta + rank} does not hold it"
+            self._found.add(
+                "tmem.allocation", [moment], lambda: (message, _FIXES["tmem.allocation"])
+            )
+
+    def address(self, agent: Agent, rank: int, ends: Ends) -> None:
+        """The step needs that CTA to have started, and not to exit until `ends`."""
+        moment, step = agent.now(), agent.steps[agent.at]
+        key = (agent.number, id(step.op), rank, *step.values.values())
+        first = key not in self._addressed
+        self._addressed[key] = (moment, rank, ends)  # it ends after its like
+        started = (agent.clock[ORDER, x.number] for x in self._agents if x.rank == rank)
+        if first and rank != agent.rank and not any(started):
+            message = f"{told(moment)} can come before CTA {self._first_cta + rank} has started"
+            fix = "begin the kernel with k.cluster_sync()"
+            self._found.add("race.start", [moment], lambda: (message, fix), "warning")
+
+    def check_exits(self) -> None:
+        for moment, rank, ends in self._addressed.values():
+            if not any(agent.follows(ends) for agent in self._agents if agent.rank == rank):
+                self._report_exit(moment, rank)
+        for rank, names in self._leases.held.items():
+            for name in names:
+                self._report_leak(self._allocations[rank, name])
+
+    def _report_exit(self, moment: Moment, rank: int) -> None:
+        message = f"CTA {self._first_cta + rank} can exit before {told(moment)} is done with it"
+        op, fix = moment.step.op, "end the kernel with k.cluster_sync()"
+        if isinstance(op, ops.Copy):
+            wait = (
+                "wait on its barrier"
+                if op.barrier
+                else 'k.commit it, and k.wait_group("bulk", read=True)'
+            )
+            fix = f"before the end, {wait}" + f", then {fix}" * (self._trace.cluster > 1)
+        self._found.add("race.exit", [moment], lambda: (message, fix))
+
+    def _report_leak(self, allocation: Moment) -> None:
+        message = f"the CTA exits while it holds what {told(allocation)} took"
+        self._found.add("tmem.allocation", [allocation], lambda: (message, "end with k.tmem_free"))

@@ -1,0 +1,154 @@
+"""Order that a kernel does not need: waits that can go or be weakened, and surplus stages."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.checker import check, order_findings
+from gpusim.defaults import DEFAULT_ARCH
+from gpusim.diagnostics import Finding, GpusimError, KernelError, errors
+from gpusim.trace import Trace, Workload, WorkloadLike, as_workload, ops
+from gpusim.trace.editing import edited
+from gpusim.trace.model import Role
+
+MOST_STAGES = 12
+AS_GOOD = 1.02
+_MOST_SLACK = 8
+
+_Site = tuple[ops.Op, int]
+"""An op, and how many like it come before it in its role. Roles that have it change together."""
+
+
+def needless_order(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Finding]:
+    """Notes of changes that are safe together under every schedule, each with its simulated gain.
+
+    The kernel must pass `check` first.
+    """
+    arch, work = as_arch(arch), as_workload(work)
+    traces = work(arch)
+    if wrong := errors(check(traces, arch)):
+        raise KernelError(wrong)
+    return [*(x for trace in traces for x in _waits(trace, arch)), *_stages(work, arch)]
+
+
+def _time_us(work: WorkloadLike, arch: Arch) -> float:
+    from gpusim.engine import simulate
+
+    return simulate(work, arch).time_us
+
+
+def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
+    time, sites = _time_us(trace, arch), _sites(trace)
+    tolerated = {finding.rule for finding in order_findings(trace, arch)} - {"coverage"}
+    changes: dict[tuple[str, int], ops.Op | None] = {}
+    for (op, _), places in sites.items():
+        if not all(_guards_only_memory(trace, *place) for place in places):
+            continue
+        best = None
+        for weaker, words in _weaker(op):
+            tried = changes | dict.fromkeys(places, weaker)
+            if {x.rule for x in order_findings(edited(trace, tried), arch)} <= tolerated:
+                best = tried, words
+                if weaker is None:
+                    break
+            elif weaker is not None:
+                break
+        if best:
+            (changes, words), before = best, time
+            time = _time_us(edited(trace, changes), arch)
+            gain = f"saves {before - time:.2f} us ({1 - time / before:.1%})"
+            message = (
+                f"{trace.name}, {', '.join(role for role, _ in places)}: {op.op} at {op.source} "
+                f"(op {places[0][1]}) orders more than is needed; the change "
+                f"{gain if time < before else 'saves no time'}, estimated"
+            )
+            yield Finding("note", "needless.wait", message, words)
+
+
+def _sites(trace: Trace) -> dict[_Site, list[tuple[str, int]]]:
+    sites: dict[_Site, list[tuple[str, int]]] = {}
+    for name, role in trace.roles.items():
+        seen = Counter[ops.Op]()
+        for at, op in enumerate(role.program):
+            if any(_weaker(op)):
+                sites.setdefault((op, seen[op]), []).append((name, at))
+                seen[op] += 1
+    return sites
+
+
+def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
+    """Its removal, and then ever weaker forms."""
+    waits = isinstance(op, ops.Wait | ops.Sync | ops.WaitGroup | ops.WaitCount)
+    if waits or (isinstance(op, ops.Fence) and op.kind != "mbarrier_init"):
+        relaxes = isinstance(op, ops.Fence) and op.kind == "cluster"
+        yield None, "make the cluster barrier relaxed=True" if relaxes else "remove it"
+    if isinstance(op, ops.WaitGroup):
+        if op.queue == "bulk" and not op.read:
+            op = op.model_copy(update={"read": True})
+            yield op, "wait with read=True"
+        for pending in range(op.pending + 1, min(op.pending + _MOST_SLACK, ops.MAX_PENDING_GROUPS)):
+            words = f"leave {pending} pending" + ", with read=True" * op.read
+            yield op.model_copy(update={"pending": pending}), words
+    if isinstance(op, ops.WaitCount) and op.vm is not None:
+        for pending in range(op.vm + 1, ops.MAX_PENDING_GROUPS + 1):
+            yield op.model_copy(update={"vm": pending}), f"wait for vm={pending}"
+
+
+def _guards_only_memory(trace: Trace, name: str, at: int) -> bool:
+    """The checker sees neither registers nor global memory, so waits for those must stay."""
+    role = trace.roles[name]
+    op = role.program[at]
+    kinds = [
+        (trace.tensor_of(x), x.op.endswith(("store", "reduce", "atomic")))
+        for _, x in trace.all_ops()
+    ]
+    if any(tensor and (tensor, False) in kinds for tensor, writes in kinds if writes):
+        return False
+    if isinstance(op, ops.WaitCount) and op.vm is not None:
+        return not any(x.op == "load" for x in role.program)
+    if isinstance(op, ops.WaitGroup) and op.queue == "mma":
+        return not _accumulators_used(role, at, op.pending)
+    return True
+
+
+def _accumulators_used(role: Role, after: int, pending: int) -> bool:
+    """Whether arithmetic or a store can come before another wait that is as strict."""
+    seen, todo = set[int](), [after + 1]
+    while todo:
+        if (at := todo.pop()) in seen or at == len(role.program):
+            continue
+        seen.add(at)
+        op = role.program[at]
+        if (isinstance(op, ops.Compute) and not op.chained) or op.op in (
+            "store",
+            "shared",
+            "shuffle",
+        ):
+            return True
+        if not (
+            op.op == "wait_group" and op.queue == "mma" and op.pending <= pending and at != after
+        ):
+            todo += [at + 1, *([op.to] if isinstance(op, ops.Jump) else [])]
+    return False
+
+
+def _stages(work: Workload, arch: Arch) -> Iterator[Finding]:
+    current, times = work.settings(arch).get("stages"), {}
+    for stages in range(1, MOST_STAGES + 1) if isinstance(current, int) else ():
+        try:
+            traces = work.changed(arch, stages=stages)(arch)
+            time = _time_us(traces, arch)
+        except GpusimError:
+            continue
+        if not any(errors(order_findings(trace, arch)) for trace in traces):
+            times[stages] = time
+    if times:
+        least = min(
+            stages for stages, time in times.items() if time <= AS_GOOD * min(times.values())
+        )
+        tried = ", ".join(f"{stages}: {time:.1f}" for stages, time in times.items())
+        message = (
+            f"{least} is the smallest stage count within {AS_GOOD - 1:.0%} of the fastest, and the "
+            f"kernel has {current} (estimated us by stages: {tried})"
+        )
+        yield Finding("note", "needless.stages", message, f"stages={least}" * (least != current))

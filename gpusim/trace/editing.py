@@ -1,0 +1,22 @@
+"""A trace with some ops replaced or taken out."""
+
+import itertools
+from collections.abc import Mapping
+
+from gpusim.trace import ops
+from gpusim.trace.model import Trace
+
+
+def edited(trace: Trace, changes: Mapping[tuple[str, int], ops.Op | None]) -> Trace:
+    """`changes` is keyed by role and place in its program."""
+    roles = {}
+    for name, role in trace.roles.items():
+        changed = [changes.get((name, at), op) for at, op in enumerate(role.program)]
+        places = [0, *itertools.accumulate(op is not None for op in changed)]
+        program = tuple(
+            op.model_copy(update={"to": places[op.to]}) if isinstance(op, ops.Jump) else op
+            for op in changed
+            if op is not None
+        )
+        roles[name] = role.model_copy(update={"program": program})
+    return trace.model_copy(update={"roles": roles})

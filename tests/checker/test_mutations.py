@@ -1,0 +1,208 @@
+"""Each small pipeline is broken in every way in turn, and the verdict set against a full search."""
+
+import exhaustive
+import pytest
+
+import gpusim
+from gpusim import Kernel, Layout
+from gpusim.checker import order_findings
+from gpusim.diagnostics import errors
+from gpusim.trace.editing import edited
+
+BOX = (64, 16)
+EVERYTHING = Layout((128, 4), (4, 0))
+"""Lanes that read the start of a tile four times over."""
+
+
+def boxes(k, name="x"):
+    return k.tensor(name, (1024, 16), "bf16", "accumulated").tensor_map(BOX, 32)
+
+
+def ring(k, stages):
+    return k.shared("ring", BOX, "bf16", stages, swizzle=32)
+
+
+def read(k, tile):
+    k.shared_access("ld.b16", tile, EVERYTHING)
+
+
+def produce(k, tiles, full, empty, steps, stages):
+    with k.role("producer", warps=1):
+        source = boxes(k)
+        for i in k.range(steps):
+            k.wait(empty[i % stages], parity=i // stages + 1)
+            k.arrive_expect_tx(full[i % stages], tiles.bytes)
+            k.tma_load(tiles[i % stages], source, (0, 0), barrier=full[i % stages])
+
+
+def ordinary_reads(steps=5, stages=2):
+    k = Kernel("reads", 1)
+    tiles, full, empty = (
+        ring(k, stages),
+        k.mbarriers("full", stages),
+        k.mbarriers("empty", stages, 3),
+    )
+    produce(k, tiles, full, empty, steps, stages)
+    with k.role("consumer", warps=3):
+        for i in k.range(steps):
+            k.wait(full[i % stages], parity=i // stages)
+            read(k, tiles[i % stages])
+            k.fence()
+            k.arrive(empty[i % stages], by="warp")
+    return k, "h100"
+
+
+def wgmma(steps=3, stages=1):
+    k = Kernel("wgmma", 1)
+    tiles, full, empty = ring(k, stages), k.mbarriers("full", stages), k.mbarriers("empty", stages)
+    produce(k, tiles, full, empty, steps, stages)
+    with k.role("consumer", warps=4):
+        for i in k.range(steps):
+            k.wait(full[i % stages], parity=i // stages)
+            k.wgmma(64, 64, 16, "bf16", b=tiles[i % stages])
+            k.commit("mma")
+            k.wait_group("mma")
+            k.arrive(empty[i % stages])
+    return k, "h100"
+
+
+def tma_stores():
+    k = Kernel("stores", 1, warps=3)
+    tiles, to = ring(k, 2), boxes(k)
+    for i in k.range(4):
+        k.wait_group("bulk", 1, read=True)
+        k.sync()
+        k.shared_access("st.b32", tiles[i % 2])
+        k.fence()
+        k.sync()
+        k.tma_store(to, (0, 0), tiles[i % 2])
+        k.commit("bulk")
+    k.wait_group("bulk", read=True)
+    return k, "h100"
+
+
+def cp_async():
+    k = Kernel("copies", 1, warps=2)
+    tiles, x = ring(k, 2), k.tensor("x", (1024, 16), "bf16")
+    k.cp_async(tiles[0], x.tile((0, 0), BOX))
+    k.commit("cp_async")
+    for i in k.range(3):
+        k.cp_async(tiles[(i + 1) % 2], x.tile((0, 0), BOX))
+        k.commit("cp_async")
+        k.wait_group("cp_async", 1)
+        k.sync()
+        read(k, tiles[i % 2])
+        k.sync()
+    return k, "h100"
+
+
+def multicast():
+    k = Kernel("multicast", 2, cluster=2)
+    tiles, full, empty = ring(k, 1), k.mbarriers("full"), k.mbarriers("empty", count=2)
+    source = boxes(k)
+    with k.role("all", warps=1):
+        for i in k.range(3):
+            k.arrive_expect_tx(full, tiles.bytes)
+            with k.when(k.cluster_rank == 0):
+                k.wait(empty, parity=i + 1)
+                k.tma_load(tiles, source, (0, 0), barrier=full, multicast=0b11)
+            k.wait(full, parity=i)
+            read(k, tiles)
+            k.fence()
+            k.arrive(empty, cta=0)
+        k.cluster_sync(relaxed=True)
+    return k, "h100"
+
+
+def tensor_memory():
+    k = Kernel("tmem", 1)
+    tiles, sums = ring(k, 1), k.tmem("sums", 64)
+    full, empty, done = (k.mbarriers(name) for name in ("full", "empty", "done"))
+    free = k.mbarriers("free", count=2)
+    with k.role("epilogue", warps=2):
+        k.tmem_alloc(sums)
+    k.sync()
+    produce(k, tiles, full, empty, 2, 1)
+    with k.role("mma", warps=1):
+        for i in k.range(2):
+            k.wait(free, parity=i + 1)
+            k.wait(full, parity=i)
+            k.tcgen05(64, 64, 16, "bf16", a=tiles, b=tiles, accumulator=sums)
+            k.tcgen05_commit(empty)
+            k.tcgen05_commit(done)
+    with k.role("epilogue", warps=2):
+        for i in k.range(2):
+            k.wait(done, parity=i)
+            k.wait_for(k.tmem_load(sums))
+            k.arrive(free, by="warp")
+        k.sync(1, 2)
+        k.tmem_free(sums)
+    return k, "b200"
+
+
+def direct_to_lds():
+    k = Kernel("lds", 1, warps=2)
+    tiles, x = k.shared("ring", (128,), "fp32", 2), k.tensor("x", 1024, "fp32")
+    k.lds_load(tiles[0], x.tile(0, 128))
+    for i in k.range(3):
+        k.lds_load(tiles[(i + 1) % 2], x.tile(0, 128))
+        k.waitcnt(vm=1)
+        k.sync()
+        k.shared_access("ds_read_b32", tiles[i % 2], Layout((64, 2), (2, 1)))
+        k.waitcnt(lgkm=0)
+        k.sync()
+    return k, "mi300x"
+
+
+def variants(op):
+    if op.op in ("wait", "arrive", "fence", "sync", "commit", "wait_group", "waitcnt", "await",
+                 "tcgen05_commit", "cluster_wait", "tmem_free"):  # fmt: skip
+        yield "removed", None
+    changes = {
+        "wait": lambda: [{"parity": 0}, {"parity": 1}],
+        "wait_group": lambda: [{"pending": op.pending + 1}, {"pending": 0}],
+        "waitcnt": lambda: [
+            {x: n + 1} for x, n in (("vm", op.vm), ("lgkm", op.lgkm)) if n is not None
+        ],
+        "arrive": lambda: (
+            [{"count": 0}, {"count": 2}, {"by": "team"}]
+            + [{"tx": op.tx * n // 2} for n in (0, 1, 4) if op.tx]
+        ),
+    }
+    for change in changes.get(op.op, list)():
+        yield change, op.model_copy(update=change)
+
+
+def mutants(trace):
+    for name, role in trace.roles.items():
+        for at, op in enumerate(role.program):
+            for how, changed in variants(op):
+                changes = {(name, at): changed}
+                if op.op == "cluster_wait":
+                    changes[name, at - 1] = None
+                yield f"{name} {op.op} at {op.source} {how}", edited(trace, changes)
+                if op.op == "arrive" and how == {"by": "team"} and op.by == "warp":
+                    counted = with_count(edited(trace, changes), op.barrier.barriers, 1)
+                    yield f"{name} releases by its leader", counted
+    for name, barriers in trace.barriers.items():
+        for count in {max(barriers.count - 1, 1), barriers.count + 1}:
+            yield f"{name} counts {count}", with_count(trace, name, count)
+
+
+def with_count(trace, name, count):
+    changed = trace.barriers[name].model_copy(update={"count": count})
+    return trace.model_copy(update={"barriers": trace.barriers | {name: changed}})
+
+
+@pytest.mark.parametrize(
+    "make", [ordinary_reads, wgmma, tma_stores, cp_async, multicast, tensor_memory, direct_to_lds]
+)
+def test_the_verdict_is_that_of_a_search_of_all_schedules(make):
+    kernel, name = make()
+    trace, arch, verdicts = kernel.trace(), gpusim.load_arch(name), {}
+    for how, mutant in [("as written", trace), *mutants(trace)]:
+        found = errors(order_findings(mutant, arch))
+        verdicts[how] = (exhaustive.Search(mutant, arch.has("waitcnt")).bug(), found[:1])
+    assert verdicts["as written"] == (None, [])
+    assert {how: x for how, x in verdicts.items() if bool(x[0]) != bool(x[1])} == {}
+    assert sum(bool(bug) for bug, _ in verdicts.values()) > len(verdicts) / 2
