@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
 from gpusim.integers import cdiv, round_up
 from gpusim.kernels.formats import Formats
-from gpusim.kernels.parts import short_launch_ns
+from gpusim.kernels.parts import short_launch_ns, trip_ns
+from gpusim.rules.banks import WORD_BYTES
 from gpusim.rules.tensor_cores import N_STEP, SHAPES, flops_per_cycle
 from gpusim.rules.tmem import LANES
 
@@ -68,6 +70,7 @@ def _cycles(arch: Arch, problem: tuple[int, int, int], formats: Formats, choice:
     ctas = cdiv(m, rows * cluster) * cluster * cdiv(n, columns) * splits
     depth, (a, b) = k / splits, formats.row_bytes(cdiv(k, splits))
     loaded, waves = rows * a + columns // cluster * b, cdiv(ctas, arch.sm.count)
+    hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
     feed = loaded / min(arch.l1.bytes, arch.gpc.sm_read_bytes)
     each_cell = 2 * depth / flops_per_cycle(arch, *formats.multiplied)
     stored = rows * columns * (4 if splits > 1 else 2) / arch.gpc.sm_write_bytes
@@ -77,8 +80,12 @@ def _cycles(arch: Arch, problem: tuple[int, int, int], formats: Formats, choice:
         busy += feed / _OVERLAP
         each_sm = (waves - 1) * max(busy, stored) + busy + stored
     else:
-        each_sm = waves * (rows * columns * each_cell + feed + stored)
-    hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
+        # A CTA's phases follow one another, and overlap only with those of its neighbours.
+        resident = min(waves, max(arch.smem.size_bytes // ((rows + columns) * LINE_BYTES), 1), 4)
+        port = loaded / arch.smem.store_bytes + 2 * loaded / (arch.smem.banks * WORD_BYTES)
+        *others, longest = sorted((rows * columns * each_cell, feed, port))
+        waits = a / LINE_BYTES * trip_ns(arch) * 1e-9 * hz / 2  # two steps are in flight
+        each_sm = waves * (longest + stored + (sum(others) + waits) / resident)
     links = arch.gpc.read_bytes * len(arch.gpc_sizes) * arch.l2.clock_mhz * 1e6
     hbm = arch.hbm.peak_bytes_per_second
     traffic = max(ctas * loaded / links, (m * a + n * b) * splits / hbm) * hz

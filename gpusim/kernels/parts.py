@@ -100,7 +100,11 @@ def store_through_shared(
     k.store(tile)
 
 
+def trip_ns(arch: Arch) -> float:
+    """To HBM and back, roughly."""
+    return arch.l2.latency_ns + arch.l2.fabric_latency_ns + arch.hbm.latency_ns
+
+
 def short_launch_ns(arch: Arch) -> float:
     """About what a second pass costs at least: its launch, and a few trips to memory."""
-    trip = arch.l2.latency_ns + arch.l2.fabric_latency_ns + arch.hbm.latency_ns
-    return arch.launch.start_ns + arch.launch.end_ns + 4 * trip
+    return arch.launch.start_ns + arch.launch.end_ns + 4 * trip_ns(arch)

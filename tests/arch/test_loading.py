@@ -32,7 +32,7 @@ def test_any_value_can_be_overridden(h100):
     again = gpusim.load_arch("h200", h100.values())
     assert again.values() == h100.values()
     assert set(parameters()) - set(h100.values()) == {
-        k for k in parameters() if k.startswith("l3.")
+        k for k in parameters() if k.startswith(("l3.", "tmem."))
     }
 
 

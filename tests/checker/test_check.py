@@ -118,7 +118,7 @@ def test_parameters_that_tma_cannot_take_are_findings():
 )
 def test_kernels_that_ran_on_the_hardware_have_no_errors(h100, family):
     for row in [row for row in measured("kernels") if row["family"] == family][::3]:
-        found = layout_findings(gpusim.workload(row["workload"], **row["params"]), h100)
+        found = gpusim.check(gpusim.workload(row["workload"], **row["params"]), h100)
         assert [x for x in found if x.severity == "error" or x.rule == "coverage"] == [], row["id"]
 
 
