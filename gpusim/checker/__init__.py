@@ -63,6 +63,6 @@ def order_findings(trace: Trace, arch: Arch) -> list[Finding]:
 def _covered(trace: Trace, checked: list[Path], paths: list[Path]) -> str:
     ctas = sum(path.clusters for path in checked) * trace.cluster
     return (
-        f"{trace.name}: every schedule of {len(checked):,} of its {len(paths):,} distinct control "
-        f"path{'s' * (len(paths) > 1)}, which {ctas:,} of its {trace.ctas:,} CTAs take"
+        f"{trace.name}: every schedule was checked for {ctas:,} of {trace.ctas:,} CTAs "
+        f"({len(checked):,} of {len(paths):,} distinct control paths)"
     )

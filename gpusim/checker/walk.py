@@ -9,7 +9,7 @@ from gpusim.trace.lockstep import Lockstep
 
 MAX_WORK = 4 << 30
 """Ops times teams, where an op counts as at least `_OVERHEAD` teams. Some ten seconds."""
-MAX_TEAMS = 1 << 26
+MAX_TEAMS = 1 << 24
 _OVERHEAD = 2048
 
 

@@ -239,7 +239,7 @@ def explain_kernel(
     answer = Answer(f"{name} on {arch.name}: {found} (exact).", findings=findings)
     for number, budget in enumerate(budgets, 1):
         _add_budget(answer, budget, f"{number}. {budget.name}: " * (len(budgets) > 1))
-    answer.notes += [f"covered {line}" for line in coverage]
+    answer.notes += coverage
     answer.notes.append(
         "hazards on registers, and between reads and writes of global memory, are not checked"
     )

@@ -15,8 +15,8 @@ MOST_STAGES = 12
 AS_GOOD = 1.02
 _MOST_SLACK = 8
 
-_Site = tuple[ops.Op, int]
-"""An op, and how many like it come before it in its role. Roles that have it change together."""
+_Place = tuple[str, int]
+_Changes = dict[_Place, ops.Op | None]
 
 
 def needless_order(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Finding]:
@@ -38,42 +38,50 @@ def _time_us(work: WorkloadLike, arch: Arch) -> float:
 
 
 def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
-    time, sites = _time_us(trace, arch), _sites(trace)
+    """A note for each line of the source, which may have been traced several times."""
+    time, changes = _time_us(trace, arch), _Changes()
     tolerated = {finding.rule for finding in order_findings(trace, arch)} - {"coverage"}
-    changes: dict[tuple[str, int], ops.Op | None] = {}
-    for (op, _), places in sites.items():
-        if not all(_guards_only_memory(trace, *place) for place in places):
-            continue
-        best = None
+
+    def safe_forms(op: ops.Op, places: list[_Place]) -> Iterator[tuple[_Changes, str]]:
         for weaker, words in _weaker(op):
             tried = changes | dict.fromkeys(places, weaker)
-            if {x.rule for x in order_findings(edited(trace, tried), arch)} <= tolerated:
-                best = tried, words
-                if weaker is None:
-                    break
-            elif weaker is not None:
-                break
-        if best:
-            (changes, words), before = best, time
-            time = _time_us(edited(trace, changes), arch)
-            gain = f"saves {before - time:.2f} us ({1 - time / before:.1%})"
-            message = (
-                f"{trace.name}, {', '.join(role for role, _ in places)}: {op.op} at {op.source} "
-                f"(op {places[0][1]}) orders more than is needed; the change "
-                f"{gain if time < before else 'saves no time'}, estimated"
+            safe = {x.rule for x in order_findings(edited(trace, tried), arch)} <= tolerated
+            if safe:
+                yield tried, words
+            if safe == (weaker is None):
+                return
+
+    for op, uses in _sites(trace).items():
+        fixes = []
+        for number, places in enumerate(uses, 1):
+            free = all(_guards_only_memory(trace, *place) for place in places)
+            if free and (found := list(safe_forms(op, places))):
+                changes, words = found[-1]
+                fixes.append((number, words))
+        if fixes:
+            before, time = time, _time_us(edited(trace, changes), arch)
+            gain = (
+                f"{before - time:.2f} us ({1 - time / before:.1%})" if time < before else "nothing"
             )
-            yield Finding("note", "needless.wait", message, words)
+            message = f"{trace.name}: {op.op} at {op.source} orders more than is needed"
+            fix = "; ".join(f"use {number} of {len(uses)}: {words}" for number, words in fixes)
+            if len(fixes) == len(uses) and len({words for _, words in fixes}) == 1:
+                fix = fixes[0][1]
+            yield Finding(
+                "note", "needless.wait", f"{message}; the estimated saving is {gain}", fix
+            )
 
 
-def _sites(trace: Trace) -> dict[_Site, list[tuple[str, int]]]:
-    sites: dict[_Site, list[tuple[str, int]]] = {}
+def _sites(trace: Trace) -> dict[ops.Op, list[list[_Place]]]:
+    """Each wait's uses in order. Roles that share a use change together."""
+    sites: dict[ops.Op, dict[int, list[_Place]]] = {}
     for name, role in trace.roles.items():
         seen = Counter[ops.Op]()
         for at, op in enumerate(role.program):
             if any(_weaker(op)):
-                sites.setdefault((op, seen[op]), []).append((name, at))
+                sites.setdefault(op, {}).setdefault(seen[op], []).append((name, at))
                 seen[op] += 1
-    return sites
+    return {op: list(uses.values()) for op, uses in sites.items()}
 
 
 def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:

@@ -116,7 +116,7 @@ def _replay(name: str, ctas: list[list[_Access]], memory_bytes: int) -> Trace:
         first_batch.append(len(batches))
 
     k = Kernel(name, len(ctas))
-    memory = k.tensor("memory", (memory_bytes,), "uint8")
+    memory = k.tensor("memory", (memory_bytes,), "uint8", "accumulated")
     table = k.table("accesses", np.concatenate(ctas)[:, 1:], "int64")
     batch, starts = k.table("batches", batches), k.table("starts", first_batch)
     for i in k.range(starts.peek(k.block_id), starts.peek(k.block_id + 1)):

@@ -4,7 +4,7 @@ import shlex
 
 import pandas as pd
 import pytest
-from support import HBM_READ, HBM_WRITTEN, ROOT, measured
+from support import HBM_READ, HBM_WRITTEN, ROOT, measured, shared_file
 
 import gpusim
 from gpusim.calibration.identity import Profiled, identify
@@ -179,3 +179,11 @@ def test_saving_leaves_a_file_of_another_kind_alone(command, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert command("--save notes.txt")[0] == 2
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_rocprof_profile_is_compared_under_its_own_names():
+    profile = shared_file("public", "profiler-exports", "pmc_perf_mi300x_l2_block.csv")
+    work = gpusim.workload("copy", count=1 << 20, width=8)
+    comparison = gpusim.compare(work, profile, "mi300x")
+    assert comparison.pairs[0].counters["TCC_EA0_WRREQ_sum"] == (131_072, 131_072)
+    assert "dram__bytes_read.sum" not in comparison.availability

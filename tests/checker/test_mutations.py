@@ -2,6 +2,8 @@
 
 import exhaustive
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gpusim
 from gpusim import Kernel, Layout
@@ -206,3 +208,36 @@ def test_the_verdict_is_that_of_a_search_of_all_schedules(make):
     assert verdicts["as written"] == (None, [])
     assert {how: x for how, x in verdicts.items() if bool(x[0]) != bool(x[1])} == {}
     assert sum(bool(bug) for bug, _ in verdicts.values()) > len(verdicts) / 2
+
+
+BIT = st.integers(0, 1)
+STEP = st.tuples(
+    st.sampled_from(["arrive", "wait", "load", "read", "write", "fence", "sync"]), BIT, BIT
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(st.integers(1, 2), st.lists(STEP, max_size=4)), min_size=2, max_size=3))
+def test_random_programs_get_that_verdict_too(roles):
+    k = Kernel("random", 1)
+    tiles, source, barriers = ring(k, 2), boxes(k), k.mbarriers("barriers", 2)
+    for number, (warps, steps) in enumerate(roles):
+        with k.role(f"role{number}", warps=warps):
+            k.compute(64, add=1)
+            for kind, a, b in steps:
+                if kind == "load":
+                    k.arrive_expect_tx(barriers[a], tiles.bytes)
+                    k.tma_load(tiles[b], source, (0, 0), barrier=barriers[a])
+                    k.wait(barriers[a], 0)
+                elif kind == "write" and warps == 1:
+                    k.shared_access("st.b32", tiles[a])
+                elif kind in ("read", "write"):
+                    read(k, tiles[a])
+                elif kind == "arrive":
+                    k.arrive(barriers[a], by=("team", "warp")[b])
+                elif kind == "wait":
+                    k.wait(barriers[a], b)
+                else:
+                    getattr(k, kind)()
+    found = errors(order_findings(k.trace(), gpusim.load_arch("h100")))
+    assert bool(found) == bool(exhaustive.Search(k.trace(), False).bug())

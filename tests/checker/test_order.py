@@ -121,8 +121,8 @@ def test_ctas_that_hold_tensor_memory_while_they_wait_for_more(smem_bytes, expec
 def test_every_control_path_is_covered_and_counted():
     work = gpusim.workload("paged_attention", lengths=[0, 1, 64, 65, 128, 200], split_len=0)
     assert gpusim.check(work).coverage == [
-        "paged_attention: every schedule of 4 of its 4 distinct control paths, which 48 of its 48 "
-        "CTAs take"
+        "paged_attention: every schedule was checked for 48 of 48 CTAs (4 of 4 distinct control "
+        "paths)"
     ]
 
 

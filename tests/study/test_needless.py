@@ -31,7 +31,7 @@ def cautious(arch, stages=6):
 
 def test_a_strict_wait_is_weakened_a_needless_fence_goes_and_the_barrier_stays():
     waits = [x for x in gpusim.needless_order(cautious()) if x.rule == "needless.wait"]
-    assert [(x.message.split()[2], x.fix) for x in waits] == [
+    assert [(x.message.split()[1], x.fix) for x in waits] == [
         ("wait_group", "leave 4 pending"),
         ("fence", "remove it"),
     ]

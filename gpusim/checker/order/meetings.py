@@ -55,7 +55,9 @@ class Meeting:
             joined.over = joined.arrived >= joined.warps
         elif joined.arrivals and all(agent.exited for agent in joined.absent):
             joined.over = True
-            for agent in joined.absent:
-                joined.clock = np.maximum(joined.clock, order_only(agent.now().told()))
+            across_ctas = self.members[0].rank != self.members[-1].rank
+            for agent in joined.absent:  # an exit publishes writes only within its CTA
+                clock = agent.now().told()
+                joined.clock = np.maximum(joined.clock, order_only(clock) if across_ctas else clock)
         if joined.over:
             self._last, self._open = joined, Round(self, self._blank)
