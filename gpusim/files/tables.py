@@ -8,6 +8,7 @@ from decimal import Decimal
 from gpusim.diagnostics import InputError
 from gpusim.files.text import PathLike, read_text
 
+SUMMARY = re.compile(r"\"?(total|sum|average|mean)\b", re.IGNORECASE)
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
 _WHOLE = re.compile(r"[+-]?\d{1,20}([.,]0{1,2})?")

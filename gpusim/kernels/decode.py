@@ -162,15 +162,14 @@ class _AsTriton:
             k.wait_for(k.load(d.page_ids(token), lane_bytes=4))
         if p.load == "tma":
             k.fence()
+            k.sync()
             with k.when(token < d.end):
                 place = d.place(token)
                 for ring, box, full in zip(self.rings, self.boxes, self.full, strict=True):
                     k.arrive_expect_tx(full[slot], ring.bytes)
-                    k.sync()
+                    if ring is not self.rings[0]:
+                        k.sync()
                     box.load(ring[slot], *place, full[slot])
-            if self.staged_ids:
-                with k.otherwise():
-                    k.sync()
         else:
             assert p.load
             vectors, valid = self.rings[0].bytes // parts.VECTOR_BYTES, d.end - token

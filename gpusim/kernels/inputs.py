@@ -9,13 +9,12 @@ import numpy as np
 
 from gpusim.diagnostics import InputError
 from gpusim.files import PathLike, read_json
-from gpusim.files.tables import content_lines, split_cells, whole_number
+from gpusim.files.tables import SUMMARY, content_lines, split_cells, whole_number
 from gpusim.files.text import read_bytes
 
 _NUMBER = re.compile(r"[+-]?\d")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3}|([, ]\d{3})*[, ]0\d\d([, ]\d{3})*)")
 _BROKEN = re.compile(r"\"?(\d\S*$|#|(nan|n/?a|null|none|inf|-|\?)\"?$)", re.IGNORECASE)
-_SUMMARY = re.compile(r"\"?(total|sum|average|mean)\b", re.IGNORECASE)
 _INDEX_NAMES = ("", "id", "index", "request", "row", "seq", "seq_id", "sequence")
 
 
@@ -58,7 +57,7 @@ def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
         if re.search(rf'(^|[,;\t|])[ "]*{column}s?[ "]*($|[,;\t|])', line, re.IGNORECASE):
             first = at + 1  # whatever follows the header is data, readable or not
     for at, (number, line) in enumerate(lines):
-        if (_BROKEN if at < first else _SUMMARY).match(line):
+        if (_BROKEN if at < first else SUMMARY).match(line):
             raise InputError(f"{path}, line {number}: {line[:40]!r} is no title and no row of data")
     header = lines[first - 1][1] if first else ""
     sample = "\n".join(line for _, line in lines[first:])

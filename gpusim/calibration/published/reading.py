@@ -11,7 +11,7 @@ from gpusim.calibration.published import b200_kernels, b200_micro, mi300x_kernel
 from gpusim.calibration.published.table import Row
 from gpusim.diagnostics import InputError
 from gpusim.files import PathLike
-from gpusim.files.tables import read_rows
+from gpusim.files.tables import SUMMARY, read_rows
 from gpusim.files.validation import invalid
 from gpusim.profiles.numbers import meanings
 
@@ -57,6 +57,8 @@ def _rows(file: Path, table: type[Row]) -> Iterator[tuple[str, dict[str, Any]]]:
     rows, fields = list(read_rows(file, table.model_fields)), table.model_fields
     mark = _decimal_mark(rows)
     for place, cells in rows:
+        if any(map(SUMMARY.match, cells.values())):
+            raise InputError(f"{place}: a summary is no measurement; remove that row")
         yield place, {
             x: cells[x].lower() if field.annotation is str else _value(cells[x], mark, place)
             for x, field in fields.items()
