@@ -254,6 +254,8 @@ class Gemm(Compiled):
 
     def _tiled(self, arch: Arch) -> Trace:
         tiling = self.tiling(arch)
+        if any(size % parts.VECTOR_BYTES for size in tiling.formats.row_bytes(self.block_k)):
+            raise InputError(f"gemm: block_k={self.block_k} must make rows of 16 B or a multiple")
         down, across = cdiv(self.m, self.block_m), cdiv(self.n, self.block_n)
         k = tiling.kernel("gemm", (down * across, self.split_k), self)
         a, b, c = self._tensors(k, arch)

@@ -121,6 +121,7 @@ def _panel(axes: "Axes", frame: "pd.DataFrame", name: str) -> None:
     )
     axes.plot(ends, ends, color="0.4", linewidth=0.6, zorder=0)
     axes.set(xscale="log", yscale="log", xlabel="measured", ylabel="simulated")
+    axes.tick_params(which="minor", labelsize=7)
     axes.set_title(
         f"{title}\nmean error {frame['error'].abs().mean():.1%}; the band is ±10%", size=10
     )
