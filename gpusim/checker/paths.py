@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusim.arch import Arch
 from gpusim.checker.order import Path
-from gpusim.checker.order.steps import matters, steering
+from gpusim.checker.order.steps import watched
 from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep
 
@@ -16,7 +16,7 @@ class Paths:
 
     def __init__(self, trace: Trace, arch: Arch) -> None:
         self._trace = trace
-        self._watched = {id(op): steering(op) for _, op in trace.all_ops() if matters(op, arch)}
+        self._watched = watched(trace, arch)
         self._numbers = {key: number for number, key in enumerate(self._watched, 1)}
         self._hashes: dict[str, np.typing.NDArray[np.int64]] = {}
         self._steps: dict[str, np.typing.NDArray[np.int64]] = {}

@@ -145,15 +145,14 @@ def _tokens(
     from gpusim.kernels.sources import file_or_example
     from gpusim.report.tokens import explain_tokens, explain_verification
     from gpusim.tileir import Tokens, verify_tokens
+    from gpusim.tileir.conflicts import Assumptions
 
     path = file_or_example(name)
     if verify:
         if findings := verify_tokens(path, verify):
             return explain_verification(findings, [])
         proof = read_json(verify)
-        return explain_verification(
-            [], Tokens(path, proof["aliases"], **proof["given"]).assumptions
-        )
+        return explain_verification([], Assumptions(proof["aliases"], proof["given"]).in_words())
     if "aliases" in given:
         raise InputError("give aliases with --alias")
     tokens = Tokens(path, aliases, **given)

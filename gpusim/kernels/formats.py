@@ -59,6 +59,11 @@ class Formats:
         return operand_bits(*self.multiplied)
 
     @property
+    def padded(self) -> bool:
+        """Whether the MMA wants values further apart than they are in global memory."""
+        return not self.unpacked and min(map(element_bits, (self.a, self.b))) < self.bits
+
+    @property
     def output(self) -> str:
         return "fp16" if self.a == "fp16" else "bf16"
 

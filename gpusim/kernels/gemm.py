@@ -94,8 +94,7 @@ class Gemm(Compiled):
         )  # fmt: skip
         rows = it.block_m + it.block_n // (it.cluster_m or tile.cluster_m)
         few = _FEW_ROWS["tmem" if arch.has("tcgen05") else "tiled"]
-        padded = not formats.unpacked and min(formats.row_bytes(8)) < formats.bits
-        narrow = not (plain or padded) and rows <= few and it.cluster_n <= 1
+        narrow = not (plain or formats.padded) and rows <= few and it.cluster_n <= 1
         it = it._defaults(block_k=_ROW_BYTES * (1 + narrow) * 8 // formats.bits)
         remap = parts.remaps(arch, self.xcd_remap)
         scaled = formats.scale_block or self.scale_block

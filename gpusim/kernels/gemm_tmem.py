@@ -137,7 +137,6 @@ class Shape:
 
     def _require_valid(self, name: str) -> None:
         tiling, formats = self.tiling, self.tiling.formats
-        padded = self.row_bytes != formats.row_bytes(tiling.k)
         rules = {
             "cluster_m is 1, or 2 for a CTA pair": self.cluster_m <= 2,
             f"block_m or block_n must be a multiple of {ROWS}": self.product[0] % ROWS == 0,
@@ -152,10 +151,10 @@ class Shape:
                 self.cluster_n == 1 or self.row_bytes[0] <= _SPAN
             ),
             "scales and narrow types need load=tma": (
-                tiling.load == "tma" or not (padded or formats.scale_block)
+                tiling.load == "tma" or not (formats.padded or formats.scale_block)
             ),
             f"TMA pads narrow types only in steps of {_SPAN} values": (
-                not padded or tiling.k % _SPAN == 0
+                not formats.padded or tiling.k % _SPAN == 0
             ),
         }
         for rule, holds in rules.items():

@@ -39,6 +39,8 @@ def _time_us(work: WorkloadLike, arch: Arch) -> float:
 
 def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
     """A note for each line of the source, which may have been traced several times."""
+    if _reads_what_it_writes(trace):
+        return
     time, changes = _time_us(trace, arch), _Changes()
     tolerated = {finding.rule for finding in order_findings(trace, arch)} - {"coverage"}
 
@@ -102,16 +104,19 @@ def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
             yield op.model_copy(update={"vm": pending}), f"wait for vm={pending}"
 
 
-def _guards_only_memory(trace: Trace, name: str, at: int) -> bool:
-    """The checker sees neither registers nor global memory, so waits for those must stay."""
-    role = trace.roles[name]
-    op = role.program[at]
+def _reads_what_it_writes(trace: Trace) -> bool:
+    """The checker does not see global memory, where any wait may then be needed."""
     kinds = [
         (trace.tensor_of(x), x.op.endswith(("store", "reduce", "atomic")))
         for _, x in trace.all_ops()
     ]
-    if any(tensor and (tensor, False) in kinds for tensor, writes in kinds if writes):
-        return False
+    return any(tensor and (tensor, False) in kinds for tensor, writes in kinds if writes)
+
+
+def _guards_only_memory(trace: Trace, name: str, at: int) -> bool:
+    """The checker does not see registers, so waits for those must stay."""
+    role = trace.roles[name]
+    op = role.program[at]
     if isinstance(op, ops.WaitCount) and op.vm is not None:
         return not any(x.op == "load" for x in role.program)
     if isinstance(op, ops.WaitGroup) and op.queue == "mma":

@@ -28,7 +28,6 @@ class View:
 @dataclass(frozen=True)
 class Access:
     op: Op
-    loops: tuple[int, ...]
     bases: frozenset[str]
     view: View | None = None
     """None where nothing is known but the bases."""
@@ -80,10 +79,10 @@ class Accesses:
             for region in op.regions:
                 self._walk(region, inner)
             if op.name in ORDERED:
-                self.of[op.line] = self._access(op, loops)
+                self.of[op.line] = self._access(op)
             elif op.name in ("make_tensor_view", "make_partition_view") and op.operands:
                 self._view(op)
-            known = self._computed(op, loops) if len(op.results) == 1 else None
+            known = self._computed(op) if len(op.results) == 1 else None
             if (
                 known
                 and len(list(itertools.islice(known.symbols(), _MOST_SYMBOLS))) == _MOST_SYMBOLS
@@ -113,7 +112,7 @@ class Accesses:
                 index = replace(index, most=last, step=step)
             self._values[name], self.loops[op.line] = Sum.of(index), Loop(index, step, trips)
 
-    def _computed(self, op: Op, loops: tuple[int, ...]) -> Sum | None:
+    def _computed(self, op: Op) -> Sum | None:
         values = [self._values.get(name, Sum()) for name in op.operands]
         match op.name, values:
             case ["constant", []]:
@@ -166,14 +165,14 @@ class Accesses:
         items = re.findall(rf"{VALUE.pattern}|-?\d{{1,20}}", text)
         return tuple(self._values[x] if x[0] == "%" else Sum(int(x)) for x in items)
 
-    def _access(self, op: Op, loops: tuple[int, ...]) -> Access:
+    def _access(self, op: Op) -> Access:
         if op.name == "print_tko":
-            return Access(op, loops, frozenset())
+            return Access(op, frozenset())
         indexed = (
             re.search(rf"({VALUE.pattern})\s*\[(.*?)\]", op.text) if "view" in op.name else None
         )
         target = indexed[1] if indexed else op.operands[0]
-        access = Access(op, loops, frozenset(self._bases.get(target) or {ANYWHERE}))
+        access = Access(op, frozenset(self._bases.get(target) or {ANYWHERE}))
         if indexed and target in self._views:
             (view, tile), index = self._views[target], self._list(indexed[2])
             return (
@@ -213,13 +212,7 @@ def _bases(program: Program) -> dict[str, set[str]]:
     sources: dict[str, list[str]] = {}
     for op in program.ops():
         if op.regions:
-            carried = [op, *op.exits("continue")]
-            given = (
-                carried
-                if op.name == "for"
-                else [*op.exits("break" if op.name == "loop" else "yield")]
-            )
-            for names, givers in ((op.arguments, carried), (op.results, given)):
+            for names, givers in ((op.arguments, op.carriers), (op.results, op.finishers)):
                 sources |= {name: [x.values[at] for x in givers] for at, name in enumerate(names)}
         elif op.results and re.search(r"ptr<|_view<", op.text.rpartition("->")[2]):
             if op.name in ("get_global", "alloca"):

@@ -49,24 +49,17 @@ class Tokens:
         self._conflicts = Conflicts(self._program, self._assumed)
         self._order = Order(self._program, self._conflicts.loops)
         self._excuses = {pair: self._conflicts.excuse(pair) for pair in self._order.possible}
+        self._required = {pair for pair, excuse in self._excuses.items() if excuse is None}
         self.name = self._program.name
 
     @property
     def required(self) -> list[Pair]:
         """The pairs of executions that must be ordered."""
-        return sorted(pair for pair, excuse in self._excuses.items() if excuse is None)
+        return sorted(self._required)
 
     @property
     def assumptions(self) -> list[str]:
-        groups = "; ".join(", ".join(group) for group in self._assumed.aliases)
-        given = ", ".join(f"{name}={value}" for name, value in self._assumed.given.items())
-        return [
-            "distinct pointer parameters do not overlap" + f", except: {groups}" * bool(groups),
-            "a view does not overlap itself unless constant strides show it, nor does a scatter",
-            "index arithmetic does not overflow, any branch can be taken, and masks are ignored",
-            "tokens order one tile block; races between blocks are not checked",
-            *[f"the parameters are {given}"] * bool(given),
-        ]
+        return self._assumed.in_words()
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -80,7 +73,7 @@ class Tokens:
         ]  # fmt: skip
         races: dict[frozenset[int], Pair] = {}
         for pair in sorted(
-            self._order.unordered & {*self.required}, key=lambda x: (x.loop, x.far, x)
+            self._order.unordered & self._required, key=lambda x: (x.loop, x.far, x)
         ):
             races.setdefault(frozenset((pair.first, pair.second)), pair)
         return [*found, *map(self._race, races.values()), *([] if races else self._spare())]
@@ -123,7 +116,7 @@ class Tokens:
 
     @property
     def _races(self) -> bool:
-        return not self._order.unordered.isdisjoint(self.required)
+        return not self._order.unordered.isdisjoint(self._required)
 
     @property
     def _rewritable(self) -> bool:
@@ -136,7 +129,7 @@ class Tokens:
                 f"only kernels of up to {MAX_REWRITTEN} memory operations are rewritten"
             )
         kept = filter(self._has_meaning, self._order.possible - self._order.unordered)
-        return Rewriter({*self.required, *kept}, self._conflicts.loops)
+        return Rewriter({*self._required, *kept}, self._conflicts.loops)
 
     def _has_meaning(self, pair: Pair) -> bool:
         """Whether an order that no race calls for still matters: to other blocks, or to results."""

@@ -33,15 +33,26 @@ class Assumptions:
     """Groups of pointer parameters that may overlap. No others do."""
     given: Mapping[str, int] = field(default_factory=dict)
 
+    def in_words(self) -> list[str]:
+        groups = "; ".join(", ".join(group) for group in self.aliases)
+        given = ", ".join(f"{name}={value}" for name, value in self.given.items())
+        return [
+            "distinct pointer parameters do not overlap" + f", except: {groups}" * bool(groups),
+            "a view does not overlap itself unless constant strides show it, nor does a scatter",
+            "index arithmetic does not overflow, any branch can be taken, and masks are ignored",
+            "tokens order one tile block; races between blocks are not checked",
+            *[f"the parameters are {given}"] * bool(given),
+        ]
+
 
 class Conflicts:
     def __init__(self, program: Program, assumptions: Assumptions) -> None:
         found = Accesses(program, assumptions.given)
         self.accesses, self.loops = found.of, found.loops
-        self.pointers = [name[1:] for name, kind in program.parameters.items() if "ptr" in kind]
-        self._groups = [self.pointers if ALL in group else group for group in assumptions.aliases]
-        for name in {name for group in self._groups for name in group} - {*self.pointers}:
-            raise unknown("pointer parameter", name, self.pointers)
+        pointers = [name[1:] for name, kind in program.parameters.items() if "ptr" in kind]
+        self._groups = [pointers if ALL in group else group for group in assumptions.aliases]
+        for name in {name for group in self._groups for name in group} - {*pointers}:
+            raise unknown("pointer parameter", name, pointers)
 
     def excuse(self, pair: Pair) -> str | None:
         """Why the two cannot race, if they cannot."""

@@ -100,8 +100,9 @@ class _Reader:
     def _op(self, text: str, scope: dict[str, str], depth: int) -> Op:
         given = _RESULTS.match(text)
         name, _, rest = text[given.end() if given else 0 :].partition(" ")
-        op, inner = Op(name, self._line), dict(scope)
+        op = Op(name, self._line)
         if name in (*LOOPS, "if"):
+            inner = dict(scope)
             self._header(op, rest.removesuffix("{").strip(), scope, inner)
             op.regions = [self.block(inner, "yield" if name == "if" else "continue", depth + 1)]
             if name == "if":

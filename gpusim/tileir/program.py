@@ -50,6 +50,18 @@ class Op:
             elif op.name == "if" and kind != "yield":
                 yield from op.exits(kind)
 
+    @property
+    def carriers(self) -> list["Op"]:
+        """The ops whose values become a loop's arguments."""
+        return [self, *self.exits("continue")]
+
+    @property
+    def finishers(self) -> list["Op"]:
+        """The ops whose values become the results of a loop or an `if`."""
+        if self.name == "for":
+            return self.carriers
+        return [*self.exits("yield" if self.name == "if" else "break")]
+
 
 @dataclass
 class Program:

@@ -34,13 +34,9 @@ class _Slot:
 def _slots(program: Program) -> Iterator[_Slot]:
     """The last first, so that removing one leaves the places of those that follow."""
     for op in (op for op in program.ops() if op.regions):
-        carried, ending = [op, *op.exits("continue")], "yield" if op.name == "if" else "break"
-        kinds = [
-            ([op.results], [op.result_types], [*op.exits(ending)]),
-            ([op.arguments], [], carried),
-        ]
+        kinds = [([op.results], [op.result_types], op.finishers), ([op.arguments], [], op.carriers)]
         if op.name == "for":
-            kinds = [([op.arguments, op.results], [op.result_types], carried)]
+            kinds = [([op.arguments, op.results], [op.result_types], op.carriers)]
         for names, types, givers in kinds:
             for at in reversed(range(len(names[0]))):
                 if (types[0] if types else op.types)[at] == TOKEN:

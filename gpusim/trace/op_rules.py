@@ -108,10 +108,15 @@ def _mma_problems(trace: Trace, role: Role, op: ops.Mma) -> Iterator[Problem]:
     if op.op in ("wgmma", "tcgen05") and op.b is None:
         yield "mma.operand", "B is in registers", "keep B in shared memory"
     for slot, rows in ((op.a, op.m), (op.b, op.n)):
-        size = rows // (1 + op.pair) * op.k * tensor_cores.operand_bits(*op.dtypes) // 8
+        size = operand_bytes(op, rows)
         if slot and size > (room := trace.room(slot)):
             message = f"it reads {size:,} B, and a stage of {slot.buffer} holds {room:,} B"
             yield "out-of-bounds", message, "make the buffer's shape match the product"
+
+
+def operand_bytes(op: ops.Mma, rows: int) -> int:
+    """What each CTA holds of an operand with so many rows."""
+    return rows // (1 + op.pair) * op.k * tensor_cores.operand_bits(*op.dtypes) // 8
 
 
 def bytes_moved(trace: Trace, op: ops.Op) -> int:

@@ -44,6 +44,8 @@ class Agent:
     steps: list[Step]
     clock: Clock
     """Replaced, never changed. Its own steps are counted in `at`."""
+    team_number: int
+    """Among the teams of its role."""
     at: int = 0
     exited: bool = False
     sibling: "Agent | None" = None
@@ -58,6 +60,14 @@ class Agent:
     @property
     def name(self) -> str:
         return f"{self.team}{self.part}"
+
+    @property
+    def team_warps(self) -> int:
+        return self.warps + (self.sibling.warps if self.sibling else 0)
+
+    @property
+    def step(self) -> Step:
+        return self.steps[self.at]
 
     def now(self) -> "Moment":
         return Moment(self, self.at, self.clock)

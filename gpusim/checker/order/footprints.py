@@ -13,7 +13,7 @@ from gpusim.rules.banks import IDLE, shared_instruction
 from gpusim.rules.tensor_cores import operand_bits
 from gpusim.rules.tma.formats import GATHERED_ROWS, SPANS
 from gpusim.trace import Trace, ops
-from gpusim.trace.op_rules import bytes_moved, lane_offsets
+from gpusim.trace.op_rules import bytes_moved, lane_offsets, operand_bytes
 
 UNTOUCHED, SEVERAL = -1, -2
 
@@ -73,7 +73,7 @@ class Footprints:
         if isinstance(op, ops.RowAccess):
             return self._rows(op, slot)
         if isinstance(op, ops.Mma):
-            return run_of(self._operand_bytes(op, slot))
+            return run_of(self._operand_reach(op, slot))
         return run_of(bytes_moved(self._trace, op) or self._trace.room(slot))
 
     def _lanes(self, op: ops.SharedAccess) -> Footprint:
@@ -105,13 +105,13 @@ class Footprints:
 
         return Footprint(0, end, owners, size <= each)
 
-    def _operand_bytes(self, op: ops.Mma, slot: ops.Slot) -> int:
+    def _operand_reach(self, op: ops.Mma, slot: ops.Slot) -> int:
         """Only whole rows of a tile of one strip are contiguous."""
         buffer, rows = self._trace.buffers[slot.buffer], op.m if slot is op.a else op.n
         depth = op.k * operand_bits(*op.dtypes) // 8
         extents = buffer.layout.extents
         if depth == extents[-1] * element_bytes(buffer.dtype) <= max(SPANS):
-            return min(rows // (1 + op.pair) * depth, self._trace.room(slot))
+            return min(operand_bytes(op, rows), self._trace.room(slot))
         return self._trace.room(slot)
 
 

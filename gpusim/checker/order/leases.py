@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from gpusim.arch import Arch
+from gpusim.checker.order.agents import Moment
 from gpusim.rules.occupancy import occupancy
 from gpusim.rules.tmem import granted
 from gpusim.trace import Trace
@@ -13,7 +14,8 @@ class Leases:
         self._trace, self._arch = trace, arch
         threads = trace.warps * arch.sm.warp_size
         self._resident = occupancy(arch, threads, trace.registers, trace.shared_bytes).ctas
-        self.held: dict[int, set[str]] = defaultdict(set)
+        self.held: dict[int, dict[str, Moment]] = defaultdict(dict)
+        """Each rank's allocations, and when it took them."""
 
     def refusal(self, rank: int, name: str) -> str | None:
         """Why the CTA may wait, if it may: all CTAs of an SM can hold what this one does."""

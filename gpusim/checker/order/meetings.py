@@ -37,17 +37,20 @@ class Meeting:
         rivals = [x for x in self._last.arrivals if not agent.follows([[x.mark]])]
         rivals += [x for x in joined.arrivals if x.agent is agent or joined.warps != warps]
         if rivals:
-            message = (
-                f"at {self.name}, {told(moment)} can take the place of {told(rivals[0])}, or "
-                "counts other warps"
-            )
-            fix = "give each group of warps a barrier of its own, and count them all"
-            self._found.add("barrier.mixed", [moment, rivals[0]], lambda: (message, fix))
+            both = (moment, rivals[0])
+            self._found.add("barrier.mixed", both, lambda: self._mixed(*both))
         joined.arrivals.append(moment)
         clock = moment.told() if releases else order_only(moment.told())
         joined.warps, joined.clock = warps, np.maximum(joined.clock, clock)
         self.open_if_full()
         return joined
+
+    def _mixed(self, moment: Moment, rival: Moment) -> tuple[str, str]:
+        message = (
+            f"at {self.name}, {told(moment)} can take the place of {told(rival)}, or counts other "
+            "warps"
+        )
+        return message, "give each group of warps a barrier of its own, and count them all"
 
     def open_if_full(self) -> None:
         joined = self._open

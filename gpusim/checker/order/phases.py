@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -96,10 +97,11 @@ class Barrier:
         closed = self.open
         for wait in self._last.waits:
             if not knows(closed.clock, [wait.mark]):
-                self._report_skip(wait, number)
+                moments = [closed.signals[-1].moment, wait]
+                self._report("mbarrier.skipped", moments, partial(self._skipped, wait, number))
         for signal in closed.signals:
             if signal.tx > 0 and not signal.arrivals and self._can_close_without(signal):
-                self._report_late_expectation(signal, number)
+                self._report("mbarrier.phase", [signal.moment], partial(self._late, signal, number))
         self._before, self._last, self.open = self._last, closed, Phase(self._blank)
 
     def _can_close_without(self, expectation: Signal) -> bool:
@@ -109,7 +111,7 @@ class Barrier:
         owed = sum(max(x.tx, 0) for x in needed) + sum(min(x.tx, 0) for x in free)
         return sum(x.arrivals for x in arrivals) == self.expected and owed <= 0
 
-    def _report_skip(self, wait: Moment, number: int) -> None:
+    def _skipped(self, wait: Moment, number: int) -> tuple[str, str]:
         meant = f"phase {number - 1}" if number else "the new barrier"
         message = (
             f"{told(wait)} can miss {meant}: nothing keeps phase {number} from ending first, and "
@@ -127,13 +129,12 @@ class Barrier:
                 f"and if phase {number} ends first, it hangs"
             )
             fix = f"flip the parity whenever {self.name} ends a phase"
-        ending = self.open.signals[-1].moment
-        self._report("mbarrier.skipped", [ending, wait], lambda: (message, fix))
+        return message, fix
 
-    def _report_late_expectation(self, signal: Signal, number: int) -> None:
+    def _late(self, signal: Signal, number: int) -> tuple[str, str]:
         message = f"phase {number} of {self.name} can end before {told(signal.moment)}"
         fix = "expect the bytes before one of the phase's arrivals, or use arrive_expect_tx"
-        self._report("mbarrier.phase", [signal.moment], lambda: (message, fix))
+        return message, fix
 
     def _early(self, signal: Signal) -> tuple[str, str]:
         message = (

@@ -29,7 +29,6 @@ class Reach:
         self._agents, self._first_cta, self._found = agents, first_cta, found
         self._memory, self._leases = Memory(first_cta, found), Leases(script.trace, script.arch)
         self._addressed: dict[Hashable, tuple[Moment, int, Ends]] = {}
-        self._allocations: dict[tuple[int, str], Moment] = {}
 
     def require(self, agent: Agent, holds: bool, cause: str, rule: str = "out-of-bounds") -> None:
         if not holds:
@@ -55,7 +54,7 @@ class Reach:
     def shared(
         self, agent: Agent, rank: int, slot: ops.Slot, writes: bool, ends: Ends, stream: int = -1
     ) -> None:
-        step, buffer = agent.steps[agent.at], self._trace.buffers[slot.buffer]
+        step, buffer = agent.step, self._trace.buffers[slot.buffer]
         op, stage, offset = step.op, step[slot.stage], step[slot.offset]
         footprint = (
             run_of(step[op.bytes]) if isinstance(op, ops.BulkCopy) else self.footprints.of(op, slot)
@@ -75,7 +74,7 @@ class Reach:
     def tmem(
         self, agent: Agent, rank: int, columns: ops.Columns, writes: bool, ends: Ends, stream: int
     ) -> None:
-        name, first = columns.allocation, agent.steps[agent.at][columns.first]
+        name, first = columns.allocation, agent.step[columns.first]
         inside = 0 <= first <= self._trace.tmem[name] - columns.count
         self.require(agent, inside, f"from column {first} it leaves its allocation")
         access = Access(agent.now(), run_of(columns.count), first, writes, ends, stream)
@@ -95,24 +94,21 @@ class Reach:
             lease = Access(moment, access.footprint, 0, op.op == "tmem_alloc", access.ends)
             self._memory.access(Place(agent.rank ^ (not lease.writes), "lease", name), lease)
         if op.op == "tmem_alloc":
-            held.add(name)
-            self._allocations[agent.rank, name] = moment
+            held[name] = moment
         else:
             self._require_held(agent, agent.rank, name)
-            held.discard(name)
+            held.pop(name, None)
         return None
 
     def _require_held(self, agent: Agent, rank: int, name: str) -> None:
         if name not in self._leases.held[rank]:
-            moment = agent.now()
-            message = f"{told(moment)} can come while CTA {self._first_cta + rank} does not hold it"
-            self._found.add(
-                "tmem.allocation", [moment], lambda: (message, _FIXES["tmem.allocation"])
-            )
+            moment, rule = agent.now(), "tmem.allocation"
+            cause = f"can come while CTA {self._first_cta + rank} does not hold it"
+            self._found.add(rule, [moment], lambda: (f"{told(moment)} {cause}", _FIXES[rule]))
 
     def address(self, agent: Agent, rank: int, ends: Ends) -> None:
         """The step needs that CTA to have started, and not to exit until `ends`."""
-        moment, step = agent.now(), agent.steps[agent.at]
+        moment, step = agent.now(), agent.step
         key = (agent.number, id(step.op), rank, *step.values.values())
         first = key not in self._addressed
         self._addressed[key] = (moment, rank, ends)  # it ends after its like
@@ -126,9 +122,9 @@ class Reach:
         for moment, rank, ends in self._addressed.values():
             if not any(agent.follows(ends) for agent in self._agents if agent.rank == rank):
                 self._report_exit(moment, rank)
-        for rank, names in self._leases.held.items():
-            for name in names:
-                self._report_leak(self._allocations[rank, name])
+        for held in self._leases.held.values():
+            for allocation in held.values():
+                self._report_leak(allocation)
 
     def _report_exit(self, moment: Moment, rank: int) -> None:
         message = f"CTA {self._first_cta + rank} can exit before {told(moment)} is done with it"

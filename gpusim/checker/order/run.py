@@ -12,10 +12,11 @@ from gpusim.checker.order.deadlocks import Obstacle
 from gpusim.checker.order.meetings import Meeting, Round
 from gpusim.checker.order.phases import Barrier, Signal
 from gpusim.checker.order.reach import Fault, Reach
-from gpusim.checker.order.steps import Script, Step, elected, multiplies_as_one, warps_apart
+from gpusim.checker.order.steps import Script, Step, elected, warps_apart
 from gpusim.checker.order.witness import Witnesses
 from gpusim.rules import mbarrier
 from gpusim.rules.banks import shared_instruction
+from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.trace import ops
 from gpusim.trace.op_rules import bytes_moved, instructions_per_warp
 
@@ -26,8 +27,6 @@ class Run:
     def __init__(self, script: Script, cluster: int, found: Witnesses, most: int) -> None:
         self._trace, self._arch, self._found = script.trace, script.arch, found
         self._first_cta = cluster * script.trace.cluster
-        self._as_one: set[Agent] = set()
-        self._teams: dict[Agent, tuple[int, int]] = {}
         self._agents = self._start(script, most)
         self.length = sum(len(agent.steps) for agent in self._agents)
         self._whole = self.length <= most
@@ -59,12 +58,12 @@ class Run:
             team = f"CTA {cta} {name}" + f" {number}" * (role.teams > 1)
             parts = [", warp 0", ", other warps"] if len(sizes) > 1 else [""]
             for warps, part in zip(sizes, parts, strict=True):
-                agent = Agent(len(started), rank, team, part, warps, part == parts[0], steps, blank)
-                self._teams[agent] = (role.team, number if role.teams > 1 else 0)
-                started.append(agent)
+                leads = part == parts[0]
+                started.append(
+                    Agent(len(started), rank, team, part, warps, leads, steps, blank, number)
+                )
             if len(sizes) > 1:
                 started[-1].sibling, started[-2].sibling = started[-2], started[-1]
-                self._as_one.update(started[-2:] * multiplies_as_one(role))
         return started
 
     def _members(self) -> Iterator[tuple[int, str, int]]:
@@ -97,7 +96,7 @@ class Run:
 
     def _advance(self, agent: Agent) -> Obstacle | None:
         while agent.at < len(agent.steps):
-            step = agent.steps[agent.at]
+            step = agent.step
             if agent.leads or not elected(step.op):
                 place = len(self._found.log)  # before those whom it wakes
                 if obstacle := self._handlers[type(step.op)](agent, step, step.op):
@@ -132,7 +131,7 @@ class Run:
     def _issue_counted(
         self, agent: Agent, queue: int, op: ops.SharedAccess | ops.GlobalAccess
     ) -> Mark:
-        count = instructions_per_warp(self._trace, op, self._teams[agent][0], self._arch)
+        count = instructions_per_warp(self._trace, op, agent.team_warps, self._arch)
         return agent.issue(queue, count)
 
     def _use(self, agent: Agent, *_: object) -> None:
@@ -170,7 +169,7 @@ class Run:
         elif isinstance(op, ops.BulkCopy):
             size = step[op.bytes]
         else:  # each warp gathers its share
-            size, warps = bytes_moved(self._trace, op), self._teams[agent][0]
+            size, warps = bytes_moved(self._trace, op), agent.team_warps
             others = size * (warps - 1) // warps if agent.sibling else 0
             size = size - others if agent.leads else others
         for rank in self._reach.ranks(agent, step[op.multicast]):
@@ -204,7 +203,9 @@ class Run:
                 agent.retire(queue, agent.issued[queue] - pending)
 
     def _retire(self, agent: Agent, queue: int, count: int) -> Obstacle | None:
-        if queue == agents.MMA and count and agent in self._as_one and (other := agent.sibling):
+        """A wgmma ends for a whole warpgroup at once."""
+        other = agent.sibling
+        if queue == agents.MMA and count and other and agent.team_warps == WARPGROUP:
             if other.issued[queue] < count:
                 return other
             issued = order_only(other.multiplied[count - 1].told())
@@ -220,10 +221,7 @@ class Run:
     # Mbarriers
 
     def _barrier(self, agent: Agent, rank: int, reference: ops.BarrierRef) -> Barrier:
-        index, array = (
-            agent.steps[agent.at][reference.index],
-            self._trace.barriers[reference.barriers],
-        )
+        index, array = agent.step[reference.index], self._trace.barriers[reference.barriers]
         if (key := (rank, reference.barriers, index)) not in self._barriers:
             self._reach.require(agent, 0 <= index < array.size, "there is no such barrier")
             name = f"{reference.barriers}[{index}] in CTA {self._first_cta + rank}"
@@ -290,8 +288,7 @@ class Run:
     def _sync(self, agent: Agent, step: Step, op: ops.Sync) -> Obstacle | None:
         """Each of a role's teams has its own copy of a barrier that counts just its warps."""
         if (agent, False) not in self._rounds:
-            warps, number = self._teams[agent]
-            key = (agent.rank, op.barrier, number if op.warps == warps else 0)
+            key = (agent.rank, op.barrier, agent.team_number if op.warps == agent.team_warps else 0)
             meeting = self._meeting(key, f"named barrier {op.barrier}", agent.rank)
             joined = meeting.arrive(agent, op.warps)
             if not op.wait:

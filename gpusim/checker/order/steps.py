@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from gpusim.arch import Arch
 from gpusim.checker.order.footprints import Footprints
-from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.trace import Trace, ops
 from gpusim.trace.fields import Operand
 from gpusim.trace.model import Role
@@ -28,14 +27,14 @@ class Step:
         return self.values[operand] if isinstance(operand, str) else operand
 
 
-def matters(op: ops.Op, arch: Arch) -> bool:
+def _matters(op: ops.Op, arch: Arch) -> bool:
     """Under s_waitcnt every global access counts, and arithmetic waits for its LDS reads."""
     if isinstance(op, _ORDERING) or ops.slots(op):
         return True
     return arch.has("waitcnt") and isinstance(op, ops.GlobalAccess | ops.Compute | ops.Mma)
 
 
-def steering(op: ops.Op) -> list[str]:
+def _steering(op: ops.Op) -> list[str]:
     """The registers that say which barrier, phase, CTA and bytes an op means."""
     places = [x for slot in ops.slots(op) for x in (slot.stage, slot.offset)]
     places += [x.first for x in ops.columns(op)]
@@ -44,6 +43,11 @@ def steering(op: ops.Op) -> list[str]:
     elif not isinstance(op, ops.RowAccess | ops.Await):
         places += op.reads()
     return [x for x in places if isinstance(x, str)]
+
+
+def watched(trace: Trace, arch: Arch) -> dict[int, list[str]]:
+    """The steering registers of each op that matters, by the op's `id`."""
+    return {id(op): _steering(op) for _, op in trace.all_ops() if _matters(op, arch)}
 
 
 def elected(op: ops.Op) -> bool:
@@ -70,17 +74,12 @@ def warps_apart(role: Role) -> list[int]:
     return [1, role.team - 1] if busy else [role.team]
 
 
-def multiplies_as_one(role: Role) -> bool:
-    """A wgmma ends for a whole warpgroup at once."""
-    return role.team == WARPGROUP
-
-
 class Script:
     """A launch, with what does not differ between its clusters."""
 
     def __init__(self, trace: Trace, arch: Arch) -> None:
         self.trace, self.arch, self.footprints = trace, arch, Footprints(trace, arch)
-        self._registers = {id(op): steering(op) for _, op in trace.all_ops() if matters(op, arch)}
+        self._registers = watched(trace, arch)
         for role in trace.roles.values():
             if any(id(op) in self._registers and getattr(op, "token", "") for op in role.program):
                 for op in role.program:
