@@ -36,8 +36,8 @@ def buffers(source, COUNT: gl.constexpr):
 @gluon.jit
 def fetch(a, b, a_tile, b_tile, full, a_at, b_at, wanted):
     mbarrier.expect(full, a.block_type.nbytes + b.block_type.nbytes, pred=wanted)
-    tma.async_copy_global_to_shared(a, a_at, full, a_tile, pred=wanted)
-    tma.async_copy_global_to_shared(b, b_at, full, b_tile, pred=wanted)
+    tma_load(a, a_at, full, a_tile, pred=wanted)
+    tma_load(b, b_at, full, b_tile, pred=wanted)
 
 
 @gluon.jit
@@ -65,7 +65,7 @@ def pipelined_matmul(a, b, c, k, BM: gl.constexpr, BN: gl.constexpr, BK: gl.cons
     staged = gl.allocate_shared_memory(c.dtype, [BM, BN], c.layout)
     staged.store(acc.to(c.dtype))
     hopper.fence_async_shared()
-    tma.async_copy_shared_to_global(c, [row, col], staged)
+    tma_store(c, [row, col], staged)
     tma.store_wait(0)
 
 
@@ -105,7 +105,7 @@ def consumer(c, xs, ws, full, empty, down, tiles, k, MMA: gl.constexpr):
         tma.store_wait(0)
         staged.store(gl.maximum(acc, 0.0).to(c.dtype))
         hopper.fence_async_shared()
-        tma.async_copy_shared_to_global(c, [tile % down * BM, tile // down * BN], staged)
+        tma_store(c, [tile % down * BM, tile // down * BN], staged)
     tma.store_wait(0)
 
 
@@ -124,3 +124,8 @@ def specialised_matmul(a, b, c, m, n, k, STAGES: gl.constexpr, MMA: gl.constexpr
         [1],
         [40],
     )
+
+
+# Later Tritons renamed these.
+tma_load = getattr(tma, "async_load", tma.async_copy_global_to_shared)
+tma_store = getattr(tma, "async_store", tma.async_copy_shared_to_global)
