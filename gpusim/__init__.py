@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from gpusim.rules.tma.plan import plan_tma
     from gpusim.rules.tma.tiled import TensorMap
     from gpusim.rules.tmem import TmemAccess, tmem_allocation
-    from gpusim.study import fallback_cost, needless_order
+    from gpusim.study import fallback_cost, from_triton, needless_order, pruner
     from gpusim.tileir import Tokens, verify_tokens
     from gpusim.trace import (
         Kernel,
@@ -59,6 +59,7 @@ if TYPE_CHECKING:
         where,
     )
     from gpusim.trace.addresses import export_addresses, import_addresses
+    from gpusim.triton.arguments import TensorSpec
 
 __version__ = "0.1.0"
 
@@ -92,25 +93,82 @@ _HOMES = {
     "rules.tma.plan": "plan_tma",
     "rules.tma.tiled": "TensorMap",
     "rules.tmem": "TmemAccess tmem_allocation",
-    "study": "fallback_cost needless_order",
+    "study": "fallback_cost from_triton needless_order pruner",
     "tileir": "Tokens verify_tokens",
     "trace": "Kernel Trace Workload kernel load_trace maximum minimum remap_xcd save_trace where",
     "trace.addresses": "export_addresses import_addresses",
+    "triton.arguments": "TensorSpec",
 }
 
 __all__ = [
-    "US", "Arch", "Device", "DoesNotFitError", "Finding", "GpusimError", "Im2colMap", "InputError",
-    "Kernel", "KernelError", "Layout", "LinearLayout", "MatrixDescriptor", "Result", "Swizzle",
-    "SwizzledLayout", "TensorMap", "TmemAccess", "Tokens", "Trace", "Workload", "bank_conflicts",
+    "US",
+    "Arch",
+    "Device",
+    "DoesNotFitError",
+    "Finding",
+    "GpusimError",
+    "Im2colMap",
+    "InputError",
+    "Kernel",
+    "KernelError",
+    "Layout",
+    "LinearLayout",
+    "MatrixDescriptor",
+    "Result",
+    "Swizzle",
+    "SwizzledLayout",
+    "TensorMap",
+    "TensorSpec",
+    "TmemAccess",
+    "Tokens",
+    "Trace",
+    "Workload",
+    "bank_conflicts",
     "budget",
-    "calibrate", "cdiv", "check", "check_agreement", "check_banks", "coalesce", "compare",
-    "convert_layout", "draw", "equivalent", "export_addresses", "fallback_cost", "gather_layout",
-    "import_addresses", "injective", "is_tractable", "kernel", "load_arch", "load_trace",
-    "load_workload", "matrix_descriptors", "maximum", "minimum", "needless_order", "occupancy",
+    "calibrate",
+    "cdiv",
+    "check",
+    "check_agreement",
+    "check_banks",
+    "coalesce",
+    "compare",
+    "convert_layout",
+    "draw",
+    "equivalent",
+    "export_addresses",
+    "fallback_cost",
+    "from_triton",
+    "gather_layout",
+    "import_addresses",
+    "injective",
+    "is_tractable",
+    "kernel",
+    "load_arch",
+    "load_trace",
+    "load_workload",
+    "matrix_descriptors",
+    "maximum",
+    "minimum",
+    "needless_order",
+    "occupancy",
     "parse_layout",
-    "parse_tensor_map", "plan_tma", "read_profile", "register_cap", "remap_xcd", "save_trace",
-    "simulate", "tmem_allocation", "to_linear", "to_relation", "to_strided", "tuple_morphism",
-    "validate", "verify_tokens", "where", "workload",
+    "parse_tensor_map",
+    "plan_tma",
+    "pruner",
+    "read_profile",
+    "register_cap",
+    "remap_xcd",
+    "save_trace",
+    "simulate",
+    "tmem_allocation",
+    "to_linear",
+    "to_relation",
+    "to_strided",
+    "tuple_morphism",
+    "validate",
+    "verify_tokens",
+    "where",
+    "workload",
 ]  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from pydantic import ValidationError
 
 from gpusim.arch import Arch
+from gpusim.calibration.compiled import WORKLOAD, compiled_workload
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.published import TABLES
 from gpusim.calibration.replays import REPLAYS
@@ -60,6 +61,8 @@ def _run(row: Measurement, arch: Arch) -> Run:
     try:
         if table := TABLES.get(row.workload):
             return Run(table.model_validate(row.params).simulated(arch))
+        if row.workload == WORKLOAD:
+            return Run(simulate(compiled_workload(row), arch, row.cache).counters)
         if row.workload in REPLAYS:  # a probe times itself from inside the kernel
             time = simulate(REPLAYS[row.workload](arch, **row.params), arch, row.cache).counters[
                 TIME

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpusim.arch import ArchLike, load_arch
+from gpusim.calibration.compiled import TUNED_SETS, compiled_rows
 from gpusim.calibration.measurements import (
     FILE_NAME,
     Measurement,
@@ -159,6 +160,7 @@ def validate(
     *,
     overrides: Mapping[str, Any] | None = None,
     families: Collection[str] = (),
+    triton: bool = False,
     jobs: int | None = 1,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validation:
@@ -166,24 +168,26 @@ def validate(
 
     `data` are files of measured launches or public tables, or their folders.
     Each runs on the GPU that its line names, or on `arch`. `jobs=None` uses every core.
+    With `triton`, it scores the measured Triton kernels instead, from their compiled files.
     """
-    labelled = _rows([data] if isinstance(data, str | os.PathLike) else data, arch, families)
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    if triton and paths:
+        raise InputError("the Triton launches are gpusim's own; give no files with them")
+    labelled = _chosen(list(compiled_rows()) if triton else _rows(paths, arch), arch, families)
     rows = [row for _, row in labelled]
     archs = {name: load_arch(arch or name, overrides) for name in {row.arch for row in rows}}
     gpus, outcomes, digests = [archs[row.arch] for row in rows], list[Outcome](), tuned_digests()
     progress(0, len(rows))
     with Runner(jobs) as runner:
         for (label, row), gpu, run in zip(labelled, gpus, runner(rows, gpus), strict=True):
-            tuned = row.digest in digests
+            tuned = row.digest in digests or label in TUNED_SETS
             name = f"{gpu.name} {HELD_OUT}" if row.workload in TABLES and not tuned else gpu.name
             outcomes.append(Outcome(row, label or name, tuned, *run))
             progress(len(outcomes), len(rows))
     return Validation(outcomes)
 
 
-def _rows(
-    paths: Sequence[PathLike], arch: ArchLike | None, families: Collection[str]
-) -> list[tuple[str, Measurement]]:
+def _rows(paths: Sequence[PathLike], arch: ArchLike | None) -> list[tuple[str, Measurement]]:
     """Each with the label of its set, if that ships with gpusim."""
     files: list[tuple[str, PathLike]] = [("", path) for path in paths]
     if not paths:
@@ -191,7 +195,12 @@ def _rows(
         files = [(x, path) for x, path in bundled_files().items() if name in (None, x.split()[0])]
         if not files:
             raise InputError(f"no measurements of {name} ship with gpusim; give a file of them")
-    rows = [(label, row) for label, path in files for row in _read(path, arch)]
+    return [(label, row) for label, path in files for row in _read(path, arch)]
+
+
+def _chosen(
+    rows: list[tuple[str, Measurement]], arch: ArchLike | None, families: Collection[str]
+) -> list[tuple[str, Measurement]]:
     known = sorted({row.family for _, row in rows})
     for family in set(families) - set(known):
         raise unknown("family", family, known)

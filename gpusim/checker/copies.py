@@ -72,7 +72,8 @@ class _Copy:
             kinds = (
                 8 * (start[0] % tensor_map.start_grain) + 4 * at_edge + 2 * (start < 0).any(axis=0)
             )
-            for at in self._new("start", kinds + (start != start.astype(np.int32)).any(axis=0)):
+            kinds += (start != start.astype(np.int32)).any(axis=0)
+            for at in () if op.window else self._new("start", kinds):
                 for finding in tensor_map.check(self._arch, start[:, at].tolist(), not op.barrier):
                     self._report(teams, at, finding)
         for at in self._new("place", (size << 42) + (stage << 21) + offset):
@@ -117,7 +118,11 @@ class _Copy:
             message = f"byte {offset:,} of stage {stage} of {name} is at {start + offset:,}"
             return Finding("error", "tma.smem-alignment", message, f"align it to {grain} B")
         by_threads = any(isinstance(x, ops.SharedAccess | ops.GlobalAccess) for x in self._users)
-        if self._map is None or {x.op for x in self._users} == {self._op.op}:
+        if (
+            self._map is None
+            or self._trace.compiler
+            or {x.op for x in self._users} == {self._op.op}
+        ):
             return None  # nothing else looks at the tile
         if (
             BITS[self._map.dtype] != 8 * element_bytes(buffer.dtype)

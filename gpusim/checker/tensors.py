@@ -71,20 +71,19 @@ class Tensors:
             earlier = np.searchsorted(furthest, furthest[again - 1])
             pick = int(np.argmax(ctas[earlier] != ctas[again]))
             pair = (earlier[pick], again[pick])
+            across = ctas[pair[0]] != ctas[pair[1]]
+            if self.trace.compiler and not across:
+                continue
             who = " and ".join(f"CTA {ctas[x]} at {self._sources[sources[x]]}" for x in pair)
             message = (
                 f"{self.trace.name}: {who} both write elements {starts[pair[1]]:,} to "
                 f"{min(ends[x] for x in pair) - 1:,} of {name} ({len(again):,} such rows)"
             )
-            fix = (
-                f"give each tile to one CTA, add with atomics, or {_DECLARE.format('accumulated')}"
-            )
-            yield Finding(
-                "error" if ctas[pair[0]] != ctas[pair[1]] else "warning",
-                "output.twice",
-                message,
-                fix,
-            )
+            # A compiled kernel cannot declare its intent, and both may write the same values.
+            meant = "make them agree" if self.trace.compiler else _DECLARE.format("accumulated")
+            fix = f"give each tile to one CTA, add with atomics, or {meant}"
+            severe = across and not self.trace.compiler
+            yield Finding("error" if severe else "warning", "output.twice", message, fix)
 
 
 def never_written(launches: Sequence[Tensors]) -> Iterator[Finding]:

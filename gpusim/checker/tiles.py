@@ -35,12 +35,12 @@ def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
                 ):
                     message = f"{op.op} at {op.source}: {name} has no stage {slot.stage}"
                     yield Finding("error", "out-of-bounds", message, "wrap the index")
-                if isinstance(op, ops.Mma):
+                if isinstance(op, ops.Mma) and not trace.compiler:
                     for finding in _operand_findings(trace, op, slot, arch):
                         yield replace(
                             finding, message=f"{op.op} at {op.source}, {name}: {finding.message}"
                         )
-            if isinstance(op, ops.GlobalAccess):
+            if isinstance(op, ops.GlobalAccess) and not trace.compiler:
                 yield from _cp_async_findings(buffer, op, arch)
             elif isinstance(op, ops.SharedAccess):
                 yield from _bank_findings(trace, op, users, arch)
@@ -99,6 +99,8 @@ def _better_layout(trace: Trace, name: str, users: list[ops.Op], arch: Arch) -> 
     size, table = element_bytes(buffer.dtype), values(buffer.layout)
     accesses = [op for op in users if isinstance(op, ops.SharedAccess)]
     fixed = any(isinstance(op, ops.BulkCopy) for op in users)  # these keep the tensor's order
+    if trace.compiler:
+        return ""
     if fixed or not injective(buffer.layout) or any(op.shared.offset != 0 for op in accesses):
         return ""
     element_at = np.full(buffer.layout.cosize + 16, -1)

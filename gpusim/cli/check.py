@@ -71,7 +71,7 @@ def check(
     from gpusim.rules.tma.dumps import is_dump
 
     gpu, given = load_arch(arch, assignments(settings)), assignments(parameters)
-    is_code = re.search(r"\.(py|toml|json|csv)(:\w+)?$", subject, re.IGNORECASE)
+    is_code = re.search(r"\.(py|toml|json|csv|ttgir)(:\w+)?$", subject, re.IGNORECASE)
     if subject.lower().endswith((".mlir", ".tileir")):
         answer = _tokens(subject, given, alias or [], rewrite, certificate, verify)
     elif alias or rewrite or certificate or verify:

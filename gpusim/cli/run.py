@@ -14,7 +14,9 @@ from gpusim.diagnostics import InputError, KernelError
 def run(
     workload: Annotated[
         str | None,
-        typer.Argument(help="A name, or a .toml, .py, .json or .csv file. Leave out for a list."),
+        typer.Argument(
+            help="A name, or a .toml, .py, .ttgir, .json or .csv file. None for a list."
+        ),
     ] = None,
     parameters: Annotated[
         list[str] | None,

@@ -21,6 +21,9 @@ def validate(
     ] = None,
     settings: Settings = None,
     family: Annotated[list[str] | None, typer.Option(help="Only this family of kernels.")] = None,
+    triton: Annotated[
+        bool, typer.Option("--triton", help="Score compiled Triton kernels, not the built-ins.")
+    ] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Draw a scatter plot: .png, .svg or .pdf.")
     ] = None,
@@ -50,6 +53,7 @@ def validate(
             arch,
             overrides=assignments(settings),
             families=family or (),
+            triton=triton,
             jobs=jobs,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )

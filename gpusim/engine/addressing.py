@@ -22,9 +22,9 @@ _COUNT_BITS = 9
 
 
 class Axis:
-    """One dimension of a TMA box."""
+    """One dimension of a TMA box. The first two fields are registers."""
 
-    register: int
+    start: int
     size: int
     stride: int
     count: int
@@ -38,6 +38,7 @@ class Copy:
     pc: int
     address: int
     row_bytes: int
+    pitch: int
     counts: int
     """Rows along each outer axis, packed."""
     bytes: int
@@ -140,19 +141,22 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
 def clip_box(g: Gpu, index: int, op: Instruction, copy: Copy, store: bool) -> None:
     """Read a tensor copy's coordinates, and keep the part of its box that is in bounds."""
     team = g.teams[index]
-    copy.address, copy.counts, rows = op.address, 0, 1
+    base, copy.pitch = value(g, team, op.a), value(g, team, op.b)
+    copy.address, copy.counts, rows = op.address + base, 0, 1
+    if base < 0 or copy.pitch < 0 or (base | copy.pitch) % CHUNK_BYTES:
+        events.fail(g, events.MISALIGNED, index, base)
     for dim in range(op.count):
         axis = g.axes[op.first + dim]
-        start = value(g, team, axis.register)
+        start, size = value(g, team, axis.start), value(g, team, axis.size)
         misaligned = dim == 0 and start * axis.stride % CHUNK_BYTES != 0
         if misaligned or start < (0 if store else -(1 << 31)) or start >= 1 << 31:
             events.fail(g, events.TMA_START, index, start)
-            start = axis.size
-        low, high = max(-start, 0), axis.size - start
+            start = size
+        low, high = max(-start, 0), size - start
         if axis.step > 1:
             low, high = (low + axis.step - 1) // axis.step, (high + axis.step - 1) // axis.step
         inside = max(min(high, axis.count) - low, 0)
-        copy.address += (start + low * axis.step) * axis.stride
+        copy.address += (start + low * axis.step) * (copy.pitch if dim == 1 else axis.stride)
         if dim == 0:
             copy.row_bytes = inside * axis.stride
         else:
@@ -169,7 +173,7 @@ def expand_copy(g: Gpu, op: Instruction, copy: Copy, at: int) -> int:
     field = (1 << _COUNT_BITS) - 1
     run, pitch = 1, 0
     if op.count > 1:
-        run, pitch = copy.counts & field, g.axes[op.first + 1].stride * g.axes[op.first + 1].step
+        run, pitch = copy.counts & field, copy.pitch * g.axes[op.first + 1].step
     for plane in range((copy.bytes - copy.fill_bytes) // (run * copy.row_bytes)):
         start, rest = copy.address, plane
         for dim in range(2, op.count):

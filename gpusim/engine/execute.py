@@ -21,6 +21,7 @@ from gpusim.engine.native import compiled, inlined
 from gpusim.engine.queues import QUEUES, UNKNOWN
 from gpusim.engine.records import Instruction
 from gpusim.engine.teams import BLOCKED, after, value
+from gpusim.rules.mbarrier import init
 from gpusim.rules.tma.formats import CHUNK_BYTES
 
 if TYPE_CHECKING:
@@ -141,6 +142,9 @@ def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
         return tmem.allocate(g, index, op, now)
     if kind == r.RELEASE:
         return tmem.release(g, index, op, now)
+    if kind == r.INIT:
+        init(g.mbarriers[team.cta * g.sizes.mbarriers + barrier], op.count)
+        return after(g, team, now, op.cycles)
     if kind == r.CLUSTER_ARRIVE:
         barriers.cluster_arrive(g, team, now)
         return after(g, team, now, op.cycles)

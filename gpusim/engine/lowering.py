@@ -150,7 +150,7 @@ class Program:
             }
         if name := self.trace.tensor_of(op):
             tensor, address = self.trace.tensors[name], self._addresses[name]
-            fields["address"] = address + fields.get("address", 0)
+            fields["address"] = address
             fields["end"] = address + tensor.bytes_on(self._arch)
             fields["frame_bytes"] = tensor.bytes * tensor.local
             fields["element_bytes"] = element_bytes(tensor.dtype)
@@ -216,6 +216,8 @@ class Program:
                     "count": op.arrivals(warps, self._arch.sm.warp_size),
                     "a": op.tx, "first": op.cta != ops.OWN_CTA, "c": op.cta,
                 }  # fmt: skip
+            case ops.Init():
+                return {"kind": r.INIT, "count": op.count}
             case ops.Wait():
                 return {"kind": r.WAIT, "a": op.parity}
             case ops.Sync() if (op.warps or self.trace.warps) != warps:
@@ -297,11 +299,11 @@ class Program:
             raise InputError(f"{op.source}: copies of packed types cannot be simulated")
         rows, rank = math.prod(tensor_map.row_counts), len(op.start)
         self._make_room(op, rows * (tensor_map.row_bytes // LINE_BYTES + 2))
-        first = self._memory.reserve("axes", rank)
+        first, window = self._memory.reserve("axes", rank), self.trace.window_of(op)
         self._memory["axes"][first : first + rank] = list(
             zip(
                 map(self._register, op.start),
-                tensor_map.dims,
+                map(self._register, window.dims),
                 (tensor_map.element_bytes, *tensor_map.strides),
                 (tensor_map.box[0], *tensor_map.row_counts),
                 (1, *tensor_map.element_strides[1:]),
@@ -312,7 +314,8 @@ class Program:
             "kind": r.TENSOR_COPY,
             "first": first,
             "count": rank,
-            "address": min(max(tensor_map.address, 0), 1 << 48),
+            "a": window.address if op.window else min(max(tensor_map.address, 0), 1 << 48),
+            "b": window.pitch,
             "rows": rows,
             "row_bytes": tensor_map.row_bytes,
             "fetch_bytes": max(self._arch.hbm.atom_bytes, tensor_map.promotion_bytes),

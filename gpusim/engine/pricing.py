@@ -23,6 +23,7 @@ _MATH: dict[ops.Math, dict[str, float]] = {
     "convert": {"alu": 0.5},  # one instruction packs two values
     "exp": {"mufu": 1},
     "log": {"mufu": 1},
+    "special": {"mufu": 1},
     "divide": {"mufu": 1, "fma": 1},
 }
 
@@ -70,7 +71,7 @@ class _Pricer:
         arch, issue = self.arch, self.arch.issue
         match op:
             case ops.Arith() | ops.Lookup():
-                return Price(cycles=issue.control)
+                return Price(size=0) if self.trace.compiler else Price(cycles=issue.control)
             case ops.Jump():
                 return Price(cycles=issue.control, latency=issue.branch)
             case ops.GlobalAccess():
@@ -104,7 +105,7 @@ class _Pricer:
                 )
             case ops.Commit() | ops.WaitGroup() | ops.WaitCount():
                 return Price(cycles=issue.group)
-            case ops.Arrive() | ops.MmaCommit():
+            case ops.Arrive() | ops.MmaCommit() | ops.Init():
                 assert arch.mbarrier
                 return Price(cycles=arch.mbarrier.arrive)
             case ops.Wait():
@@ -134,7 +135,8 @@ class _Pricer:
             for pipe, instructions in _MATH[name].items():
                 counts[pipe] += self._per_thread(op.elements) * times * instructions
         fma, alu, mufu = (n * threads / getattr(arch.pipes, pipe) for pipe, n in counts.items())
-        size, cycles = sum(counts.values()), self._alone(max(fma, alu, mufu))
+        size = sum(counts.values())
+        cycles = max(self._alone(max(fma, alu, mufu)), op.depth * arch.issue.scalar)
         if op.chained:
             return Price(
                 size, cycles=max(cycles, size * arch.issue.scalar), fma=fma, alu=alu, mufu=mufu

@@ -26,13 +26,22 @@ def read_lengths(path: PathLike) -> list[int]:
     return [length for row in rows for length in row]
 
 
+def read_table(path: PathLike) -> Any:
+    """An array of whole numbers. Shorter rows are filled up with zeros."""
+    if Path(path).suffix.lower() == ".npy":
+        return _array(path)
+    rows = read_integer_rows(path)
+    width = max(map(len, rows))
+    return np.array([[*row, *[0] * (width - len(row))] for row in rows])
+
+
 def read_integer_rows(path: PathLike, column: str | None = None) -> list[list[int]]:
     """Rows of whole numbers from `.npy`, `.json` or delimited text; they may differ in length."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".npy", ".json"):
         rows = _text_rows(path, column)
     else:
-        data = _array(path) if suffix == ".npy" else read_json(path)
+        data = _array(path).tolist() if suffix == ".npy" else read_json(path)
         rows = data if isinstance(data, list) and data and isinstance(data[0], list) else [data]
         if not all(isinstance(row, list) and all(type(n) is int for n in row) for row in rows):
             raise InputError(f"{path} must hold a list of whole numbers, or a list of such lists")
@@ -43,7 +52,7 @@ def read_integer_rows(path: PathLike, column: str | None = None) -> list[list[in
 
 def _array(path: PathLike) -> Any:
     try:
-        return np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False).tolist()
+        return np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False)
     except (ValueError, EOFError, MemoryError, SyntaxError) as error:
         raise InputError(f"{path} is no readable .npy array: {error}") from None
 

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from gpusim.diagnostics import GpusimError, InputError, KernelError, unknown
 from gpusim.files import PathLike, bundled, check_version, read_text, read_toml
+from gpusim.files.text import read_bytes
+from gpusim.kernels.inputs import read_table
 from gpusim.kernels.registry import WORKLOADS, workload
 from gpusim.trace import Workload, as_workload, load_trace
 from gpusim.trace.addresses import import_addresses
@@ -37,7 +39,7 @@ def file_or_example(name: str) -> Path:
 
 
 def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
-    """A built-in name, or a `.toml`, `.py` (or `file.py:function`), `.json` or `.csv` file.
+    """A built-in name, or a `.toml`, `.py` (or `file.py:function`), `.ttgir`, `.json` or `.csv`.
 
     A name that is no file here is looked for among the examples.
     """
@@ -52,6 +54,8 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
             return _description(path, parameters)
         case ".py":
             return _python(path, function, parameters)
+        case ".ttgir":
+            return _cached_kernel(path, parameters, Path())
         case ".json" | ".csv" | ".tsv" | ".txt" as suffix:
             if parameters:
                 raise InputError(f"{path} is a finished trace, and takes no parameters")
@@ -59,7 +63,7 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
             return Workload(path.stem, lambda _: traces)
         case "":
             raise unknown("workload", name, WORKLOADS)
-    raise InputError(f"cannot run {path}: give a .toml, .py, .json or .csv file")
+    raise InputError(f"cannot run {path}: give a .toml, .py, .ttgir, .json or .csv file")
 
 
 def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
@@ -68,6 +72,8 @@ def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
     if "workload" not in document:
         raise InputError(f'{path} must name its workload, as in workload = "gemm"')
     name = document.pop("workload")
+    if str(name).lower().endswith(".ttgir"):
+        return _cached_kernel(path.parent / name, document | dict(overrides), path.parent)
     for key in _FILE_PARAMETERS:
         if isinstance(document.get(key), str):
             document[key] = path.parent / document[key]
@@ -75,6 +81,16 @@ def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
         return workload(name, **(document | dict(overrides)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _cached_kernel(path: Path, parameters: Mapping[str, Any], folder: Path) -> Workload:
+    """With the files that Triton's cache holds beside it. Tables are looked for in `folder`."""
+    from gpusim.triton.compiled import SUFFIXES, Compiled
+    from gpusim.triton.named import cached_workload
+
+    beside = {x: read_bytes(y) for x in SUFFIXES[1:] if (y := path.with_suffix(x)).is_file()}
+    compiled = Compiled.read({".ttgir": read_bytes(path), **beside}, str(path))
+    return cached_workload(compiled, parameters, lambda name: read_table(folder / name))
 
 
 def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> Workload:

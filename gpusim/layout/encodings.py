@@ -18,7 +18,7 @@ Bits = list[tuple[str, int | None]]
 """An input dimension, and the output dimension that it steps along; None for a copy."""
 
 _MAX_BOX = 256
-_CLUSTER_FIELDS = ("CGALayout", "CTAsPerCGA", "CTASplitNum", "CTAOrder")
+CLUSTER_FIELDS = ("CGALayout", "CTAsPerCGA", "CTASplitNum", "CTAOrder")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Encoding:
         if self.name not in _KINDS:
             raise InputError(f"the encoding {self.name} is unsupported; use {', '.join(_KINDS)}")
         build, known = _KINDS[self.name]
-        for key in set(self.fields) - {*known.split(), *_CLUSTER_FIELDS} if known else ():
+        for key in set(self.fields) - {*known.split(), *CLUSTER_FIELDS} if known else ():
             raise InputError(f"{self.name}: the field {key} is unsupported")
         if shape is not None and not all(map(is_power_of_two, shape)):
             raise InputError(f"Triton's sizes are powers of two, not {tuple(shape)}")
@@ -163,10 +163,14 @@ def _amd_mfma(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 def _dot_op(it: Encoding, shape: Shape | None) -> LinearLayout:
     parent, operand = it.get("parent", Encoding), it.get("opIdx", int)
-    if parent.name not in ("nvidia_mma", "amd_mfma") or operand not in (0, 1):
-        raise InputError("dot_op needs opIdx 0 or 1, and an nvidia_mma or amd_mfma parent")
+    if parent.name not in ("nvidia_mma", "amd_mfma", "blocked") or operand not in (0, 1):
+        raise InputError("dot_op needs opIdx 0 or 1, and an nvidia_mma, amd_mfma or blocked parent")
     rank = len(parent.layout().shape)
     k, other = (rank - 2, rank - 1) if operand else (rank - 1, rank - 2)
+    if parent.name == "blocked":  # for FMAs: each thread holds all of k
+        sizes = parent.sizes("sizePerThread")
+        sizes[k] = shape[k] if shape else sizes[k]
+        return _blocked(Encoding(parent.name, {**parent.fields, "sizePerThread": sizes}), shape)
     bits = _bits(REGISTER, k, it.size("kWidth"))
     if parent.name == "amd_mfma":
         side = _mfma_side(parent)
@@ -189,9 +193,13 @@ def _linear(it: Encoding, shape: Shape | None) -> LinearLayout:
     fields = dict(it.fields)
     extras = [fields.pop(key, None) for key in ("shape", "origin", "dims", "alignment")]
     layout = LinearLayout({name: it.get(name, list) for name in fields}, *extras[:3])
-    if shape is not None and shape != layout.shape:
+    if shape is None or shape == layout.shape:
+        return layout
+    fits = len(shape) == len(layout.shape) and all(map(int.__le__, shape, layout.shape))
+    if not (fits and LANE in layout.inputs):
         raise InputError(f"these bases cover {layout.shape}, not {shape}")
-    return layout
+    bases = {name: [[*map(int.__mod__, x, shape)] for x in group] for name, group in layout.bases}
+    return LinearLayout(bases, shape).without_spare_registers()
 
 
 def _xored(plain: LinearLayout, column: int, phase: Callable[[int, Shape], int]) -> LinearLayout:
@@ -218,7 +226,13 @@ def _swizzled_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
     width = 1 << max((x[column] for x in dict(plain.bases)[OFFSET]), default=0).bit_length()
     if len(order) == 1:
         return plain
-    return _xored(plain, column, lambda _, at: vector * (at[row] // per_phase % phases) % width)
+    rotates = it.name == "amd_rotating_shared"  # each period starts at another phase
+
+    def phase(_: int, at: Shape) -> int:
+        period, within = divmod(at[row] // per_phase, phases)
+        return vector * (within ^ period % phases * rotates) % width
+
+    return _xored(plain, column, phase)
 
 
 def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
@@ -273,6 +287,7 @@ _KINDS: dict[str, tuple[Callable[[Encoding, Shape | None], LinearLayout], str]] 
     "linear": (_linear, ""),
     "shared_linear": (_linear, ""),
     "swizzled_shared": (_swizzled_shared, "vec perPhase maxPhase order"),
+    "amd_rotating_shared": (_swizzled_shared, "vec perPhase maxPhase order"),
     "nvmma_shared": (_nvmma_shared, "swizzlingByteWidth transposed elementBitWidth fp4Padded rank"),
     "tensor_memory_encoding": (_tensor_memory, "blockM blockN colStride twoCTAs"),
 }

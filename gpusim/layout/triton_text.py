@@ -54,6 +54,12 @@ def definitions_in(module: str) -> dict[str, str]:
     return dict(re.findall(r"^\s*(#\w+)\s*=\s*(#tt\w*\..*)$", module, re.MULTILINE))
 
 
+def read_encoding(text: str) -> Encoding:
+    """One that names no other by an alias."""
+    encoding: Encoding = present(parse(_GRAMMAR, _Build, text))[0]
+    return encoding
+
+
 def read_triton(
     text: str, shape: Sequence[int] | None, dtype: str | None, module: Mapping[str, str]
 ) -> Pasted:

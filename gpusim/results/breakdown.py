@@ -25,7 +25,7 @@ _ACTIVITIES = {
     "waiting for tensor memory to allocate": ("tmem_alloc",),
     LOADS: ("waitcnt",),
     "arithmetic": ("compute", "delay"),
-    "barriers and fences": ("arrive", "sync", "cluster_arrive", "cluster_wait", "fence"),
+    "barriers and fences": ("arrive", "sync", "cluster_arrive", "cluster_wait", "fence", "init"),
     "draining before exit": ("exit",),
 }
 

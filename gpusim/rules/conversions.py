@@ -73,7 +73,7 @@ def convert_layout(
         )
     if a == b:
         return Conversion("nothing", [Route("nothing", {}, 0)])
-    needs = _reach(a, b)
+    needs = reach(a, b)
     if needs == "cluster":
         return Conversion(needs, [])
     routes = [_through_shared(arch, a, b, bits)]
@@ -142,7 +142,8 @@ def _least_reach(layout: LinearLayout, moves: Sequence[int]) -> Method:
     raise InputError(f"no thread of the source holds the element {missing}")
 
 
-def _reach(a: LinearLayout, b: LinearLayout) -> Method:
+def reach(a: LinearLayout, b: LinearLayout) -> Method:
+    """How far data must travel from one layout to the other."""
     threads = (layout.columns(LANE, WARP, BLOCK) for layout in (a, b))
     return _least_reach(a, [*b.columns(REGISTER), *map(int.__xor__, *threads), a(0) ^ b(0)])
 

@@ -159,7 +159,7 @@ class Side:
             return self.narrower.access(arch, table, bits, sampled)
         found = tile_access(arch, table[first], bits, self.stores, self.instruction, sample)
         wavefronts, count = (x * len(self.elements) // len(first) for x in found.rank)
-        return Access(found.instruction, count, replace(found.cost, wavefronts=wavefronts))
+        return replace(found, count=count, cost=replace(found.cost, wavefronts=wavefronts))
 
 
 @dataclass(frozen=True)

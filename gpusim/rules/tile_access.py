@@ -1,7 +1,7 @@
 """The instructions that move a tile between registers and shared memory, and what they cost."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ class Access(Pictured):
     instruction: str
     count: int
     cost: BankCost
+    rows: Offsets = field(compare=False, repr=False)
+    """The element that each lane starts at, an instruction to a row."""
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -56,7 +58,7 @@ def tile_access(
         cost = banks.total_cost(arch, name, offsets)
         if sample:
             cost = replace(cost, wavefronts=cost.wavefronts * len(rows) // len(offsets))
-        options.append(Access(name, len(rows), cost))
+        options.append(Access(name, len(rows), cost, rows))
     if not options:
         raise InputError(
             f"{instruction or 'no instruction'} {'cannot' if instruction else 'can'} move these "

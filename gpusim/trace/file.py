@@ -11,7 +11,8 @@ from gpusim.files.validation import invalid
 from gpusim.trace.model import Trace
 
 FORMAT = "gpusim-trace"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 only added ops and fields, so version 1 reads as it is."""
 
 
 def save_trace(launches: Trace | Sequence[Trace], path: PathLike) -> None:

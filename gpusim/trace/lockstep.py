@@ -1,7 +1,7 @@
 """Runs a role's scalar code for many teams at once, to see every CTA's operands."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ class Lockstep:
             return column(op.offset), column(op.bytes) // size
         if isinstance(op, ops.TensorCopy):
             box = self._trace.descriptors[op.descriptor].map
-            starts, sizes = _box_rows(box, [column(at) for at in op.start])
+            starts, sizes = _box_rows(box, op.start, self._trace.window_of(op), column)
             return starts // size, sizes // size
         assert isinstance(op, ops.RowAccess)
         region, rows = op.region, np.arange(op.region.rows)[None]
@@ -148,14 +148,20 @@ class Lockstep:
         return np.asarray(_VECTORISED[op.operator](value(op.a), b), np.int64)
 
 
-def _box_rows(box: TensorMap, start: list[Values]) -> tuple[Values, Values]:
+def _box_rows(
+    box: TensorMap,
+    corner: Sequence[Operand],
+    window: ops.Window,
+    value: Callable[[Operand], Values],
+) -> tuple[Values, Values]:
     """The byte offsets and bytes of a box's rows within its tensor."""
-    first, end = np.maximum(start[0], 0), np.minimum(start[0] + box.box[0], box.dims[0])
-    offsets, sizes = box.address + first * box.element_bytes, (end - first) * box.element_bytes
+    start, dims, strides = (
+        [*map(value, x)] for x in (corner, window.dims, (window.pitch, *box.strides[1:]))
+    )
+    first, end = np.maximum(start[0], 0), np.minimum(start[0] + box.box[0], dims[0])
+    offsets = value(window.address) + first * box.element_bytes
+    sizes = (end - first) * box.element_bytes
     for dim, rows in enumerate(np.indices(box.row_counts), 1):
         at = start[dim] + rows.ravel() * box.element_strides[dim]
-        offsets, sizes = (
-            offsets + at * box.strides[dim - 1],
-            sizes * (at >= 0) * (at < box.dims[dim]),
-        )
+        offsets, sizes = offsets + at * strides[dim - 1], sizes * (at >= 0) * (at < dims[dim])
     return offsets, sizes

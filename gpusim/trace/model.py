@@ -99,6 +99,9 @@ class Trace(Node):
     tmem: dict[str, Size] = Field({}, max_length=MAX_ALLOCATIONS)
     """The columns that each allocation of tensor memory asks for."""
     roles: dict[str, Role] = Field(min_length=1)
+    compiler: str = ""
+    """Names the compiler that made the kernel, if one did. Buffers are then plain bytes, and the
+    integer ops only steer: they take no time, and `compute` ops state the real instructions."""
 
     @property
     def ctas(self) -> int:
@@ -135,6 +138,13 @@ class Trace(Node):
     def all_ops(self) -> Iterator[tuple[str, ops.Op]]:
         """Every op, with its role's name."""
         return ((name, op) for name, role in self.roles.items() for op in role.program)
+
+    def window_of(self, op: ops.TensorCopy) -> ops.Window:
+        it = self.descriptors[op.descriptor].map
+        pitch = it.strides[0] if it.strides else 0
+        return op.window or ops.Window.model_construct(
+            address=it.address, dims=it.dims, pitch=pitch
+        )
 
     def tensor_of(self, op: ops.Op) -> str | None:
         if isinstance(op, ops.RowAccess):
@@ -197,6 +207,8 @@ class Trace(Node):
                 rank = len(self.descriptors[op.descriptor].map.dims)
                 if len(op.start) != rank:
                     yield f"{len(op.start)} coordinates for a descriptor of rank {rank}"
+                if op.window and len(op.window.dims) != rank:
+                    yield f"{len(op.window.dims)} sizes for a descriptor of rank {rank}"
         needs_tensor = isinstance(op, ops.RowAccess | ops.BulkCopy) and op.op != "bulk_send"
         if needs_tensor and self.tensor_of(op) not in self.tensors:
             yield f"unknown tensor {self.tensor_of(op)!r}"

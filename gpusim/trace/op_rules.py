@@ -24,7 +24,7 @@ Problem = tuple[str, str, str]
 _FEATURES: dict[str, Feature] = {
     "cp_async": "cp_async", "lds_load": "lds_direct", "waitcnt": "waitcnt", "wgmma": "wgmma",
     "mma_sync": "mma_sync", "mfma": "mfma", "tcgen05": "tcgen05", "tcgen05_commit": "tcgen05",
-    "tma_gather": "tma_gather", "arrive": "mbarrier", "wait": "mbarrier",
+    "tma_gather": "tma_gather", "arrive": "mbarrier", "wait": "mbarrier", "init": "mbarrier",
 }  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gpusim.rules import mbarrier
 from gpusim.trace.arithmetic import Operator
 from gpusim.trace.fields import AnyDtype, LayoutField, Node, Offset, Operand, Size, Whole
 
@@ -22,7 +23,7 @@ OWN_CTA = -1
 Arriver = Literal["team", "warp", "thread"]
 Queue = Literal["cp_async", "mma", "bulk"]
 Math = Literal["add", "multiply", "fma", "max", "compare", "select", "integer", "convert", "exp",
-               "log", "divide"]  # fmt: skip
+               "log", "divide", "special"]  # fmt: skip
 
 
 class Located(Node):
@@ -148,14 +149,26 @@ class Copy(Located):
             yield self.barrier.index
 
 
+class Window(Node):
+    """What the kernel itself put into a descriptor, in place of the map's own values."""
+
+    address: Operand
+    dims: tuple[Operand, ...]
+    pitch: Operand
+    """The first stride."""
+
+
 class TensorCopy(Copy):
     op: Literal["tma_load", "tma_store", "tma_reduce"]
     descriptor: str
     start: tuple[Operand, ...]
     """Innermost first, as in the descriptor."""
+    window: Window | None = None
 
     def reads(self) -> Iterator[Operand]:
         yield from (*super().reads(), *self.start)
+        if self.window:
+            yield from (self.window.address, *self.window.dims, self.window.pitch)
 
 
 class TensorGather(RowAccess, Copy):
@@ -251,6 +264,10 @@ class Compute(Located):
     counts: dict[Math, Annotated[float, Field(ge=0, le=1e6)]]
     chained: bool = False
     """Each operation needs the one before, as in address and control code."""
+    depth: Offset = 0
+    """The longest chain of instructions that need one another."""
+    lines: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
+    """Each source line's share, where several are interleaved."""
 
 
 class Shuffle(Located):
@@ -319,6 +336,17 @@ class Arrive(Located):
         return self.count * {"team": 1, "warp": warps, "thread": warps * warp_size}[self.by]
 
 
+class Init(Located):
+    """Start an mbarrier afresh, at phase 0."""
+
+    op: Literal["init"] = "init"
+    barrier: BarrierRef
+    count: Annotated[int, Field(ge=1, le=mbarrier.LIMIT)]
+
+    def reads(self) -> Iterator[Operand]:
+        yield self.barrier.index
+
+
 class Wait(Located):
     op: Literal["wait"] = "wait"
     barrier: BarrierRef
@@ -351,7 +379,7 @@ class Fence(Located):
 Op = Annotated[
     Arith | Lookup | Jump | GlobalAccess | TensorCopy | BulkCopy | SharedAccess | Mma | Compute
     | Shuffle | Delay | Await | Commit | WaitGroup | Arrive | Wait | Sync | ClusterSync | Fence
-    | TensorGather | MmaCommit | TmemLease | TmemTransfer | WaitCount,
+    | TensorGather | MmaCommit | TmemLease | TmemTransfer | WaitCount | Init,
     Field(discriminator="op"),
 ]  # fmt: skip
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from gpusim.diagnostics import Finding, KernelError
@@ -60,6 +61,12 @@ class Stepper:
             yield self.value(op.offset) * size, self.value(op.bytes)
         elif isinstance(op, ops.TensorCopy):
             tensor_map = self._trace.descriptors[op.descriptor].map
+            if op.window:
+                address, pitch, *dims = map(
+                    self.value, (op.window.address, op.window.pitch, *op.window.dims)
+                )
+                strides = (pitch, *tensor_map.strides[1:])[: len(dims) - 1]
+                tensor_map = replace(tensor_map, address=address, dims=tuple(dims), strides=strides)
             for box_row in tensor_map.rows([self.value(at) for at in op.start]):
                 yield tensor_map.address + box_row.offset, box_row.inside * tensor_map.element_bytes
         elif isinstance(op, ops.RowAccess):

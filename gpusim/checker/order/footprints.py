@@ -110,7 +110,7 @@ class Footprints:
         buffer, rows = self._trace.buffers[slot.buffer], op.m if slot is op.a else op.n
         depth = op.k * operand_bits(*op.dtypes) // 8
         extents = buffer.layout.extents
-        if depth == extents[-1] * element_bytes(buffer.dtype) <= max(SPANS):
+        if self._trace.compiler or depth == extents[-1] * element_bytes(buffer.dtype) <= max(SPANS):
             return min(operand_bytes(op, rows), self._trace.room(slot))
         return self._trace.room(slot)
 

@@ -45,6 +45,7 @@ class Run:
             ops.WaitGroup: self._wait_group, ops.WaitCount: self._wait_count,
             ops.Arrive: self._arrive, ops.Wait: self._wait, ops.Sync: self._sync,
             ops.ClusterSync: self._cluster_sync, ops.Fence: self._fence, ops.Compute: self._use,
+            ops.Init: self._init,
         }  # fmt: skip
 
     def _start(self, script: Script, most: int) -> list[Agent]:
@@ -227,6 +228,11 @@ class Run:
             name = f"{reference.barriers}[{index}] in CTA {self._first_cta + rank}"
             self._barriers[key] = Barrier(name, array.count, self._blank, self._found)
         return self._barriers[key]
+
+    def _init(self, agent: Agent, step: Step, op: ops.Init) -> None:
+        name = self._barrier(agent, agent.rank, op.barrier).name
+        key = (agent.rank, op.barrier.barriers, step[op.barrier.index])
+        self._barriers[key] = Barrier(name, op.count, self._blank, self._found)
 
     def _signal(
         self, agent: Agent, rank: int, reference: ops.BarrierRef, arrivals: int, tx: int,

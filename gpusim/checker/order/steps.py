@@ -13,6 +13,7 @@ from gpusim.trace.stepper import Stepper
 _ORDERING = (
     ops.SharedAccess, ops.Copy, ops.TmemTransfer, ops.TmemLease, ops.MmaCommit, ops.Commit,
     ops.WaitGroup, ops.WaitCount, ops.Arrive, ops.Wait, ops.Sync, ops.ClusterSync, ops.Fence,
+    ops.Init,
 )  # fmt: skip
 
 
@@ -56,7 +57,7 @@ def elected(op: ops.Op) -> bool:
         return op.by == "team"
     if isinstance(op, ops.Copy):
         return not isinstance(op, ops.TensorGather)
-    return op.op in ("tcgen05", "tcgen05_commit", "tmem_copy", "tmem_alloc", "tmem_free")
+    return op.op in ("tcgen05", "tcgen05_commit", "tmem_copy", "tmem_alloc", "tmem_free", "init")
 
 
 def _busies_every_warp(op: ops.Op) -> bool:

@@ -1,0 +1,156 @@
+"""Triton kernels as workloads, and the simulator in place of the autotuner's benchmark."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.defaults import DEFAULT_ARCH
+from gpusim.diagnostics import GpusimError, InputError
+from gpusim.trace.workload import Plan, Workload
+from gpusim.triton.arguments import is_descriptor
+from gpusim.triton.compiler import Call, import_triton, without_memory
+from gpusim.triton.ir import Refusal
+
+Arguments = Mapping[str, Any]
+
+
+def from_triton(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Workload:
+    """The launch `kernel[grid](*args, **kwargs)`, compiled for whichever GPU it is simulated on.
+
+    A tensor is a NumPy array, a PyTorch tensor, a `TensorSpec` or a (shape, dtype) pair. Of an
+    autotuned kernel's configurations, the one that simulates fastest runs.
+    """
+    function = _innermost(kernel)
+    if len(args) > len(function.arg_names):
+        raise InputError(
+            f"{function.__name__} takes {len(function.arg_names)} arguments, not {len(args)}"
+        )
+    named = dict(zip(function.arg_names, args, strict=False))
+    for name in named.keys() & kwargs.keys():
+        raise InputError(f"{function.__name__} is given {name} twice")
+    arguments = named | kwargs
+    return Workload(
+        function.__name__,
+        lambda arch: _plan(kernel, grid, arguments, arch),
+        lambda _, changes: from_triton(kernel, grid, **arguments | changes),
+    )
+
+
+def _innermost(kernel: Any) -> Any:
+    runtime = import_triton().runtime
+    while isinstance(kernel, runtime.Autotuner | runtime.Heuristics):
+        kernel = kernel.fn
+    if not isinstance(kernel, runtime.JITFunction):
+        cause = "; unset TRITON_INTERPRET" * ("Interpreted" in type(kernel).__name__)
+        raise InputError(f"expected a @triton.jit function, not {type(kernel).__name__}{cause}")
+    return kernel
+
+
+def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
+    runtime = import_triton().runtime
+    if isinstance(kernel, runtime.Heuristics):
+        arguments = dict(arguments)
+        for name, choose in kernel.values.items():
+            arguments[name] = choose(dict(arguments))
+        return _plan(kernel.fn, grid, arguments, arch)
+    if not isinstance(kernel, runtime.Autotuner):
+        return Call(kernel, grid, arguments).plan(arch)
+    configs = _candidates(kernel, grid, arguments)
+    if len(configs) > 1:
+        times = _times(kernel, grid, arguments, configs, arch)
+        timed = [(x, at) for at, x in enumerate(times) if isinstance(x, float)]
+        refused = [at for at, x in enumerate(times) if isinstance(x, Refusal)]
+        configs = [configs[refused[0] if refused else min(timed, default=(0, 0))[1]]]
+    return _plan(kernel.fn, grid, _configured(arguments, configs[0]), arch)
+
+
+def _candidates(tuner: Any, grid: Any, arguments: Arguments) -> list[Any]:
+    """After the kernel's own pruning. Arguments that a configuration also sets choose among them."""
+    tuner = copy.copy(tuner)
+    tuner.nargs = {name: x for name, x in arguments.items() if name in tuner.arg_names}
+    if isinstance(tuner.early_config_prune, _Pruner):
+        tuner.early_config_prune = None
+    options = {name: x for name, x in arguments.items() if name not in tuner.arg_names}
+    if len(tuner.configs) == 1:
+        return list(tuner.configs)
+    if tuner.early_config_prune:  # it may look for a constexpr among the keywords
+        prune, constant = tuner.early_config_prune, tuner.nargs
+        tuner.early_config_prune = lambda configs, named, **x: prune(
+            configs, named, **x | _constants(tuner, constant)
+        )
+    configs = tuner.prune_configs(options | {"grid": grid, "warmup": False})
+    distinct = {repr(sorted(_settings(x, arguments).items())): x for x in configs}
+    return list(distinct.values())
+
+
+def _constants(tuner: Any, arguments: Arguments) -> dict[str, Any]:
+    names = (x.name for x in _innermost(tuner).params if x.is_constexpr)
+    return {name: arguments[name] for name in names if name in arguments}
+
+
+def _settings(config: Any, arguments: Arguments) -> dict[str, Any]:
+    return {name: arguments.get(name, x) for name, x in config.all_kwargs().items()}
+
+
+def _configured(arguments: Arguments, config: Any) -> Arguments:
+    """A configuration's hook may set the descriptors' boxes. It sees only stand-ins."""
+    arguments = {**arguments, **_settings(config, arguments)}
+    if config.pre_hook is None:
+        return arguments
+    stand_ins = {name: without_memory(x) for name, x in arguments.items()}
+    config.pre_hook(stand_ins)
+    return arguments | {name: x for name, x in stand_ins.items() if is_descriptor(x)}
+
+
+def _times(
+    tuner: Any, grid: Any, arguments: Arguments, configs: Sequence[Any], arch: Arch
+) -> list[float | GpusimError]:
+    from gpusim.engine import simulate
+
+    found: list[float | GpusimError] = []
+    for config in configs:
+        try:
+            plan = _plan(tuner.fn, grid, _configured(arguments, config), arch)
+            found.append(simulate(plan.traces, arch).time_us * 1.0)
+        except GpusimError as error:
+            found.append(error)
+    return found
+
+
+class _Pruner:
+    def __init__(self, keep: int, arch: Arch) -> None:
+        self._keep, self._arch = keep, arch
+
+    def __call__(self, configs: Sequence[Any], named: Arguments, /, **keywords: Any) -> list[Any]:
+        if len(configs) <= self._keep:
+            return list(configs)
+        grid, _ = keywords.pop("grid"), keywords.pop("warmup", None)
+        times = _times(self._tuner(), grid, {**named, **keywords}, configs, self._arch)
+        timed = sorted((x, at) for at, x in enumerate(times) if isinstance(x, float))
+        unjudged = [at for at, x in enumerate(times) if isinstance(x, Refusal) or not timed]
+        if unjudged:
+            message = f"gpusim keeps {len(unjudged)} configurations unjudged: {times[unjudged[0]]}"
+            warnings.warn(message, stacklevel=2)
+        return [configs[at] for at in [*(at for _, at in timed[: self._keep]), *unjudged]]
+
+    def _tuner(self) -> Any:
+        """Triton does not pass the kernel, which did not exist yet when the pruner was made."""
+        frame = inspect.currentframe()
+        while frame and not isinstance(
+            frame.f_locals.get("self"), import_triton().runtime.Autotuner
+        ):
+            frame = frame.f_back
+        if frame is None:
+            raise InputError("a pruner works only as triton.autotune's prune_configs_by")
+        return frame.f_locals["self"]
+
+
+def pruner(keep: int = 3, arch: ArchLike = DEFAULT_ARCH) -> dict[str, Callable[..., list[Any]]]:
+    """For `triton.autotune(..., prune_configs_by=gpusim.pruner())`: benchmark only the `keep`
+    configurations that simulate fastest on `arch`, and any that gpusim cannot simulate."""
+    if type(keep) is not int or keep < 1:
+        raise InputError(f"keep must be a whole number from 1, not {keep!r}")
+    return {"early_config_prune": _Pruner(keep, as_arch(arch))}

@@ -1,0 +1,322 @@
+"""Works out a formula for every value that steers an address, a mask, a branch or a barrier."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpusim.triton import formulas, terms, tiles
+from gpusim.triton.accesses import Access, access_of
+from gpusim.triton.carrying import Carried, carry, either
+from gpusim.triton.facts import Fact, Map, Unknown, View
+from gpusim.triton.ir import (
+    ALLOCATIONS,
+    CONTROL,
+    RESHAPES,
+    SPECIALISE,
+    TERMINATORS,
+    VIEWS,
+    Block,
+    Module,
+    Op,
+    Value,
+    allocations_of,
+    blaming,
+    reached,
+    walk,
+)
+from gpusim.triton.memory import Memory, targets
+from gpusim.triton.terms import ONE, ZERO, Term
+
+State = dict[Hashable, Fact]
+"""By allocation and stage: the integers that shared memory holds on their way to an address."""
+
+_PURE = ("arith.", "math.", "tt.addptr", "tt.bitcast", "tt.mulhiui", "tt.int_to_ptr", "tt.assert",
+         "tt.ptr_to_int", "tt.print", "llvm.intr.assume", "tt.extern_elementwise",
+         "tt.elementwise_inline_asm", *RESHAPES, *TERMINATORS)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Loop:
+    carried: list[Carried]
+    trip: Term = ZERO
+    """Of a `for`: counts from 0, up to `trips`."""
+    trips: Term = ZERO
+
+
+def steering(module: Module) -> set[Value]:
+    """The values whose formulas are needed."""
+    ops, roots = list(walk(module.body.ops)), list[Value]()
+    for op in ops:
+        if access := access_of(op):
+            roots += [*access.steering, *op.of_kind("shared")]
+        elif op.name in CONTROL:
+            roots += op.operands[: {"scf.for": 3, "scf.if": 1}.get(op.name, 0)]
+        elif op.name == "scf.condition":
+            roots += op.operands[:1]
+        elif not op.name.startswith(_PURE):
+            roots += [
+                *op.of_kind("scalar", "shared", "tmem", "descriptor"),
+                *op.picked(r"\[(.*?)\]"),
+            ] * (op.name != "tt.gather")
+    found = set(reached(roots))
+    while fresh := [x for op in ops for x in _stored(op, _tables(found)) if x not in found]:
+        found.update(reached(fresh))
+    return found
+
+
+def _tables(values: set[Value]) -> set[Value]:
+    loads = [x.op for x in values if x.op and x.op.name == "ttg.local_load" and x.type.is_integer]
+    return {allocation for op in loads for allocation in allocations_of(op.operands[0])}
+
+
+def _stored(op: Op, tables: set[Value]) -> list[Value]:
+    views = [x for x in (*op.operands, *op.results) if x.type.kind == "shared"] if tables else []
+    reaches = any(x in tables for view in views for x in allocations_of(view))
+    return op.of_kind("tensor") if reaches and op.name not in (*CONTROL, *TERMINATORS) else []
+
+
+class Evaluation:
+    """`program_ids` are formulas, and `grid` counts programs."""
+
+    def __init__(
+        self, module: Module, arguments: Sequence[Fact], memory: Memory,
+        program_ids: Sequence[Term], grid: Sequence[int],
+    ) -> None:  # fmt: skip
+        self.facts: dict[Value, Fact] = dict(zip(module.body.arguments, arguments, strict=True))
+        self.loops: dict[Op, Loop] = {}
+        self.needed, self.memory = steering(module), memory
+        self._ids, self._grid = program_ids, grid
+        self._written: dict[str, str] = {}
+        self._maps: dict[Value, Fact] = {}
+        self._state: State = {
+            (allocation, stage): None
+            for allocation in sorted(_tables(self.needed), key=lambda x: (x.name, x.type.size))
+            for stage in range(allocation.type.size // tiles.tile_of(allocation.type).size)
+        }
+        self._run(module.body, [])
+
+    def pointer(self, access: Access) -> Fact:
+        pointer = self.facts[access.pointer]
+        if access.offsets is None or not isinstance(pointer, Term):
+            return pointer
+        if not isinstance(offsets := self.facts[access.offsets], Term):
+            return offsets
+        return formulas.displaced(pointer, offsets, access.pointer.type, access.offsets.type)
+
+    def _run(self, block: Block, arguments: Sequence[Fact]) -> list[Fact]:
+        self.facts.update(zip(block.arguments, arguments, strict=False))
+        for op in block.ops:
+            with blaming(op):
+                self.facts.update(zip(op.results, self._evaluate(op), strict=False))
+        return self._of(block.yielded)
+
+    def _of(self, values: Sequence[Value]) -> list[Fact]:
+        return [self.facts.get(x) if x in self.needed else None for x in values]
+
+    def _evaluate(self, op: Op) -> Sequence[Fact]:
+        if op.name in CONTROL:
+            return {"scf.if": self._branch, SPECIALISE: self._specialise}.get(op.name, self._loop)(
+                op
+            )
+        if access := access_of(op):
+            return [self._access(access)]
+        if op.name in ALLOCATIONS:
+            self._write(view := View(op.result, ZERO), op, *self._of(op.operands[:1]))
+            return [view]
+        if op.name == "ttng.tensormap_create":
+            self._describe(op)
+        elif op.name.startswith("ttng.async_tma") and op.name.endswith(("local", "gather")):
+            self._write(self.facts[op.of_kind("shared")[0]], op, Unknown("what a TMA copy brings"))
+        elif op.name == "ttg.local_store":
+            self._write(self.facts[op.operands[1]], op, *self._of(op.operands[:1]))
+        return self._value(op) if self.needed.intersection(op.results) else []
+
+    def _value(self, op: Op) -> Sequence[Fact]:
+        given, kind = self._of(op.operands), op.result.type
+        if op.name in ("ttng.warp_group_dot_wait", "ub.poison"):
+            return given or [None]
+        if kind.kind in ("scalar", "tensor") and not (kind.is_integer or kind.is_pointer):
+            return [Unknown(f"floating-point data ({op.source})")] * len(op.results)
+        if unknown := [x for x in given if isinstance(x, Unknown)]:
+            return unknown[:1] * len(op.results)
+        first = next(iter(given), None)
+        match op.name:
+            case "tt.get_program_id":
+                return [self._ids["xyz".index(op.form.strip())]]
+            case "tt.get_num_programs":
+                return [terms.as_term(self._grid["xyz".index(op.form.strip())])]
+            case "ttg.global_scratch_alloc":
+                return [View(op.result, ZERO)]
+            case "arith.select" if isinstance(first, Term) and not first.varies:
+                return [either(first, *given[1:])]
+            case "tt.int_to_ptr" if isinstance(first, Term):
+                return [self.memory.pointed_at(first)]
+            case "ttng.reinterpret_tensor_descriptor" if isinstance(first, View):
+                return [self._maps.get(first.allocation)]
+            case "ttg.local_load" if isinstance(first, View):
+                return [self._read(first, op)]
+            case _ if isinstance(first, View) and op.name in (*VIEWS, "tt.addptr"):
+                return [_view(op, first, given)]
+        if any(x is None for x in given):
+            return [None] * len(op.results)
+        integers = [x for x in given if isinstance(x, Term)]
+        found = formulas.formula(op, integers) if len(integers) == len(given) else None
+        return found or [Unknown(f"the result of {op.name} ({op.source})")] * len(op.results)
+
+    # Control flow
+
+    def _branch(self, op: Op) -> Sequence[Fact]:
+        flag, before, written = self.facts[op.operands[0]], self._state, self._written
+        sides = []
+        for block in (*op.blocks, Block())[:2]:
+            self._state, self._written = dict(before), dict(written)
+            sides.append((self._run(block, []), self._state, self._written))
+        (yes, mine, first), (no, theirs, second) = sides
+        self._written = first | second
+        if not isinstance(flag, Term):
+            return [flag] * len(op.results)
+        self._state = {key: either(flag, mine[key], theirs[key]) for key in before}
+        return [either(flag, a, b) for a, b in zip(yes, no, strict=True)]
+
+    def _loop(self, op: Op) -> Sequence[Fact]:
+        first, last, counted = op.blocks[0], op.blocks[-1], op.name == "scf.for"
+        index, trip, trips = self._index(op) if counted else (None, ZERO, ZERO)
+        starts = self._of(op.operands[3 * counted :])
+        results, ended = list[Fact](), State()
+
+        def run(state: State) -> Mapping[Hashable, Fact]:
+            nonlocal results, ended
+            self._state = {key: state[key] for key in self._state}
+            results, ended = [state[at] for at in range(len(starts))], dict(self._state)
+            if not counted:
+                results, ended = self._run(first, results)[1:], dict(self._state)
+            return {**dict(enumerate(self._run(last, [index] * counted + results))), **self._state}
+
+        start, written = {**dict(enumerate(starts)), **self._state}, None
+        while written != self._written:  # a later store may reach an earlier load
+            written, (_, carried) = dict(self._written), carry(start, run)
+            written = written if self._reads_tables(op) else self._written
+        self.loops[op], self._state = Loop(carried, trip, trips), ended
+        return results
+
+    def _reads_tables(self, loop: Op) -> bool:
+        return any(access_of(op) and self.needed.intersection(op.results) for op in walk([loop]))
+
+    def _index(self, op: Op) -> tuple[Fact, Term, Term]:
+        start, stop, step = bounds = self._of(op.operands[:3])
+        if not (isinstance(start, Term) and isinstance(stop, Term) and isinstance(step, Term)):
+            return next(x for x in bounds if not isinstance(x, Term)), ZERO, ZERO
+        trips = (stop - start + step - 1) // step
+        trip = terms.register(0, max(trips.high - (trips.high < terms.ANY), 1))
+        return start + trip * step, trip, trips
+
+    def _specialise(self, op: Op) -> Sequence[Fact]:
+        results, captured = list[Fact](), self._of(op.operands)
+        lost = dict.fromkeys(self._state, Unknown("values that pass between warp partitions"))
+        for block in op.blocks[::-1]:
+            self._state = dict(lost)
+            results = self._run(block, captured)
+        self._state = dict(lost)
+        return results
+
+    # Memory
+
+    def _access(self, access: Access) -> Fact:
+        op, pointer = access.op, self.pointer(access)
+        if access.kind in ("store", "atomic"):
+            names = targets(pointer)[0] if isinstance(pointer, Term) else {}
+            self._written = dict.fromkeys(names, op.source) | self._written
+            return Unknown(f"the result of an atomic ({op.source}), which the schedule decides")
+        if access.kind != "load":
+            if self._state:
+                self._write(self.facts[op.of_kind("shared")[0]], op, self._loaded(access, pointer))
+            return None
+        return self._loaded(access, pointer) if op.result in self.needed else None
+
+    def _loaded(self, access: Access, pointer: Fact) -> Fact:
+        mask, other = (self.facts.get(x) if x else None for x in (access.mask, access.data))
+        if "f" in access.pointer.type.element:
+            return Unknown(f"floating-point data ({access.op.source})")
+        if not isinstance(pointer, Term) or isinstance(mask, Unknown):
+            return mask if isinstance(pointer, Term) else pointer
+        (flags, offset), value = targets(pointer), ZERO
+        for name, flag in flags.items():
+            if name in self._written:
+                return Unknown(f"{name}, which the kernel itself writes ({self._written[name]})")
+            if isinstance(read := self.memory.read(name, offset, access.element_bytes), Unknown):
+                return read
+            value += flag * read
+        if isinstance(other, Unknown):
+            return other
+        inside = mask if isinstance(mask, Term) else ONE
+        return terms.select(inside, value, other if isinstance(other, Term) else ZERO)
+
+    def _stages(self, view: View, op: Op) -> dict[Hashable, Term] | None:
+        """For each stage, whether the op means it. None if it means only a part of one."""
+        tile = tiles.tile_of(view.allocation.type)
+        if any(x.type.shape != tile.shape for x in op.of_kind("shared")[:1]):
+            return None
+        stage = view.start // tiles.extent(tile)
+        count = view.allocation.type.size // tile.size
+        return {(view.allocation, at): terms.equal(stage, at) for at in range(count)}
+
+    def _write(self, view: Fact, op: Op, content: Fact = None) -> None:
+        if not isinstance(view, View) or (view.allocation, 0) not in self._state:
+            return
+        count = view.allocation.type.size // tiles.tile_of(view.allocation.type).size
+        if (stages := self._stages(view, op)) is None:
+            content = Unknown(f"a part of a shared buffer ({op.source})")
+        for key in ((view.allocation, at) for at in range(count)):
+            flag = stages[key] if stages and op.name not in ALLOCATIONS else ONE
+            if flag is not ZERO:
+                old = self._state[key]
+                self._state[key] = content if flag is ONE else either(flag, content, old)
+
+    def _read(self, view: View, op: Op) -> Fact:
+        if (stages := self._stages(view, op)) is None:
+            return Unknown(f"a part of a shared buffer ({op.source})")
+        content: Fact = None
+        for key, flag in stages.items():
+            if flag is not ZERO:
+                content = either(flag, self._state[key], content)
+        return content
+
+    def _describe(self, op: Op) -> None:
+        place, address = self._of(op.operands[:2])
+        rank = (len(op.operands) - 1) // 4
+        given = [address, *self._of(op.operands[2 + rank : 1 + 3 * rank])]
+        known = [x for x in given if isinstance(x, Term)]
+        if not isinstance(place, View):
+            raise op.refusal("only descriptors in the kernel's own scratch memory are supported")
+        self._maps[place.allocation] = (
+            Map(known[0], tuple(known[1 : rank + 1]), tuple(known[rank + 1 :]))
+            if len(known) == len(given)
+            else next(x for x in given if not isinstance(x, Term))
+        )
+
+
+def _view(op: Op, view: View, given: Sequence[Fact]) -> Fact:
+    source, result = op.operands[0].type, op.result.type
+    if op.name == "ttg.memdesc_index":
+        index = given[1]
+        return (
+            replace(view, start=view.start + index * tiles.extent(result))
+            if isinstance(index, Term)
+            else index
+        )
+    if op.name == "ttng.tmem_subslice":
+        skipped = op.number("N", op.number("offset", 0))
+        column = (
+            skipped
+            * tiles.extent(replace(source, shape=source.shape[-2:], whole=source.whole[-2:]))
+            // source.whole[-1]
+        )
+        return replace(view, start=view.start + column)
+    if op.name != "ttg.memdesc_subslice":
+        return view
+    corner = tuple(int(x) for x in op.form.split("[")[1].strip("] ").split(","))
+    tile, staged = tiles.tile_of(source), tiles.is_staged(source)
+    return View(
+        view.allocation,
+        view.start + corner[0] * staged * tiles.extent(tile),
+        view.corner ^ tiles.offset_of(tile, corner[staged:]) * source.element_bytes,
+    )
