@@ -24,6 +24,7 @@ _MATH: dict[ops.Math, dict[str, float]] = {
     "exp": {"mufu": 1},
     "log": {"mufu": 1},
     "special": {"mufu": 1},
+    "shuffle": {"port": 1},
     "divide": {"mufu": 1, "fma": 1},
 }
 
@@ -80,6 +81,8 @@ class _Pricer:
                     return Price(each, weight=each)
                 spacing = each * arch.l1.access_cycles
                 return Price(each * issue.memory_instructions, latency=spacing, weight=each)
+            case ops.TensorCopy(abreast=True):
+                return Price(size=0)
             case ops.Copy():
                 assert arch.tma
                 rows = op.region.rows if isinstance(op, ops.TensorGather) else 1
@@ -130,18 +133,16 @@ class _Pricer:
 
     def _compute(self, op: ops.Compute) -> Price:
         arch, threads = self.arch, self.warps * self.arch.sm.warp_size
-        counts = dict.fromkeys(("fma", "alu", "mufu"), 0.0)
+        counts = dict.fromkeys(("fma", "alu", "mufu", "port"), 0.0)
         for name, times in op.counts.items():
             for pipe, instructions in _MATH[name].items():
                 counts[pipe] += self._per_thread(op.elements) * times * instructions
+        size, port = sum(counts.values()), counts.pop("port") * self.warps
         fma, alu, mufu = (n * threads / getattr(arch.pipes, pipe) for pipe, n in counts.items())
-        size = sum(counts.values())
         cycles = max(self._alone(max(fma, alu, mufu)), op.depth * arch.issue.scalar)
-        if op.chained:
-            return Price(
-                size, cycles=max(cycles, size * arch.issue.scalar), fma=fma, alu=alu, mufu=mufu
-            )
-        return Price(size, 0, cycles, arch.issue.dependent, fma, alu, mufu)
+        cycles = max(cycles, size * arch.issue.scalar * op.chained)
+        latency = 0 if op.chained or op.depth else arch.issue.dependent
+        return Price(size, 0, cycles, latency, fma, alu, mufu, port=port)
 
     def _shared(self, op: ops.SharedAccess) -> Price:
         kind = banks.shared_instruction(op.instruction)

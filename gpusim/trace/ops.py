@@ -23,7 +23,7 @@ OWN_CTA = -1
 Arriver = Literal["team", "warp", "thread"]
 Queue = Literal["cp_async", "mma", "bulk"]
 Math = Literal["add", "multiply", "fma", "max", "compare", "select", "integer", "convert", "exp",
-               "log", "divide", "special"]  # fmt: skip
+               "log", "divide", "special", "shuffle"]  # fmt: skip
 
 
 class Located(Node):
@@ -164,6 +164,8 @@ class TensorCopy(Copy):
     start: tuple[Operand, ...]
     """Innermost first, as in the descriptor."""
     window: Window | None = None
+    abreast: bool = False
+    """Another warp issues it, at the same time as the copy before."""
 
     def reads(self) -> Iterator[Operand]:
         yield from (*super().reads(), *self.start)
@@ -265,7 +267,7 @@ class Compute(Located):
     chained: bool = False
     """Each operation needs the one before, as in address and control code."""
     depth: Offset = 0
-    """The longest chain of instructions that need one another."""
+    """The longest path through it, in instructions that each wait for the one before."""
     lines: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """Each source line's share, where several are interleaved."""
 

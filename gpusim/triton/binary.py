@@ -51,7 +51,7 @@ def read_cubin(cubin: bytes) -> Resources:
         (opcodes >= 0x9F0) & (opcodes <= 0x9F3) | (opcodes & 0xFFC == 0xDF0)
     )
     waits = high[(opcodes == _WAIT_MMA) & (low >> 47 & 1 == 1)] >> 8 & 7
-    serial = bool(len(waits) > products > 0 and not waits.any())
+    serial = bool(len(waits) >= products > 0 and not waits.any())
     return Resources(registers, spills=_spills(moves, loops), serial_wgmma=serial)
 
 

@@ -61,8 +61,8 @@ class Batch:
 
     counts: Counter[str] = field(default_factory=Counter)
     lines: Counter[str] = field(default_factory=Counter)
-    depths: dict[Value, int] = field(default_factory=dict)
-    depth: int = 0
+    depths: dict[Value, float] = field(default_factory=dict)
+    depth: float = 0
     tokens: dict[str, str] = field(default_factory=dict)
     """The loads that it needs, each with the line that first does."""
 
@@ -126,13 +126,15 @@ class Role:
         tokens = (token for value in values for token in self.tokens.get(value, ()))
         return frozenset(x for x in tokens if not self.program.has_waited_for(x))
 
-    def compute(self, op: Op, counts: Counter[str], chain: int | None = None) -> None:
+    def compute(self, op: Op, counts: Counter[str], chain: float | None = None) -> None:
         tokens = self.awaited(op.operands)
         batch = self._waiting if tokens else self._ready
         if chain is None:
             each = counts.total() / max(map(tiles.per_thread, op.results))
             chain = math.ceil(each / _LOOSEST_CHAIN if each > 1 else each)
-        depth = max((batch.depths.get(x, 0) for x in op.operands), default=0) + chain
+        issue = self.arch.issue
+        length = max(chain, counts.total() * issue.slot / issue.scalar)
+        depth = max(batch.depths.get(x, 0) for x in (*op.operands, *op.results)) + length
         for result in op.results:
             self.tokens[result], batch.depths[result] = tokens, depth
         if total := counts.total():
@@ -157,7 +159,7 @@ class Role:
         if total := batch.lines.total():
             lines = {line: share / total for line, share in batch.lines.most_common()}
             self.emit(
-                ops.Compute, elements=self.threads, counts=dict(batch.counts), depth=batch.depth,
+                ops.Compute, elements=self.threads, counts=dict(batch.counts), depth=math.ceil(batch.depth),
                 lines=lines if len(lines) > 1 else {}, source=next(iter(lines)),
             )  # fmt: skip
         return Batch()

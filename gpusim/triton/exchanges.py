@@ -83,9 +83,10 @@ def _conversion(op: Op, module: Module) -> Exchange:
     width = min(size << common, VECTOR_BYTES)
     by_matrix = not module.is_amd and size > 1 and min(sent, received) >= VECTOR_BYTES
     tile = Span(a.columns(REGISTER, LANE, WARP)).rank
-    rounds = (size << common) // (min(width, WORD_BYTES) if by_matrix and width < 16 else width)
-    rounds = min(rounds, max((size << tile) // (VECTOR_BYTES * module.warp_size), 1))
-    width = VECTOR_BYTES if by_matrix else width
+    rounds = (size << common) // width
+    if by_matrix and not (size >= WORD_BYTES and width == VECTOR_BYTES):  # a matrix instruction needs only a word in common; the rest makes rounds
+        rounds = min(cdiv(size << common, WORD_BYTES), min(sent, received) // VECTOR_BYTES)
+        width = VECTOR_BYTES
     meeting = [CLUSTER_SYNC] if needs == "cluster" else [SYNC]
     meeting *= not (within_warps and all(a.columns(WARP)))
     each = [

@@ -123,6 +123,8 @@ def _mix(op: Op) -> Mix | None:
         return None
     if name in ("addf", "subf") and any(_fuses(x) for x in op.operands):
         return FREE
+    if name in ("andi", "ori") and op.result.type.element == "i1":
+        return FREE  # a comparison takes another predicate along
     if name in _BY_SHARED_DIVISOR:
         return _division(op, name)
     return _OPS.get(name) or (_FUNCTIONS.get(name) if dialect == "math" else None)

@@ -98,7 +98,7 @@ class Writer:
         if op in launch.exchanges:
             shared_ops.lower_exchange(role, op, launch.exchanges[op])
         elif op.name in VIEWS:
-            role.compute(op, Counter(integer=op.name == "ttg.memdesc_index"), 1)
+            role.compute(op, Counter(integer=op.name == "ttg.memdesc_index"), 0)
         elif op.name not in (*_HANDLERS, *_NOTHING, *BARRIERS):
             if (counts := instructions(op, launch.data.isdisjoint(op.results))) is None:
                 raise op.refusal("gpusim does not know this op")

@@ -73,6 +73,9 @@ def lower_exchange(role: Role, op: Op, exchange: Exchange) -> None:
     for step in exchange.steps:
         if step.kind == "integer":
             role.compute(op, Counter(integer=step.count), 1)
+        elif step.kind == "shuffle":
+            slowness = role.arch.issue.shuffle / role.arch.issue.scalar
+            role.compute(op, Counter(shuffle=step.count * step.rounds), step.rounds * slowness)
         elif step.kind == "combine":
             each = [instructions(x, False) or Counter() for x in op.blocks[0].ops[:-1]]
             counts = sum(each, Counter[str]())
@@ -84,9 +87,7 @@ def lower_exchange(role: Role, op: Op, exchange: Exchange) -> None:
 
 
 def _exchange_step(role: Role, step: Step) -> None:
-    if step.kind == "shuffle":
-        role.emit(ops.Shuffle, values=step.count, steps=step.rounds)
-    elif step.kind == "sync":
+    if step.kind == "sync":
         role.sync()
     elif step.kind == "cluster sync":
         role.cluster_sync()

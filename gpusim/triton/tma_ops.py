@@ -87,7 +87,7 @@ def _copy(role: Role, op: Op) -> None:
             role.emit(
                 ops.TensorCopy, op=_KINDS[op.name], descriptor=name, window=window, barrier=signal,
                 start=tuple(role.program.operand(x + y) for x, y in zip(start, step, strict=True)),
-                shared=role.slot(op, view, first + number * size),
+                shared=role.slot(op, view, first + number * size), abreast=number % role.warps > 0,
             )  # fmt: skip
     if not barrier:
         role.emit(ops.Commit, queue="bulk")

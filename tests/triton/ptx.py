@@ -34,8 +34,8 @@ def counted_in_trace(trace):
             found["barriers"] += 1
         elif isinstance(op, ops.Fence) and op.kind == "proxy_async":
             found["fences"] += 1
-        elif isinstance(op, ops.Shuffle):
-            found["shuffles"] += op.values * op.steps
+        elif isinstance(op, ops.Compute):
+            found["shuffles"] += op.counts.get("shuffle", 0)
         elif isinstance(op, ops.SharedAccess):
             kind = shared_instruction(op.instruction)
             found[f"{op.instruction[:2]} bytes"] += op.lanes.size * kind.lane_bytes // threads
