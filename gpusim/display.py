@@ -1,14 +1,19 @@
-"""Lets notebooks show an object as its picture, without importing the drawing code early."""
+"""Lets an object show itself, without importing the code that draws or prints it early."""
 
 import importlib
 
 from gpusim.diagnostics import InputError
 
 
+def shown(module: str, function: str, *arguments: object) -> str:
+    """What a function of `gpusim.report` makes of them."""
+    text: str = getattr(importlib.import_module(f"gpusim.report.{module}"), function)(*arguments)
+    return text
+
+
 class Pictured:
     def _repr_svg_(self) -> str | None:
         try:
-            svg: str = importlib.import_module("gpusim.report.pictures").draw(self)
+            return shown("pictures", "draw", self)
         except InputError:
             return None  # the notebook then shows the text
-        return svg

@@ -6,9 +6,8 @@ import sys
 from report import DOCS, ROOT, fill_in, table
 
 import gpusim
-from gpusim.calibration.scoring import ALL
 from gpusim.files import write_atomically
-from gpusim.results.accuracy import HELD_OUT, TIME
+from gpusim.results.accuracy import ALL, HELD_OUT, TIME
 
 SHOWN_FOR_THE_COPY = ("TCC_BUBBLE_sum", "TCC_EA0_WRREQ_64B_sum", "TCC_HIT_sum", TIME)
 

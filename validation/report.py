@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 import gpusim
 from gpusim.calibration import Validation
 from gpusim.calibration.metrics import HIT_RATE
-from gpusim.calibration.scoring import ALL
 from gpusim.files import write_atomically
 from gpusim.report.figures import rendered
 from gpusim.report.validation import save_scatter
-from gpusim.results.accuracy import TIME, WARM
+from gpusim.results.accuracy import ALL, TIME, WARM
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

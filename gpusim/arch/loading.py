@@ -12,7 +12,8 @@ from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike, bundled, check_version, read_toml
 from gpusim.files.validation import invalid
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_NEW_IN_VERSION_2 = {"l1.merged_stores": 4}
 
 ArchLike = Arch | PathLike
 _Entries = dict[str, dict[str, Any]]
@@ -73,9 +74,13 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself")
     document = read_toml(path)
-    check_version(document.pop("version", 1), FORMAT_VERSION, path)
+    check_version(version := document.pop("version", 1), FORMAT_VERSION, path)
     title = str(document.pop("title", path.stem))
-    entries: _Entries = {}
+    entries: _Entries = {
+        key: {"value": x, "origin": "assumed"}
+        for key, x in _NEW_IN_VERSION_2.items()
+        if version == 1
+    }
     if "extends" in document:
         parent = _locate(document.pop("extends"), path.parent)
         _, entries = _read(parent, (*children, path.resolve()))

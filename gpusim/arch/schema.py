@@ -173,7 +173,8 @@ class L1(Section):
     access_cycles: float = _delay("cycles", "Between two global accesses of one warp")
     queue: int = _count("requests", "Reads that wait in the unit while their warp goes on", 8192, 0)
     reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
-    writes_in_flight: int = _count("requests", "Unanswered writes of an SM, TMA's too", 8192)
+    writes_in_flight: int = _count("requests", "Unanswered whole-line writes of an SM", 8192)
+    merged_stores: int = _count("count", "Stores in a row to a sector that merge; more do not", 32)
 
 
 class Tma(Section):

@@ -16,7 +16,7 @@ from gpusim.triton.compiled import SUFFIXES, Compiled
 from gpusim.triton.named import cached_workload, parameters_of
 
 WORKLOAD = "compiled by Triton"
-TUNED_SETS = (f"{TUNED_ON} Triton tiled",)
+TUNED_SETS = (f"{TUNED_ON} Triton tiled", f"{TUNED_ON} Triton first")
 _TILED, _OTHERS = "tiled", "triton"
 
 

@@ -21,13 +21,12 @@ from gpusim.calibration.published import TABLES, read_tables
 from gpusim.calibration.runner import Runner
 from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike
-from gpusim.results.accuracy import HELD_OUT, TIME, WARM
+from gpusim.results.accuracy import ALL, HELD_OUT, TIME, WARM
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
-ALL = "all"
 _FLOORS = {HBM_WRITTEN: METRICS[HBM_WRITTEN].floor}
 _WARM_FLOORS = _FLOORS | {HBM_READ: _FLOORS[HBM_WRITTEN]}
 """The profiler itself evicts a few MB between two launches."""

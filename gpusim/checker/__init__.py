@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.checker.copies import Copies
+from gpusim.checker.dialect import in_triton
 from gpusim.checker.order import Path, order_verdict
 from gpusim.checker.paths import Paths
 from gpusim.checker.tensors import Tensors, never_written
@@ -47,7 +48,7 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
             coverage.append(f"{trace.name}: hangs and races were not looked for")
         else:
             verdict = order_verdict(trace, arch, all_paths := paths.found())
-            found += verdict.findings
+            found += map(in_triton, verdict.findings) if trace.compiler else verdict.findings
             coverage.append(_covered(trace, verdict.checked, all_paths))
         found += [*tensors.findings.values(), *tensors.written_twice()]
         launches = [] if stopped else launches

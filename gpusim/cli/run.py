@@ -29,6 +29,9 @@ def run(
     ] = "cold",
     as_json: AsJson = False,
     counters: Annotated[bool, typer.Option("--counters", help="List the counters too.")] = False,
+    lines: Annotated[
+        bool, typer.Option("--lines", help="List the source lines too, as for Triton kernels.")
+    ] = False,
     save_trace: Annotated[
         Path | None, typer.Option(help="Save the trace as .json, or its addresses as .csv.")
     ] = None,
@@ -63,4 +66,4 @@ def run(
     else:
         from gpusim.report.result import print_result
 
-        print_result(console(), result, counters)
+        print_result(console(), result, counters, lines)

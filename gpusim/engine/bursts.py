@@ -44,7 +44,7 @@ class Run:
 
 def build(memory: Memory, arch: Arch) -> None:
     by_tma = arch.tma.reads_in_flight if arch.tma else 0
-    window = max(arch.l1.reads_in_flight, arch.l1.writes_in_flight, by_tma)
+    window = max(arch.l1.reads_in_flight, 2 * arch.l1.writes_in_flight, by_tma)
     credits = 2 * max(next_power_of_two(window) // CREDIT, 2)
     memory.allocate("credits", 2 * arch.sm.count * credits)
     memory.set("sizes", credits=credits)
@@ -72,7 +72,7 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
     window = g.tma.reads_in_flight if tma else g.l1.reads_in_flight
     if not reads:
         cycles = max(cycles, min(op.row_bytes, LINE_BYTES) / g.gpc.sm_write_bytes)
-        window = g.l1.writes_in_flight
+        window = g.l1.writes_in_flight * (1 + (op.row_bytes <= LINE_BYTES // 2))  # in half lines
     pace, window = int(cycles * group.period), max(window, 2 * CREDIT)
     horizon = now + int(g.sizes.burst * group.period)
     most = min(port.end_request - port.next_request, g.sizes.burst, window - CREDIT)

@@ -1,15 +1,18 @@
 """A Result in the terminal: the verdict first, then the reasons."""
 
+import textwrap
+
 from rich.console import Console
 
-from gpusim.report.text import duration, percent, print_table, scaled
+from gpusim.report.text import captured, duration, percent, print_table, scaled
 from gpusim.results import Result
 
 SMALLEST_SHARE = 0.01
 LONGEST_LIST = 8
+LONGEST_CODE = 56
 
 
-def print_result(out: Console, result: Result, counters: bool = False) -> None:
+def print_result(out: Console, result: Result, counters: bool = False, lines: bool = False) -> None:
     time = f"{duration(result.time_us)} estimated, {result.cycles:,} cycles"
     out.print(f"{result.workload} on {result.arch.name}: {time}", style="bold")
     out.print(result.bottleneck)
@@ -67,6 +70,8 @@ def print_result(out: Console, result: Result, counters: bool = False) -> None:
         ),
         left=(0, 2, 3),
     )
+    if lines or result.compiled:
+        _print_lines(out, result)
     if counters:
         rows = (
             (name, f"{value:,.2f}".removesuffix(".00"))
@@ -75,6 +80,29 @@ def print_result(out: Console, result: Result, counters: bool = False) -> None:
         print_table(
             out, "Counters (estimated; those of the launch are exact)", ("name", "value"), rows
         )
+
+
+def as_text(result: Result) -> str:
+    return captured(lambda out: print_result(out, result))
+
+
+def _print_lines(out: Console, result: Result) -> None:
+    print_table(
+        out,
+        "Source lines (estimated; a wait counts where its result is needed)",
+        ("line", "time", "to SMs", "from HBM", "stored", "conflicts", "code"),
+        (
+            (
+                x.source, percent(x.share),
+                *(scaled(n or None) for n in (x.delivered_bytes, x.hbm_read_bytes, x.stored_bytes)),
+                f"{x.conflicts:,}" if x.conflicts else "",
+                textwrap.shorten(x.code, LONGEST_CODE, placeholder=" ..."),
+            )
+            for x in result.source_lines
+            if x.share >= SMALLEST_SHARE or x.delivered_bytes or x.stored_bytes or x.conflicts
+        ),
+        left=(0, 6),
+    )  # fmt: skip
 
 
 def _print_work(out: Console, result: Result) -> None:

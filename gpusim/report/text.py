@@ -1,19 +1,31 @@
 """Numbers and tables for the terminal."""
 
-from collections.abc import Collection, Iterable, Sequence
+import io
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+WIDTH = 120
+
 
 def console(stderr: bool = False) -> Console:
     """Users' text is printed as it is, never read as markup."""
     out = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
     if not out.is_terminal:
-        out.width = 120
+        out.width = WIDTH
     return out
+
+
+def captured(write: Callable[[Console], None]) -> str:
+    """What `write` prints, as plain text."""
+    out = Console(markup=False, highlight=False, emoji=False, width=WIDTH, file=io.StringIO(),
+                  force_jupyter=False, color_system=None)  # fmt: skip
+    with out.capture() as text:
+        write(out)
+    return "\n".join(line.rstrip() for line in text.get().splitlines())
 
 
 def scaled(value: float | None, unit: str = "B") -> str:

@@ -6,12 +6,11 @@ from rich.console import Console
 
 from gpusim.calibration import Validation
 from gpusim.calibration.published.table import BANDWIDTH, CYCLES
-from gpusim.calibration.scoring import ALL
 from gpusim.files import PathLike, write_atomically
 from gpusim.integers import cdiv
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import percent, print_table
-from gpusim.results.accuracy import HELD_OUT, TIME
+from gpusim.results.accuracy import ALL, HELD_OUT, TIME
 
 if TYPE_CHECKING:
     import pandas as pd

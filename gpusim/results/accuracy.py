@@ -9,7 +9,7 @@ from gpusim.files import bundled, read_json
 TIME = "gpu__time_duration.sum"
 DEFAULT_TIME = "time of the default kernel"
 """Beside a time that is the best of a few tiles."""
-WARM, HELD_OUT = "warm", "held out"
+ALL, WARM, HELD_OUT = "all", "warm", "held out"
 UNVALIDATED = "unvalidated"
 _SHORT_US = 20
 
@@ -47,6 +47,8 @@ def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> str:
 
 def _own(arch: Arch, family: str, cache: str) -> str | None:
     kind, scores = family if cache == "cold" else WARM, _validation("accuracy")["archs"]
+    if compiled := cache == "cold" and scores.get(f"{arch.name} {family} second"):
+        return _quoted(compiled[ALL][TIME], family, arch)
     for name in (f"{arch.name} fresh", arch.name, f"{arch.name} pressure"):
         if cache in ("cold", WARM) and kind in scores.get(name, {}):
             return _quoted(scores[name][kind][TIME], kind, arch)

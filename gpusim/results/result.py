@@ -2,13 +2,15 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.diagnostics import unknown
+from gpusim.display import shown
 from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import accuracy
+from gpusim.results.lines import SourceLine, source_lines
 from gpusim.results.records import LaunchRecord, ratio, total
 from gpusim.results.verdict import bottleneck
 from gpusim.trace.workload import Plan
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
-Table = Literal["counters", "units", "tensors", "roles", "launches"]
+Table = Literal["counters", "units", "tensors", "roles", "source_lines", "launches"]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Result:
         return {key: values[key] for key in values if provenance[key].origin == "override"}
 
     @property
+    def compiled(self) -> bool:
+        """Whether a compiler made the launches from the user's own source."""
+        return any(trace.compiler for trace in self._plan.traces)
+
+    @property
     def time_us(self) -> float:
         return sum(launch.time_ps for launch in self._launches) / 1e6
 
@@ -87,7 +94,8 @@ class Result:
     @property
     def accuracy(self) -> str:
         """The measured error of the time for this GPU and kind of kernel, or "unvalidated"."""
-        return accuracy(self.arch, self._plan.family, self.cache, self.time_us)
+        measured = accuracy(self.arch, self._plan.family, self.cache, self.time_us)
+        return "; ".join([measured, *self._plan.caveats])
 
     @property
     def units(self) -> list[breakdown.Unit]:
@@ -100,6 +108,10 @@ class Result:
     @property
     def roles(self) -> list[breakdown.Activity]:
         return breakdown.roles(self._launches)
+
+    @property
+    def source_lines(self) -> list[SourceLine]:
+        return source_lines(self._launches)
 
     @property
     def launches(self) -> list[dict[str, Any]]:
@@ -152,6 +164,7 @@ class Result:
             "units": [asdict(unit) for unit in self.units],
             "tensors": [asdict(tensor) for tensor in self.tensors],
             "roles": [asdict(activity) for activity in self.roles],
+            "source_lines": [asdict(line) for line in self.source_lines],
         }
 
     def to_frame(self, table: Table = "counters") -> "pd.DataFrame":
@@ -162,9 +175,13 @@ class Result:
             return pd.DataFrame(
                 [{"kernel": one.trace.name, **self._counters([one])} for one in self._launches]
             )
-        if table not in (tables := ("units", "tensors", "roles", "launches")):
-            raise unknown("table", table, ("counters", *tables))
+        if table not in get_args(Table):
+            raise unknown("table", table, get_args(Table))
         return pd.DataFrame(getattr(self, table))
+
+    def __str__(self) -> str:
+        """As `gpusim run` prints it."""
+        return shown("result", "as_text", self)
 
     def __repr__(self) -> str:
         return f"<{self.workload} on {self.arch.name}: {self.time_us:.1f} us. {self.bottleneck}>"

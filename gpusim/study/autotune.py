@@ -68,7 +68,7 @@ def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
 
 
 def _candidates(tuner: Any, grid: Any, arguments: Arguments) -> list[Any]:
-    """After the kernel's own pruning. Arguments that a configuration also sets choose among them."""
+    """After the kernel's own pruning. An argument overrides what a configuration sets."""
     tuner = copy.copy(tuner)
     tuner.nargs = {name: x for name, x in arguments.items() if name in tuner.arg_names}
     if isinstance(tuner.early_config_prune, _Pruner):

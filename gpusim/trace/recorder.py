@@ -15,6 +15,7 @@ from gpusim.files.validation import invalid
 from gpusim.trace import ops
 from gpusim.trace.fields import Node
 from gpusim.trace.model import MAX_OPS
+from gpusim.trace.source_lines import source_of
 from gpusim.trace.values import Int, Value, constant
 
 N = TypeVar("N", bound=Node)
@@ -50,7 +51,7 @@ def caller() -> str:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_PLUMBING):
         frame = frame.f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+    return source_of(frame.f_code.co_filename, frame.f_lineno) if frame else ""
 
 
 class Recorder:

@@ -33,6 +33,8 @@ class Plan:
     family: str | None = None
     """The measured family that these launches belong to, if any."""
     useful: Useful | None = None
+    caveats: tuple[str, ...] = ()
+    """What had to be estimated to make the launches."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ from gpusim.triton.memory import Allocation, Memory
 
 _TORCH_NAMES = (
     (r"(?:f|fp)(16|32|64)", r"float\1"), ("bf16", "bfloat16"), (r"i(8|16|32|64)", r"int\1"),
-    (r"ui?(8|16|32|64)", r"uint\1"), ("i1|u1|bool_", "bool"), ("fp8|f8e4m3fn|fp8e4nv", "float8_e4m3fn"),
+    (r"ui?(8|16|32|64)", r"uint\1"), ("i1|u1|bool_", "bool"),
+    ("fp8|f8e4m3fn|fp8e4nv", "float8_e4m3fn"),
     ("f8e5m2|fp8e5", "float8_e5m2"), ("f8e4m3fnuz|fp8e4b8", "float8_e4m3fnuz"),
     ("f8e5m2fnuz|fp8e5b16", "float8_e5m2fnuz"),
 )  # fmt: skip

@@ -41,7 +41,7 @@ def read_cubin(cubin: bytes) -> Resources:
     opcodes = low & 0xFFF
     distance = ((low.astype(np.int64) >> 34 << 8) | (low >> 16 & 0xFF).astype(np.int64)) * 4
     branches = np.flatnonzero(opcodes == _BRANCH)
-    loops = [(at + 1 + distance[at] // _INSTRUCTION_BYTES, at) for at in branches]
+    loops = [(at + 1 + int(distance[at]) // _INSTRUCTION_BYTES, at) for at in branches.tolist()]
     moves = [
         (kind, at, 1 << max(int(high[at] >> 9 & 7) - 4, 0))
         for kind, opcode in (("load", _LOAD_LOCAL), ("store", _STORE_LOCAL))

@@ -159,7 +159,8 @@ class _Attempt:
         if not self._leaves.isdisjoint(now.leaves):  # it has outgrown a register once
             low = low if low == now.low else 0 if low >= 0 else -ANY
             high = high if high == now.high else ANY
-        fresh = terms.register(*(x if abs(x) == ANY else x // grain for x in (low, high)))
+        low, high = (x if abs(x) == ANY else x // grain for x in (low, high))
+        fresh = terms.register(low, high)
         if fresh.parts:
             self._firsts[fresh] = terms.substituted(now, self._firsts) // grain
         return fresh * grain

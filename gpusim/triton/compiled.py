@@ -17,6 +17,7 @@ from gpusim.triton.lowering import lower
 from gpusim.triton.parsing import parse_module
 
 FAMILY = "Triton"
+_NO_BINARY = "registers are estimated, without the .cubin or .amdgcn file or registers=N"
 SUFFIXES = (".ttgir", ".json", ".cubin", ".amdgcn")
 
 
@@ -68,4 +69,6 @@ class Compiled:
             )
         facts, memory = bind(module.body.arguments, arguments)
         traces = [lower(module, resources, facts, memory, grid, arch)] if all(grid) else []
-        return Plan(traces, parameters, FAMILY if resources.registers else None)
+        if resources.registers:
+            return Plan(traces, parameters, FAMILY)
+        return Plan(traces, parameters, caveats=(_NO_BINARY,))

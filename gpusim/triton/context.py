@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 TMEM = "tensor memory"
 _LOOSEST_CHAIN = 4
-"""A long sequence, such as a division, has about this many instructions for each that it waits on."""
+"""A long sequence, such as a division, has about so many instructions for each it waits on."""
 
 
 @dataclass
@@ -159,8 +159,9 @@ class Role:
         if total := batch.lines.total():
             lines = {line: share / total for line, share in batch.lines.most_common()}
             self.emit(
-                ops.Compute, elements=self.threads, counts=dict(batch.counts), depth=math.ceil(batch.depth),
-                lines=lines if len(lines) > 1 else {}, source=next(iter(lines)),
+                ops.Compute, elements=self.threads, counts=dict(batch.counts),
+                depth=math.ceil(batch.depth), lines=lines if len(lines) > 1 else {},
+                source=next(iter(lines)),
             )  # fmt: skip
         return Batch()
 

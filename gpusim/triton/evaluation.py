@@ -114,9 +114,8 @@ class Evaluation:
 
     def _evaluate(self, op: Op) -> Sequence[Fact]:
         if op.name in CONTROL:
-            return {"scf.if": self._branch, SPECIALISE: self._specialise}.get(op.name, self._loop)(
-                op
-            )
+            others = {"scf.if": self._branch, SPECIALISE: self._specialise}
+            return others.get(op.name, self._loop)(op)
         if access := access_of(op):
             return [self._access(access)]
         if op.name in ALLOCATIONS:
@@ -189,14 +188,19 @@ class Evaluation:
             results, ended = [state[at] for at in range(len(starts))], dict(self._state)
             if not counted:
                 results, ended = self._run(first, results)[1:], dict(self._state)
-            return {**dict(enumerate(self._run(last, [index] * counted + results))), **self._state}
+            return self._with_state(self._run(last, [index] * counted + results))
 
-        start, written = {**dict(enumerate(starts)), **self._state}, None
-        while written != self._written:  # a later store may reach an earlier load
-            written, (_, carried) = dict(self._written), carry(start, run)
-            written = written if self._reads_tables(op) else self._written
+        start = self._with_state(starts)
+        while True:  # again if a later store may reach an earlier load
+            written = dict(self._written)
+            _, carried = carry(start, run)
+            if written == self._written or not self._reads_tables(op):
+                break
         self.loops[op], self._state = Loop(carried, trip, trips), ended
         return results
+
+    def _with_state(self, facts: Sequence[Fact]) -> State:
+        return State(enumerate(facts)) | self._state
 
     def _reads_tables(self, loop: Op) -> bool:
         return any(access_of(op) and self.needed.intersection(op.results) for op in walk([loop]))

@@ -84,7 +84,9 @@ def _conversion(op: Op, module: Module) -> Exchange:
     by_matrix = not module.is_amd and size > 1 and min(sent, received) >= VECTOR_BYTES
     tile = Span(a.columns(REGISTER, LANE, WARP)).rank
     rounds = (size << common) // width
-    if by_matrix and not (size >= WORD_BYTES and width == VECTOR_BYTES):  # a matrix instruction needs only a word in common; the rest makes rounds
+    if by_matrix and not (
+        size >= WORD_BYTES and width == VECTOR_BYTES
+    ):  # a matrix instruction needs only a word in common; the rest makes rounds
         rounds = min(cdiv(size << common, WORD_BYTES), min(sent, received) // VECTOR_BYTES)
         width = VECTOR_BYTES
     meeting = [CLUSTER_SYNC] if needs == "cluster" else [SYNC]

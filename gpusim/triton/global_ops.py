@@ -25,22 +25,12 @@ def lower_access(role: Role, op: Op) -> None:
         raise op.refusal("its address lies in none of the kernel's tensors")
     tokens = set[str]()
     for name, flag in flags.items():
-        tile = Tile(access, start, mask * flag, role.launch.rank, _widest(role, access))
+        tile = Tile(access, start, mask * flag, role.launch.rank, role.arch)
         if access.kind == "atomic" and "relaxed" not in op.form:
             _ordered_atomics(role, access, name, tile)
         else:
             tokens |= _emit(role, access, name, tile.rows())
     role.tokens.update(dict.fromkeys(op.results, frozenset(tokens)))
-
-
-def _widest(role: Role, access: Access) -> int:
-    """In bytes. Only floating-point atomics come in vectors, and on AMD only in pairs."""
-    if access.kind == "lds_load":
-        return role.arch.smem.direct_bytes
-    if access.kind != "atomic":
-        return VECTOR_BYTES
-    adds = access.op.form.split(",")[0].strip() == "fadd"
-    return 1 if not adds else 4 if role.launch.module.is_amd else VECTOR_BYTES
 
 
 def _ordered_atomics(role: Role, access: Access, tensor: str, tile: Tile) -> None:

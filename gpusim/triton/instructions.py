@@ -125,6 +125,8 @@ def _mix(op: Op) -> Mix | None:
         return FREE
     if name in ("andi", "ori") and op.result.type.element == "i1":
         return FREE  # a comparison takes another predicate along
+    if name == "select" and any(x.name == "scf.if" for x in op.operands[0].users):
+        return FREE  # it sinks into the branch on the same flag
     if name in _BY_SHARED_DIVISOR:
         return _division(op, name)
     return _OPS.get(name) or (_FUNCTIONS.get(name) if dialect == "math" else None)

@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
 from gpusim.integers import round_up
@@ -41,9 +43,10 @@ def lower(
             if exchange := exchange_of(op, module):
                 exchanges[op] = exchange
     places = place(module, exchanges)
+    rank = terms.register(0, module.ctas - 1, ops.CLUSTER_RANK)
     launch = Launch(
         module, arch, resources, evaluation, exchanges, places, Hazards(module, places, exchanges),
-        terms.register(0, module.ctas - 1, ops.CLUSTER_RANK), _data(module), _units(module, evaluation),
+        rank, _data(module), _units(module, evaluation),
     )  # fmt: skip
     writers = [Writer(launch, *role, number) for number, role in enumerate(_roles(module).items())]
     roles = {
@@ -76,9 +79,8 @@ def _roles(module: Module) -> dict[str, int]:
     roles = {"default" if splits else "main": module.warps}
     for op in splits:
         for number, block in enumerate(op.blocks[1:]):
-            if roles.setdefault(f"partition {number}", partition_warps(block)) != partition_warps(
-                block
-            ):
+            warps = partition_warps(block)
+            if roles.setdefault(f"partition {number}", warps) != warps:
                 raise op.refusal("its partitions differ in size from an earlier one's")
     idle = -(sum(roles.values()) - module.warps) % WARPGROUP
     return roles | ({"idle": idle} if idle else {})
@@ -117,8 +119,9 @@ def _tensors(launch: Launch, tables: set[str]) -> dict[str, Tensor]:
             raise InputError(f"{name} steers the kernel, and is read as more than one type")
         if unit := launch.units.get(name, 8 * (name in tables)):
             elements = max(allocation.bytes // unit, 1)
+            table = None if values is None else values.astype(np.int64)
             found[name] = Tensor(
-                dtype=f"uint{8 * unit}", elements=elements, values=values, writes="partial"
+                dtype=f"uint{8 * unit}", elements=elements, values=table, writes="partial"
             )
     return found
 

@@ -45,7 +45,7 @@ def cached_workload(compiled: Compiled, given: Mapping[str, Any], read: ReadValu
             f"{name} also needs {' '.join(missing)}. A SHAPE is like 4096x128; for a tensor that "
             "steers addresses, give its values (0,7,12) or a .npy or .csv file"
         )
-    arguments = []
+    arguments: list[tuple[str, Any]] = []
     for key, group in parameters.items():
         try:
             arguments += _arguments(key, group, given.get(key), read)
@@ -79,12 +79,8 @@ def _arguments(
     )
     if describes:
         whole = given if is_descriptor(given) else None
-        base = _tensor(
-            group[0],
-            whole.base if whole else [1] * len(kind.shape) if given is None else given,
-            read,
-            False,
-        )
+        given = [1] * len(kind.shape) if given is None else given  # the kernel never uses it
+        base = _tensor(group[0], whole.base if whole else given, read, False)
         yield name, Described(base, (whole or base).shape, (whole or base).strides)
     elif len(group) > 1:
         if not isinstance(given, list | tuple) or len(given) != len(group):
@@ -100,19 +96,27 @@ def _arguments(
 def _tensor(parameter: Value, given: Any, read: ReadValues, lists_are_values: bool) -> TensorSpec:
     if is_tensor(given) and not isinstance(given, Mapping):
         return TensorSpec.of(given)
-    given = _sizes(given) if isinstance(given, str) and not (lists_are_values := False) else given
-    is_values = isinstance(given, str) or (isinstance(given, list) and lists_are_values)
-    fields = (
-        dict(given) if isinstance(given, Mapping) else {"values" if is_values else "shape": given}
-    )
+    fields = _fields(given, lists_are_values)
     for key in fields.keys() - _TENSOR_KEYS:
         raise unknown("key", key, _TENSOR_KEYS)
     if isinstance(values := fields.get("values"), str):
         values = read(values)
     if values is None and "shape" not in fields:
         raise InputError("it needs a shape or values")
-    dtype = fields.get("dtype") or parameter.type.element.removeprefix("*")
     return TensorSpec(
-        _sizes(fields.get("shape")) if "shape" in fields else np.shape(values), dtype, fields.get("strides"), values,
-        storage=fields.get("storage"), offset=fields.get("offset", 0),
-    )  # fmt: skip
+        _sizes(fields["shape"]) if "shape" in fields else np.asarray(values).shape,
+        fields.get("dtype") or parameter.type.element.removeprefix("*"),
+        fields.get("strides"),
+        values,
+        storage=fields.get("storage"),
+        offset=fields.get("offset", 0),
+    )
+
+
+def _fields(given: Any, lists_are_values: bool) -> Mapping[str, Any]:
+    """Text that is no shape names a file of values."""
+    if isinstance(given, Mapping):
+        return given
+    is_file = isinstance(_sizes(given), str)
+    is_values = is_file or (lists_are_values and isinstance(given, list))
+    return {"values" if is_values else "shape": given}

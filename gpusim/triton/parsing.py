@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 
 from gpusim.diagnostics import InputError
+from gpusim.trace.source_lines import source_of
 from gpusim.triton.ir import SPECIALISE, TOKEN, Block, Module, Op, Type, Value
 from gpusim.triton.structure import structured
 
@@ -218,13 +219,13 @@ class _Reader:
     def _source(self, locations: list[str]) -> str:
         """The innermost line that is the user's own, and not Triton's library."""
         places = self._places(locations[-1], 0) if locations else []
-        own = [place for place in places if not _LIBRARY.search(place)] or places
-        return own[0].replace("\\", "/").rsplit("/", 1)[-1] if own else ""
+        own = [place for place in places if not _LIBRARY.search(place[0])] or places
+        return source_of(*own[0]) if own else ""
 
-    def _places_in(self, location: str, depth: int) -> list[str]:
+    def _places_in(self, location: str, depth: int) -> list[tuple[str, int]]:
         found = []
-        for path, line, alias in re.findall(r'"([^"]*)":(\d+)|(#loc\d*)', location):
+        for path, line, alias in re.findall(r'"([^"]*)":(\d{1,9})|(#loc\d*)', location):
             known = alias in self._aliases and depth < 4 * MAX_NESTING
             found += self._places(self._aliases[alias], depth + 1) if known else []
-            found += [f"{path}:{line}"] * bool(path)
+            found += [(path, int(line))] if path else []
         return found[:MAX_NESTING]

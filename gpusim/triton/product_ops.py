@@ -99,12 +99,13 @@ def _tcgen05(role: Role, op: Op) -> None:
             else {"a_columns": role.columns(op, a)}
         )
         blocks = max(tensor_cores.accumulator_columns(m, n, False) // columns.count, 1)
+        scaled = scales and scales[0].type.kind == "tmem"
         for _ in range(blocks):  # two blocks of 64 rows share their columns
             role.emit(
-                ops.Mma, op="tcgen05", m=m // blocks if m > 64 else m, n=n if m > 64 else n // blocks,
-                k=depth, dtype=dtypes[0], b_dtype=dtypes[1],
+                ops.Mma, op="tcgen05", m=m // blocks if m > 64 else m,
+                n=n if m > 64 else n // blocks, k=depth, dtype=dtypes[0], b_dtype=dtypes[1],
                 b=_operand(role, op, b), accumulator=columns, **source,
-                scales=role.columns(op, scales[0]) if scales and scales[0].type.kind == "tmem" else None,
+                scales=role.columns(op, scales[0]) if scaled else None,
             )  # fmt: skip
         for barrier, flag in zip(signals, flags[1:], strict=True):
             with role.program.when(flag):

@@ -1,10 +1,11 @@
-"""From a tile of pointers and its mask to rows of contiguous elements, in the order of the lanes."""
+"""From a tile of pointers and its mask to rows of contiguous elements, in the lanes' order."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.integers import log2
 from gpusim.layout.linear import BLOCK, LANE, REGISTER
@@ -43,14 +44,15 @@ def cluster_corner(steps: Sequence[Sequence[int]], rank: Term, dims: int) -> lis
 class Tile:
     """One access. With `piece`, its rows are those of one instruction of every warp."""
 
-    def __init__(self, access: Access, start: Term, mask: Term, rank: Term, widest: int) -> None:
+    def __init__(self, access: Access, start: Term, mask: Term, rank: Term, arch: Arch) -> None:
+        self._merged = arch.l1.merged_stores
         self._access, self._start, self._mask = access, start, mask
         self._shape, self._size = access.tile.shape, access.element_bytes
         self._corner, self._order, self._gap, self._vector = list[Term](), list[Bit](), 1, 1
         if self._shape:
             layout = tiles.held(access.tile)
             self._corner = cluster_corner(tiles.bases(layout, BLOCK), rank, len(self._shape))
-            self._arrange(widest)
+            self._arrange(_widest_bytes(access, arch))
 
     def instructions(self, threads: int) -> int:
         return max((1 << len(self._order)) // (self._vector * threads), 1)
@@ -124,10 +126,21 @@ class Tile:
         lane_bytes = min(self._vector, run) * self._size
         gap = self._gap if self._access.kind in ("load", "store", "atomic") else 1
         passes = max(min(gap, run // self._vector, SECTOR_BYTES // lane_bytes), 1)
+        passes = 1 if self._access.kind == "store" and passes <= self._merged else passes
         return Rows(
             count, run * self._size, start - row * pitch + first * self._size, pitch, valid,
             (end - first) * self._size, row, min(lane_bytes * passes, VECTOR_BYTES), passes,
         )  # fmt: skip
+
+
+def _widest_bytes(access: Access, arch: Arch) -> int:
+    """Only floating-point atomics come in vectors, and on AMD only in pairs."""
+    if access.kind == "lds_load":
+        return arch.smem.direct_bytes
+    if access.kind != "atomic":
+        return VECTOR_BYTES
+    adds = access.op.form.split(",")[0].strip() == "fadd"
+    return 1 if not adds else 4 if arch.has("mfma") else VECTOR_BYTES
 
 
 def _bits(bases: Sequence[Sequence[int]]) -> list[Bit]:

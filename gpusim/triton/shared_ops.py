@@ -107,6 +107,6 @@ def _exchange_step(role: Role, step: Step) -> None:
 
 HANDLERS = {
     "ttg.local_alloc": _allocate,
-    "ttg.local_store": lambda role, op: _move(role, op, *op.operands[:2], stores=True),
-    "ttg.local_load": lambda role, op: _move(role, op, op.result, op.operands[0], stores=False),
+    "ttg.local_store": lambda role, op: _move(role, op, op.operands[0], op.operands[1], True),
+    "ttg.local_load": lambda role, op: _move(role, op, op.result, op.operands[0], False),
 }
