@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint validation published benchmarks
+.PHONY: demo test test-triton lint validation published benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -10,6 +10,12 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n auto
+
+# Every small kernel on every GPU, with the newest Triton and with 3.6.
+test-triton: $(VENV)/installed
+	$(BIN)/pip install --quiet --upgrade --target build/triton36 triton==3.6.0 "numpy<2.4"
+	GPUSIM_WHOLE_ZOO=1 $(BIN)/pytest -n auto tests/triton
+	GPUSIM_WHOLE_ZOO=1 PYTHONPATH=build/triton36 $(BIN)/pytest -n auto tests/triton
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

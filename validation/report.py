@@ -1,4 +1,4 @@
-"""Remakes accuracy.json, and the tables and plots of docs/validation.md: make validation"""
+"""Remakes accuracy.json, and the tables and plots of the docs: make validation"""
 
 import json
 import re
@@ -82,6 +82,21 @@ def worst(validation):
     return table(["Set", "Launch", "Measured µs", "Error", "Parameters"], rows)
 
 
+def triton_table(validation):
+    frame = validation.to_frame()
+    wavefronts = frame[frame.counter.str.contains("wavefronts_mem_shared_op")]
+    sums = wavefronts.groupby(["arch", "id"])[["measured", "simulated"]].sum()
+    shared = (sums.simulated / sums.measured - 1).abs().groupby("arch").mean()
+    rows = []
+    for name, families in validation.scores.items():
+        time, delivered = (families[ALL].get(x) for x in (TIME, next(iter(COUNTERS))))
+        errors = (*(time[x] for x in ("mean", "p90", "worst")), delivered["mean"], shared[name])
+        used = "yes" if time["tuned"] else "no"
+        rows.append([name.split(" ", 2)[2], time["count"], used, *(f"{x:.1%}" for x in errors)])
+    header = "Set,Launches,Tuned on,Time,90th percentile,Worst,Bytes to the SMs,Wavefronts"
+    return table(header.split(","), rows)
+
+
 def pressure_plot(outcomes):
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     ladder, gemm = figure.subplots(1, 2)
@@ -144,9 +159,11 @@ def main():
         ),
     }
     fill_in(DOCS / "validation.md", texts)
-    write_atomically(
-        ROOT / "validation" / "accuracy.json", json.dumps(validation.to_dict(), indent=2) + "\n"
-    )
+    compiled = gpusim.validate(triton=True, jobs=None)
+    assert not compiled.failures, compiled.failures
+    fill_in(DOCS / "triton.md", {"accuracy": triton_table(compiled)})
+    every = Validation([*validation.outcomes, *compiled.outcomes]).to_dict()
+    write_atomically(ROOT / "validation" / "accuracy.json", json.dumps(every, indent=2) + "\n")
     for picture, sets in (("validation.png", ("h100", "h200")), ("fresh.png", ("h100 fresh",))):
         save_scatter(Validation([o for o in validation.outcomes if o.arch in sets]), DOCS / picture)
     pressure_plot([o for o in validation.outcomes if o.arch == "h100 pressure"])

@@ -1,7 +1,5 @@
 """A Result in the terminal: the verdict first, then the reasons."""
 
-import textwrap
-
 from rich.console import Console
 
 from gpusim.report.text import captured, duration, percent, print_table, scaled
@@ -9,7 +7,7 @@ from gpusim.results import Result
 
 SMALLEST_SHARE = 0.01
 LONGEST_LIST = 8
-LONGEST_CODE = 56
+LONGEST_CODE = 48
 
 
 def print_result(out: Console, result: Result, counters: bool = False, lines: bool = False) -> None:
@@ -96,7 +94,7 @@ def _print_lines(out: Console, result: Result) -> None:
                 x.source, percent(x.share),
                 *(scaled(n or None) for n in (x.delivered_bytes, x.hbm_read_bytes, x.stored_bytes)),
                 f"{x.conflicts:,}" if x.conflicts else "",
-                textwrap.shorten(x.code, LONGEST_CODE, placeholder=" ..."),
+                x.code if len(x.code) <= LONGEST_CODE else f"{x.code[: LONGEST_CODE - 3]}...",
             )
             for x in result.source_lines
             if x.share >= SMALLEST_SHARE or x.delivered_bytes or x.stored_bytes or x.conflicts

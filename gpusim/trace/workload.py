@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
@@ -67,7 +67,7 @@ class Workload:
 WorkloadLike = Workload | Launches | Callable[[Arch], Launches]
 
 
-def kernel(function: Callable[..., Launches]) -> Callable[..., Workload]:
+def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Workload]:
     """Decorate `function(arch, **parameters)`: calling it with parameters gives a Workload."""
 
     @functools.wraps(function)
@@ -77,7 +77,10 @@ def kernel(function: Callable[..., Launches]) -> Callable[..., Workload]:
         defaults = {name: x.default for name, x in known.items() if x.default is not x.empty}
 
         def build(arch: Arch) -> Plan:
-            return Plan(_traces(function(arch, *given, **named)), parameters)
+            built = function(arch, *given, **named)
+            if isinstance(built, Workload):
+                return replace(built.plan(arch), parameters=parameters)
+            return Plan(_traces(built), parameters)
 
         return Workload(function.__name__, build, lambda _, x: bind(**parameters | x), defaults)
 

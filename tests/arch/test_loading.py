@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from support import ROOT
 
@@ -84,3 +86,9 @@ def test_the_gpc_map_follows_the_sm_count(count):
     sizes = gpusim.load_arch("h100", {"sm.count": count}).gpc_sizes
     assert sum(sizes) == count
     assert max(sizes) - min(sizes) <= 2
+
+
+def test_a_whole_file_of_version_1_opens(tmp_path):
+    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 2", "version = 1")
+    (tmp_path / "old.toml").write_text(re.sub("merged_stores = .*", "", text))
+    assert gpusim.load_arch(tmp_path / "old.toml").values() == gpusim.load_arch("h100").values()

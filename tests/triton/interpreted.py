@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+import triton
 import zoo
 from triton.runtime import interpreter
 
@@ -20,7 +21,7 @@ class Backed(TensorSpec):
 
 
 def touched(launch):
-    made, found = [], defaultdict(set)
+    made, found = [], defaultdict(list)
 
     def make(shape, dtype, values=None):
         size = TensorSpec(shape, dtype).end
@@ -34,21 +35,26 @@ def touched(launch):
     def note(direction, pointers, mask):
         size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
         inside = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)]
-        found[direction].update(
-            (inside.astype(np.int64)[:, None] + np.arange(size)).ravel().tolist()
-        )
+        found[direction].append((inside.astype(np.int64)[:, None] + np.arange(size)).ravel())
 
     kernel, grid, args, _ = launch(make)
     SEEN[:] = [note]
     kernel[grid](*args)
     tensors = {x: getattr(y, "base", y) for x, y in zip(kernel.arg_names, args, strict=True)}
     ranges = {x: (y.data_ptr(), y.end) for x, y in tensors.items() if isinstance(y, Backed)}
+    every = {direction: np.unique(np.concatenate(parts)) for direction, parts in found.items()}
     return {
-        f"{direction} {name}": offsets
-        for direction, addresses in found.items()
+        f"{direction} {name}": runs(offsets)
+        for direction, x in every.items()
         for name, (start, size) in ranges.items()
-        if (offsets := sorted(x - start for x in addresses if 0 <= x - start < size))
+        if (offsets := x[(x >= start) & (x < start + size)] - start).size
     }
+
+
+def runs(offsets):
+    """The first and the last of each run in sorted, distinct numbers."""
+    breaks = np.flatnonzero(np.diff(offsets) > 1)
+    return np.column_stack([offsets[np.r_[0, breaks + 1]], offsets[np.r_[breaks, -1]]]).tolist()
 
 
 def watch(method, direction, pointers_at, mask_at):
@@ -67,6 +73,8 @@ if __name__ == "__main__":
     watch("create_masked_load", "read", 0, 1)
     watch("create_masked_store", "write", 0, 2)
     watch("create_atomic_rmw", "write", 1, 3)
+    if triton.__version__.startswith("3.6"):  # whose interpreter fails on it
+        triton.language.dot_scaled = lambda *args: args[-1]
     interpreter.GridExecutor._init_args_hst = lambda _, args, kwargs: (args, kwargs)
     interpreter.GridExecutor._restore_args_dev = lambda *_: None
     with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from gpusim.trace import ops
 
 def counted_in_ptx(ptx):
     found = Counter()
+    ptx = re.sub(r"shfl\.sync\.idx\.b32\s+%\w+, %\w+, 0, 31", "", ptx)  # the warp's number
     for name in re.findall(r"^\s*(?:@!?%?\w+\s+)?([a-z][\w.:]+)", ptx, re.MULTILINE):
         vector = int((re.findall(r"\.[vx](\d)", name) or [1])[0])
         if name.startswith(("bar.sync", "barrier.sync")):
@@ -21,8 +22,6 @@ def counted_in_ptx(ptx):
             found[f"{name[:2]} bytes"] += 4 * vector
         elif re.match(r"(ld|st)\.shared", name):
             found[f"{name[:2]} bytes"] += vector * int(re.findall(r"\d+$", name)[0]) // 8
-        elif re.match(r"(ld|st)\.global|cp\.async\.c[ag]", name):
-            found["global accesses"] += 1
     return found
 
 
