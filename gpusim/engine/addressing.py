@@ -46,6 +46,7 @@ class Copy:
     barrier: int
     multicast: int
     earliest: int
+    submitted: int
 
 
 @inlined

@@ -11,7 +11,7 @@ import simpy
 from gpusim.arch import ArchLike, as_arch
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.diagnostics import InputError, KernelError
-from gpusim.engine import events, loop, state
+from gpusim.engine import events, loop, recorder, state
 from gpusim.engine.faults import Inspector
 from gpusim.engine.lowering import Program
 from gpusim.engine.readout import Snapshot, read_launch
@@ -40,7 +40,8 @@ class Device:
 
     Between SimPy's events the GPU's own run in a compiled loop; with `stepping`, each is a SimPy
     event instead. `burst` is how many cycles of requests an SM issues in one event. A run ends
-    with an error when a team has more than `max_trips` loop trips ahead of it.
+    with an error when a team has more than `max_trips` loop trips ahead of it. With `timeline`,
+    results keep one; that is for launches that do not overlap.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Device:
         stepping: bool = False,
         burst: int = BURST,
         max_trips: int | None = None,
+        timeline: bool = False,
     ) -> None:
         max_trips = MAX_TRIPS if max_trips is None else max_trips
         if not (burst in range(1, 1025) and 1 <= max_trips < 1 << 62):
@@ -61,7 +63,7 @@ class Device:
             raise InputError("a SimPy environment drives one Device; make another environment")
         _driven.add(self.env)
         self._budget = 1 if stepping else _EVENTS_PER_CALL
-        self._memory = state.build(self.arch, burst, max_trips)
+        self._memory = state.build(self.arch, burst, max_trips, timeline)
         self._allocator = Allocator()
         self._tensors: list[str] = []
         self._programs: dict[tuple[int, ...], Program] = {}
@@ -105,6 +107,7 @@ class Device:
         memory["tallies"][first_tally : first_tally + steps] = 0
         memory["launches"][index] = 0
         self._launched += 1
+        recorder.restart(memory)
         fresh = {"serial": self._launched, "tally_offset": first_tally - program.first_pc}
         for name, value in (program.launch | fresh).items():
             memory["launches"][name][index] = value

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import barriers, caches, events, l1, placement, queues, teams
+from gpusim.engine import barriers, caches, events, l1, placement, queues, recorder, teams
 from gpusim.engine.barriers import MAX_CLUSTER, NAMED, NOBODY
 from gpusim.engine.native import compiled
 from gpusim.engine.records import EXITED, FREE, Launch, Sm
@@ -105,6 +105,8 @@ def _start(g: Gpu, index: int, number: int, sm_index: int, now: int, start: int)
     state.serial += 1
     cta.live_warps, cta.launch, cta.sm, cta.index = launch.warps, index, sm_index, number
     cta.serial, cta.started, cta.first_team = state.serial, start, NOBODY
+    if launch.started == 0:
+        g.recorder.sm = sm_index if g.recorder.on else recorder.NOWHERE
     launch.started += 1
     launch.running += 1
 
@@ -138,6 +140,7 @@ def _start_team(g: Gpu, slot: int, member_index: int) -> None:
     team.next_team, cta.first_team = cta.first_team, index
     team.registers = first = index * g.sizes.registers
     team.time = team.since = cta.started
+    team.number, team.watched = member.number, cta.sm == g.recorder.sm
     team.streamed = team.cluster_phase = team.will_end = 0
     for register in range(launch.constants):
         g.registers[first + register] = g.tables[launch.first_constant + register]

@@ -13,7 +13,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from gpusim.engine import barriers, caches, clock, dispatch, events, execute, ports
+from gpusim.engine import barriers, caches, clock, dispatch, events, execute, ports, recorder
 from gpusim.engine.native import OPTIONS, state_view
 from gpusim.engine.state import Gpu
 
@@ -37,6 +37,7 @@ def _run(table: Any, until: int, budget: int) -> int:
         events.remove_first(g)
         agenda.now, budget = now, budget - 1
         if now >= g.regulator.last_tick + clock.TICK:
+            recorder.sample(g, now)
             clock.tick(g, now)
             caches.renew_epoch(g, now)
         if kind == events.TEAM:

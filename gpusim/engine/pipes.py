@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import clock, queues
+from gpusim.engine import clock, queues, recorder
 from gpusim.engine.native import compiled, inlined
 from gpusim.engine.records import READ, RUNNING, Instruction, Sm, Team
 from gpusim.engine.teams import after, tally_of
@@ -110,7 +110,10 @@ def wgmma(g: Gpu, index: int, op: Instruction, now: int) -> int:
         _hold_up(g, sm.multiplier, sm.multiplied, taken)
         queues.postpone(g, sm.multiplier * queues.QUEUES + queues.MMA, taken)
     sm.port = after(g, team, max(sm.port, now), op.port)
-    sm.tensor = max(after(g, team, max(sm.tensor, now), op.tensor), sm.port)
+    start = max(sm.tensor, now)
+    sm.tensor = max(after(g, team, start, op.tensor), sm.port)
+    if team.watched:
+        recorder.note(g, team, team.pc, True, start, sm.tensor)
     issued = after(g, team, now, op.cycles)
     queue = index * queues.QUEUES + queues.MMA
     g.registers[team.registers + op.target] = queues.issue(g, queue)

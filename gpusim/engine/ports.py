@@ -17,6 +17,7 @@ from gpusim.engine import (
     events,
     pipes,
     queues,
+    recorder,
     teams,
 )
 from gpusim.engine.addressing import Copy
@@ -58,6 +59,7 @@ def next_copy(g: Gpu, index: int) -> Copy:
 @compiled
 def submit(g: Gpu, index: int, now: int) -> None:
     port = g.ports[index]
+    g.copies[index * QUEUE + port.tail % QUEUE].submitted = now
     port.tail += 1
     if port.tail - port.head == 1:
         events.schedule(g, max(port.free, now), events.PORT, index, 0)
@@ -87,6 +89,8 @@ def pump(g: Gpu, index: int, now: int) -> None:
         teams.release(g, copy.team, now if op.variant == READ else port.free)
     if port.next_request == port.end_request:
         _finish(g, index, copy, op, tally, now)
+        if team.watched:
+            recorder.note(g, team, copy.pc, True, copy.submitted, port.done)
         port.expanded = 0
         port.head += 1
     if port.head != port.tail:

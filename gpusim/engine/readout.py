@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusim.engine import recorder
 from gpusim.engine.lowering import Program
 from gpusim.engine.native import Memory
-from gpusim.results import LaunchRecord, OpRecord
+from gpusim.results import LaunchRecord, OpRecord, Recording
 
 
 @dataclass(frozen=True)
@@ -60,4 +61,15 @@ def read_launch(
         warp_ps=int(launch["warp_time"]),
         written_sectors=dict(end.written - start.written),
         ops=records,
+        recording=_recording(memory, program),
     )
+
+
+def _recording(memory: Memory, program: Program) -> Recording | None:
+    state = memory["recorder"][0]
+    if not state["on"]:
+        return None
+    spans = memory["spans"][: state["spans"]].copy()
+    spans["pc"] -= program.first_pc
+    samples = memory["samples"][: state["samples"]].copy()
+    return Recording(int(state["sm"]), spans, len(spans) == recorder.MAX_SPANS, samples)

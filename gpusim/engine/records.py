@@ -212,6 +212,9 @@ class Team:
     cluster_phase: int
     will_end: int
     """Whether the look-ahead has seen its exit."""
+    number: int
+    watched: int
+    """Whether the timeline shows it."""
 
 
 class Port:

@@ -27,7 +27,7 @@ def simulate(
     """
     if cache not in ("cold", "warm"):
         raise unknown("cache state", cache, ("cold", "warm"))
-    device = Device(arch, stepping=stepping, burst=burst, max_trips=max_trips)
+    device = Device(arch, stepping=stepping, burst=burst, max_trips=max_trips, timeline=True)
     workload = as_workload(work)
     plan, stream = workload.plan(device.arch), device.stream()
     planned = Workload(workload.name, lambda _: plan)

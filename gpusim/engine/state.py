@@ -14,6 +14,7 @@ from gpusim.engine import (
     l1,
     placement,
     ports,
+    recorder,
 )
 from gpusim.engine import queues as team_queues
 from gpusim.engine import records as r
@@ -84,6 +85,10 @@ class Gpu:
     runs: Rows[bursts.Run]
     l1_lines: Rows[int]
 
+    spans: Rows[recorder.Span]
+    samples: Rows[recorder.Sample]
+    recorder: recorder.Recorder
+
     regulator: clock.Regulator
     gpcs: Rows[gpc.Gpc]
     links: gpc.Links
@@ -110,7 +115,7 @@ class Gpu:
     tma: schema.Tma
 
 
-def build(arch: Arch, burst: int, max_trips: int) -> Memory:
+def build(arch: Arch, burst: int, max_trips: int, timeline: bool) -> Memory:
     """An idle GPU with empty caches."""
     memory = Memory(Gpu)
     for name in _SECTIONS:
@@ -138,6 +143,7 @@ def build(arch: Arch, burst: int, max_trips: int) -> Memory:
         memory.allocate(name, count)
     memory.set("sms", gpc=[index for index, size in enumerate(sizes) for _ in range(size)])
     events.build(memory)
+    recorder.build(memory, timeline)
     for unit in (placement, ports, bursts, l1, gpc, caches, hbm):
         unit.build(memory, arch)
     return memory

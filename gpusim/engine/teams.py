@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import events
+from gpusim.engine import events, recorder
 from gpusim.engine.native import compiled, inlined
-from gpusim.engine.records import ARITH, RUNNING, Instruction, Tally, Team
+from gpusim.engine.records import ARITH, LAST_SCALAR, RUNNING, Instruction, Tally, Team
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import apply, defined
 
@@ -60,6 +60,8 @@ def complete(g: Gpu, team: Team, time: int) -> None:
     tally = tally_of(g, team)
     tally.executions += 1
     tally.time += time - team.since
+    if team.watched and g.code[team.pc].kind > LAST_SCALAR:
+        recorder.note(g, team, team.pc, False, team.since, time)
     team.time = team.since = time
     team.pc += 1
 

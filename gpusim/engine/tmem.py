@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import barriers, clock, events, queues, teams
+from gpusim.engine import barriers, clock, events, queues, recorder, teams
 from gpusim.engine.native import compiled
 from gpusim.engine.records import AT_TMEM, Instruction
 from gpusim.engine.teams import BLOCKED, after, value
@@ -81,6 +81,8 @@ def multiply(g: Gpu, index: int, op: Instruction, now: int) -> int:
     own.port = other.port = after(g, team, max(own.port, other.port, now), op.port * share)
     end = max(after(g, team, start, max(op.tensor, op.port) * share), own.port)
     own.tensor = other.tensor = end
+    if team.watched:
+        recorder.note(g, team, team.pc, True, start, end)
     queue, issued = index * queues.QUEUES + op.queue, after(g, team, now, op.cycles)
     queues.issue(g, queue)
     queues.settle(g, queue, after(g, team, max(end, issued), op.drain))

@@ -1,6 +1,6 @@
 """What a run produced, and what it means."""
 
-from gpusim.results.records import LaunchRecord, OpRecord
+from gpusim.results.records import LaunchRecord, OpRecord, Recording
 from gpusim.results.result import Result
 
-__all__ = ["LaunchRecord", "OpRecord", "Result"]
+__all__ = ["LaunchRecord", "OpRecord", "Recording", "Result"]

@@ -170,7 +170,7 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
         for record in launch.ops:
             role = times.setdefault((launch.trace.name, record.role), defaultdict(Counter))
             source = record.op.source if record.op else ""
-            role[_activity(record, launch)][source] += round(record.counts["time"])
+            role[activity_of(record, launch)][source] += round(record.counts["time"])
     found = []
     for who, activities in times.items():
         whole = sum(sources.total() for sources in activities.values())
@@ -183,7 +183,7 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
     return found
 
 
-def _activity(record: OpRecord, launch: LaunchRecord) -> str:
+def activity_of(record: OpRecord, launch: LaunchRecord) -> str:
     op = record.op
     if isinstance(op, ops.Wait):
         return f"waiting on mbarrier {op.barrier.barriers}"
@@ -194,6 +194,6 @@ def _activity(record: OpRecord, launch: LaunchRecord) -> str:
     if isinstance(op, ops.Await):
         for other in launch.ops:
             if isinstance(other.op, ops.Mma | ops.TmemTransfer) and other.op.token == op.token:
-                return _activity(other, launch)
+                return activity_of(other, launch)
         return LOADS
     return next(name for name, kinds in _ACTIVITIES.items() if record.kind in kinds)

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
 
 from gpusim.rules.occupancy import Occupancy
 from gpusim.trace import Trace, ops
@@ -32,6 +35,16 @@ class OpRecord:
 
 
 @dataclass(frozen=True)
+class Recording:
+    """The engine's spans on one SM, whose `pc` is an index of `LaunchRecord.ops`, and samples."""
+
+    sm: int
+    spans: NDArray[Any]
+    truncated: bool
+    samples: NDArray[Any]
+
+
+@dataclass(frozen=True)
 class LaunchRecord:
     trace: Trace = field(repr=False)
     occupancy: Occupancy
@@ -46,6 +59,7 @@ class LaunchRecord:
     written_sectors: Mapping[str, int]
     """Written back to HBM, by tensor."""
     ops: list[OpRecord] = field(repr=False)
+    recording: Recording | None = field(repr=False, compare=False)
 
     @property
     def time_ps(self) -> int:

@@ -12,6 +12,7 @@ from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import accuracy
 from gpusim.results.lines import SourceLine, source_lines
 from gpusim.results.records import LaunchRecord, ratio, total
+from gpusim.results.timeline import Timeline, timelines
 from gpusim.results.verdict import bottleneck
 from gpusim.trace.workload import Plan
 
@@ -112,6 +113,11 @@ class Result:
     @property
     def source_lines(self) -> list[SourceLine]:
         return source_lines(self._launches)
+
+    @property
+    def timeline(self) -> list[Timeline]:
+        """One for each launch, if the run kept them."""
+        return timelines(self._launches, self.arch)
 
     @property
     def launches(self) -> list[dict[str, Any]]:
