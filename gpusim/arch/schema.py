@@ -196,6 +196,10 @@ class Cache(Section):
     slice_bytes: float = _positive("B/cycle", "What a slice serves; one request at most")
     latency_ns: float = _delay("ns", "Added by a look-up here")
 
+    @property
+    def peak_bytes_per_second(self) -> float:
+        return self.slice_bytes * self.slices * self.clock_mhz * 1e6
+
 
 class L2(Cache):
     partitions: int = _count("count", "Parts of L2, each serving its own GPCs", 16)

@@ -1,5 +1,7 @@
 """gpusim run"""
 
+import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
@@ -32,6 +34,12 @@ def run(
     lines: Annotated[
         bool, typer.Option("--lines", help="List the source lines too, as for Triton kernels.")
     ] = False,
+    report: Annotated[
+        Path | None, typer.Option(help="Write a report, as one self-contained .html page.")
+    ] = None,
+    timeline: Annotated[
+        Path | None, typer.Option(help="Write a timeline for Perfetto, as .json.")
+    ] = None,
     save_trace: Annotated[
         Path | None, typer.Option(help="Save the trace as .json, or its addresses as .csv.")
     ] = None,
@@ -48,6 +56,16 @@ def run(
 
         print_workloads(console())
         return
+    if report:
+        from gpusim.report.page import report_format
+
+        report_format(report)
+    if timeline:
+        from gpusim.report.trace_events import timeline_format
+
+        timeline_format(timeline)
+        if os.path.realpath(timeline) in (os.path.realpath(x) for x in (workload, save_trace) if x):
+            raise InputError(f"the timeline would replace the trace {timeline}; name another file")
     gpu = gpusim.load_arch(arch, assignments(settings))
     work = gpusim.load_workload(workload, **assignments(parameters))
     if save_trace:
@@ -60,6 +78,11 @@ def run(
     except KernelError as error:
         if as_json:
             print_json({"findings": [asdict(finding) for finding in error.findings]})
+        if report:
+            from gpusim.report.page import save_failure
+
+            save_failure(work.name, gpu, error, report)
+            print(f"Report: {report}", file=sys.stderr)
         raise
     if as_json:
         print_json(result.to_dict())
@@ -67,3 +90,9 @@ def run(
         from gpusim.report.result import print_result
 
         print_result(console(), result, counters, lines)
+    if timeline:
+        result.save_timeline(timeline)
+        print(f"Timeline: {timeline}", file=sys.stderr)
+    if report:
+        result.save_report(report)
+        print(f"Report: {report}", file=sys.stderr)

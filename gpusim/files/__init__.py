@@ -1,12 +1,13 @@
 """Reading files as people really save them, and writing files so that nothing is lost."""
 
 from gpusim.files.documents import check_version, parse_json, read_json, read_toml
-from gpusim.files.text import PathLike, bundled, read_text, write_atomically
+from gpusim.files.text import PathLike, bundled, output_format, read_text, write_atomically
 
 __all__ = [
     "PathLike",
     "bundled",
     "check_version",
+    "output_format",
     "parse_json",
     "read_json",
     "read_text",

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpusim.diagnostics import InputError
@@ -44,6 +45,20 @@ def decoded(raw: bytes, path: PathLike) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def output_format(path: PathLike, formats: Sequence[str], verb: str = "write") -> str:
+    """Which of `formats` the name ends in. Refuses a bad path before the work that is to fill it."""
+    target = Path(path)
+    if (suffix := target.suffix.lower()[1:]) not in formats:
+        raise InputError(f"cannot {verb} {path}: end its name in .{', .'.join(formats)}")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"cannot write {path}: its folder does not exist")
+    if os.path.isdir(target):
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: its folder is read-only")
+    return suffix
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:

@@ -1,11 +1,9 @@
 """Figures as files."""
 
 import io
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike
+from gpusim.files import PathLike, output_format
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -14,11 +12,7 @@ PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def plot_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()[1:]) not in PLOT_FORMATS:
-        raise InputError(f"cannot draw {path}: end its name in .{', .'.join(PLOT_FORMATS)}")
-    if not Path(path).parent.is_dir():
-        raise InputError(f"cannot write {path}: its folder does not exist")
-    return suffix
+    return output_format(path, PLOT_FORMATS, "draw")
 
 
 def rendered(figure: "Figure", kind: str) -> bytes:

@@ -76,7 +76,11 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     delivered = round(count("delivered_bytes"))
     reads, writes, fabric = (sector_bytes(name) for name in ("l2_reads", "l2_writes", "fabric"))
     hbm_reads, hbm_writes = sector_bytes("hbm_reads"), sector_bytes("hbm_writes")
-    by_tma = count("requests", lambda record: isinstance(record.op, ops.Copy))
+    by_tma, tma_in, tma_out = (
+        round(count(name, lambda record: isinstance(record.op, ops.Copy)))
+        for name in ("requests", "delivered_bytes", "l2_writes")
+    )
+    tma_busy = ratio(by_tma * tma.request_cycles, sm_cycles) if tma else 0
     unified = not arch.has("lds")
     fills = count("requests", lambda x: x.reads and (unified or x.kind == "lds_load"))
     stores = count("requests", lambda record: unified and record.writes)
@@ -104,7 +108,7 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
             stored,
             count("l1_hits") / cached if cached else None,
         ),
-        *([Unit("TMA engines", ratio(by_tma * tma.request_cycles, sm_cycles))] if tma else []),
+        *([Unit("TMA engines", tma_busy, tma_in, tma_out * SECTOR_BYTES)] if tma else []),
         Unit(
             "SM links",
             max(inbound, ratio(writes, arch.gpc.sm_write_bytes * sm_cycles)),
@@ -121,9 +125,7 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
         Unit(
             "L2",
-            ratio(
-                reads + writes + fabric * twice, arch.l2.slice_bytes * arch.l2.slices * l2_cycles
-            ),
+            ratio(reads + writes + fabric * twice, arch.l2.peak_bytes_per_second * seconds),
             reads,
             writes,
             count("l2_hits") / count("l2_reads") if reads else None,
@@ -136,7 +138,7 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
     ]
     if l3 := arch.l3:
-        asked, peak = sector_bytes("l3_reads"), l3.slice_bytes * l3.slices * l3.clock_mhz * 1e6
+        asked, peak = sector_bytes("l3_reads"), l3.peak_bytes_per_second
         hit_rate = 1 - hbm_reads / asked if asked else None
         found.append(Unit("L3", ratio(asked, peak * seconds), asked, None, hit_rate))
     busy = ratio(hbm_reads + hbm_writes, arch.hbm.peak_bytes_per_second * seconds)

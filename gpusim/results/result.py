@@ -8,12 +8,16 @@ from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.diagnostics import unknown
 from gpusim.display import shown
+from gpusim.files import PathLike
 from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import accuracy
 from gpusim.results.lines import SourceLine, source_lines
 from gpusim.results.records import LaunchRecord, ratio, total
+from gpusim.results.roofline import Roofline, roofline
+from gpusim.results.shared import SharedUse, shared_uses
 from gpusim.results.timeline import Timeline, timelines
 from gpusim.results.verdict import bottleneck
+from gpusim.trace import Trace
 from gpusim.trace.workload import Plan
 
 if TYPE_CHECKING:
@@ -56,6 +60,11 @@ class Result:
         """The GPU's parameters that were changed for this run."""
         values, provenance = self.arch.values(), self.arch.provenance
         return {key: values[key] for key in values if provenance[key].origin == "override"}
+
+    @property
+    def traces(self) -> list[Trace]:
+        """What was launched."""
+        return list(self._plan.traces)
 
     @property
     def compiled(self) -> bool:
@@ -113,6 +122,15 @@ class Result:
     @property
     def source_lines(self) -> list[SourceLine]:
         return source_lines(self._launches)
+
+    @property
+    def shared_accesses(self) -> list[SharedUse]:
+        """Those with the most bank conflicts first."""
+        return shared_uses(self._launches, self.arch)
+
+    @property
+    def roofline(self) -> Roofline:
+        return roofline(self._launches, self.arch)
 
     @property
     def timeline(self) -> list[Timeline]:
@@ -184,6 +202,21 @@ class Result:
         if table not in get_args(Table):
             raise unknown("table", table, get_args(Table))
         return pd.DataFrame(getattr(self, table))
+
+    def to_html(self) -> str:
+        """The report: one self-contained page. It runs the checker, for the findings."""
+        return shown("page", "as_page", self)
+
+    def save_report(self, path: PathLike) -> None:
+        """Write `to_html()` to an .html file."""
+        shown("page", "save_report", self, path)
+
+    def save_timeline(self, path: PathLike) -> None:
+        """Write the timeline to a .json file of trace events, which Perfetto opens."""
+        shown("trace_events", "save_timeline", self, path)
+
+    def _repr_html_(self) -> str:
+        return shown("page", "as_fragment", self)
 
     def __str__(self) -> str:
         """As `gpusim run` prints it."""

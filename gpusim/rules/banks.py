@@ -108,6 +108,11 @@ class BankCost(Pictured):
                 found.append(Collision(tuple(phase), bank, tuple(wanted[bank]), ways[bank]))
         return found
 
+    @property
+    def worst_phase(self) -> dict[int, int]:
+        worst = max(self.collisions, key=lambda collision: collision.ways, default=None)
+        return next(x for x in self.phases if worst is None or tuple(x) == worst.phase)
+
 
 def shared_instruction(name: str) -> SharedInstruction:
     if not isinstance(name, str) or name not in INSTRUCTIONS:

@@ -36,10 +36,8 @@ def picture(subject: BankCost | Access | BankReport) -> Figure:
 
 def _rows(cost: BankCost) -> dict[int, dict[int, int]]:
     """For each bank row that the worst phase touches, a lane that wants each bank."""
-    worst = max(cost.collisions, key=lambda collision: collision.ways, default=None)
-    phase = next(x for x in cost.phases if worst is None or tuple(x) == worst.phase)
     rows: dict[int, dict[int, int]] = {}
-    for lane, offset in sorted(phase.items(), key=lambda item: item[1]):
+    for lane, offset in sorted(cost.worst_phase.items(), key=lambda item: item[1]):
         for word in cost.words(offset):
             rows.setdefault(word // cost.banks, {}).setdefault(word % cost.banks, lane)
     return rows

@@ -1,0 +1,79 @@
+"""A Result as HTML: a self-contained page, or a fragment for a notebook.
+
+The modules here prepare what each section shows, and `templates/` draws it.
+"""
+
+import functools
+
+import jinja2
+
+import gpusim
+from gpusim.arch import Arch
+from gpusim.diagnostics import KernelError
+from gpusim.files import PathLike, output_format, write_atomically
+from gpusim.report import result_tables
+from gpusim.report.answer import counted
+from gpusim.report.page import banks, memory, pipeline, roofline
+from gpusim.report.page.colours import Colours, heat
+from gpusim.report.page.findings import checked
+from gpusim.report.text import duration, percent, scaled
+from gpusim.results import Result
+from gpusim.trace.source_lines import code_at
+
+__all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_report"]
+
+
+def as_page(result: Result) -> str:
+    colours = Colours(activity.activity for activity in result.roles)
+    return _rendered(
+        "report.html",
+        result=result,
+        chart=memory.chart(result),
+        colours=colours,
+        pipelines=pipeline.pipelines(result, colours),
+        check=checked(result),
+    )
+
+
+def as_fragment(result: Result) -> str:
+    return _rendered("notebook.html", result=result, chart=memory.chart(result))
+
+
+def report_format(path: PathLike) -> str:
+    return output_format(path, ("html", "htm"))
+
+
+def save_report(result: Result, path: PathLike) -> str:
+    report_format(path)
+    write_atomically(path, as_page(result))
+    return str(path)
+
+
+def save_failure(workload: str, arch: Arch, error: KernelError, path: PathLike) -> None:
+    """The page of a kernel that does not run to its end."""
+    page = _rendered("failure.html", workload=workload, arch=arch, findings=error.findings)
+    write_atomically(path, page)
+
+
+def _rendered(template: str, **context: object) -> str:
+    return _templates().get_template(template).render(context)
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters |= {
+        x.__name__: x for x in (code_at, counted, duration, heat, percent, scaled)
+    }
+    templates.filters["grouped"] = "{:,.0f}".format
+    templates.tests["a"] = lambda cell, kind: isinstance(cell, kind)
+    templates.globals |= {"tables": result_tables, "banks": banks, "roofline": roofline}
+    templates.globals["version"] = gpusim.__version__
+    return templates

@@ -1,0 +1,31 @@
+"""Bank maps: the words that one phase of an access wants, stacked on their banks."""
+
+from gpusim.report.answer import Table
+from gpusim.results.shared import SharedUse
+from gpusim.rules.banks import BankCost
+
+MOST_MAPS = 4
+TALLEST = 8
+
+
+def stacks(cost: BankCost) -> list[list[list[int]]]:
+    """For each bank, its distinct words in the worst phase; for each word, the lanes that want it."""
+    banks: list[dict[int, list[int]]] = [{} for _ in range(cost.banks)]
+    for lane, offset in cost.worst_phase.items():
+        for word in cost.words(offset):
+            banks[word % cost.banks].setdefault(word, []).append(lane)
+    return [list(words.values()) for words in banks]
+
+
+def table(uses: list[SharedUse]) -> Table:
+    return Table(
+        "Shared-memory banks (exact)",
+        ("line", "instruction", "buffer", "wavefronts", "conflicts", "worst phase"),
+        [
+            (
+                x.source, x.instruction, x.buffer, f"{x.wavefronts:,}", f"{x.conflicts:,}",
+                f"{max(map(len, stacks(x.worst)))}-way",
+            )
+            for x in uses
+        ],
+    )  # fmt: skip

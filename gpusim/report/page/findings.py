@@ -1,0 +1,32 @@
+"""The checker's findings, if it gives them in time."""
+
+import threading
+from dataclasses import dataclass
+
+from gpusim.checker import Findings, check
+from gpusim.results import Result
+
+PATIENCE_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class Check:
+    findings: Findings
+    excuse: str = ""
+    """Why the kernel was not checked."""
+
+
+def checked(result: Result) -> Check:
+    outcome = [Check(Findings([]), f"the checker needs more than {PATIENCE_SECONDS:g} s")]
+
+    def run() -> None:
+        try:
+            outcome.append(Check(check(result.traces, result.arch)))
+        except Exception as error:  # whatever it is, the rest of the report still holds
+            outcome.append(Check(Findings([]), f"the checker stopped: {str(error) or repr(error)}"))
+
+    # A thread that is given up ends at the checker's own limits, or with the process.
+    worker = threading.Thread(target=run, name="gpusim check", daemon=True)
+    worker.start()
+    worker.join(PATIENCE_SECONDS)
+    return outcome[-1]

@@ -1,0 +1,170 @@
+"""What is said about a Result, in the terminal and on the page alike."""
+
+from dataclasses import dataclass
+
+from gpusim.report.answer import Table, by
+from gpusim.report.text import duration, percent, scaled
+from gpusim.results import Result
+from gpusim.results.breakdown import Activity
+
+SMALLEST_SHARE = 0.01
+LONGEST_LIST = 8
+LONGEST_CODE = 48
+
+
+@dataclass(frozen=True)
+class Share:
+    """A cell that the page shades by its value."""
+
+    value: float
+
+    def __str__(self) -> str:
+        return percent(self.value)
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A cell that draws a share."""
+
+    value: float
+
+    def __str__(self) -> str:
+        return "#" * round(20 * min(self.value, 1))
+
+
+@dataclass(frozen=True)
+class Code:
+    """A cell that the terminal cuts short, and the page shows whole."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return (
+            self.text if len(self.text) <= LONGEST_CODE else f"{self.text[: LONGEST_CODE - 3]}..."
+        )
+
+
+def text_columns(table: Table) -> list[int]:
+    """Those that are aligned left: the first, and any that holds more than figures."""
+    return [
+        column
+        for column in range(len(table.header))
+        if column == 0 or any(not f"{row[column]}0"[0].isdigit() for row in table.rows)
+    ]
+
+
+def settings(result: Result) -> dict[str, str]:
+    given = {**result.parameters, **result.overrides, "cache": result.cache}
+    return {name: _setting(value) for name, value in given.items()}
+
+
+def work(result: Result) -> list[str]:
+    """The arithmetic and the bytes, against what the job needs."""
+    waste, seconds, lines = result.waste, result.time_us * 1e-6, []
+    if result.flops:
+        line = f"Arithmetic (exact): {scaled(result.flops, 'FLOP')} executed"
+        if waste:
+            line += f", {scaled(waste.useful_flops, 'FLOP')} needed"
+            line += f", {percent(waste.wasted_flops_share)} wasted"
+        rate = (waste.useful_flops if waste else result.flops) / seconds
+        lines.append(f"{line}; about {scaled(rate, 'FLOP/s')}{' useful' if waste else ''}")
+    if waste and result.cache == "cold":
+        lines.append(
+            f"Bytes (estimated): {scaled(waste.moved_bytes)} read from HBM or stored, "
+            f"{scaled(waste.useful_bytes)} needed, {percent(waste.wasted_bytes_share)} wasted"
+        )
+    return lines
+
+
+def launches(result: Result) -> Table:
+    return Table(
+        "Launches",
+        ("kernel", "time", "grid", "warps", "registers", "smem", "CTAs/SM", "limited by", "waves"),
+        [
+            (
+                launch["kernel"], duration(launch["time_us"]), by(launch["grid"]),
+                launch["warps"], launch["registers"], f"{launch['smem_bytes']:,} B",
+                launch["ctas_per_sm"], launch["limiter"], f"{launch['waves']:.2f}",
+            )
+            for launch in result.launches
+        ],
+    )  # fmt: skip
+
+
+def units(result: Result) -> Table:
+    return Table(
+        "Units (estimated)",
+        ("unit", "busy", "", "read", "written", "hit rate"),
+        [
+            (
+                unit.name, percent(unit.utilisation), Bar(unit.utilisation),
+                scaled(unit.read_bytes), scaled(unit.written_bytes), percent(unit.hit_rate),
+            )
+            for unit in result.units
+            if unit.utilisation >= SMALLEST_SHARE or unit.read_bytes or unit.written_bytes
+        ],
+    )  # fmt: skip
+
+
+def tensors(result: Result) -> Table:
+    return Table(
+        "Tensors (size and stored are exact, the rest estimated)",
+        ("tensor", "size", "to SMs", "from L2", "from HBM", "stored", "to HBM"),
+        [
+            (name, *map(scaled, sizes))
+            for name, *sizes in (vars(t).values() for t in result.tensors)
+        ],
+    )
+
+
+def activities_by_role(result: Result) -> dict[str, list[Activity]]:
+    """Those worth a mention. A role is named with its kernel where there are several."""
+    activities, found = result.roles, dict[str, list[Activity]]()
+    several = len({activity.kernel for activity in activities}) > 1
+    for x in activities:
+        if x.share >= SMALLEST_SHARE:
+            found.setdefault(f"{x.kernel}: {x.role}" if several else x.role, []).append(x)
+    return found
+
+
+def roles(result: Result) -> Table:
+    return Table(
+        "Where each role's time went (estimated)",
+        ("role", "share", "activity", "mostly at"),
+        [
+            (role, Share(x.share), x.activity, x.source)
+            for role, activities in activities_by_role(result).items()
+            for x in activities
+        ],
+    )
+
+
+def source_lines(result: Result) -> Table:
+    return Table(
+        "Source lines (estimated; a wait counts where its result is needed)",
+        ("line", "time", "to SMs", "from HBM", "stored", "conflicts", "code"),
+        [
+            (
+                x.source, Share(x.share),
+                *(scaled(n or None) for n in (x.delivered_bytes, x.hbm_read_bytes, x.stored_bytes)),
+                f"{x.conflicts:,}" if x.conflicts else "", Code(x.code),
+            )
+            for x in result.source_lines
+            if x.share >= SMALLEST_SHARE or x.delivered_bytes or x.stored_bytes or x.conflicts
+        ],
+    )  # fmt: skip
+
+
+def counters(result: Result) -> Table:
+    return Table(
+        "Counters (estimated; those of the launch are exact)",
+        ("name", "value"),
+        [(name, f"{x:,.2f}".removesuffix(".00")) for name, x in sorted(result.counters.items())],
+    )
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list | tuple):
+        more = f",...({len(value)} in all)" if len(value) > LONGEST_LIST else ""
+        return f"[{','.join(map(str, value[:LONGEST_LIST]))}{more}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,94 @@
+"""The timeline in Chrome's trace-event format, which Perfetto opens."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gpusim.diagnostics import InputError
+from gpusim.files import PathLike, output_format, write_atomically
+from gpusim.report.lanes import Slot, Stay, nanoseconds, slots, title
+from gpusim.results import Result
+from gpusim.results.timeline import Span, Timeline
+from gpusim.trace.source_lines import code_at
+
+Event = dict[str, Any]
+GPU = 1
+"""The process, and the thread, of what concerns the whole GPU."""
+
+
+def timeline_format(path: PathLike) -> str:
+    return output_format(path, ("json",))
+
+
+def save_timeline(result: Result, path: PathLike) -> str:
+    timeline_format(path)
+    write_atomically(path, json.dumps(trace_events(result), separators=(",", ":")))
+    return str(path)
+
+
+def trace_events(result: Result) -> dict[str, Any]:
+    """A process for the GPU, and one for each launch's CTA slots on the recorded SM."""
+    timelines = result.timeline
+    if result.launches and not timelines:
+        raise InputError("this run kept no timeline; make its Device with timeline=True")
+    events = [
+        *_named("process", GPU, GPU, f"{result.workload} on {result.arch.name}"),
+        *_named("thread", GPU, GPU, "launches"),
+    ]
+    ids = itertools.count(GPU + 1)  # Perfetto, like Linux, wants no id used by two threads
+    for timeline in timelines:
+        events += _launch(timeline)
+        for number, slot in enumerate(slots(timeline)):
+            events += _slot(slot, f"{timeline.kernel}: SM {timeline.sm}, CTA slot {number}", ids)
+    about = {"bottleneck": result.bottleneck, "accuracy": result.accuracy}
+    return {"displayTimeUnit": "ns", "otherData": about, "traceEvents": events}
+
+
+def _launch(timeline: Timeline) -> Iterator[Event]:
+    cut = " (only its start was recorded on the SM)" * timeline.truncated
+    yield _slice(GPU, GPU, timeline, timeline.kernel + cut, "launch", {})
+    for load in timeline.load:
+        for name, unit, value in (
+            ("tensor cores", "% of peak", 100 * load.tensor),
+            ("HBM requests", "% of peak", 100 * load.hbm),
+            ("L2 reads", "TB/s", load.l2_read_bytes_per_second / 1e12),
+            ("SM clock", "MHz", load.sm_mhz),
+        ):
+            time = nanoseconds(load.start_us) / 1e3
+            yield {"ph": "C", "pid": GPU, "ts": time, "name": name, "args": {unit: round(value, 2)}}
+
+
+def _slot(slot: Slot, name: str, ids: Iterator[int]) -> Iterator[Event]:
+    pid = next(ids)
+    yield from _named("process", pid, pid, name)
+    yield from _named("thread", pid, pid, "CTAs")
+    for stay in slot.stays:
+        yield _slice(pid, pid, stay, f"CTA {stay.cta}", "CTA", {})
+    for lane in slot.lanes:
+        for row, tid in zip(lane.rows, ids, strict=False):
+            yield from _named("thread", pid, tid, lane.name)
+            for span in row:
+                args = {"cta": span.cta, "role": span.role, "team": span.team}
+                args |= {"source": span.source, "code": code_at(span.source)}
+                yield _slice(pid, tid, span, title(span), span.activity, args)
+
+
+def _named(kind: str, pid: int, tid: int, name: str) -> Iterator[Event]:
+    yield {"ph": "M", "pid": pid, "tid": tid, "name": f"{kind}_name", "args": {"name": name}}
+    yield {
+        "ph": "M",
+        "pid": pid,
+        "tid": tid,
+        "name": f"{kind}_sort_index",
+        "args": {"sort_index": tid},
+    }
+
+
+def _slice(
+    pid: int, tid: int, when: Span | Stay | Timeline, name: str, category: str, args: Event
+) -> Event:
+    """Both ends are rounded to Perfetto's nanoseconds, so that neighbours still do not overlap."""
+    start, end = nanoseconds(when.start_us), nanoseconds(when.end_us)
+    times = {"ts": start / 1e3, "dur": (end - start) / 1e3}
+    return {"ph": "X", "pid": pid, "tid": tid, **times, "name": name, "cat": category, "args": args}
