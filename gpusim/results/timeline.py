@@ -1,8 +1,12 @@
 """What happened when: every op on one SM, and the load on the whole GPU."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
@@ -43,6 +47,7 @@ class Timeline:
     """One launch, on the SM of its first CTA. Times count from the first launch's start."""
 
     kernel: str
+    roles: list[str]
     sm: int
     start_us: float
     end_us: float
@@ -68,17 +73,34 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
         (x.role, x.kind, x.tensor, activity_of(x, launch), x.op.source if x.op else "")
         for x in launch.ops
     ]
-    spans = [
-        Span(cta, team, *described[pc], bool(apart), us(start), us(end))
-        for cta, team, pc, apart, start, end in recording.spans.tolist()
+    spans = []
+    for cta, team, pc, apart, start, end in recording.spans.tolist():
+        what = described[int(pc)]
+        spans.append(Span(cta, team, *what, bool(apart), us(start), us(end)))
+    samples, l2_peak = recording.samples, arch.l2.peak_bytes_per_second
+    times, per_sector = samples["time"].tolist(), SECTOR_BYTES * 1e12
+    tensor = _busy(times, samples["tensor_time"] / arch.sm.count)
+    hbm = _busy(times, samples["hbm_sectors"] * per_sector / arch.hbm.peak_bytes_per_second)
+    l2 = _busy(times, samples["l2_sectors"] * per_sector / l2_peak)
+    load = [
+        Load(us(start), us(end), next(tensor), next(hbm), next(l2) * l2_peak, 1e6 / period)
+        for (start, end), period in zip(
+            itertools.pairwise(times), samples["period"][1:].tolist(), strict=True
+        )
     ]
-    load = []
-    for before, now in itertools.pairwise(recording.samples.tolist()):
-        span, tensor, l2, hbm = (b - a for a, b in zip(before[:4], now[:4], strict=True))
-        rate = SECTOR_BYTES * 1e12 / span
-        shares = tensor / arch.sm.count / span, hbm * rate / arch.hbm.peak_bytes_per_second
-        load.append(Load(us(before[0]), us(now[0]), *shares, l2 * rate, 1e6 / now[4]))
     return Timeline(
-        launch.trace.name, recording.sm, us(launch.start_ps), us(launch.end_ps),
-        sorted(spans, key=lambda x: x.start_us), recording.truncated, load,
+        launch.trace.name, list(launch.trace.roles), recording.sm, us(launch.start_ps),
+        us(launch.end_ps), sorted(spans, key=lambda x: x.start_us), recording.truncated, load,
     )  # fmt: skip
+
+
+def _busy(times: list[int], booked: NDArray[Any]) -> Iterator[float]:
+    """A unit's share of each interval. `booked` is the running total of its work, in picoseconds.
+
+    Work is booked when it is asked for, so what exceeds an interval is served in the next.
+    """
+    backlog = 0.0
+    for length, work in zip(np.diff(times).tolist(), np.diff(booked).tolist(), strict=True):
+        served = min(backlog + work, length)
+        backlog += work - served
+        yield served / length
