@@ -48,7 +48,7 @@ def decoded(raw: bytes, path: PathLike) -> str:
 
 
 def output_format(path: PathLike, formats: Sequence[str], verb: str = "write") -> str:
-    """Which of `formats` the name ends in. Refuses a bad path before the work that is to fill it."""
+    """Which of `formats` the name ends in. Refuses a bad path before any work is spent on it."""
     target = Path(path)
     if (suffix := target.suffix.lower()[1:]) not in formats:
         raise InputError(f"cannot {verb} {path}: end its name in .{', .'.join(formats)}")

@@ -45,7 +45,7 @@ def slots(timeline: Timeline) -> list[Slot]:
         own = [x for x in spans if not x.asynchronous] or spans  # a store can outlast its CTA
         stays.append(Stay(cta, own[0].start_us, max(x.end_us for x in own)))
     return [
-        Slot(row, _lanes([span for stay in row for span in by_cta[stay.cta]]))
+        Slot(row, _lanes([span for stay in row for span in by_cta[stay.cta]], timeline.roles))
         for row in _packed(stays)
     ]
 
@@ -61,13 +61,13 @@ def title(span: Span) -> str:
     return f"wait {barrier}" if waits else span.op
 
 
-def _lanes(spans: list[Span]) -> list[Lane]:
-    roles = _grouped((x for x in spans if not x.asynchronous), lambda span: span.role)
+def _lanes(spans: list[Span], roles: list[str]) -> list[Lane]:
     lanes = []
-    for role, of_role in sorted(roles.items()):
+    for role in roles:
+        of_role = (x for x in spans if x.role == role and not x.asynchronous)
         teams = _grouped(of_role, lambda span: span.team)
         for team, own in sorted(teams.items()):
-            lanes.append(Lane(f"{role} {team}" if len(teams) > 1 else role, _packed(own)))
+            lanes.append(Lane(f"{role}[{team}]" if len(teams) > 1 else role, _packed(own)))
     apart = _grouped(
         (x for x in spans if x.asynchronous),
         lambda span: PRODUCTS if span.activity == TENSOR_CORES else COPIES,

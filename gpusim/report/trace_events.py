@@ -51,7 +51,7 @@ def _launch(timeline: Timeline) -> Iterator[Event]:
     for load in timeline.load:
         for name, unit, value in (
             ("tensor cores", "% of peak", 100 * load.tensor),
-            ("HBM requests", "% of peak", 100 * load.hbm),
+            ("HBM", "% of peak", 100 * load.hbm),
             ("L2 reads", "TB/s", load.l2_read_bytes_per_second / 1e12),
             ("SM clock", "MHz", load.sm_mhz),
         ):

@@ -17,7 +17,7 @@ _FIXED = {
     "shared memory": "shared",
     "barriers and fences": "barriers",
 }
-_WAITS = ("wait-1", "wait-2", "wait-3", "wait-4", "wait-5")
+_WAITS = ("wait-1", "wait-2", "wait-3", "wait-4", "wait-5", "wait-6")
 
 
 class Colours:

@@ -17,11 +17,12 @@ class Check:
 
 
 def checked(result: Result) -> Check:
+    distinct = list({id(trace): trace for trace in result.traces}.values())
     outcome = [Check(Findings([]), f"the checker needs more than {PATIENCE_SECONDS:g} s")]
 
     def run() -> None:
         try:
-            outcome.append(Check(check(result.traces, result.arch)))
+            outcome.append(Check(check(distinct, result.arch)))
         except Exception as error:  # whatever it is, the rest of the report still holds
             outcome.append(Check(Findings([]), f"the checker stopped: {str(error) or repr(error)}"))
 

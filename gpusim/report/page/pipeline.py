@@ -1,7 +1,5 @@
 """The timelines as the page's script takes them: compact, in nanoseconds from a launch's start."""
 
-import statistics
-from collections import defaultdict
 from typing import Any
 
 from gpusim.report.lanes import Slot, nanoseconds, slots, title
@@ -13,7 +11,7 @@ from gpusim.trace.source_lines import code_at
 MOST_LAUNCHES = 16
 MOST_SPANS = 45_000
 """Of all launches together, at about 16 bytes each."""
-TRIPS_IN_VIEW = 8
+SPANS_IN_VIEW = 56
 
 
 def pipelines(result: Result, colours: Colours) -> list[dict[str, Any]]:
@@ -37,8 +35,8 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
         """Four numbers a span: its kind, and how far its CTA, start and end are from the last."""
         numbers, cta, end = [], 0, 0
         for x in row:
-            activity = "loads in flight" if x.asynchronous and "loads" in x.activity else x.activity
-            kind = (title(x), activity, colours.of(x.activity), x.role, x.source)
+            state = "under way" if x.asynchronous else x.activity
+            kind = (title(x), x.activity, state, colours.of(x.activity), x.role, x.source)
             index, start = kinds.setdefault(kind, len(kinds)), ns(x.start_us)
             numbers += [index, x.cta - cta, start - end, ns(x.end_us) - start]
             cta, end = x.cta, ns(x.end_us)
@@ -52,14 +50,13 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
         }
         for slot in resident
     ]
-    fields = ("title", "activity", "colour", "role", "source")
-    last = max((x.end_us for x in timeline.spans), default=timeline.end_us)
+    fields = ("title", "activity", "state", "colour", "role", "source")
     return {
         "kernel": timeline.kernel,
         "sm": timeline.sm,
         "length": ns(timeline.end_us),
-        "truncatedAt": ns(last) if timeline.truncated else None,
-        "view": [ns(time) for time in opening_view(timeline, resident)],
+        "truncatedAt": ns(_recorded_until(timeline)) if timeline.truncated else None,
+        "view": [ns(time) for time in _opening_view(timeline, resident)],
         "kinds": [dict(zip(fields, x, strict=True), code=code_at(x[-1])) for x in kinds],
         "slots": drawn,
         "load": [
@@ -72,19 +69,15 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def opening_view(timeline: Timeline, resident: list[Slot]) -> tuple[float, float]:
-    """A few trips of the main loop in its steady state, or all of a launch that has only a few."""
-    repeats: dict[tuple[str, str, str], list[Span]] = defaultdict(list)
-    for lane in (lane for slot in resident[:1] for lane in slot.lanes):
-        for span in (x for row in lane.rows for x in row if not x.asynchronous):
-            repeats[lane.name, span.op, span.source].append(span)
-    loops = [spans for spans in repeats.values() if len(spans) > 1.5 * TRIPS_IN_VIEW]
-    if not loops:
-        last = max(x.end_us for x in timeline.spans) if timeline.truncated else timeline.end_us
-        return timeline.start_us, last
-    longest = max(loops, key=lambda spans: sum(x.end_us - x.start_us for x in spans))
-    views = [
-        (a.start_us, b.start_us) for a, b in zip(longest, longest[TRIPS_IN_VIEW:], strict=False)
-    ]
-    typical = statistics.median_low(end - start for start, end in views)
-    return next((start, end) for start, end in views if end - start == typical)
+def _opening_view(timeline: Timeline, resident: list[Slot]) -> tuple[float, float]:
+    """A typical stretch in which the fullest row's spans are wide enough to tell apart."""
+    rows = (row for slot in resident for lane in slot.lanes for row in lane.rows)
+    starts = [span.start_us for span in max(rows, key=len, default=[])]
+    if len(starts) < 1.5 * SPANS_IN_VIEW:
+        return timeline.start_us, _recorded_until(timeline)
+    views = sorted(zip(starts, starts[SPANS_IN_VIEW:], strict=False), key=lambda x: x[1] - x[0])
+    return views[len(views) // 2]
+
+
+def _recorded_until(timeline: Timeline) -> float:
+    return max(x.end_us for x in timeline.spans) if timeline.truncated else timeline.end_us

@@ -7,8 +7,8 @@ const pipelines = JSON.parse(byId("pipelines").textContent);
 const LANE_HEIGHT = 20, TALLEST_LANE = 64, CURVE_HEIGHT = 40;
 const FIRST_LANES = 16, SHORTEST_VIEW = 20, LETTER_WIDTH = 7, TICK_ROOM = 90;
 const CURVES = [
-  { name: "tensor cores", unit: "% of peak", colour: "tensor", peak: 100 },
-  { name: "HBM", unit: "% of peak", colour: "HBM", peak: 100 },
+  { name: "tensor cores", unit: "%", colour: "tensor", peak: 100 },
+  { name: "HBM", unit: "%", colour: "HBM", peak: 100 },
   { name: "L2 reads", unit: " TB/s", colour: "L2" },
   { name: "SM clock", unit: " MHz", colour: "control" },
 ];
@@ -102,7 +102,8 @@ function addLane(name, rows, style) {
         paths[span.colour] += `M${left} ${index * pitch}h${size}v${thickness}h${-size}z`;
         if (pitch >= 13 && size > 6 + span.title.length * LETTER_WIDTH) {
           const y = index * pitch + thickness / 2 + 3.5;
-          labels.push(svg("text", { x: percent(left / width), dx: 4, y }, span.title));
+          const place = { class: span.colour, x: percent(left / width), dx: 4, y };
+          labels.push(svg("text", place, span.title));
         }
       }
     });
@@ -117,7 +118,7 @@ function addLane(name, rows, style) {
     const span = within(0) ?? within(reach);
     return span && [
       span.title,
-      span.role && `${span.activity}; role ${span.role}, CTA ${span.cta}`,
+      span.role && `${span.state}; role ${span.role}, CTA ${span.cta}`,
       `${(span.end - span.start).toLocaleString("en")} ns, from ${micros(span.start)}`,
       span.source,
       span.code && html("code", {}, span.code),
@@ -127,18 +128,14 @@ function addLane(name, rows, style) {
 
 function addCurve({ name, unit, colour, peak }, index) {
   const samples = launch.load.map(([start, end, ...all]) => ({ start, end, value: all[index] }));
-  const top = Math.max(peak ?? 0, ...samples.map((x) => x.value));
-  const label = [name, html("small", {}, `0 to ${top}${unit.split(" of")[0]}`)];
+  const top = peak ?? Math.max(0, ...samples.map((x) => x.value));
+  const label = [name, html("small", {}, `0 to ${top}${unit}`)];
   const plot = track(byId("load"), label, CURVE_HEIGHT);
   const y = (value) => 1 - value / (top || 1), x = (time) => along(time, whole());
   const steps = samples.map((it) => `V${y(it.value)}H${x(it.end)}`).join("");
   const area = svg("path", { class: colour, d: `M${x(samples[0]?.start ?? 0)} 1${steps}V1z` });
   const frame = svg("rect", { class: "frame", height: CURVE_HEIGHT });
   plot.append(stretched(1, 1, area), frame);
-  if (top > peak) {
-    const level = CURVE_HEIGHT * y(peak);
-    plot.append(svg("line", { class: "peak", x2: "100%", y1: level, y2: level }));
-  }
   painters.push(() =>
     filled(frame, { x: percent(x(view[0])), width: percent(x(view[1] - view[0])) }, []));
   explain(plot, (event) => {
@@ -174,7 +171,7 @@ function show(start, length) {
   length = clamp(length, Math.min(SHORTEST_VIEW, launch.length), launch.length);
   start = clamp(start, 0, launch.length - length);
   view = [start, start + length];
-  const width = byId("lanes").querySelector("svg").getBoundingClientRect().width || 1;
+  const width = byId("lanes").querySelector("svg").clientWidth || 1;
   for (const paint of painters) paint(width);
   const cut = launch.truncatedAt !== null &&
     html("b", {}, ` Truncated: the SM's record is full after ${micros(launch.truncatedAt)}.`);
@@ -241,4 +238,5 @@ byId("all-slots").onclick = () => {
 };
 byId("launch").onchange = select;
 addEventListener("resize", () => pan(0));
+matchMedia("print").onchange = () => pan(0);
 select();
