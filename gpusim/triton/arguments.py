@@ -16,7 +16,7 @@ from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bits
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
 from gpusim.triton import terms
-from gpusim.triton.facts import Fact, Map, Unknown
+from gpusim.triton.facts import Fact, Floating, Map, Unknown
 from gpusim.triton.ir import Value
 from gpusim.triton.memory import Allocation, Memory
 
@@ -220,14 +220,18 @@ def _number(name: str, value: Any, parameter: Value) -> Fact:
     if isinstance(value, Unknown):
         return value
     if not parameter.type.is_integer:
-        return Unknown(f"the floating-point argument {name}")
-    if not isinstance(value, Integral) or abs(int(value)) >> 63:
-        raise InputError(f"{name} must be a whole number, not {value!r}")
+        if not isinstance(value, Real):
+            raise InputError(f"{name} must be a number, not {value!r}")
+        return Floating(f"the floating-point argument {name}", float(value))
+    if not isinstance(value, Integral) or not -(1 << 63) <= int(value) < 1 << 64:
+        raise InputError(f"{name} must be a whole number of up to 64 bits, not {value!r}")
     multiple = int(parameter.attributes.get("tt.divisibility", "1").split()[0])
     if int(value) % multiple:
         raise InputError(
             f"this kernel was compiled for {name} a multiple of {multiple}, not {value}"
         )
+    if abs(int(value)) >> 63:  # such as a seed
+        return Unknown(f"the argument {name}, which is too large to steer")
     return terms.as_term(int(value))
 
 

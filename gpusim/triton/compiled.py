@@ -68,7 +68,7 @@ class Compiled:
                 f"{target_of(arch)}; choose another GPU, or compile it again"
             )
         facts, memory = bind(module.body.arguments, arguments)
-        traces = [lower(module, resources, facts, memory, grid, arch)] if all(grid) else []
-        if resources.registers:
-            return Plan(traces, parameters, FAMILY)
-        return Plan(traces, parameters, caveats=(_NO_BINARY,))
+        lowered = [lower(module, resources, facts, memory, grid, arch)] if all(grid) else []
+        caveats = [_NO_BINARY] * (not resources.registers) + [y for _, x in lowered for y in x]
+        family = None if caveats else FAMILY
+        return Plan([x for x, _ in lowered], parameters, family, caveats=tuple(caveats))

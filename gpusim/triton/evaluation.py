@@ -3,14 +3,17 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpusim.triton import formulas, terms, tiles
+from gpusim.triton import floats, formulas, tables, terms, tiles
 from gpusim.triton.accesses import Access, access_of
 from gpusim.triton.carrying import Carried, carry, either
-from gpusim.triton.facts import Fact, Map, Unknown, View
+from gpusim.triton.contention import Counters, Scope, decides, polls, undecided
+from gpusim.triton.facts import Fact, Floating, Guarded, Map, Unknown, View
 from gpusim.triton.ir import (
     ALLOCATIONS,
     CONTROL,
-    RESHAPES,
+    CONVERT,
+    FOLDS,
+    PURE,
     SPECIALISE,
     TERMINATORS,
     VIEWS,
@@ -20,6 +23,7 @@ from gpusim.triton.ir import (
     Value,
     allocations_of,
     blaming,
+    computes_only,
     reached,
     walk,
 )
@@ -29,9 +33,7 @@ from gpusim.triton.terms import ONE, ZERO, Term
 State = dict[Hashable, Fact]
 """By allocation and stage: the integers that shared memory holds on their way to an address."""
 
-_PURE = ("arith.", "math.", "tt.addptr", "tt.bitcast", "tt.mulhiui", "tt.int_to_ptr", "tt.assert",
-         "tt.ptr_to_int", "tt.print", "llvm.intr.assume", "tt.extern_elementwise",
-         "tt.elementwise_inline_asm", *RESHAPES, *TERMINATORS)  # fmt: skip
+_SAME_BITS = ("tt.bitcast", "tt.splat", CONVERT)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def steering(module: Module) -> set[Value]:
             roots += op.operands[: {"scf.for": 3, "scf.if": 1}.get(op.name, 0)]
         elif op.name == "scf.condition":
             roots += op.operands[:1]
-        elif not op.name.startswith(_PURE):
+        elif not op.name.startswith(PURE):
             roots += [
                 *op.of_kind("scalar", "shared", "tmem", "descriptor"),
                 *op.picked(r"\[(.*?)\]"),
@@ -68,9 +70,16 @@ def _tables(values: set[Value]) -> set[Value]:
     return {allocation for op in loads for allocation in allocations_of(op.operands[0])}
 
 
-def _stored(op: Op, tables: set[Value]) -> list[Value]:
-    views = [x for x in (*op.operands, *op.results) if x.type.kind == "shared"] if tables else []
-    reaches = any(x in tables for view in views for x in allocations_of(view))
+def _extremes(module: Module) -> set[Value]:
+    """The floats of atomic maxima and minima, which Triton splits in two by their sign."""
+    accesses = (access_of(op) for op in walk(module.body.ops) if op.form.strip()[:2] == "um")
+    values = reached((x.data for x in accesses if x and x.data), _SAME_BITS)
+    return {x for x in values if not x.type.is_integer}
+
+
+def _stored(op: Op, buffers: set[Value]) -> list[Value]:
+    views = [x for x in (*op.operands, *op.results) if x.type.kind == "shared"] if buffers else []
+    reaches = any(x in buffers for view in views for x in allocations_of(view))
     return op.of_kind("tensor") if reaches and op.name not in (*CONTROL, *TERMINATORS) else []
 
 
@@ -83,6 +92,9 @@ class Evaluation:
     ) -> None:  # fmt: skip
         self.facts: dict[Value, Fact] = dict(zip(module.body.arguments, arguments, strict=True))
         self.loops: dict[Op, Loop] = {}
+        self.conditions: dict[Op, Fact] = {}
+        """Of each `if` and `while`."""
+        self.assumptions: dict[Op, str] = {}
         self.needed, self.memory = steering(module), memory
         self._ids, self._grid = program_ids, grid
         self._written: dict[str, str] = {}
@@ -92,7 +104,13 @@ class Evaluation:
             for allocation in sorted(_tables(self.needed), key=lambda x: (x.name, x.type.size))
             for stage in range(allocation.type.size // tiles.tile_of(allocation.type).size)
         }
-        self._run(module.body, [])
+        self._scopes: list[Scope] = []
+        self._polls = {x for op in walk(module.body.ops) for x in polls(op)}
+        self._extremes = _extremes(module)
+        for _ in range(1 + bool(self._polls)):  # what follows a wait may see any other's stores
+            self._contended, self._written, self._waited = self._written, {}, False
+            self._counters = Counters(program_ids, memory)
+            self._run(module.body, [])
 
     def pointer(self, access: Access) -> Fact:
         pointer = self.facts[access.pointer]
@@ -109,19 +127,27 @@ class Evaluation:
                 self.facts.update(zip(op.results, self._evaluate(op), strict=False))
         return self._of(block.yielded)
 
+    def _within(self, scope: Scope, block: Block, arguments: Sequence[Fact]) -> list[Fact]:
+        self._scopes.append(scope)
+        yielded = self._run(block, arguments)
+        self._scopes.pop()
+        return yielded
+
     def _of(self, values: Sequence[Value]) -> list[Fact]:
         return [self.facts.get(x) if x in self.needed else None for x in values]
 
     def _evaluate(self, op: Op) -> Sequence[Fact]:
         if op.name in CONTROL:
             others = {"scf.if": self._branch, SPECIALISE: self._specialise}
-            return others.get(op.name, self._loop)(op)
+            return others.get(op.name, self._wait if polls(op) else self._loop)(op)
         if access := access_of(op):
             return [self._access(access)]
         if op.name in ALLOCATIONS:
             self._write(view := View(op.result, ZERO), op, *self._of(op.operands[:1]))
             return [view]
-        if op.name == "ttng.tensormap_create":
+        if op.name == "tt.print":
+            self.assumptions[op] = f"the print at {op.source} is taken to cost nothing"
+        elif op.name == "ttng.tensormap_create":
             self._describe(op)
         elif op.name.startswith("ttng.async_tma") and op.name.endswith(("local", "gather")):
             self._write(self.facts[op.of_kind("shared")[0]], op, Unknown("what a TMA copy brings"))
@@ -134,7 +160,12 @@ class Evaluation:
         if op.name in ("ttng.warp_group_dot_wait", "ub.poison"):
             return given or [None]
         if kind.kind in ("scalar", "tensor") and not (kind.is_integer or kind.is_pointer):
-            return [Unknown(f"floating-point data ({op.source})")] * len(op.results)
+            return [floats.data(op)] * len(op.results)
+        if op.name in floats.TO_INTEGERS:
+            return [floats.integer(op, self.facts, self.memory)]
+        if self._is_sign_of_extreme(op, given):
+            self.assumptions[op] = f"the atomic at {op.source} is taken to get no negative number"
+            return [ZERO]
         if unknown := [x for x in given if isinstance(x, Unknown)]:
             return unknown[:1] * len(op.results)
         first = next(iter(given), None)
@@ -158,17 +189,25 @@ class Evaluation:
         if any(x is None for x in given):
             return [None] * len(op.results)
         integers = [x for x in given if isinstance(x, Term)]
-        found = formulas.formula(op, integers) if len(integers) == len(given) else None
+        found = None
+        if len(integers) == len(given):
+            found = tables.folded(op, integers, self.memory) if op.name in FOLDS else None
+            found = found or formulas.formula(op, integers)
         return found or [Unknown(f"the result of {op.name} ({op.source})")] * len(op.results)
+
+    def _is_sign_of_extreme(self, op: Op, given: Sequence[Fact]) -> bool:
+        shifts_all = op.name == "arith.shrui" and given[1] is terms.as_term(op.result.type.bits - 1)
+        return shifts_all and not self._extremes.isdisjoint(reached(op.operands[:1], _SAME_BITS))
 
     # Control flow
 
     def _branch(self, op: Op) -> Sequence[Fact]:
         flag, before, written = self.facts[op.operands[0]], self._state, self._written
-        sides = []
-        for block in (*op.blocks, Block())[:2]:
+        self.conditions[op], sides = self._taken(op, flag), []
+        flags = flag, terms.negated(flag) if isinstance(flag, Term) else flag
+        for block, entered in zip((*op.blocks, Block()), flags, strict=False):
             self._state, self._written = dict(before), dict(written)
-            sides.append((self._run(block, []), self._state, self._written))
+            sides.append((self._within(Scope(op, entered), block, []), self._state, self._written))
         (yes, mine, first), (no, theirs, second) = sides
         self._written = first | second
         if not isinstance(flag, Term):
@@ -176,9 +215,31 @@ class Evaluation:
         self._state = {key: either(flag, mine[key], theirs[key]) for key in before}
         return [either(flag, a, b) for a, b in zip(yes, no, strict=True)]
 
+    def _taken(self, op: Op, flag: Fact) -> Fact:
+        """Data may choose between two computations, and a lock's state between two updates."""
+        harmless = isinstance(flag, Floating) and all(map(computes_only, walk([op])))
+        if not (harmless or isinstance(flag, Guarded)):
+            return flag
+        self.assumptions[op] = f"the branch at {op.source} is taken to go its costlier way"
+        yes, no = (_cost(x) for x in (*op.blocks, Block())[:2])
+        return ONE if yes >= no else ZERO
+
+    def _wait(self, op: Op) -> Sequence[Fact]:
+        """It ends as soon as it has polled once."""
+        self.assumptions[op] = f"the wait at {op.source} is taken to end at its first try"
+        entered = self._run(op.blocks[0], self._of(op.operands))[0]
+        polled, tried = Unknown(f"what the wait at {op.source} reads"), terms.register(0, 1)
+        for block in op.blocks:
+            self._run(block, [polled] * len(block.arguments))
+        self.conditions[op] = entered * (1 - tried) if isinstance(entered, Term) else ZERO
+        self.loops[op], self._waited = Loop([Carried(tried, ZERO, ONE)]), True
+        return [polled] * len(op.results)
+
     def _loop(self, op: Op) -> Sequence[Fact]:
         first, last, counted = op.blocks[0], op.blocks[-1], op.name == "scf.for"
-        index, trip, trips = self._index(op) if counted else (None, ZERO, ZERO)
+        index, trip, trips = self._index(op) if counted else (None, terms.register(0), ZERO)
+        inside = terms.less(trip, trips) if isinstance(index, Term) else index or ONE
+        scope = Scope(op, inside, trip)
         starts = self._of(op.operands[3 * counted :])
         results, ended = list[Fact](), State()
 
@@ -187,8 +248,9 @@ class Evaluation:
             self._state = {key: state[key] for key in self._state}
             results, ended = [state[at] for at in range(len(starts))], dict(self._state)
             if not counted:
-                results, ended = self._run(first, results)[1:], dict(self._state)
-            return self._with_state(self._run(last, [index] * counted + results))
+                self.conditions[op], *results = self._within(scope, first, results)
+                ended = dict(self._state)
+            return self._with_state(self._within(scope, last, [index] * counted + results))
 
         start = self._with_state(starts)
         while True:  # again if a later store may reach an earlier load
@@ -196,6 +258,8 @@ class Evaluation:
             _, carried = carry(start, run)
             if written == self._written or not self._reads_tables(op):
                 break
+        if not counted and any("atomic" in x.name and decides(x, op) for x in walk([op])):
+            carried.append(Carried(trip, ZERO, trip + 1))
         self.loops[op], self._state = Loop(carried, trip, trips), ended
         return results
 
@@ -229,21 +293,35 @@ class Evaluation:
         if access.kind in ("store", "atomic"):
             names = targets(pointer)[0] if isinstance(pointer, Term) else {}
             self._written = dict.fromkeys(names, op.source) | self._written
-            return Unknown(f"the result of an atomic ({op.source}), which the schedule decides")
+            for name in names:
+                self._counters.overwrite(op, name)
+            return self._counted(access, pointer) if self.needed.intersection(op.results) else None
         if access.kind != "load":
             if self._state:
                 self._write(self.facts[op.of_kind("shared")[0]], op, self._loaded(access, pointer))
             return None
         return self._loaded(access, pointer) if op.result in self.needed else None
 
+    def _counted(self, access: Access, pointer: Fact) -> Fact:
+        op, adds = access.op, access.op.form.split(",")[0].strip() == "add"
+        if not (adds and access.data) or op in self._polls or not isinstance(pointer, Term):
+            return undecided(op)
+        self.assumptions[op] = f"programs are taken to reach the counter at {op.source} in turn"
+        mask = self.facts[access.mask] if access.mask else ONE
+        return self._counters.add(access, pointer, self.facts[access.data], mask, self._scopes)
+
     def _loaded(self, access: Access, pointer: Fact) -> Fact:
         mask, other = (self.facts.get(x) if x else None for x in (access.mask, access.data))
         if "f" in access.pointer.type.element:
-            return Unknown(f"floating-point data ({access.op.source})")
+            return floats.data(access.op)
+        if access.op in self._polls:
+            return Unknown(f"what other programs write ({access.op.source})")
         if not isinstance(pointer, Term) or isinstance(mask, Unknown):
             return mask if isinstance(pointer, Term) else pointer
         (flags, offset), value = targets(pointer), ZERO
         for name, flag in flags.items():
+            if self._waited and name in self._contended:
+                return Guarded(f"{name}, which other programs write ({self._contended[name]})")
             if name in self._written:
                 return Unknown(f"{name}, which the kernel itself writes ({self._written[name]})")
             if isinstance(read := self.memory.read(name, offset, access.element_bytes), Unknown):
@@ -296,6 +374,12 @@ class Evaluation:
             if len(known) == len(given)
             else next(x for x in given if not isinstance(x, Term))
         )
+
+
+def _cost(block: Block) -> tuple[int, int]:
+    """Bytes of global memory, then ops."""
+    ops = list(walk(block.ops))
+    return sum(x.tile.size * x.element_bytes for op in ops if (x := access_of(op))), len(ops)
 
 
 def _view(op: Op, view: View, given: Sequence[Fact]) -> Fact:

@@ -13,6 +13,17 @@ class Unknown:
 
 
 @dataclass(frozen=True)
+class Floating(Unknown):
+    value: float | None = None
+    """Of an argument."""
+
+
+@dataclass(frozen=True)
+class Guarded(Unknown):
+    """Read after a wait, from a tensor that other programs write."""
+
+
+@dataclass(frozen=True)
 class View:
     """Within an allocation: bytes of shared memory, or columns of tensor memory."""
 

@@ -146,7 +146,7 @@ def _elements(op: Op, given: Sequence[Term]) -> list[list[Term]]:
     ]
 
 
-def _combined(op: Op, a: list[Term], b: list[Term]) -> list[Term]:
+def combined(op: Op, a: list[Term], b: list[Term]) -> list[Term]:
     block = op.blocks[0]
     known = dict(zip(block.arguments, [*a, *b], strict=True))
     for inner in block.ops[:-1]:
@@ -162,7 +162,7 @@ def _combined(op: Op, a: list[Term], b: list[Term]) -> list[Term]:
 def _reduced(op: Op, *given: Term) -> list[Term]:
     level = _elements(op, given)
     while len(level) > 1:
-        level = [_combined(op, *level[at : at + 2]) for at in range(0, len(level), 2)]
+        level = [combined(op, *level[at : at + 2]) for at in range(0, len(level), 2)]
     return level[0]
 
 
@@ -172,7 +172,7 @@ def _scanned(op: Op, *given: Term) -> list[Term]:
         index, elements = len(elements) - 1 - index, elements[::-1]
     prefixes = [elements[0]]
     for element in elements[1:]:
-        prefixes.append(_combined(op, prefixes[-1], element))
+        prefixes.append(combined(op, prefixes[-1], element))
 
     def chosen(options: Sequence[Term], first: int) -> Term:
         if not (half := len(options) // 2):

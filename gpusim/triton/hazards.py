@@ -8,11 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from gpusim.triton.exchanges import Exchange
-from gpusim.triton.ir import CONTROL, LOOPS, SPECIALISE, Block, Module, Op, Value, allocations_of
+from gpusim.triton.ir import (
+    BARRIERS,
+    CONTROL,
+    LOOPS,
+    SPECIALISE,
+    Block,
+    Module,
+    Op,
+    Value,
+    allocations_of,
+)
 from gpusim.triton.placement import Places, overlap
 
-BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier", "rocdl.s.barrier", "rocdl.barrier",
-            "ttng.cluster_barrier")  # fmt: skip
 _WAITS = ("ttg.async_wait", "amdg.async_wait", "ttng.async_tma_store_wait")
 _TMA_LOADS = ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
 _PRODUCTS = ("ttng.warp_group_dot", "ttng.tc_gen5_mma", "ttng.tc_gen5_mma_scaled", "ttng.tmem_copy",

@@ -106,17 +106,22 @@ def _vector(value: Value) -> int:
     )
 
 
+def library_function(op: Op) -> str:
+    """Its name without library and type, or its symbol if it is none that is known."""
+    symbol = op.attributes["symbol"].strip('"')
+    plain = re.sub(
+        r"^(__nv_|__ocml_|__triton_hip_|llvm\.amdgcn\.|llvm\.)|[_.]f(16|32|64)$", "", symbol
+    )
+    candidates = (plain, plain.removesuffix("f"), plain.replace("f_", "_"))
+    return next((x for x in candidates if x in _FUNCTIONS), symbol)
+
+
 def _mix(op: Op) -> Mix | None:
     dialect, _, name = op.name.partition(".")
     if name == "extern_elementwise":
-        symbol = op.attributes["symbol"].strip('"')
-        plain = re.sub(
-            r"^(__nv_|__ocml_|__triton_hip_|llvm\.amdgcn\.|llvm\.)|[_.]f(16|32|64)$", "", symbol
-        )
-        for candidate in (plain, plain.removesuffix("f"), plain.replace("f_", "_")):
-            if candidate in _FUNCTIONS:
-                return _FUNCTIONS[candidate]
-        raise op.refusal(f"gpusim does not know the cost of {symbol}")
+        if (function := library_function(op)) not in _FUNCTIONS:
+            raise op.refusal(f"gpusim does not know the cost of {function}")
+        return _FUNCTIONS[function]
     if name == "elementwise_inline_asm":
         return _assembly(op)
     if dialect not in ("arith", "math", "tt", "ttg", "amdg", "ub"):

@@ -159,6 +159,19 @@ VIEWS = ("ttg.memdesc_index", "ttg.memdesc_trans", "ttg.memdesc_reshape", "ttg.m
          "ttg.memdesc_reinterpret", "ttng.tmem_subslice")  # fmt: skip
 ALLOCATIONS = ("ttg.local_alloc", "ttng.tmem_alloc")
 CONVERT = "ttg.convert_layout"
+FOLDS = ("tt.reduce", "tt.scan")
+BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier", "rocdl.s.barrier", "rocdl.barrier",
+            "ttng.cluster_barrier")  # fmt: skip
+PURE = ("arith.", "math.", "tt.addptr", "tt.bitcast", "tt.mulhiui", "tt.int_to_ptr", "tt.assert",
+        "tt.ptr_to_int", "tt.print", "llvm.intr.assume", "tt.extern_elementwise", "tt.clampf",
+        "tt.precise_", "tt.fp_to_fp", "tt.elementwise_inline_asm", *RESHAPES,
+        *TERMINATORS)  # fmt: skip
+"""The starts of the names of ops that need no operand's value to be simulated."""
+
+
+def computes_only(op: Op) -> bool:
+    """Whether it leaves memory alone, and is no loop."""
+    return op.name.startswith((*PURE, *FOLDS, *BARRIERS, CONVERT, "tt.make_range", "scf.if"))
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:

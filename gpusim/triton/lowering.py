@@ -34,7 +34,8 @@ _BESIDE_DATA = 24
 def lower(
     module: Module, resources: Resources, arguments: Sequence[Fact], memory: Memory,
     grid: Sequence[int], arch: Arch,
-) -> Trace:  # fmt: skip
+) -> tuple[Trace, list[str]]:  # fmt: skip
+    """And what had to be assumed."""
     ids = [terms.register(0, n - 1, name) for n, name in zip(grid, ops.BLOCK, strict=True)]
     ids[0] = terms.register(0, grid[0] * module.ctas - 1, ops.BLOCK[0]) // module.ctas
     evaluation, exchanges = Evaluation(module, arguments, memory, ids, grid), {}
@@ -56,7 +57,7 @@ def lower(
     shared, columns = (max((x.stop for x in places[s].values()), default=0) for s in places)
     threads = sum(role.warps for role in roles.values()) * module.warp_size
     tables = {name for x in writers for name in x.role.program.tables}
-    return Trace(
+    trace = Trace(
         name=module.name,
         grid=(grid[0] * module.ctas, grid[1], grid[2]),
         cluster=module.ctas,
@@ -71,6 +72,7 @@ def lower(
         roles=roles,
         compiler="Triton",
     )
+    return trace, list(dict.fromkeys(evaluation.assumptions.values()))
 
 
 def _roles(module: Module) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The tensors in global memory that a launch is given."""
 
 import functools
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +49,12 @@ class Memory(dict[str, Allocation]):
         if allocation.values.itemsize != size:
             return Unknown(f"the values of {name}, which it reads as another type")
         return terms.operator("lookup", (offset // size,), *allocation.bounds, name)
+
+    def table(self, values: NDArray[np.int64], index: Term) -> Term:
+        """A look-up in values that gpusim worked out. Equal tables are one."""
+        name = f"table {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
+        allocation = self.setdefault(name, Allocation(values.nbytes, values))
+        return terms.operator("lookup", (index,), *allocation.bounds, name)
 
     def pointed_at(self, address: Term) -> Term | Unknown:
         """An address from a table. All that the table points to counts as one tensor."""

@@ -18,6 +18,9 @@ _NAME = r"%[\w.$-]+(?:#\d+)?"
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _LOCATION = re.compile(rf" ?\bloc\((?:{_STRING}|[^()\"]|\((?:{_STRING}|[^()\"]|\([^()]*\))*\))*\)")
 _PIECES = re.compile(rf"{_STRING}|->|[(\[{{<>}}\])]|[^\"(\[{{<>}}\])-]+|.")
+_ATTRIBUTES = re.compile(rf'{_STRING}|<?\{{((?:{_STRING}|[^{{}}"]|\{{[^{{}}]*\}})*)\}}>?')
+_OPERANDS = re.compile(rf"{_STRING}|({_NAME})")
+"""Both match strings too, so as to skip the braces and per cent signs of assembly and messages."""
 _STATEMENT = re.compile(r'(?:(%[^=("]*?) = )?"?([a-z_]\w*(?:\.\w+)+)"?(.*)')
 _EARLY = re.compile(r'^#loc = loc\(".*":\d+:0\)$|tensordesc<tensor<|gpu\.barrier', re.MULTILINE)
 """A function's place had column 0, and these were spelt otherwise."""
@@ -63,7 +66,7 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def _without_attributes(text: str) -> tuple[str, dict[str, str]]:
-    if not (found := re.search(rf'<?\{{((?:{_STRING}|[^{{}}"]|\{{[^{{}}]*\}})*)\}}>?', text)):
+    if not (found := next((x for x in _ATTRIBUTES.finditer(text) if x[1] is not None), None)):
         return text, {}
     entries = (entry.partition(" = ") for entry in _split(found[1], ","))
     rest = text[: found.start()].rstrip() + text[found.end() :]
@@ -151,11 +154,11 @@ class _Reader:
         op = Op(name, attributes=attributes, source=source)
         bound = re.findall(rf"({_NAME}) = ", head) if opens else []
         head = re.sub(rf"{_NAME} = ", "", head) if opens else head
-        head, *arrow = _split(head, "->") if opens else [head]
-        op.form = re.sub(_NAME, lambda found: self._use(op, found[0]), head)
+        head, *arrow = _split(head, "->")
+        op.form = _OPERANDS.sub(lambda x: self._use(op, x[1]) if x[1] else x[0], head)
         self.open[-1][0].blocks[-1].ops.append(op)
         if not opens and name != SPECIALISE:
-            self._set_results(op, results, " : ".join(tail))
+            self._set_results(op, results, " : ".join(tail or arrow))
             return
         if len(self.open) > MAX_NESTING:
             raise InputError(f"regions nest over {MAX_NESTING} deep")

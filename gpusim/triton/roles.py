@@ -8,9 +8,9 @@ from gpusim.trace import ops
 from gpusim.trace.builder import LOCAL
 from gpusim.triton import global_ops, product_ops, shared_ops, terms, tma_ops
 from gpusim.triton.context import TMEM, Launch, Role
-from gpusim.triton.hazards import BARRIERS
 from gpusim.triton.instructions import instructions
 from gpusim.triton.ir import (
+    BARRIERS,
     CONTROL,
     LOOPS,
     RESHAPES,
@@ -36,7 +36,7 @@ _NOTHING = (
     "ttng.reinterpret_tensor_descriptor", "tt.assert", "llvm.intr.assume", "rocdl.s.setprio",
     "rocdl.sched.barrier", "rocdl.sched.group.barrier", "rocdl.iglp.opt", "amdg.cond_barrier",
     "amdg.instruction_sched_hint", "ttng.fence_mbarrier_init_release_cluster", "ttng.tmem_wait",
-    "tt.grid_dependency_launch_dependents", "tt.grid_dependency_wait",
+    "tt.grid_dependency_launch_dependents", "tt.grid_dependency_wait", "tt.print",
 )  # fmt: skip
 """These take no time worth counting, and order nothing in one launch."""
 
@@ -119,8 +119,11 @@ class Writer:
             for x in walk([op])
         )
 
+    def _condition(self, op: Op) -> terms.Term:
+        return self.role.known(op, self._launch.evaluation.conditions[op], terms.Term, "condition")
+
     def _branch(self, op: Op) -> None:
-        role, flag = self.role, self.role.term(op, op.operands[0], "condition")
+        role, flag = self.role, self._condition(op)
         role.settle(op.operands)
         tokens = self._token_registers(op.results)
         for block, taken in zip(op.blocks, (flag, terms.negated(flag)), strict=False):
@@ -146,7 +149,7 @@ class Writer:
         with self._program.repeated(loop.carried) as go_on_if:
             self._block(first)
             role.settle(first.yielded)
-            go_on_if(role.term(op, first.yielded[0], "condition"))
+            go_on_if(self._condition(op))
             self._trip(op, body, tokens)
 
     def _trip(self, loop: Op, body: Block, tokens: dict[int, str]) -> None:
