@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from gpusim.triton.ir import CONTROL, Op, Type, Value
+from gpusim.triton.ir import CONTROL, Op, Type, Value, reached
 
 _ANY_MULTIPLE = 1 << 30
 
@@ -58,6 +58,12 @@ def access_of(op: Op) -> Access | None:
     operands = op.operands[: len(op.operands) - len(skipped)]
     named = dict(zip(order.split(), operands, strict=False))
     return Access(op, kind, **{name: value for name, value in named.items() if name != "-"})
+
+
+def is_hinted(access: Access) -> bool:
+    """Whether the kernel promises more of its addresses or mask than their formulas show."""
+    hints = ("tt.divisibility", "tt.contiguity", "tt.constancy")
+    return any(x.op and hint in x.op.attributes for x in reached(access.steering) for hint in hints)
 
 
 def known_multiple(value: Value, dim: int | None, seen: frozenset[Value] = frozenset()) -> int:

@@ -20,6 +20,9 @@ from gpusim.triton.facts import Fact, Floating, Map, Unknown
 from gpusim.triton.ir import Value
 from gpusim.triton.memory import Allocation, Memory
 
+MAX_STEERING_FLOATS = 1 << 16
+"""A larger tensor of floats is data, whose values are not worth copying."""
+
 _TORCH_NAMES = (
     (r"(?:f|fp)(16|32|64)", r"float\1"), ("bf16", "bfloat16"), (r"i(8|16|32|64)", r"int\1"),
     (r"ui?(8|16|32|64)", r"uint\1"), ("i1|u1|bool_", "bool"),
@@ -74,16 +77,8 @@ class TensorSpec:
         if len(steps) != len(sizes):
             raise InputError(f"the shape {sizes} needs {len(sizes)} strides, not {steps}")
         kind = Dtype(dtype)
-        if values is not None and ("int" in kind or kind == "bool"):
-            if np.size(values) != math.prod(sizes):
-                raise InputError(f"{np.size(values):,} values do not fill the shape {sizes}")
-            if np.asarray(values).dtype.kind not in "iub":
-                raise InputError("its values must be whole numbers")
-            values = (
-                np.asarray(values).astype(kind.replace("bool", "uint8"), copy=False).reshape(sizes)
-            )
-        else:
-            values = None
+        steers = values is not None and _can_steer(kind, math.prod(sizes))
+        values = _filling(values, sizes, kind) if steers else None
         given = (sizes, kind, steps, values, storage or object(), *_whole("an offset", [offset]))
         for name, value in zip(self.__annotations__, given, strict=True):
             object.__setattr__(self, name, value)
@@ -105,16 +100,19 @@ class TensorSpec:
             ) // given.itemsize
             strides = [x // given.itemsize for x in given.strides]
             return cls(given.shape, given.dtype, strides, given, storage=id(owner), offset=offset)
+        if getattr(given, "is_sparse", False):
+            raise InputError("a sparse tensor is no argument of a kernel")
         if not hasattr(given, "untyped_storage"):
             inner = getattr(given, "base", None)  # triton.reinterpret wraps a tensor
             steps = given.stride() if callable(getattr(given, "stride", None)) else None
             return cls(getattr(inner, "shape", None) or given.shape, given.dtype, steps)
-        readable = not (
-            given.is_meta or given.is_floating_point() or "Fake" in type(given).__name__
+        readable = not (given.is_meta or "Fake" in type(given).__name__)
+        readable &= (
+            _can_steer(Dtype(given.dtype), given.numel()) and given.numel() <= MAX_TABLE_ENTRIES
         )
-        readable &= given.numel() <= MAX_TABLE_ENTRIES
+        values = given.detach().cpu().numpy() if readable else None
         return cls(
-            given.shape, given.dtype, given.stride(), given.cpu().numpy() if readable else None,
+            given.shape, given.dtype, given.stride(), values,
             storage=given.untyped_storage()._cdata, offset=given.storage_offset(),
         )  # fmt: skip
 
@@ -126,6 +124,15 @@ class TensorSpec:
 
     def stride(self, dim: int | None = None) -> Any:
         return self.strides if dim is None else self.strides[dim]
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
 
     def numel(self) -> int:
         return math.prod(self.shape)
@@ -139,6 +146,32 @@ class TensorSpec:
 
     def ptr_range(self) -> int:
         return self.end
+
+
+def _can_steer(kind: Dtype, size: int) -> bool:
+    if kind.is_floating_point:
+        return kind in ("float16", "float32", "float64") and size <= MAX_STEERING_FLOATS
+    return "int" in kind or kind == "bool"
+
+
+def _filling(given: Any, shape: tuple[int, ...], kind: Dtype) -> NDArray[Any]:
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise InputError("its rows of values differ in length") from None
+    if values.size != math.prod(shape):
+        raise InputError(f"{values.size:,} values do not fill the shape {shape}")
+    if values.dtype.kind not in "iub" + "f" * kind.is_floating_point:
+        raise InputError(f"its values must be {'whole ' * (not kind.is_floating_point)}numbers")
+    held = values.astype(kind.replace("bool", "uint8"), copy=False)
+    if "int" in kind and held.itemsize < values.itemsize and _lost(values, 8 * held.itemsize):
+        raise InputError(f"its values do not fit {kind}")
+    return held.reshape(shape)
+
+
+def _lost(values: NDArray[Any], bits: int) -> bool:
+    """TTGIR's integers have no sign, so either reading will do."""
+    return bool(values.min(initial=0) < -(1 << bits - 1) or values.max(initial=0) >> bits)
 
 
 def _whole(what: str, numbers: Any) -> tuple[int, ...]:
@@ -155,9 +188,13 @@ def is_tensor(given: object) -> bool:
     if isinstance(given, Mapping):
         return "shape" in given and "dtype" in given
     if isinstance(given, tuple):
-        named = len(given) == 2 and re.search(r"int|float|^b?fp?\d|^[iu]\d|bool", str(given[1]))
+        named = len(given) == 2 and re.search(
+            r"int|float|complex|^b?fp?\d|^[iu]\d|bool", str(given[1])
+        )
         return bool(named) and not isinstance(given[1], Real | tuple) and not is_tensor(given[1])
-    return hasattr(given, "dtype") and hasattr(given, "shape") and not isinstance(given, np.generic)
+    if isinstance(given, type | np.generic):
+        return False
+    return hasattr(given, "dtype") and hasattr(given, "shape")
 
 
 def is_descriptor(given: object) -> bool:
@@ -177,6 +214,8 @@ def grid_of(given: Any) -> tuple[int, int, int]:
     sizes = _whole("the grid", [given] if isinstance(given, Integral) else given)
     if not 1 <= len(sizes) <= 3:
         raise InputError(f"the grid has 1 to 3 sizes, not {sizes}")
+    if max(sizes) >> 31:
+        raise InputError(f"the grid's sizes must fit 31 bits, and {max(sizes):,} does not")
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
 
@@ -256,15 +295,16 @@ def _allocation(views: Sequence[TensorSpec]) -> Allocation:
         return Allocation(size)
     first = tables[0].values
     assert first is not None
+    bits = f"i{first.itemsize}" if first.dtype.kind == "f" else first.dtype
     if (
         len(tables) == 1
         and first.nbytes == size
         and first.flags.c_contiguous
         and tables[0].strides == TensorSpec(first.shape, "int8").strides
     ):
-        return Allocation(size, first.ravel())
+        return Allocation(size, first.ravel().view(bits))
     flat = np.zeros(size // first.itemsize, first.dtype)
     for x in tables:
         steps = [step * flat.itemsize for step in x.strides]
         np.lib.stride_tricks.as_strided(flat[x.offset :], x.shape, steps)[...] = x.values
-    return Allocation(size, flat)
+    return Allocation(size, flat.view(bits))

@@ -102,9 +102,18 @@ class Call:
         except Exception as error:
             cause = error.args[0] if isinstance(error, KeyError) else error
             while (error := error.__cause__) is not None:  # type: ignore[assignment]
-                cause = f"{cause}\n{error}"
+                cause = cause if str(error) in str(cause) else f"{cause}\n{error}"
             name = function.__name__
             raise InputError(f"Triton cannot compile {name} for {target}: {cause}") from None
+
+    def _sizes(self) -> Any:
+        if not callable(self._grid):
+            return self._grid
+        pairs = {k: self._arguments[k] for k, x in self._given.items() if isinstance(x, tuple)}
+        try:
+            return self._grid(self._given | pairs)
+        except Exception as error:
+            raise InputError(f"the grid's function raised {error!r}") from error
 
     def plan(self, arch: Arch) -> Plan:
         kernel, function = self.compile(target_of(arch)), self._function
@@ -115,8 +124,7 @@ class Call:
             for name, kind in kernel.src.signature.items()
             for pair in _passed(name, kind, self._arguments[name])
         ]
-        grid = self._grid(dict(self._given)) if callable(self._grid) else self._grid
         plain = {k: x for k, x in self._given.items() if isinstance(x, int | float | str)}
         options = {x: getattr(kernel.metadata, x) for x in ("num_warps", "num_stages")}
         compiled = Compiled.read(files, f"{function.__name__}.ttgir")
-        return compiled.plan(arch, grid_of(grid), passed, plain | options)
+        return compiled.plan(arch, grid_of(self._sizes()), passed, plain | options)

@@ -89,7 +89,8 @@ class Counters:
         (name,), size = flags, access.element_bytes
         if isinstance(unread := self._memory.read(name, offset, size), Unknown):
             return unread
-        if (before := self._before(op, name)) is None or self._rounds.get(name, op) is not op:
+        before = self._before(op, name, loops[0].op if loops else op)
+        if before is None or self._rounds.get(name, op) is not op:
             return undecided(op)
         places = cases.values(offset // size, self._memory).clip(0, len(before) - 1).ravel()
         amounts, totals = cases.values(added, self._memory).ravel(), np.zeros_like(before)
@@ -103,7 +104,10 @@ class Counters:
         stride = cases.tabulated(totals[places].reshape(cases.shape), self._memory)
         return number + endless[0].trip * stride
 
-    def _before(self, op: Op, name: str) -> Array | None:
+    def _before(self, op: Op, name: str, loop: Op) -> Array | None:
+        """None if an earlier op, or any in the same loop, leaves unknown values."""
+        if any(self._after[name].get(x, ()) is None for x in walk([loop]) if x is not op):
+            return None
         writers, values = list(self._after[name]), self._memory[name].values
         assert values is not None
         at = writers.index(op)

@@ -311,9 +311,15 @@ class Evaluation:
         return self._counters.add(access, pointer, self.facts[access.data], mask, self._scopes)
 
     def _loaded(self, access: Access, pointer: Fact) -> Fact:
+        found = self._bits(access, pointer)
+        if "f" not in access.pointer.type.element:
+            return found
+        if isinstance(found, Term):
+            return replace(floats.data(access.op), value=found)
+        return Floating(found.cause) if isinstance(found, Unknown) else found
+
+    def _bits(self, access: Access, pointer: Fact) -> Fact:
         mask, other = (self.facts.get(x) if x else None for x in (access.mask, access.data))
-        if "f" in access.pointer.type.element:
-            return floats.data(access.op)
         if access.op in self._polls:
             return Unknown(f"what other programs write ({access.op.source})")
         if not isinstance(pointer, Term) or isinstance(mask, Unknown):
@@ -327,6 +333,8 @@ class Evaluation:
             if isinstance(read := self.memory.read(name, offset, access.element_bytes), Unknown):
                 return read
             value += flag * read
+        if isinstance(other, Floating) and access.data:
+            other = floats.constant_bits(access.data) or other
         if isinstance(other, Unknown):
             return other
         inside = mask if isinstance(mask, Term) else ONE

@@ -14,8 +14,8 @@ class Unknown:
 
 @dataclass(frozen=True)
 class Floating(Unknown):
-    value: float | None = None
-    """Of an argument."""
+    value: float | Term | None = None
+    """An argument's, or the bits that a load reads."""
 
 
 @dataclass(frozen=True)

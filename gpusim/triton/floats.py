@@ -1,14 +1,15 @@
-"""Integers that come through floating point from indices and arguments, as when resizing images."""
+"""Integers that come through floating point from indices, arguments and small tensors."""
 
 import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from gpusim.triton import formulas
+from gpusim.triton import formulas, terms
+from gpusim.triton.accesses import GLOBAL_OPS
 from gpusim.triton.facts import Fact, Floating, Unknown
 from gpusim.triton.instructions import library_function
-from gpusim.triton.ir import CONVERT, Op, Value
+from gpusim.triton.ir import CONTROL, CONVERT, Op, Value
 from gpusim.triton.memory import Memory
 from gpusim.triton.tables import Array, Cases
 from gpusim.triton.terms import Term
@@ -43,7 +44,9 @@ def integer(op: Op, facts: Mapping[Value, Fact], memory: Memory) -> Fact:
 
     def table(value: Value) -> Table:
         if value not in found:
-            found[value] = _given(value, facts.get(value), op) or _computed(value.op or op, table)
+            found[value] = _given(value, facts.get(value), op, memory) or _computed(
+                value.op or op, table
+            )
         return found[value]
 
     try:
@@ -55,15 +58,19 @@ def integer(op: Op, facts: Mapping[Value, Fact], memory: Memory) -> Fact:
         return cause
 
 
-def _given(value: Value, fact: Fact, user: Op) -> Table | None:
+def _given(value: Value, fact: Fact, user: Op, memory: Memory) -> Table | None:
     if isinstance(fact, Term):
         cases = _few([fact], user)
         return cases, cases.of(fact)
-    if isinstance(fact, Floating) and fact.value is not None and value.type.element in _TYPES:
-        return Cases([]), np.asarray(fact.value, _TYPES[value.type.element])
-    if value.type.element not in _TYPES or not value.op or value not in value.op.results:
+    kind, op = _TYPES.get(value.type.element), value.op
+    if kind and op and op.name not in (*CONTROL, *GLOBAL_OPS):
+        return None
+    if not kind or value.sources or not isinstance(fact, Floating) or fact.value is None:
         raise _NoTableError(fact or data(user))
-    return None
+    if not isinstance(fact.value, Term):
+        return Cases([]), np.asarray(fact.value, kind)
+    cases = _few(terms.leaves(fact.value), user)
+    return cases, cases.values(fact.value, memory).astype(f"i{value.type.element_bytes}").view(kind)
 
 
 def _computed(op: Op, table: Callable[[Value], Table]) -> Table:
@@ -91,6 +98,13 @@ def _function(op: Op) -> Callable[..., Array] | None:
     if relation is None:
         return None
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), order == "u", relation(a, b))
+
+
+def constant_bits(value: Value) -> Term | None:
+    if not (value.op and value.op.name == "arith.constant" and value.type.element in _TYPES):
+        return None
+    number = _constant(value.op, np.dtype(_TYPES[value.type.element]))
+    return terms.as_term(int(number.view(f"i{number.itemsize}")))
 
 
 def _constant(op: Op, kind: np.dtype[np.generic]) -> Array:

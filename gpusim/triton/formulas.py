@@ -14,6 +14,10 @@ MAX_FOLDED = 1024
 
 _SAME = ("tt.splat", "tt.unsplat", "tt.broadcast", "tt.bitcast", "tt.ptr_to_int", CONVERT,
          "amdg.in_thread_transpose", "arith.index_cast", "arith.bitcast")  # fmt: skip
+_OVERFLOW_MATTERS = ("arith.muli", "arith.shli", "arith.shrsi", "arith.divsi", "arith.remsi",
+                     "arith.minsi", "arith.maxsi", "arith.cmpi", "arith.extui",
+                     "arith.andi", "arith.ori", "arith.xori", "math.absi")  # fmt: skip
+"""A sum may outgrow its type until one of these reads it."""
 
 
 def axes(shape: Sequence[int]) -> list[Term]:
@@ -28,6 +32,8 @@ def formula(op: Op, given: list[Term]) -> list[Term] | None:
     """The results; None if the op is not one of these."""
     if op.name in _SAME:
         return given
+    if op.name in _OVERFLOW_MATTERS:
+        given = [_wrapped(x, op.operands[0].type.bits) for x in given]
     if op.name in _BINARY:
         return [_BINARY[op.name](*given)]
     if op.name in _OTHERS:
@@ -70,6 +76,14 @@ def _on_unsigned(function: Callable[[Term, Term], Term]) -> Callable[[Op, Term, 
         return function(*(_unsigned(_wrapped(x, kind.bits), kind) for x in (a, b)))
 
     return apply
+
+
+def _upper_half(op: Op, a: Term, b: Term) -> Term:
+    """Of a product, in two parts that each fit 64 bits."""
+    if op.result.type.bits != 32:
+        raise op.refusal("it steers the kernel, and is not of 32 bits")
+    a, b, half = a % (1 << 32), b % (1 << 32), 1 << 16
+    return (a * (b // half) + a * (b % half) // half) // half
 
 
 def _compare(op: Op, a: Term, b: Term) -> Term:
@@ -212,6 +226,7 @@ _OTHERS: dict[str, Callable[..., Term | list[Term]]] = {
     "arith.extsi": _widened,
     "arith.extui": lambda op, x: _unsigned(x, op.operands[0].type),
     "arith.trunci": lambda op, x: _wrapped(x, op.result.type.bits),
+    "tt.mulhiui": _upper_half,
     "tt.addptr": _pointer_sum,
     "tt.make_range": lambda op: axis(0, op.result.type.size) + op.number("start"),
     "tt.expand_dims": _expanded,

@@ -102,7 +102,8 @@ class Hazards:
             if self._next.get(op) not in (*BARRIERS, *_WAITS * (not early)):
                 self.followed.add(op)
             return frozenset()
-        signals = op.name == _ARRIVE or (op.name == _EXPECT and not early)
+        commits = op.name in _PRODUCTS and any(map(is_mbarrier, op.operands))
+        signals = op.name == _ARRIVE or ((op.name == _EXPECT or commits) and not early)
         if (signals and pending) or any(
             self._needs_barrier(x, y) for x in pending for y in touches
         ):

@@ -31,11 +31,12 @@ def _each(names: str, mix: Mix) -> dict[str, Mix]:
 
 _FUNCTIONS = {
     **_each("exp2 sqrt rsqrt floor ceil trunc rint nearbyint roundeven", SPECIAL),
-    **_each("fabs abs neg", FREE),
+    **_each("fabs abs neg float_as_int int_as_float float_as_uint uint_as_float", FREE),
     **_each("fmax fmin max min copysign isnan isinf finite isfinited signbit popc clz", INTEGER),
+    **_each("brev byte_perm", INTEGER),
     **_each("fast_exp fast_exp10 fast_log fast_log2 fast_log10 fast_sin fast_cos", Mix(1, 0, 1)),
     **_each("fast_tanh fast_fdivide fast_divide", Mix(1, 0, 1)),
-    **_each("fma fma_rn fadd_rn fmul_rn saturate", FMA),
+    **_each("fma fma_rn fadd_rn fsub_rn fmul_rn mulhi umulhi saturate", FMA),
     **_each("exp exp10", Mix(7, 1.5, 1)),
     **_each("log log2 log10 log1p", Mix(16, 10, 0)),
     **_each("sin cos", Mix(14, 12, 1)),
@@ -81,6 +82,12 @@ def instructions(op: Op, only_addresses: bool) -> Counter[str] | None:
     """
     if op.name in RESHAPES:
         return Counter()
+    if op.name == "tt.map_elementwise":  # the lanes of a warp go down every branch
+        each = sum(
+            (instructions(x, False) or Counter() for b in op.blocks for x in b.ops), Counter[str]()
+        )
+        calls = tiles.per_thread(op.result) / op.number("pack")
+        return Counter({pipe: n * calls for pipe, n in each.items()})
     if (mix := _mix(op)) is None:
         return None
     result, name = op.result, op.name.split(".")[-1]
@@ -112,7 +119,13 @@ def library_function(op: Op) -> str:
     plain = re.sub(
         r"^(__nv_|__ocml_|__triton_hip_|llvm\.amdgcn\.|llvm\.)|[_.]f(16|32|64)$", "", symbol
     )
-    candidates = (plain, plain.removesuffix("f"), plain.replace("f_", "_"))
+    plain = re.sub(r"_r[zdu]$", "_rn", plain)  # the way to round is only a field of an instruction
+    candidates = (
+        plain,
+        plain.removesuffix("f"),
+        plain.replace("f_", "_"),
+        re.sub(r"^d(?=\w+_rn)", "f", plain),
+    )
     return next((x for x in candidates if x in _FUNCTIONS), symbol)
 
 

@@ -164,8 +164,8 @@ BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier", "rocdl.s.barrier"
             "ttng.cluster_barrier")  # fmt: skip
 PURE = ("arith.", "math.", "tt.addptr", "tt.bitcast", "tt.mulhiui", "tt.int_to_ptr", "tt.assert",
         "tt.ptr_to_int", "tt.print", "llvm.intr.assume", "tt.extern_elementwise", "tt.clampf",
-        "tt.precise_", "tt.fp_to_fp", "tt.elementwise_inline_asm", *RESHAPES,
-        *TERMINATORS)  # fmt: skip
+        "tt.precise_", "tt.map_elementwise", "tt.fp_to_fp",
+        "tt.elementwise_inline_asm", *RESHAPES, *TERMINATORS)  # fmt: skip
 """The starts of the names of ops that need no operand's value to be simulated."""
 
 

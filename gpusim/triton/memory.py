@@ -61,6 +61,10 @@ class Memory(dict[str, Allocation]):
         if targets(address)[0]:
             return address
         tables = [x for x, n in address.parts if x.kind == "lookup" and n == 1 and x.high >> 16]
+        if not tables and address.constant >> 32 > 0:  # a number, or a table of one
+            start = address.constant - address.constant % _KEPT_ALIGNMENT
+            self[f"*{start:#x}"] = Allocation(ASSUMED_BYTES)
+            return address - start + terms.base(f"*{start:#x}")
         if len(tables) != 1:
             return Unknown("an address that is neither an argument's nor a table's")
         (table,), name = tables, f"*{tables[0].name}"

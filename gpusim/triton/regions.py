@@ -10,7 +10,7 @@ from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.integers import log2
 from gpusim.layout.linear import BLOCK, LANE, REGISTER
 from gpusim.triton import formulas, terms, tiles
-from gpusim.triton.accesses import Access, known_multiple
+from gpusim.triton.accesses import Access, is_hinted, known_multiple
 from gpusim.triton.exchanges import VECTOR_BYTES
 from gpusim.triton.terms import ONE, ZERO, Term, as_term, axis
 
@@ -87,7 +87,19 @@ class Tile:
         limits = [known_multiple(x, dim) for x in (access.offsets, access.mask) if x]
         first, second = (self._at(dim, step) for step in (0, 1))
         gap = second - first
-        return max(min(vector, whole, *limits), 1) if gap.parts or gap.constant == self._size else 1
+        vector = (
+            max(min(vector, whole, *limits), 1) if gap.parts or gap.constant == self._size else 1
+        )
+        while vector > 1 and not (self._moves_whole(dim, vector) or is_hinted(access)):
+            vector //= 2
+        return vector
+
+    def _moves_whole(self, dim: int, vector: int) -> bool:
+        """Whether each vector's elements are neighbours, with one mask."""
+        place, within = formulas.axes(self._shape), axis("column", vector)
+        place[dim] = axis("row", self._shape[dim] // vector) * vector + within
+        start, mask = (formulas.at(x, self._shape, place) for x in (self._start, self._mask))
+        return not ((start - within * self._size).uses(within) or mask.uses(within))
 
     def _at(self, dim: int, step: int) -> Term:
         shape = self._shape

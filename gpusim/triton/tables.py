@@ -67,10 +67,9 @@ def _evaluated(term: Term, known: dict[Atom, Array], memory: Memory) -> Array:
 
 def folded(op: Op, given: Sequence[Term], memory: Memory) -> list[Term] | None:
     """A reduction or scan of what tables hold. None if it has too many cases, or reads no table."""
-    atoms = [atom for x in given for atom in terms.atoms(x)]
     axes, dim = formulas.axes(op.operands[0].type.shape), op.number("axis")
-    cases = Cases([axes[dim], *(terms.summed(0, [(x, 1)]) for x in atoms if not x.arguments)])
-    kinds = {x.kind for x in atoms}
+    cases = Cases([axes[dim], *(leaf for x in given for leaf in terms.leaves(x))])
+    kinds = {atom.kind for x in given for atom in terms.atoms(x)}
     if not (cases.are_few and axes[dim].parts) or "lookup" not in kinds or "base" in kinds:
         return None
     order = slice(None, None, -1 if op.flag("reverse") else 1)

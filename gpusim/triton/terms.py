@@ -263,7 +263,8 @@ def bitwise(symbol: str, a: Term, b: Term) -> Term:
     if symbol == "&" and not b.parts and b.constant >= 0 and not b.constant & b.constant + 1:
         return a % (b.constant + 1)
     if min(a.low, b.low) < 0:
-        return operator(symbol, (a, b), -ANY, ANY)
+        bound = 1 << max(~a.low, ~b.low, a.high, b.high).bit_length()
+        return operator(symbol, (a, b), -bound, bound - (bound < ANY))
     if any(x.high < y.grain & -y.grain for x, y in ((a, b), (b, a))):  # no bit in common
         return ZERO if symbol == "&" else a + b
     return operator(symbol, (a, b), 0, (1 << max(a.high, b.high).bit_length()) - 1)
@@ -321,6 +322,10 @@ def atoms(term: Term) -> list[Atom]:
         found.update(fresh)
         todo += [x for atom in fresh for x in atom.arguments]
     return sorted(found, key=lambda atom: atom.serial)
+
+
+def leaves(term: Term) -> list[Term]:
+    return [summed(0, [(x, 1)]) for x in atoms(term) if not x.arguments]
 
 
 def factors(flag: Term) -> list[Term]:

@@ -115,6 +115,10 @@ def _gather(role: Role, op: Op) -> None:
             )  # fmt: skip
 
 
+def _scatter(role: Role, op: Op) -> None:
+    raise op.refusal("TMA scatters are unsupported")
+
+
 def _constant(op: Op) -> int:
     return int(op.form.split(",")[1])
 
@@ -169,6 +173,7 @@ def _publish_descriptor(role: Role, op: Op) -> None:
 HANDLERS = {
     **dict.fromkeys(_KINDS, _copy),
     "ttng.async_tma_gather": _gather,
+    "ttng.async_tma_scatter": _scatter,
     "ttng.async_tma_store_wait": _wait_for_stores,
     "ttng.init_barrier": _initialise,
     "ttng.barrier_expect": _arrive,

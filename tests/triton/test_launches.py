@@ -13,6 +13,7 @@ import zoo
 from support import DELIVERED, ROOT
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.blackwell import mbarrier, tcgen05_commit
 
 import gpusim
 from gpusim.cli import main
@@ -67,6 +68,28 @@ def test_the_error_names_the_tensor_that_needs_values():
     )
     with pytest.raises(gpusim.InputError, match=r"zoo.py:\d+.*values of table"):
         gpusim.simulate(gpusim.from_triton(kernel, grid, *args))
+
+
+@pytest.mark.parametrize(
+    ("grid", "x", "message"),
+    [
+        (1 << 40, VECTOR, "must fit 31 bits"),
+        (lambda meta: (meta["missing"],), VECTOR, "the grid's function raised KeyError"),
+        (1, {"shape": 2, "dtype": "int32", "values": [[1], [2, 3]]}, "x: its rows"),
+        (1, {"shape": 2, "dtype": "int8", "values": [1, 300]}, "x: its values do not fit int8"),
+    ],
+)
+def test_a_bad_launch_is_named(grid, x, message):
+    with pytest.raises(gpusim.InputError, match=message):
+        gpusim.from_triton(zoo.add, grid, x, VECTOR, VECTOR, N, 1024)("h100")
+
+
+def test_a_grids_function_sees_tensors():
+    def grid(meta):
+        return (meta["x"].size(0) // meta["BLOCK"],)
+
+    work = gpusim.from_triton(zoo.add, grid, (N, np.float32), VECTOR, VECTOR, N, 1024)
+    assert work("h100")[0].grid == (N // 1024, 1, 1)
 
 
 def test_a_load_beyond_its_tensor_is_found_at_its_line():
@@ -136,6 +159,35 @@ def test_a_gluon_kernels_conflicts_are_at_its_line(arch, phases, conflicts):
     work = gpusim.from_triton(transposing, (1,), VECTOR, VECTOR, *layouts)
     found = {x.code[:8]: x.conflicts for x in gpusim.simulate(work, arch).source_lines}
     assert (found.pop("gl.store"), sum(found.values())) == (conflicts, 0)
+
+
+@gluon.jit
+def filling(full, empty, steps):
+    for step in range(steps):
+        mbarrier.wait(empty, step & 1 ^ 1)
+        mbarrier.arrive(full)
+
+
+@gluon.jit
+def draining(full, empty, steps):
+    for step in range(steps):
+        mbarrier.wait(full, step & 1)
+        tcgen05_commit(empty)
+
+
+@gluon.jit
+def handing_over(steps):
+    full = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    empty = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(full, count=1)
+    mbarrier.init(empty, count=1)
+    shared = full, empty, steps
+    gl.warp_specialize([(draining, shared), (filling, shared)], [1], [24])
+
+
+@pytest.mark.skipif(triton.__version__.startswith("3.6"), reason="it puts no barrier there")
+def test_all_warps_meet_before_one_of_them_commits():
+    assert errors(gpusim.check(gpusim.from_triton(handing_over, (1,), 4), "b200")) == []
 
 
 @pytest.mark.parametrize("arch", ["b200", "mi300x"])

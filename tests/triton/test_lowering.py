@@ -6,21 +6,18 @@ import os
 import re
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 triton = pytest.importorskip("triton")
 
 import zoo
-from interpreted import runs
 from ptx import counted_in_ptx, counted_in_trace
+from stepped import touched
 
 import gpusim
 from gpusim.diagnostics import errors
-from gpusim.trace.stepper import Stepper, teams
 from gpusim.triton.binary import read_cubin
 from gpusim.triton.compiler import Call
 
@@ -62,24 +59,16 @@ def compiled(name, **more):
     return Call(kernel, grid, named | options | more).compile("cuda:90")
 
 
-def touched(trace):
-    found = defaultdict(list)
-    for who in teams(trace):
-        for op in (stepper := Stepper(trace, *who)):
-            direction = "write" if re.search("store|atomic|reduce", op.op) else "read"
-            for start, size in stepper.accesses(op):
-                if not trace.tensors[tensor := trace.tensor_of(op)].local:
-                    found[f"{direction} {tensor}"].append(np.arange(start, start + size))
-    return {key: runs(np.unique(np.concatenate(parts))) for key, parts in found.items()}
-
-
 def test_addresses_equal_the_interpreters():
     command = [sys.executable, Path(__file__).with_name("interpreted.py"), *zoo.LAUNCHES]
-    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    expected = json.loads(done.stdout)
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as interpreter:
+        found = {(arch, name): touched(trace_of(name, arch)) for arch, name in CASES}
+        printed, _ = interpreter.communicate()
+    assert interpreter.returncode == 0
+    expected = json.loads(printed)
     for arch, name in CASES:
-        assert touched(trace_of(name, arch)) == expected[name], (arch, name)
+        assert found[arch, name] == expected[name], (arch, name)
 
 
 @pytest.mark.parametrize(("arch", "name"), CASES)
