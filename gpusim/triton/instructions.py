@@ -64,7 +64,7 @@ _OPS = {
     "truncf": Mix(0, 0.5), "fp_to_fp": Mix(0.5, 1), "fp4_to_fp": Mix(0, 2), "exp": Mix(3, 1, 1),
     "divf": Mix(5, 2.5, 1), "approx_divf": Mix(1, 0, 1), "precise_divf": _FUNCTIONS["fdiv_rn"],
     "precise_sqrt": _FUNCTIONS["sqrt_rn"], "remf": _FUNCTIONS["fmod"],
-    "scaled_upcast_fp8": Mix(1, 2), "scaled_upcast_fp4": Mix(1, 3),
+    "scaled_upcast_fp8": Mix(1, 2), **_each("scaled_upcast_fp4 upcast_mxfp", Mix(1, 3)),
 }  # fmt: skip
 
 _DIVISIONS = ("divsi", "divui", "remsi", "remui")
