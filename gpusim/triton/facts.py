@@ -13,6 +13,17 @@ class Unknown:
 
 
 @dataclass(frozen=True)
+class Floating(Unknown):
+    value: float | Term | None = None
+    """An argument's, or the bits that a load reads."""
+
+
+@dataclass(frozen=True)
+class Guarded(Unknown):
+    """Read after a wait, from a tensor that other programs write."""
+
+
+@dataclass(frozen=True)
 class View:
     """Within an allocation: bytes of shared memory, or columns of tensor memory."""
 

@@ -1,6 +1,7 @@
 """The tensors in global memory that a launch is given."""
 
 import functools
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +50,21 @@ class Memory(dict[str, Allocation]):
             return Unknown(f"the values of {name}, which it reads as another type")
         return terms.operator("lookup", (offset // size,), *allocation.bounds, name)
 
+    def table(self, values: NDArray[np.int64], index: Term) -> Term:
+        """A look-up in values that gpusim worked out. Equal tables are one."""
+        name = f"table {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
+        allocation = self.setdefault(name, Allocation(values.nbytes, values))
+        return terms.operator("lookup", (index,), *allocation.bounds, name)
+
     def pointed_at(self, address: Term) -> Term | Unknown:
         """An address from a table. All that the table points to counts as one tensor."""
         if targets(address)[0]:
             return address
         tables = [x for x, n in address.parts if x.kind == "lookup" and n == 1 and x.high >> 16]
+        if not tables and address.constant >> 32 > 0:  # a number, or a table of one
+            start = address.constant - address.constant % _KEPT_ALIGNMENT
+            self[f"*{start:#x}"] = Allocation(ASSUMED_BYTES)
+            return address - start + terms.base(f"*{start:#x}")
         if len(tables) != 1:
             return Unknown("an address that is neither an argument's nor a table's")
         (table,), name = tables, f"*{tables[0].name}"
