@@ -7,28 +7,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+
+from timing import REPEATS, VALIDATION, report, side_by_side
 
 import gpusim
 
 TILE = {"block_m": 128, "block_n": 256, "block_k": 64}
-LAUNCHES = Path(__file__).parent.parent / "validation" / "h100"
-REPEATS = 5
 
 
 def gemm(m=4096, n=4096, k=4096):
     return gpusim.workload("gemm", m=m, n=n, k=k, **TILE)
-
-
-def side_by_side(*actions, repeats=REPEATS):
-    """Each action's best time and its value. They take turns, so that they see the same noise."""
-    best = [(float("inf"), None)] * len(actions)
-    for _ in range(repeats):
-        for index, action in enumerate(actions):
-            start = time.perf_counter()
-            value = action()
-            best[index] = (min(best[index][0], time.perf_counter() - start), value)
-    return best
 
 
 def command(*arguments, **environment):
@@ -46,10 +34,6 @@ def command(*arguments, **environment):
     assert status == 0, said
     kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
     return time.perf_counter() - start, kilobytes * 1024 / 1e6, said
-
-
-def report(what, figure, goal, met):
-    print(f"{what:52}{figure:>22}   {goal:26}{'ok' if met else 'MISSED'}", flush=True)
 
 
 def processes():
@@ -124,7 +108,7 @@ def checking():
 
 
 def measured_launches():
-    ((seconds, validation),) = side_by_side(lambda: gpusim.validate(LAUNCHES), repeats=1)
+    ((seconds, validation),) = side_by_side(lambda: gpusim.validate(VALIDATION / "h100"), repeats=1)
     what = f"All {len(validation.outcomes)} measured H100 launches"
     report(what, f"{seconds:.0f} s", "aim: about 120 s", seconds < 150)
 

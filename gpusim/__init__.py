@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gpusim.layout.relations import to_relation
     from gpusim.profiles import read_profile
     from gpusim.report.pictures import draw
+    from gpusim.report.sweep_plots import plot_sweep
     from gpusim.results import Result
     from gpusim.rules.banks import bank_conflicts
     from gpusim.rules.budget import budget, register_cap
@@ -44,7 +45,16 @@ if TYPE_CHECKING:
     from gpusim.rules.tma.plan import plan_tma
     from gpusim.rules.tma.tiled import TensorMap
     from gpusim.rules.tmem import TmemAccess, tmem_allocation
-    from gpusim.study import fallback_cost, from_triton, needless_order, pruner
+    from gpusim.study import (
+        diff,
+        fallback_cost,
+        from_triton,
+        needless_order,
+        pruner,
+        sensitivity,
+        sweep,
+        tune,
+    )
     from gpusim.tileir import Tokens, verify_tokens
     from gpusim.trace import (
         Kernel,
@@ -79,6 +89,7 @@ _HOMES = {
     "layout.relations": "to_relation",
     "profiles": "read_profile",
     "report.pictures": "draw",
+    "report.sweep_plots": "plot_sweep",
     "results": "Result",
     "rules.banks": "bank_conflicts",
     "rules.budget": "budget register_cap",
@@ -93,7 +104,7 @@ _HOMES = {
     "rules.tma.plan": "plan_tma",
     "rules.tma.tiled": "TensorMap",
     "rules.tmem": "TmemAccess tmem_allocation",
-    "study": "fallback_cost from_triton needless_order pruner",
+    "study": "diff fallback_cost from_triton needless_order pruner sensitivity sweep tune",
     "tileir": "Tokens verify_tokens",
     "trace": "Kernel Trace Workload kernel load_trace maximum minimum remap_xcd save_trace where",
     "trace.addresses": "export_addresses import_addresses",
@@ -133,6 +144,7 @@ __all__ = [
     "coalesce",
     "compare",
     "convert_layout",
+    "diff",
     "draw",
     "equivalent",
     "export_addresses",
@@ -154,16 +166,20 @@ __all__ = [
     "parse_layout",
     "parse_tensor_map",
     "plan_tma",
+    "plot_sweep",
     "pruner",
     "read_profile",
     "register_cap",
     "remap_xcd",
     "save_trace",
+    "sensitivity",
     "simulate",
+    "sweep",
     "tmem_allocation",
     "to_linear",
     "to_relation",
     "to_strided",
+    "tune",
     "tuple_morphism",
     "validate",
     "verify_tokens",

@@ -17,3 +17,13 @@ class Pictured:
             return shown("pictures", "draw", self)
         except InputError:
             return None  # the notebook then shows the text
+
+
+class Answered:
+    """Prints as its command does."""
+
+    def __repr__(self) -> str:
+        return shown("studies", "as_text", self)
+
+    def _repr_html_(self) -> str:
+        return shown("studies", "as_html", self)

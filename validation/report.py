@@ -90,9 +90,10 @@ def triton_table(validation):
     rows = []
     for name, families in validation.scores.items():
         time, delivered = (families[ALL].get(x) for x in (TIME, next(iter(COUNTERS))))
-        errors = (*(time[x] for x in ("mean", "p90", "worst")), delivered["mean"], shared[name])
+        errors = (*(time[x] for x in ("mean", "p90", "worst")), delivered["mean"])
+        cells = [*(f"{x:.1%}" for x in errors), f"{shared[name]:.1%}" if name in shared else ""]
         used = "yes" if time["tuned"] else "no"
-        rows.append([name.split(" ", 2)[2], time["count"], used, *(f"{x:.1%}" for x in errors)])
+        rows.append([name.split(" ", 2)[2], time["count"], used, *cells])
     header = "Set,Launches,Tuned on,Time,90th percentile,Worst,Bytes to the SMs,Wavefronts"
     return table(header.split(","), rows)
 

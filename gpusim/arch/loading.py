@@ -1,18 +1,20 @@
 """Arch files: finding, extending, overriding and validating them."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from gpusim.arch.schema import Arch, parameters
+from gpusim.arch.schema import Arch, is_whole, parameters
 from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike, bundled, check_version, read_toml
 from gpusim.files.validation import invalid
 
 FORMAT_VERSION = 2
+MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
 _NEW_IN_VERSION_2 = {"l1.merged_stores": 4}
 
 ArchLike = Arch | PathLike
@@ -28,7 +30,10 @@ def as_arch(arch: ArchLike) -> Arch:
 
 
 def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arch:
-    """A built-in GPU by name, or an arch file by path, with `{"dotted.key": value}` changed."""
+    """A built-in GPU by name, or an arch file by path, with `{"dotted.key": value}` changed.
+
+    A value such as "2x" or "0.5x" is a multiple of the GPU's own.
+    """
     if isinstance(name, Arch):
         label, title, place = name.name, name.title, name.name
         entries = {
@@ -42,6 +47,8 @@ def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arc
     for key, value in (overrides or {}).items():
         if key not in parameters():
             raise unknown("arch key", key, parameters())
+        if isinstance(value, str) and (multiple := MULTIPLE.fullmatch(value)):
+            value = _multiplied(key, entries.get(key, {}).get("value"), float(multiple[1]), place)
         entries[key] = {"value": value, "origin": "override"}
 
     sections: _Entries = {}
@@ -55,6 +62,12 @@ def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arc
         return Arch.model_validate(document)
     except ValidationError as error:
         raise invalid(error, place) from None
+
+
+def _multiplied(key: str, value: object, factor: float, place: str) -> float:
+    if not isinstance(value, int | float):
+        raise InputError(f"{place} has no single number for {key} to multiply")
+    return round(value * factor) if is_whole(key) else value * factor
 
 
 def _locate(name: object, folder: Path) -> Path:

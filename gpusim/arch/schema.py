@@ -1,7 +1,7 @@
 """Every parameter of a GPU, with its unit and meaning. The values are in `archs/`."""
 
 import functools
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -347,6 +347,16 @@ def _sections() -> dict[str, Any]:
         for kind in (field.annotation, *get_args(field.annotation))
         if kind in (*Section.__subclasses__(), L2) and kind is not Provenance
     }
+
+
+def is_whole(key: str) -> bool:
+    name, field = key.split(".")
+    return _sections()[name].model_fields[field].annotation is int
+
+
+def is_list(key: str) -> bool:
+    name, field = key.split(".")
+    return get_origin(_sections()[name].model_fields[field].annotation) is tuple
 
 
 def bounds(key: str) -> tuple[float, ...]:

@@ -17,7 +17,7 @@ from gpusim.calibration.measurements import TUNED_ON, Measurement, read_measurem
 from gpusim.calibration.metrics import CLOCK, HBM_READ, HBM_WRITTEN, L2_READS
 from gpusim.calibration.readings import Probes
 from gpusim.calibration.replays import REPLAYS
-from gpusim.calibration.runner import Run, Runner
+from gpusim.calibration.runner import Run, running
 from gpusim.calibration.scoring import scored
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError, unknown
@@ -77,7 +77,7 @@ def calibrate(
     limits = _limits(
         start, [key for key in _usual_keys(base) if key not in readings] if keys is None else keys
     )
-    with Runner(jobs) as runner:
+    with running(jobs) as runner:
 
         def run(some: list[Measurement], gpu: Arch) -> list[Run]:
             runs = []

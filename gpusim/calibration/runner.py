@@ -1,11 +1,8 @@
 """Simulates many measured launches, on several cores."""
 
-import multiprocessing
-import os
-import signal
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from typing import NamedTuple, Self
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -18,6 +15,7 @@ from gpusim.diagnostics import GpusimError
 from gpusim.files.validation import invalid
 from gpusim.kernels import workload
 from gpusim.results.accuracy import TIME
+from gpusim.workers import Workers
 
 
 class Run(NamedTuple):
@@ -25,34 +23,17 @@ class Run(NamedTuple):
     error: str = ""
 
 
-class Runner:
-    """`jobs=None` uses every core. The workers last until the `with` block ends."""
-
-    def __init__(self, jobs: int | None) -> None:
-        self._jobs = jobs or os.cpu_count() or 1
-        self._pool: ProcessPoolExecutor | None = None
-
-    def __enter__(self) -> Self:
-        from gpusim.engine.loop import entry_points
-
-        entry_points()  # compile once, before the workers look for it
-        if self._jobs > 1:
-            context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(self._jobs, context, _leave_interrupts_to_the_parent)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
-
-    def __call__(self, rows: Sequence[Measurement], archs: Sequence[Arch]) -> Iterator[Run]:
-        if self._pool and len(rows) > 1:
-            return self._pool.map(_run, rows, archs)
-        return map(_run, rows, archs)
+Runner = Callable[[Sequence[Measurement], Sequence[Arch]], Iterator[Run]]
 
 
-def _leave_interrupts_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+@contextlib.contextmanager
+def running(jobs: int | None) -> Iterator[Runner]:
+    """`jobs=None` uses every core."""
+    from gpusim.engine.loop import entry_points
+
+    entry_points()  # compile once, before the workers look for it
+    with Workers[tuple[Measurement, Arch], Run](lambda task: _run(*task), jobs) as workers:
+        yield lambda rows, archs: workers.map(list(zip(rows, archs, strict=True)))
 
 
 def _run(row: Measurement, arch: Arch) -> Run:

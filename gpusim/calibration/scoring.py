@@ -18,7 +18,7 @@ from gpusim.calibration.measurements import (
 )
 from gpusim.calibration.metrics import HBM_READ, HBM_WRITTEN, HIT_RATE, METRICS
 from gpusim.calibration.published import TABLES, read_tables
-from gpusim.calibration.runner import Runner
+from gpusim.calibration.runner import running
 from gpusim.diagnostics import InputError, unknown
 from gpusim.files import PathLike
 from gpusim.results.accuracy import ALL, HELD_OUT, TIME, WARM
@@ -177,7 +177,7 @@ def validate(
     archs = {name: load_arch(arch or name, overrides) for name in {row.arch for row in rows}}
     gpus, outcomes, digests = [archs[row.arch] for row in rows], list[Outcome](), tuned_digests()
     progress(0, len(rows))
-    with Runner(jobs) as runner:
+    with running(jobs) as runner:
         for (label, row), gpu, run in zip(labelled, gpus, runner(rows, gpus), strict=True):
             tuned = row.digest in digests or label in TUNED_SETS
             name = f"{gpu.name} {HELD_OUT}" if row.workload in TABLES and not tuned else gpu.name

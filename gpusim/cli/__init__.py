@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 import gpusim
-from gpusim.cli import archs, calibrate, check, compare, layout, probe, run, validate
+from gpusim.cli import (
+    archs,
+    calibrate,
+    check,
+    compare,
+    diff,
+    layout,
+    probe,
+    run,
+    sensitivity,
+    sweep,
+    tune,
+    validate,
+)
 from gpusim.diagnostics import GpusimError
 
 app = typer.Typer(
@@ -19,6 +32,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(sweep.sweep)
+app.command()(tune.tune)
+app.command()(sensitivity.sensitivity)
+app.command()(diff.diff)
 app.command()(check.check)
 app.add_typer(layout.app, name="layout")
 app.command()(compare.compare)

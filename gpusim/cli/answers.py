@@ -13,7 +13,6 @@ from gpusim.diagnostics import InputError
 if TYPE_CHECKING:
     from gpusim.report.answer import Answer
 
-Gpu = Annotated[str, typer.Option("--arch", help="A GPU's name, or an arch file.")]
 Picture = Annotated[Path | None, typer.Option(help="Draw it: .svg, .png or .pdf.")]
 Fallback = Annotated[
     bool, typer.Option("--fallback", help="Simulate ordinary loads against TMA (needs the engine).")

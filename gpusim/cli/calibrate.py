@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpusim.cli.answers import finish
-from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.cli.options import AsJson, Jobs, Settings, assignments
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError
 
@@ -24,9 +24,7 @@ def calibrate(
     ] = None,
     holdout: Annotated[float, typer.Option(help="The share of rows kept out of the fit.")] = 0.3,
     rounds: Annotated[int, typer.Option(help="Each simulates all rows once a parameter.")] = 2,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, help="Processes; by default, one a core.")
-    ] = None,
+    jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn probes or profiled launches into an arch file."""

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gpusim.cli.answers import Fallback, Gpu, Picture, finish, numbers, pasted
-from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
+from gpusim.cli.options import AsJson, Gpu, Settings, assignments
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import Finding, InputError, KernelError, errors, unknown
 
@@ -125,13 +125,14 @@ def _kernel(gpu: "Arch", subject: str, given: dict[str, Any], needless: bool) ->
 
     work = gpusim.load_workload(subject, **given)
     try:
-        traces = work(gpu)
+        plan = work.plan(gpu)
     except KernelError as error:
         return explain_kernel(work.name, [], error.findings, gpu)
-    budgets = [trace_budget(trace, gpu) for trace in traces]
-    findings = gpusim.check(traces, gpu)
+    budgets = [trace_budget(trace, gpu) for trace in plan.traces]
+    findings = gpusim.check(plan.traces, gpu)
     notes = gpusim.needless_order(work, gpu) if needless and not errors(findings) else []
     answer = explain_kernel(work.name, budgets, [*findings, *notes], gpu, findings.coverage)
+    answer.notes += plan.caveats
     if needless and not errors(findings) and not any(x.rule == "needless.wait" for x in notes):
         answer.notes.append("no wait could be shown to be needless")
     return answer

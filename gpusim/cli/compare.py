@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpusim.cli.answers import Gpu
-from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.cli.options import AsJson, Gpu, Settings, assignments, print_json
 from gpusim.defaults import DEFAULT_ARCH
 
 

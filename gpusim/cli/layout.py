@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer.core import TyperGroup
 
-from gpusim.cli.answers import Fallback, Gpu, Picture, finish, numbers, pasted
-from gpusim.cli.options import AsJson, Settings, assignments
+from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
+from gpusim.cli.options import AsJson, Gpu, Settings, assignments
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import Finding, InputError
 

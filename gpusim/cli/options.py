@@ -3,33 +3,52 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from gpusim.diagnostics import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a GPU parameter; see `gpusim archs`."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Gpu = Annotated[str, typer.Option("--arch", help="A GPU's name, or an arch file.")]
+Cache = Annotated[Literal["cold", "warm"], typer.Option(help="Warm is the second of two runs.")]
+Fast = Annotated[
+    bool, typer.Option("--fast", help="Sample cache lines and shorten long loops; says its error.")
+]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Processes; by default, one a core.")]
+Source = Annotated[
+    str, typer.Argument(metavar="WORKLOAD", help="A name or a file, as for `gpusim run`.")
+]
+Parameters = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters.")
+]
 
 
 def assignments(texts: Iterable[str] | None) -> dict[str, Any]:
     """`key=value` pairs. A value is a number, true or false, a list such as 12,1023,7, or text."""
-    found: dict[str, Any] = {}
+    return {key: value_of(text) for key, text in pairs(texts).items()}
+
+
+def pairs(texts: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
     for text in texts or ():
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals and value):
             raise InputError(f"expected key=value, not {text!r} (write lists without spaces)")
         if key in found:
             raise InputError(f"{key} is given twice")
-        found[key] = _value(value)
+        found[key] = value
     return found
 
 
-def _value(text: str) -> Any:
+def value_of(text: str) -> Any:
     flag = text.lower() if text.lower() in ("true", "false") else text
     for candidate in (flag, f"[{text}]"):
         try:
@@ -39,6 +58,12 @@ def _value(text: str) -> Any:
     if re.fullmatch(r"[\d,]+", text):
         raise InputError(f"{text!r} is no number or list: leave out separators and leading zeros")
     return text.strip("[]").split(",") if text.startswith("[") else text
+
+
+def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+    """Its rows for JSON, which has no NaN."""
+    rows = frame.to_dict("records")
+    return [{str(key): x if x == x else None for key, x in row.items()} for row in rows]
 
 
 def print_json(document: object) -> None:

@@ -4,11 +4,20 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.cli.options import (
+    AsJson,
+    Cache,
+    Fast,
+    Gpu,
+    Parameters,
+    Settings,
+    assignments,
+    print_json,
+)
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError, KernelError
 
@@ -20,15 +29,11 @@ def run(
             help="A name, or a .toml, .py, .ttgir, .json or .csv file. None for a list."
         ),
     ] = None,
-    parameters: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters."),
-    ] = None,
-    arch: Annotated[str, typer.Option(help="A GPU's name, or an arch file.")] = DEFAULT_ARCH,
+    parameters: Parameters = None,
+    arch: Gpu = DEFAULT_ARCH,
     settings: Settings = None,
-    cache: Annotated[
-        Literal["cold", "warm"], typer.Option(help="Warm is the second of two runs.")
-    ] = "cold",
+    cache: Cache = "cold",
+    fast: Fast = False,
     as_json: AsJson = False,
     counters: Annotated[bool, typer.Option("--counters", help="List the counters too.")] = False,
     lines: Annotated[
@@ -64,6 +69,8 @@ def run(
         from gpusim.report.trace_events import timeline_format
 
         timeline_format(timeline)
+        if fast:
+            raise InputError("fast mode keeps no timeline; leave out --fast")
         if os.path.realpath(timeline) in (os.path.realpath(x) for x in (workload, save_trace) if x):
             raise InputError(f"the timeline would replace the trace {timeline}; name another file")
     gpu = gpusim.load_arch(arch, assignments(settings))
@@ -74,7 +81,7 @@ def run(
             raise InputError(f"cannot save {save_trace}: end its name in .json or .csv")
         writers[save_trace.suffix.lower()](work(gpu), save_trace)
     try:
-        result = gpusim.simulate(work, gpu, cache, max_trips=max_trips)
+        result = gpusim.simulate(work, gpu, cache, fast=fast, max_trips=max_trips)
     except KernelError as error:
         if as_json:
             print_json({"findings": [asdict(finding) for finding in error.findings]})

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.cli.options import AsJson, Jobs, Settings, assignments, print_json
 
 
 def validate(
@@ -28,26 +28,19 @@ def validate(
         Path | None, typer.Option(help="Draw a scatter plot: .png, .svg or .pdf.")
     ] = None,
     counters: Annotated[bool, typer.Option("--counters", help="Every counter by family.")] = False,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, help="Processes; by default, one a core.")
-    ] = None,
+    jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
     """Score the simulator against measured launches."""
-    from rich.progress import MofNCompleteColumn, Progress
-
     import gpusim
+    from gpusim.progress import progress_bar
     from gpusim.report.figures import plot_format
     from gpusim.report.text import console
     from gpusim.report.validation import print_validation, save_scatter
 
     if plot:
         plot_format(plot)
-    errors = console(stderr=True)
-    with Progress(
-        *Progress.get_default_columns(), MofNCompleteColumn(), console=errors, transient=True
-    ) as bar:
-        task = bar.add_task("simulating", total=None)
+    with progress_bar("simulating") as advance:
         validation = gpusim.validate(
             [*(files or ()), *(data or ())],
             arch,
@@ -55,7 +48,7 @@ def validate(
             families=family or (),
             triton=triton,
             jobs=jobs,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            progress=advance,
         )
     if as_json:
         print_json(validation.to_dict())

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
-from gpusim.engine import barriers, caches, gpc, l1, teams
+from gpusim.engine import barriers, caches, gpc, l1, sampling, teams
 from gpusim.engine.addressing import Copy
 from gpusim.engine.gpc import Gpc
-from gpusim.engine.native import Memory, compiled, inlined, keep_apart
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import compiled, inlined, keep_apart
 from gpusim.engine.records import (
     ACCESS,
     ATOMIC,
@@ -29,6 +30,7 @@ from gpusim.rules.banks import WORD_BYTES
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
 
+MAX_BURST = 1024
 CREDIT = 8
 """Requests in a row that share a credit."""
 
@@ -40,6 +42,8 @@ class Run:
     end: int
     at: int
     credit: int
+    answer: int
+    """When the last answer sets out from L2."""
 
 
 def build(memory: Memory, arch: Arch) -> None:
@@ -49,7 +53,7 @@ def build(memory: Memory, arch: Arch) -> None:
     memory.allocate("credits", 2 * arch.sm.count * credits)
     memory.set("sizes", credits=credits)
     for name in ("routes", "runs"):
-        memory.allocate(name, memory["sizes"]["burst"][0])
+        memory.allocate(name, 2 * MAX_BURST)
 
 
 @inlined
@@ -88,16 +92,26 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
         at, count, runs = at + pace * (run.end - count), run.end, runs + 1
     first = index * g.sizes.requests + port.next_request
     port.free, port.sent, port.next_request = at, port.sent + count, port.next_request + count
-    caches.route_burst(g, first, count, group.partition, port.missed or not reads)
+    if count == 0:
+        port.free = port.free if reads else max(port.free, g.sms[team.sm].outbound)
+        return
 
     misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
     least = g.tma.multicast_bytes if copy.multicast else g.sizes.l1_fetch_bytes
     if reads and least > SECTOR_BYTES and not op.cached:
         for position in range(first, first + count):
             g.requests[position] |= caches.widen(g.requests[position] & ALL_SECTORS, least)
-    for position in range(first, first + count if reads else first):
+    followed, first_run, end_run, sm = count, 0, runs, g.sms[team.sm]
+    if g.sampler.shift:
+        followed = sampling.choose(g, op, first, runs, pace, tally)
+        first_run, end_run = runs, runs + followed
+    for position in range(first, first + followed if op.cached else first):
+        l1.expect(g, team.sm, g.requests[position] >> SECTORS)
+    caches.route_burst(g, first, followed, group.partition, port.missed or not reads)
+    for position in range(first, first + followed if reads else first):
         gpc.expect(g, group, g.requests[position] >> SECTORS)
-    for number in range(runs):
+    leaving = max(sm.outbound, g.runs[0].at)
+    for number in range(first_run, end_run):
         run = g.runs[number]
         if not reads:
             answer, moved = _write(g, team, op, run, first, now, tally)
@@ -105,8 +119,13 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
             answer, moved = _read_through_l1(g, team, op, run, first, pace, latency, now, tally)
         else:
             answer, moved = _read(g, group, reader, op, run, first, pace, now, tally)
-        g.credits[run.credit] = max(g.credits[run.credit], answer + latency)
-        port.done, sectors = max(port.done, answer + latency), sectors + moved
+        run.answer, sectors = answer, sectors + moved
+    if g.sampler.shift:
+        sectors = sampling.spread(g, op, runs, followed, sectors, pace)
+    for number in range(runs):
+        run = g.runs[number]
+        g.credits[run.credit] = max(g.credits[run.credit], run.answer + latency)
+        port.done = max(port.done, run.answer + latency)
     tally.sectors += sectors
     port.missed = tally.l2_misses - misses
     if reads:
@@ -114,7 +133,7 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
         landed = receive(g, copy, op, sectors * SECTOR_BYTES, count, tally, now)
         port.done = max(port.done, landed + latency if sectors else 0)
     else:
-        sm = g.sms[team.sm]
+        sm.outbound = max(sm.outbound, leaving + sectors * _sector_time(g, group))
         sm.port = teams.after(g, team, max(sm.port, now), count * g.sizes.unified)
         port.free = max(port.free, sm.outbound)
 
@@ -191,14 +210,18 @@ def receive(
     return landed
 
 
+@inlined
+def _sector_time(g: Gpu, group: Gpc) -> int:
+    return int(SECTOR_BYTES / g.gpc.sm_write_bytes * group.period)
+
+
 @compiled
 def _write(
     g: Gpu, team: Team, op: Instruction, run: Run, first: int, now: int, tally: Tally
 ) -> tuple[int, int]:
     keep_apart()
     sm, group, atomic = g.sms[team.sm], g.gpcs[team.gpc], op.variant == ATOMIC
-    sector_time = int(SECTOR_BYTES / g.gpc.sm_write_bytes * group.period)
-    last = sectors = 0
+    sector_time, last, sectors = _sector_time(g, group), 0, 0
     for position in range(run.start, run.end):
         request, route = g.requests[first + position], g.routes[position]
         line, mask = request >> SECTORS, request & ALL_SECTORS

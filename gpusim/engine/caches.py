@@ -17,7 +17,9 @@ from gpusim.arch import Arch, Cache
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.diagnostics import InputError
 from gpusim.engine import hbm
-from gpusim.engine.native import Memory, compiled, inlined, keep_apart, prefetch
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import compiled, inlined, keep_apart, prefetch
+from gpusim.engine.sampling import fewer
 from gpusim.engine.tags import (
     ALL_SECTORS,
     EPOCH,
@@ -68,23 +70,26 @@ class Fabric:
     latency: int
 
 
-def build(memory: Memory, arch: Arch) -> None:
+def build(memory: Memory, arch: Arch, one_in: int, kept: float) -> None:
     l2 = arch.l2
     levels: list[tuple[str, Cache | None, int]] = [("l2", l2, l2.partitions), ("l3", arch.l3, 1)]
     lines = slices = 0
     for name, cache, partitions in levels:
         if cache is not None:
-            sets = max(cache.size_bytes // (LINE_BYTES * cache.ways * partitions), 1)
+            sets = max(
+                int(cache.size_bytes * kept) // (LINE_BYTES * cache.ways * partitions * one_in), 1
+            )
             if sets >> _SET_BITS:
                 raise InputError(f"{name} has {sets:,} sets, above the limit; give it more ways")
-            cycle = 1e6 / cache.clock_mhz
+            each, slower = fewer(cache.slices // partitions, one_in)
+            cycle = 1e6 / cache.clock_mhz * slower
             memory.set(
                 name,
                 sets=sets,
                 per_set=1 / sets,
                 ways=cache.ways,
                 dirty_ways=cache.dirty_ways,
-                slices=cache.slices // partitions,
+                slices=each,
                 first_line=lines,
                 first_slice=slices,
                 cycle=round(cycle),
@@ -102,7 +107,7 @@ def build(memory: Memory, arch: Arch) -> None:
         private=l2.sharing == "private",
         share=(1 << 32) // l2.partitions,
         interleave_shift=(l2.interleave_bytes // LINE_BYTES).bit_length() - 1,
-        sector_time=1e6 / l2.clock_mhz * SECTOR_BYTES / l2.fabric_bytes,
+        sector_time=1e6 / l2.clock_mhz * SECTOR_BYTES / l2.fabric_bytes * one_in,
         latency=round(l2.fabric_latency_ns * 1e3),
     )
 

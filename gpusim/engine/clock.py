@@ -56,7 +56,9 @@ def tick(g: Gpu, now: int) -> None:
     span = now - state.last_tick
     traffic = clock.l2_load * state.l2_sectors + clock.hbm_load * state.hbm_sectors
     load = (state.tensor_time / g.sm.count + traffic * SECTOR_BYTES) / span  # B/ps is TB/s
-    state.load = load + (state.load - load) * math.exp(-span / (clock.droop_time_ns * 1e3))
+    state.load = load + (state.load - load) * math.exp(
+        -span * (1 + g.skipper.stretch) / (clock.droop_time_ns * 1e3)
+    )
     state.last_tick = now
     state.tensor_time = state.l2_sectors = state.hbm_sectors = 0
     for index in range(g.sizes.gpcs):

@@ -12,9 +12,10 @@ from gpusim.arch import ArchLike, as_arch
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.diagnostics import InputError, KernelError
 from gpusim.engine import events, loop, recorder, state
+from gpusim.engine.bursts import MAX_BURST
 from gpusim.engine.faults import Inspector
 from gpusim.engine.lowering import Program
-from gpusim.engine.readout import Snapshot, read_launch
+from gpusim.engine.readout import TALLY_BANKS, Snapshot, read_launch, tallies
 from gpusim.results import LaunchRecord, Result
 from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import require_launchable
@@ -29,7 +30,7 @@ _driven: "weakref.WeakSet[simpy.Environment]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
-class _InFlight:
+class InFlight:
     program: Program
     start: Snapshot
     done: simpy.Event
@@ -55,8 +56,8 @@ class Device:
         timeline: bool = False,
     ) -> None:
         max_trips = MAX_TRIPS if max_trips is None else max_trips
-        if not (burst in range(1, 1025) and 1 <= max_trips < 1 << 62):
-            raise InputError("burst must be 1 to 1024 cycles, and max_trips positive")
+        if not (burst in range(1, MAX_BURST + 1) and 1 <= max_trips < 1 << 62):
+            raise InputError(f"burst must be 1 to {MAX_BURST} cycles, and max_trips positive")
         self.arch = as_arch(arch)
         self.env = env or simpy.Environment()
         if self.env in _driven:
@@ -68,7 +69,7 @@ class Device:
         self._tensors: list[str] = []
         self._programs: dict[tuple[int, ...], Program] = {}
         self._spare_launches: dict[Program, list[int]] = defaultdict(list)
-        self._in_flight: dict[int, _InFlight] = {}
+        self._in_flight: dict[int, InFlight] = {}
         self._launched = 0
         self._alarm: simpy.Event | None = None
         self._error: KernelError | None = None
@@ -76,6 +77,10 @@ class Device:
     def stream(self) -> "Stream":
         """Launches of one stream run in order; those of different streams share the GPU."""
         return Stream(self)
+
+    def _release(self) -> None:
+        """Give up the GPU's memory, once nothing more will run."""
+        self._memory.release()
 
     def _load(self, plan: Plan) -> list[Program]:
         require_launchable(plan.traces, self.arch)
@@ -98,7 +103,16 @@ class Device:
     def _start(self, program: Program) -> simpy.Event:
         if self._error:
             raise self._error
-        memory, now, steps = self._memory, round(self.env.now), len(program.steps)
+        index, now = self._enter(program), round(self.env.now)
+        start = now + max(round(self.arch.launch.start_ns * 1e3), 1)
+        loop.entry_points().submit(self._memory.table, index, start)
+        self._in_flight[index] = InFlight(program, self._snapshot(now), self.env.event())
+        self._set_alarm(now)
+        return self._in_flight[index].done
+
+    def _enter(self, program: Program) -> int:
+        """A fresh row of the GPU's launches."""
+        memory, steps = self._memory, TALLY_BANKS * len(program.steps)
         if self._spare_launches[program]:
             index = self._spare_launches[program].pop()
             first_tally = memory["launches"]["tally_offset"][index] + program.first_pc
@@ -111,11 +125,7 @@ class Device:
         fresh = {"serial": self._launched, "tally_offset": first_tally - program.first_pc}
         for name, value in (program.launch | fresh).items():
             memory["launches"][name][index] = value
-        self._run, submit = loop.entry_points()
-        submit(memory.table, index, now + max(round(self.arch.launch.start_ns * 1e3), 1))
-        self._in_flight[index] = _InFlight(program, self._snapshot(now), self.env.event())
-        self._set_alarm(now)
-        return self._in_flight[index].done
+        return index
 
     def _snapshot(self, now: int) -> Snapshot:
         return Snapshot.take(self._memory, now, self._tensors)
@@ -133,7 +143,7 @@ class Device:
             self._set_alarm(following)
             return
         until = int(min(following, events.NEVER - 1)) + (following % 1 > 0)
-        upcoming = self._run(self._memory.table, until, self._budget)
+        upcoming = loop.entry_points().run(self._memory.table, until, self._budget)
         agenda = self._memory["agenda"][0]
         if agenda["finished"]:
             self._finish(int(agenda["finished"]) - 1, int(agenda["now"]))
@@ -144,11 +154,16 @@ class Device:
 
     def _finish(self, index: int, now: int) -> None:
         flight = self._in_flight.pop(index)
-        record = read_launch(self._memory, index, flight.program, flight.start, self._snapshot(now))
+        record = self._read(index, flight, now)
         self._spare_launches[flight.program].append(index)
         ended = self.env.timeout(max(now - self.env.now, 0), record)
         ended.callbacks.append(flight.done.trigger)
         self._set_alarm(now)
+
+    def _read(self, index: int, flight: InFlight, now: int) -> LaunchRecord:
+        counts = tallies(self._memory, index, flight.program)[0]
+        end = self._snapshot(now)
+        return read_launch(self._memory, index, flight.program, counts, flight.start, end)
 
     def _stop(self, fault: bool) -> None:
         programs = {index: flight.program for index, flight in self._in_flight.items()}

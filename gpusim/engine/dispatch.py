@@ -136,19 +136,12 @@ def _start_team(g: Gpu, slot: int, member_index: int) -> None:
         index += 1
     team = g.teams[index]
     team.cta, team.sm, team.gpc, team.warps = slot, cta.sm, g.sms[cta.sm].gpc, member.warps
-    team.pc, team.tally_offset = member.pc, launch.tally_offset
+    team.tally_offset = launch.tally_offset
     team.next_team, cta.first_team = cta.first_team, index
-    team.registers = first = index * g.sizes.registers
     team.time = team.since = cta.started
     team.number, team.watched = member.number, cta.sm == g.recorder.sm
     team.streamed = team.cluster_phase = team.will_end = 0
-    for register in range(launch.constants):
-        g.registers[first + register] = g.tables[launch.first_constant + register]
-    g.registers[first] = cta.index % launch.grid_x  # in the order of ops.GIVEN_REGISTERS
-    g.registers[first + 1] = cta.index // launch.grid_x % launch.grid_y
-    g.registers[first + 2] = cta.index // (launch.grid_x * launch.grid_y)
-    g.registers[first + 3] = cta.index % launch.cluster
-    g.registers[first + 4] = member.number
+    teams.begin(g, index, launch, member, cta.index)
     for queue in range(index * queues.QUEUES, (index + 1) * queues.QUEUES):
         g.queues[queue].issued = g.queues[queue].known = g.queues[queue].groups = 0
     teams.wake(g, index, cta.started)

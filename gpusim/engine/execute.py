@@ -13,6 +13,7 @@ from gpusim.engine import (
     pipes,
     ports,
     queues,
+    skipping,
     teams,
     tmem,
 )
@@ -40,8 +41,11 @@ def run(g: Gpu, index: int, now: int) -> None:
         if op.fetched == 0:
             op.fetched = team.time + int(op.size * g.launch.fetch_ns * 1e3)
         team.time = max(team.time, op.fetched)
-        if op.kind <= r.LAST_SCALAR:
-            _scalar(g, index, op)
+        if op.kind < r.JUMP:
+            issue = _arithmetic(g, index, issue)
+            continue
+        if op.kind == r.JUMP:
+            _jump(g, index, op)
         else:
             if op.kind != r.WORK and op.kind != r.SHARED_LOAD:
                 team.time = max(team.time, team.streamed)
@@ -66,13 +70,29 @@ def _pay(g: Gpu, index: int, cycles: float, now: int) -> int:
 
 
 @inlined
-def _scalar(g: Gpu, index: int, op: Instruction) -> None:
+def _arithmetic(g: Gpu, index: int, issue: float) -> float:
+    """A run of scalar instructions, which are most of all. Returns `issue` plus their slots."""
     team = g.teams[index]
-    if op.kind != r.JUMP:
-        teams.evaluate(g, index, op)
-    elif value(g, team, op.a) == 0:
+    pc, time, since = team.pc, team.time, team.since
+    period, tallies, first = g.gpcs[team.gpc].period, team.tally_offset, team.registers
+    while True:
+        op, tally = g.code[pc], g.tallies[tallies + pc]
+        teams.evaluate_in(g, index, first, pc, op)
+        time += int(op.cycles * period)
+        tally.executions, tally.time = tally.executions + 1, tally.time + time - since
+        pc, since, issue = pc + 1, time, issue + op.issue
+        if g.code[pc].kind >= r.JUMP or not 0 < g.code[pc].fetched <= time:
+            team.pc, team.time, team.since = pc, time, time
+            return issue
+
+
+@inlined
+def _jump(g: Gpu, index: int, op: Instruction) -> None:
+    team = g.teams[index]
+    if value(g, team, op.a) == 0:
         if op.first <= team.pc:
             lookahead.count_trip(g, index)
+            skipping.count_trip(g, index, op)
         teams.complete(g, team, after(g, team, team.time, op.latency))
         team.pc = op.first
         return

@@ -7,7 +7,7 @@ from gpusim.diagnostics import Finding
 from gpusim.engine import barriers, events
 from gpusim.engine import records as r
 from gpusim.engine.lowering import Program
-from gpusim.engine.native import Memory
+from gpusim.engine.memory import Memory
 from gpusim.rules.tmem import granted
 from gpusim.trace import ops
 
@@ -50,6 +50,7 @@ _FAULTS = {
     ),
     events.TMEM_HELD: ("tmem.allocation", "the CTA holds it already", "let one team allocate it"),
     events.NOT_LEADER: ("cluster", "rank {value} leads no pair", "let even ranks issue it"),
+    events.UNEVEN: ("fast-mode", "its loop ends sooner than others", "use exact mode"),
     events.ENDLESS: (
         "endless-loop",
         "its loops make more than {value:,} trips",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.engine import caches
-from gpusim.engine.native import Memory, count_bits, inlined, prefetch
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import count_bits, inlined, prefetch
 from gpusim.engine.tags import SECTORS, sector_count
 from gpusim.integers import round_up
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 
 FINE = 256
+_SPARE_SLOTS = 4
+"""Sampled lines fall on the merge table at random, where whole runs spread evenly."""
 _READER_BITS = 20
 _LINE_SHIFT = _READER_BITS + SECTORS
 
@@ -53,9 +56,10 @@ class PendingRead:
     """When L2 has the answer. A read that waits for the link takes no more joiners."""
 
 
-def build(memory: Memory, arch: Arch) -> None:
+def build(memory: Memory, arch: Arch, one_in: int) -> None:
     gpc, sizes, cycle = arch.gpc, arch.gpc_sizes, 1e6 / arch.l2.clock_mhz
-    indices, entries = range(len(sizes)), round_up(gpc.merge_entries, 4)
+    wanted = max(gpc.merge_entries // max(one_in // _SPARE_SLOTS, 1), 1)
+    indices, entries = range(len(sizes)), round_up(wanted, 4)
     memory.allocate("gpcs", len(sizes))
     memory.set(
         "gpcs",
@@ -65,11 +69,12 @@ def build(memory: Memory, arch: Arch) -> None:
         first_pending=[i * entries for i in indices],
         period=1e6 / (arch.clock.pinned_mhz or arch.clock.max_mhz),
     )
+    memory.set("gpc", merge_entries=wanted)
     memory.allocate("pending_reads", len(sizes) * entries)
     memory.set(
         "links",
-        read_sector_time=FINE * cycle * SECTOR_BYTES / gpc.read_bytes,
-        write_sector_time=FINE * cycle * SECTOR_BYTES / gpc.write_bytes,
+        read_sector_time=FINE * cycle * SECTOR_BYTES / gpc.read_bytes * one_in,
+        write_sector_time=FINE * cycle * SECTOR_BYTES / gpc.write_bytes * one_in,
         sm_byte_time=cycle / gpc.sm_read_bytes,
         merge_window=round(cycle * gpc.merge_window),
     )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
-from gpusim.engine.native import Memory, compiled, inlined
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import compiled, inlined, keep_apart
+from gpusim.engine.sampling import GOLDEN, fewer
 from gpusim.engine.tags import scatter, sector_count
 
 if TYPE_CHECKING:
@@ -49,26 +52,26 @@ class Allocation:
     written_sectors: int
 
 
-def build(memory: Memory, arch: Arch) -> None:
+def build(memory: Memory, arch: Arch, one_in: int) -> None:
     hbm = arch.hbm
-    per_partition = hbm.bus_bits // hbm.channel_bits // arch.l2.partitions
-    count = per_partition * arch.l2.partitions
+    per_partition, slower = fewer(hbm.bus_bits // hbm.channel_bits // arch.l2.partitions, one_in)
+    count, banks = per_partition * arch.l2.partitions, max(round(hbm.banks / slower), 1)
     interval = round(hbm.refresh_interval_ns * 1e3)
     memory.set(
         "dram",
         channels=per_partition,
         interleave_shift=(hbm.interleave_bytes // LINE_BYTES).bit_length() - 1,
-        sector_time=SECTOR_BYTES * 1e12 * count / hbm.peak_bytes_per_second,
+        sector_time=SECTOR_BYTES * 1e12 * count * one_in / hbm.peak_bytes_per_second,
         latency=round(hbm.latency_ns * 1e3),
         refresh_interval=interval,
         refresh=round(hbm.refresh_ns * 1e3),
-        banks=hbm.banks,
+        banks=banks,
         row_cycle=round(hbm.row_cycle_ns * 1e3),
-        activate=round(hbm.activate_ns * 1e3),
-        turnaround=round(hbm.turnaround_ns * 1e3),
+        activate=round(hbm.activate_ns * 1e3 * slower),
+        turnaround=round(hbm.turnaround_ns * 1e3 * slower),
         write_batch=hbm.write_batch_bytes // SECTOR_BYTES,
     )
-    memory.allocate("banks", count * hbm.banks)
+    memory.allocate("banks", count * banks)
     memory.allocate("channels", count)["next_refresh"] = [
         channel * interval // count for channel in range(count)
     ]
@@ -96,7 +99,7 @@ def _transfer(g: Gpu, home: int, line: int, sectors: int, writes: bool, now: int
     elif channel.written >= dram.write_batch:
         channel.written, start = 0, start + dram.turnaround
     channel.free = start + int(sectors * dram.sector_time)
-    g.regulator.hbm_sectors += sectors
+    g.regulator.hbm_sectors += sectors << g.sampler.shift
     return max(channel.free, bank.opened)
 
 
@@ -104,7 +107,18 @@ def _transfer(g: Gpu, home: int, line: int, sectors: int, writes: bool, now: int
 def read(g: Gpu, home: int, line: int, mask: int, at: int, now: int, tally: Tally) -> int:
     """When sectors asked for at time `at` arrive."""
     tally.hbm_reads += sector_count(mask)
+    at += _others_refresh(g) if g.sampler.others else 0
     return max(at, _transfer(g, home, line, sector_count(mask), False, now)) + g.dram.latency
+
+
+@compiled
+def _others_refresh(g: Gpu) -> int:
+    """The longest that refresh holds up the rows which a followed line stands for."""
+    keep_apart()
+    state = g.sampler
+    state.chance = (state.chance + GOLDEN) % 1
+    since = -math.log(1 - state.chance) * g.dram.refresh_interval / state.others
+    return int(max(g.dram.refresh - since, 0.0))
 
 
 @compiled
@@ -113,7 +127,7 @@ def write(g: Gpu, home: int, line: int, mask: int, now: int, tally: Tally) -> in
     low, high = 0, g.sizes.allocations
     while high - low > 1:
         middle = (low + high) >> 1
-        if g.allocations[middle].first_line <= line:
+        if g.allocations[middle].first_line <= line << g.sampler.shift:
             low = middle
         else:
             high = middle

@@ -27,6 +27,20 @@ def count_trip(g: Gpu, index: int) -> None:
         _run_ahead(g, index)
 
 
+@inlined
+def step(g: Gpu, index: int) -> bool:
+    """Pass one instruction, without its time or its effects. Returns whether it jumped back."""
+    team = g.teams[index]
+    op, pc = g.code[team.pc], team.pc
+    if op.kind == JUMP and teams.value(g, team, op.a) == 0:
+        team.pc = op.first
+        return op.first <= pc
+    if op.kind < LAST_SCALAR:
+        teams.evaluate(g, index, op)
+    team.pc += 1
+    return False
+
+
 @compiled
 def _run_ahead(g: Gpu, index: int) -> None:
     team, trips = g.teams[index], 0
@@ -35,14 +49,8 @@ def _run_ahead(g: Gpu, index: int) -> None:
         g.registers[spare + register] = g.registers[own + register]
     team.registers = spare
     while g.code[team.pc].kind != EXIT and not g.agenda.fault:
-        op = g.code[team.pc]
-        if op.kind == JUMP and teams.value(g, team, op.a) == 0:
-            trips += op.first <= team.pc
-            if trips > g.sizes.max_trips:
-                events.fail(g, events.ENDLESS, index, g.sizes.max_trips)
-            team.pc = op.first
-            continue
-        if op.kind < LAST_SCALAR:
-            teams.evaluate(g, index, op)
-        team.pc += 1
+        at = team.pc
+        trips += step(g, index)
+        if trips > g.sizes.max_trips:
+            events.fail_at(g, events.ENDLESS, index, at, g.sizes.max_trips)
     team.pc, team.registers, team.will_end = pc, own, 1

@@ -1,21 +1,30 @@
 """The event loop, and its compilation."""
 
-import contextlib
 import functools
 import hashlib
-import os
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba.core import event
 
-from gpusim.engine import barriers, caches, clock, dispatch, events, execute, ports, recorder
+from gpusim.engine import (
+    barriers,
+    caches,
+    clock,
+    dispatch,
+    events,
+    execute,
+    ports,
+    recorder,
+    skipping,
+)
 from gpusim.engine.native import OPTIONS, state_view
 from gpusim.engine.state import Gpu
+from gpusim.files import cache_folder
 
 _COMPILED_SOURCES = ("engine/*.py", "rules/coalescing.py", "rules/mbarrier.py",
                      "rules/occupancy.py", "rules/tma/formats.py", "arch/schema.py",
@@ -29,15 +38,19 @@ def _run(table: Any, until: int, budget: int) -> int:
     Returns the time of the next event, or NEVER.
     """
     g = _as_gpu(table)
-    agenda, first = g.agenda, g.events[0]
+    agenda = g.agenda
     agenda.finished = 0
-    while budget and agenda.count and first.time < until and not agenda.finished | agenda.fault:
+    while agenda.count:
+        first = events.upcoming(g)
         now, what, data = first.time, first.what, first.data
+        if budget == 0 or now >= until or agenda.finished | agenda.fault:
+            return now
         kind, index = what & (1 << events.KIND_BITS) - 1, what >> events.KIND_BITS
-        events.remove_first(g)
+        events.remove_upcoming(g)
         agenda.now, budget = now, budget - 1
         if now >= g.regulator.last_tick + clock.TICK:
             recorder.sample(g, now)
+            skipping.count_time(g, now)
             clock.tick(g, now)
             caches.renew_epoch(g, now)
         if kind == events.TEAM:
@@ -50,11 +63,21 @@ def _run(table: Any, until: int, budget: int) -> int:
             dispatch.enqueue(g, index, now)
         else:
             agenda.finished = index + 1
-    return first.time if agenda.count else events.NEVER
+    return events.NEVER
 
 
 def _submit(table: Any, launch: int, time: int) -> None:
     events.schedule(_as_gpu(table), time, events.READY, launch, 0)
+
+
+def _survey(table: Any, launch: int, ctas: int) -> None:
+    skipping.survey(_as_gpu(table), launch, ctas)
+
+
+class EntryPoints(NamedTuple):
+    run: Callable[[Any, int, int], int]
+    submit: Callable[[Any, int, int], None]
+    survey: Callable[[Any, int, int], None]
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -70,15 +93,15 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 
 @functools.cache
-def entry_points() -> tuple[Callable[[Any, int, int], int], Callable[[Any, int, int], None]]:
-    """`_run` and `_submit` as machine code, from the cache or compiled now."""
+def entry_points() -> EntryPoints:
+    """As machine code, from the cache or compiled now."""
     folder = _cache_folder()
     arguments = (numba.int64[::1], numba.int64, numba.int64)
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         jit = numba.njit(arguments, cache=True, **OPTIONS)
         with event.install_listener("numba:compile", _Announcer()):
-            return jit(_run), jit(_submit)
+            return EntryPoints(jit(_run), jit(_submit), jit(_survey))
     finally:
         numba.config.CACHE_DIR = users_folder
 
@@ -89,11 +112,4 @@ def _cache_folder() -> Path:
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in sorted(path for pattern in _COMPILED_SOURCES for path in package.glob(pattern)):
         digest.update(path.read_bytes())
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", digest.hexdigest()[:16])
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    print(f"gpusim: cannot write {folder}; set GPUSIM_CACHE_DIR to compile once", file=sys.stderr)
-    return Path(tempfile.mkdtemp(prefix="gpusim-"))
+    return cache_folder(digest.hexdigest()[:16]) or Path(tempfile.mkdtemp(prefix="gpusim-"))

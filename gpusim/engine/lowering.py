@@ -13,7 +13,8 @@ from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.engine import l1, queues
 from gpusim.engine import records as r
-from gpusim.engine.native import Memory
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import dtype_of
 from gpusim.engine.pricing import Price, price
 from gpusim.integers import cdiv, next_power_of_two
 from gpusim.rules.banks import shared_instruction
@@ -35,6 +36,8 @@ _GROUPS = {"cp_async": queues.CP_ASYNC, "mma": queues.MMA, "bulk": queues.BULK}
 _DIRECTIONS = {"store": r.WRITE, "atomic": r.ATOMIC, "reduce": r.ATOMIC, "send": r.SEND}
 _PRICED = ("size", "issue", "cycles", "latency", "fma", "alu", "mufu", "tensor", "port", "tmem",
            "drain", "weight")  # fmt: skip
+_REGISTERS = {"a", "b", "c", "target", "stage", "offset", "barrier", "column"}
+_BLANK = dict.fromkeys(dtype_of(r.Instruction).names or (), 0)
 
 
 class Program:
@@ -66,9 +69,16 @@ class Program:
 
     def _load_role(self, name: str) -> list[tuple[int, int, int]]:
         role, arch, entry = self.trace.roles[name], self._arch, self.first_pc + len(self.steps)
+        arithmetic = None  # all of it costs the same
         for op in [*role.program, None]:
-            cost = Price() if op is None else price(op, self.trace, role.team, arch)
-            fields: Fields = self._lower(op, cost, entry, role.team) if op else {"kind": r.EXIT}
+            if op is None:
+                cost, fields = Price(), dict[str, Any](kind=r.EXIT)
+            elif isinstance(op, ops.Arith):
+                cost = arithmetic = arithmetic or price(op, self.trace, role.team, arch)
+                fields = self._scalar(op)
+            else:
+                cost = price(op, self.trace, role.team, arch)
+                fields = self._lower(op, cost, entry, role.team)
             fields |= {field: getattr(cost, field) for field in _PRICED}
             self._write(self.first_pc + len(self.steps), fields)
             self.steps.append((name, op, cost))
@@ -119,10 +129,10 @@ class Program:
         return first
 
     def _write(self, pc: int, fields: Fields) -> None:
-        record = self._memory["code"][pc]
+        row = dict(_BLANK)
         for name, value in fields.items():
-            is_register = name in ("a", "b", "c", "target", "stage", "offset", "barrier", "column")
-            record[name] = self._register(value) if is_register else value
+            row[name] = self._register(value) if name in _REGISTERS else value
+        self._memory["code"][pc] = tuple(row.values())
 
     def _lower(self, op: ops.Op, cost: Price, entry: int, warps: int) -> Fields:
         fields = self._operands(op, cost, entry, warps)
@@ -141,8 +151,8 @@ class Program:
                 "column": place.first,
                 "last_column": self.trace.tmem[place.allocation] - place.count,
             }
-        fields["pair"] = getattr(op, "pair", False)
-        if isinstance(reference := getattr(op, "barrier", None), ops.BarrierRef):
+        fields["pair"] = bool(op.optional("pair"))
+        if isinstance(reference := op.optional("barrier"), ops.BarrierRef):
             fields |= {
                 "barrier": reference.index,
                 "first_barrier": self.barriers.index((reference.barriers, 0)),
@@ -328,4 +338,4 @@ class Program:
                 f"{op.op} at {op.source} may touch {requests:,} lines, above the limit of "
                 f"{MAX_REQUESTS:,} for one op; loop over smaller tiles"
             )
-        self._requests = max(self._requests, requests)
+        self._requests = max(self._requests, requests + 1)  # fast mode looks one ahead

@@ -7,7 +7,6 @@ NUMBA_BOUNDSCHECK=1 to check every index.
 """
 
 import functools
-import mmap
 import operator
 import typing
 from collections.abc import Callable
@@ -58,55 +57,8 @@ def dtype_of(kind: type) -> np.dtype[Any]:
     return np.dtype([(name, _SCALARS[hint]) for name, hint in fields if hint in (int, float)])
 
 
-class Memory:
-    """The arrays behind a class whose fields are `Rows[...]` or single records."""
-
-    def __init__(self, layout: type) -> None:
-        self._fields, words = _fields(layout)
-        self._arrays: dict[str, Any] = {}
-        self._used = dict.fromkeys(self._fields, 0)
-        self.table = np.zeros(words, np.int64)
-        for name, (position, dtype, many) in self._fields.items():
-            if many:
-                self.allocate(name, 1)
-            else:
-                self._arrays[name] = self.table[position:][: dtype.itemsize // 8].view(dtype)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._arrays[name]
-
-    def allocate(self, name: str, count: int) -> Any:
-        """Replace an array by `count` zeros, which cost nothing until they are touched."""
-        position, dtype, _ = self._fields[name]
-        pages = mmap.mmap(-1, max(count * dtype.itemsize, 1), access=mmap.ACCESS_COPY)
-        array = self._arrays[name] = np.frombuffer(pages, dtype, count)
-        self.table[position : position + 2] = array.ctypes.data, count
-        return array
-
-    def set(self, name: str, **values: Any) -> None:
-        for field, value in values.items():
-            self._arrays[name][field] = value
-
-    def reserve(self, name: str, count: int) -> int:
-        """Room for `count` more rows at the end. Returns the first."""
-        first, old = self._used[name], self._arrays[name]
-        self._used[name] += count
-        if first + count > len(old):
-            self.allocate(name, max(first + count, 2 * len(old)))[:first] = old[:first]
-        return first
-
-    def widen(self, name: str, owners: int, width: int) -> int:
-        """Give each of `owners` at least `width` rows, keeping theirs. Returns the width."""
-        old = self._arrays[name]
-        had = len(old) // owners
-        if width > had:
-            grown = self.allocate(name, owners * width).reshape(owners, width)
-            grown[:, :had] = old[: owners * had].reshape(owners, had)
-        return max(width, had)
-
-
 @functools.cache
-def _fields(layout: type) -> tuple[dict[str, tuple[int, np.dtype[Any], bool]], int]:
+def fields_of(layout: type) -> tuple[dict[str, tuple[int, np.dtype[Any], bool]], int]:
     """Each field's word in the table, type and whether it is an array; and the table's words."""
     fields, position = {}, 0
     for name, hint in typing.get_type_hints(layout).items():
@@ -127,7 +79,7 @@ class _StateType(types.Type):  # type: ignore[misc]
     def __init__(self, layout: type) -> None:
         self.fields = {
             name: (position, _RowsType(name, from_dtype(dtype)) if many else from_dtype(dtype))
-            for name, (position, dtype, many) in _fields(layout)[0].items()
+            for name, (position, dtype, many) in fields_of(layout)[0].items()
         }
         super().__init__(layout.__name__)
 
@@ -230,6 +182,11 @@ def _count_bits(_: Any, value: Any) -> Any:
 
 
 count_bits: Callable[[int], int] = intrinsic(_count_bits)
+
+
+@inlined
+def lowest_bit(value: int) -> int:
+    return count_bits((value & -value) - 1)
 
 
 def _keep_apart(_: Any) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
-from gpusim.engine.native import Memory, compiled
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import compiled
 from gpusim.engine.records import Launch, Sm
 from gpusim.rules.occupancy import SPARE_CLUSTER
 

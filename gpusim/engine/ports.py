@@ -21,7 +21,8 @@ from gpusim.engine import (
     teams,
 )
 from gpusim.engine.addressing import Copy
-from gpusim.engine.native import Memory, compiled
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import compiled
 from gpusim.engine.records import (
     ACCESS,
     AT_QUEUE,
@@ -86,7 +87,9 @@ def pump(g: Gpu, index: int, now: int) -> None:
     bursts.issue(g, index, copy, op, now)
     if port.holding and port.end_request - port.next_request <= g.l1.queue * (op.variant == READ):
         port.holding = 0
-        teams.release(g, copy.team, now if op.variant == READ else port.free)
+        # A long burst ends well after `now`, and only its last requests wait in the queue.
+        queued = teams.after(g, team, port.free, -g.l1.queue) if g.sampler.shift else now
+        teams.release(g, copy.team, max(now, queued) if op.variant == READ else port.free)
     if port.next_request == port.end_request:
         _finish(g, index, copy, op, tally, now)
         if team.watched:

@@ -10,7 +10,7 @@ from gpusim.rules.tma.formats import GATHERED_ROWS
 from gpusim.rules.tmem import LANES, MAX_REGISTERS
 from gpusim.trace import ops
 from gpusim.trace.model import Trace
-from gpusim.trace.op_rules import instructions_per_warp, lane_offsets
+from gpusim.trace.op_rules import instructions_per_warp, wavefronts_and_conflicts
 
 _MATH: dict[ops.Math, dict[str, float]] = {
     "add": {"fma": 1},
@@ -147,12 +147,11 @@ class _Pricer:
     def _shared(self, op: ops.SharedAccess) -> Price:
         kind = banks.shared_instruction(op.instruction)
         try:
-            offsets = lane_offsets(self.trace, op, self.arch)
-            cost = banks.total_cost(self.arch, op.instruction, offsets)
+            wavefronts, conflicts = wavefronts_and_conflicts(self.trace, op, self.arch)
         except InputError as error:
             raise InputError(f"{op.source}: {error}") from None
         sent = kind.stores * op.lanes.size * (banks.WORD_BYTES + kind.lane_bytes)
-        port = max(cost.wavefronts, sent / self.arch.smem.store_bytes)
+        port = max(wavefronts, sent / self.arch.smem.store_bytes)
         each = instructions_per_warp(self.trace, op, self.warps, self.arch)
         return Price(
             size=each,
@@ -160,8 +159,8 @@ class _Pricer:
             cycles=port,
             latency=0 if kind.stores else self.arch.smem.latency,
             port=port,
-            wavefronts=cost.wavefronts,
-            conflicts=cost.conflicts,
+            wavefronts=wavefronts,
+            conflicts=conflicts,
             shared_bytes=op.lanes.size * kind.lane_bytes,
         )
 

@@ -1,15 +1,19 @@
 """Reads what a launch did out of the GPU's memory."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.engine import recorder
 from gpusim.engine.lowering import Program
-from gpusim.engine.native import Memory
+from gpusim.engine.memory import Memory
 from gpusim.results import LaunchRecord, OpRecord, Recording
+
+TALLY_BANKS = 2
+"""The second is for the trips that stand in for a gap in fast mode."""
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,23 @@ class Snapshot:
         return cls(now, cycles, int(active.sum()), written)
 
 
+def tallies(memory: Memory, index: int, program: Program) -> NDArray[Any]:
+    """A row for each bank, and in it a Tally for each step."""
+    first = memory["launches"][index]["tally_offset"] + program.first_pc
+    banks: NDArray[Any] = memory["tallies"][first : first + TALLY_BANKS * len(program.steps)]
+    return banks.reshape(TALLY_BANKS, -1)
+
+
 def read_launch(
-    memory: Memory, index: int, program: Program, start: Snapshot, end: Snapshot
-) -> LaunchRecord:
-    launch, trace = memory["launches"][index], program.trace
-    first = launch["tally_offset"] + program.first_pc
-    tallies = memory["tallies"][first : first + len(program.steps)]
+    memory: Memory, index: int, program: Program, tallied: NDArray[Any], start: Snapshot,
+    end: Snapshot,
+) -> LaunchRecord:  # fmt: skip
+    launch, trace, names = memory["launches"][index], program.trace, tallied.dtype.names or ()
     records = []
-    for (role, op, price), tally in zip(program.steps, tallies.tolist(), strict=True):
-        counts = dict(zip(tallies.dtype.names, tally, strict=True))
-        counts |= {name: each * counts["executions"] for name, each in asdict(price).items()}
+    for (role, op, price), tally in zip(program.steps, tallied.tolist(), strict=True):
+        counts, executions = dict(zip(names, tally, strict=True)), tally[0]
+        for name, each in vars(price).items():
+            counts[name] = each * executions
         counts["weight"] *= trace.roles[role].team
         counts["warp_instructions"] = counts.pop("size") * trace.roles[role].team
         record = OpRecord(role, op, trace.tensor_of(op) if op else None, counts)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine.native import Memory, compiled, keep_apart
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import compiled, keep_apart
 
 if TYPE_CHECKING:
     from gpusim.engine.records import Team

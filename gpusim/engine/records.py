@@ -85,6 +85,22 @@ class Instruction:
     cached: int
     fetch_bytes: int
     descriptor: int
+    followed: int
+    sent: int
+    """Fast mode: the sectors that the caches have seen, and what they took from beyond L1."""
+    delay: int
+    """The longest wait of the last burst that had followed lines."""
+    unsampled: int
+    surveyed: int
+    loops: int
+    fewest: int
+    most: int
+    """Runs that the survey saw. For a jump back: the loops that it closed, and their trips."""
+    last_start: int
+    last_trip: int
+    returns: int
+    """How often its address was lower than in the trip before."""
+    shortened: int
 
 
 class Tally:
@@ -114,6 +130,9 @@ class Tally:
     l3_reads: int
     hbm_reads: int
     hbm_writes: int
+    asked: int
+    followed: int
+    """In fast mode, all the sectors that were asked for, and those that the caches saw."""
 
 
 class Launch:
@@ -212,6 +231,9 @@ class Team:
     cluster_phase: int
     will_end: int
     """Whether the look-ahead has seen its exit."""
+    loop: int
+    trips: int
+    """The last jump back, and how often in a row it was taken."""
     number: int
     watched: int
     """Whether the timeline shows it."""

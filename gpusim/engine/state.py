@@ -15,12 +15,16 @@ from gpusim.engine import (
     placement,
     ports,
     recorder,
+    sampling,
+    skipping,
 )
 from gpusim.engine import queues as team_queues
 from gpusim.engine import records as r
-from gpusim.engine.native import Memory, Rows
+from gpusim.engine.memory import Memory
+from gpusim.engine.native import Rows
 
 _SECTIONS = ("sm", "clock", "gpc", "launch", "issue", "tensor", "smem", "l1", "tma")
+_WRITTEN_FIRST = ("events", "ends", "group_ends", "copies", "requests", "spans")
 
 
 class Sizes:
@@ -49,6 +53,8 @@ class Sizes:
 class Gpu:
     sizes: Sizes
     agenda: events.Agenda
+    buckets: Rows[events.Bucket]
+    occupied: Rows[int]
     events: Rows[events.Event]
 
     code: Rows[r.Instruction]
@@ -83,6 +89,8 @@ class Gpu:
     credits: Rows[int]
     routes: Rows[int]
     runs: Rows[bursts.Run]
+    sampler: sampling.Sampler
+    skipper: skipping.Skipper
     l1_lines: Rows[int]
 
     spans: Rows[recorder.Span]
@@ -117,7 +125,7 @@ class Gpu:
 
 def build(arch: Arch, burst: int, max_trips: int, timeline: bool) -> Memory:
     """An idle GPU with empty caches."""
-    memory = Memory(Gpu)
+    memory = Memory(Gpu, _WRITTEN_FIRST)
     for name in _SECTIONS:
         if section := getattr(arch, name):
             memory.set(name, **{x: getattr(section, x) for x in memory[name].dtype.names})
@@ -144,6 +152,14 @@ def build(arch: Arch, burst: int, max_trips: int, timeline: bool) -> Memory:
     memory.set("sms", gpc=[index for index, size in enumerate(sizes) for _ in range(size)])
     events.build(memory)
     recorder.build(memory, timeline)
-    for unit in (placement, ports, bursts, l1, gpc, caches, hbm):
+    for unit in (placement, ports, bursts):
         unit.build(memory, arch)
+    build_memory_system(memory, arch)
     return memory
+
+
+def build_memory_system(memory: Memory, arch: Arch, one_in: int = 1, kept: float = 1) -> None:
+    """For one line in `one_in`, of a kernel that touches the share `kept` of its data."""
+    for unit in (sampling, l1, gpc, hbm):
+        unit.build(memory, arch, one_in)
+    caches.build(memory, arch, one_in, kept)

@@ -5,10 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpusim.engine import events, recorder
-from gpusim.engine.native import compiled, inlined
-from gpusim.engine.records import ARITH, LAST_SCALAR, RUNNING, Instruction, Tally, Team
+from gpusim.engine.native import compiled, inlined, lowest_bit
+from gpusim.engine.records import (
+    ARITH,
+    LAST_SCALAR,
+    RUNNING,
+    Instruction,
+    Launch,
+    Member,
+    Tally,
+    Team,
+)
 from gpusim.trace import ops
-from gpusim.trace.arithmetic import apply, defined
+from gpusim.trace.arithmetic import ADD, DIV, MOD, MUL, apply, defined
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
@@ -36,22 +45,46 @@ def after(g: Gpu, team: Team, time: int, cycles: float) -> int:
     return time + int(cycles * g.gpcs[team.gpc].period)
 
 
+@compiled
+def begin(g: Gpu, index: int, launch: Launch, member: Member, cta: int) -> None:
+    """Put a team at the start of its program, with the registers of CTA number `cta`."""
+    team = g.teams[index]
+    team.pc, team.trips, team.loop = member.pc, 0, 0
+    team.registers = first = index * g.sizes.registers
+    for register in range(launch.constants):
+        g.registers[first + register] = g.tables[launch.first_constant + register]
+    g.registers[first] = cta % launch.grid_x  # in the order of ops.GIVEN_REGISTERS
+    g.registers[first + 1] = cta // launch.grid_x % launch.grid_y
+    g.registers[first + 2] = cta // (launch.grid_x * launch.grid_y)
+    g.registers[first + 3] = cta % launch.cluster
+    g.registers[first + 4] = member.number
+
+
 @inlined
 def evaluate(g: Gpu, index: int, op: Instruction) -> None:
     """Run an ARITH or LOOKUP."""
-    team = g.teams[index]
-    a, result = value(g, team, op.a), 0
+    evaluate_in(g, index, g.teams[index].registers, g.teams[index].pc, op)
+
+
+@inlined
+def evaluate_in(g: Gpu, index: int, first: int, pc: int, op: Instruction) -> None:
+    """The same, for callers that keep the team's first register and its place at hand."""
+    a, result = g.registers[first + op.a], 0
     if op.kind == ARITH:
-        b = value(g, team, op.b)
-        if defined(op.variant, b):
+        b = g.registers[first + op.b]
+        if op.variant <= MUL:  # the commonest, without a branch for each
+            result = a * b if op.variant == MUL else a + b if op.variant == ADD else a - b
+        elif (op.variant == DIV or op.variant == MOD) and b > 0 and b & b - 1 == 0:
+            result = a >> lowest_bit(b) if op.variant == DIV else a & b - 1
+        elif defined(op.variant, b):
             result = apply(op.variant, a, b)
         else:
-            events.fail(g, events.ARITHMETIC, index, b)
+            events.fail_at(g, events.ARITHMETIC, index, pc, b)
     elif 0 <= a < op.count:
         result = g.tables[op.first + a]
     else:
-        events.fail(g, events.TABLE_INDEX, index, a)
-    g.registers[team.registers + op.target] = result
+        events.fail_at(g, events.TABLE_INDEX, index, pc, a)
+    g.registers[first + op.target] = result
 
 
 @inlined

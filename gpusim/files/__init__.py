@@ -1,11 +1,19 @@
 """Reading files as people really save them, and writing files so that nothing is lost."""
 
 from gpusim.files.documents import check_version, parse_json, read_json, read_toml
-from gpusim.files.text import PathLike, bundled, output_format, read_text, write_atomically
+from gpusim.files.text import (
+    PathLike,
+    bundled,
+    cache_folder,
+    output_format,
+    read_text,
+    write_atomically,
+)
 
 __all__ = [
     "PathLike",
     "bundled",
+    "cache_folder",
     "check_version",
     "output_format",
     "parse_json",

@@ -77,3 +77,8 @@ def whole_number(text: str, place: str) -> int:
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
     raise InputError(f"{place}: expected a whole number in plain digits, found {text[:40]!r}")
+
+
+def inert(text: str) -> str:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,7 +1,9 @@
 """Bytes to text and back."""
 
 import codecs
+import contextlib
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +19,18 @@ def bundled(folder: str) -> Path:
     package = Path(__file__).parent.parent
     installed = package / "data" / folder
     return installed if installed.is_dir() else package.parent / folder
+
+
+def cache_folder(name: str) -> Path | None:
+    """A folder for what is safe to delete. None, with a warning, if it cannot be written."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", name)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    print(f"gpusim: cannot write {folder}; set GPUSIM_CACHE_DIR to keep its work", file=sys.stderr)
+    return None
 
 
 def read_bytes(path: PathLike) -> bytes:

@@ -12,6 +12,7 @@ from gpusim.kernels.gemm_persistent import Persistent
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
 from gpusim.kernels.parameters import (
     AUTO,
+    Choices,
     Compiled,
     Count,
     DenseLoad,
@@ -19,6 +20,7 @@ from gpusim.kernels.parameters import (
     Small,
     Warps,
     best_load,
+    loads,
 )
 from gpusim.kernels.pressure import WORD_BYTES, spilled_words
 from gpusim.rules.budget import register_cap
@@ -59,6 +61,16 @@ class Gemm(Compiled):
     xcd_remap: bool | None = None
     max_registers: Small | None = None
     min_ctas: Small | None = None
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        found: Choices = {
+            "block_m": (16, 32, 64, 128, 256), "block_n": (32, 64, 128, 192, 256),
+            "schedule": ("tiled", "persistent") if arch.has("wgmma") else (None,),
+            "block_k": (32, 64, 128, 256), "stages": (2, 3, 4, 5, 6, 8), "warps": (4, 8),
+            "group_m": (1, 4, 8, 16), "split_k": (1, 2, 4, 8), "load": loads(arch),
+        }  # fmt: skip
+        return found | ({"cluster_m": (1, 2), "cluster_n": (1, 2)} if arch.has("clusters") else {})
 
     def formats(self, arch: Arch) -> Formats:
         return Formats.on(arch, self.dtype, self.weight_dtype, self.scale_block)

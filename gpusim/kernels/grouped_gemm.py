@@ -11,7 +11,17 @@ from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import gemm_tiled, gemm_tmem, parts
 from gpusim.kernels.formats import Formats
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
-from gpusim.kernels.parameters import AUTO, Compiled, Count, Edge, Lengths, Small, Warps, best_load
+from gpusim.kernels.parameters import (
+    AUTO,
+    Choices,
+    Compiled,
+    Count,
+    Edge,
+    Lengths,
+    Small,
+    Warps,
+    best_load,
+)
 from gpusim.trace import Int, Trace, Useful
 from gpusim.trace.legality import MAX_GRID_YZ
 
@@ -29,6 +39,13 @@ class GroupedGemm(Compiled):
     stages: Small = AUTO
     warps: Warps = AUTO
     xcd_remap: bool | None = None
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        return {
+            "block_m": (16, 32, 64, 128), "block_n": (32, 64, 128, 256), "block_k": (32, 64, 128),
+            "stages": (2, 3, 4, 5, 6), "warps": (4, 8),
+        }  # fmt: skip
 
     def _tiling(self, arch: Arch) -> Tiling:
         block, formats = (self.block_m, self.block_n, self.block_k), Formats(self.dtype, self.dtype)

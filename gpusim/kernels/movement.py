@@ -8,7 +8,7 @@ from pydantic import Field
 from gpusim.arch import Arch
 from gpusim.integers import cdiv
 from gpusim.kernels import parts
-from gpusim.kernels.parameters import Count, Description
+from gpusim.kernels.parameters import Choices, Count, Description
 from gpusim.layout import AnyLayout, Layout, Swizzle, SwizzledLayout
 from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
@@ -80,6 +80,10 @@ class Transpose(Description):
     rows: Count
     cols: Count
     smem: Literal["plain", "padded", "xor"] = "padded"
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        return {"smem": ("plain", "padded", "xor")}
 
     def family(self, arch: Arch) -> str:
         return "transpose"

@@ -15,12 +15,14 @@ from gpusim.kernels.parameters import (
     AMD_LOADS,
     AUTO,
     Amount,
+    Choices,
     Count,
     Edge,
     Load,
     Small,
     Warps,
     best_load,
+    loads,
 )
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import N_STEP
@@ -46,6 +48,14 @@ class PagedAttention(attention.Attention):
     stages: Small = AUTO
     warps: Warps = AUTO
     load: Load | None = None
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        return {
+            "block_n": (16, 32, 64, 128, 256), "split_len": (0, 128, 256, 512, 1024, 2048, 4096),
+            "merge": (True,), "stages": (2, 3, 5, 7), "warps": (2, 4, 8),
+            "load": loads(arch, "gather4"),
+        }  # fmt: skip
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,7 @@
 """What the descriptions of the built-in workloads have in common."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -64,12 +65,13 @@ Lengths = Annotated[
 Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
 Load = Literal["tma", "gather4", "cp_async", "buffer", "direct", "plain"]
 DenseLoad = Literal["tma", "cp_async", "buffer", "direct", "plain"]
-AMD_LOADS = ("buffer", "direct")
+AMD_LOADS: tuple[Load, ...] = ("buffer", "direct")
 _LOAD_FEATURES: dict[Load, Feature] = {
     "tma": "tma", "gather4": "tma_gather", "cp_async": "cp_async", "buffer": "buffer_loads",
     "direct": "lds_direct",
 }  # fmt: skip
 Half = Literal["bf16", "fp16"]
+Choices = dict[str, Sequence[Any]]
 
 
 class Description(BaseModel):
@@ -95,6 +97,11 @@ class Description(BaseModel):
             None if getattr(tuned, "spill_bytes", 0) else tuned.family(arch),
             tuned.useful(arch),
         )
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        """What `tune` tries. It starts from every combination of the first three."""
+        return {}
 
     def tuned(self, arch: Arch) -> Self:
         """The description with every tuning parameter chosen."""
@@ -128,6 +135,12 @@ class Compiled(Description):
         if words := cdiv(self.spill_bytes or 0, 4):
             k.local_store(words)
             k.local_load(words)  # the compiler issues reloads long before their use
+
+
+def loads(arch: Arch, *more: Load) -> list[Load]:
+    """The asynchronous ways to load that the GPU has."""
+    ways: tuple[Load, ...] = ("tma", "cp_async", *AMD_LOADS, *more)
+    return [way for way in ways if arch.has(_LOAD_FEATURES[way])]
 
 
 def best_load(arch: Arch, tma_possible: bool = True) -> DenseLoad:

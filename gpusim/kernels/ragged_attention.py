@@ -16,12 +16,14 @@ from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.parameters import (
     AMD_LOADS,
     AUTO,
+    Choices,
     Counts,
     DenseLoad,
     Edge,
     Small,
     Warps,
     best_load,
+    loads,
 )
 from gpusim.kernels.pipelines import Operand
 from gpusim.rules.budget import register_cap
@@ -44,6 +46,13 @@ class RaggedAttention(attention.Attention):
     load: DenseLoad | None = None
     fastest_axis: Literal["block", "head"] | None = None
     xcd_remap: bool | None = None
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        return {
+            "block_m": (32, 64, 128, 256), "block_n": (32, 64, 128), "warps": (4, 8),
+            "stages": (2, 3, 4), "load": loads(arch), "fastest_axis": ("block", "head"),
+        }  # fmt: skip
 
     def tuned(self, arch: Arch) -> Self:
         narrow = self.head_dim <= 128

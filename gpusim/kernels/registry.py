@@ -1,5 +1,6 @@
 """Built-in workloads by name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,6 +29,18 @@ WORKLOADS: dict[str, type[Description]] = {
     "transpose": Transpose,
     "register_ladder": RegisterLadder,
 }
+_CODE = {
+    "block_m",
+    "block_n",
+    "block_k",
+    "stages",
+    "warps",
+    "load",
+    "schedule",
+    "head_dim",
+    "dtype",
+}
+"""Parameters that change what a compiler would make."""
 
 
 def workload(name: str, /, **parameters: Any) -> Workload:
@@ -44,9 +57,20 @@ def workload(name: str, /, **parameters: Any) -> Workload:
         raise invalid(error, name) from None
 
     def remake(arch: Arch, changes: dict[str, Any]) -> Workload:
-        """A compiler's figures hold only for the kernel that they came from."""
-        chosen = dict(described.plan(arch).parameters) | parameters
-        kept = {key: x for key, x in chosen.items() if key not in ("registers", "smem_bytes")}
-        return workload(name, **kept | changes)
+        return workload(
+            name, **_uncompiled(dict(described.plan(arch).parameters) | parameters) | changes
+        )
 
-    return Workload(name, described.plan, remake)
+    def rebuild(changes: dict[str, Any]) -> Workload:
+        same_code = all(parameters.get(key) == changes[key] for key in changes.keys() & _CODE)
+        return workload(name, **(parameters if same_code else _uncompiled(parameters)) | changes)
+
+    def choices(arch: Arch) -> dict[str, Sequence[Any]]:
+        return {key: x for key, x in description.choices(arch).items() if key not in parameters}
+
+    return Workload(name, described.plan, remake, rebuild=rebuild, choices=choices)
+
+
+def _uncompiled(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A compiler's figures hold only for the kernel that they came from."""
+    return {key: x for key, x in parameters.items() if key not in ("registers", "smem_bytes")}

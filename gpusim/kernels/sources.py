@@ -1,6 +1,5 @@
 """Workloads from files: TOML descriptions, users' Python, saved traces and address traces."""
 
-import inspect
 import os
 import runpy
 import sys
@@ -20,7 +19,7 @@ from gpusim.trace.addresses import import_addresses
 T = TypeVar("T")
 
 DESCRIPTION_VERSION = 1
-_FILE_PARAMETERS = ("lengths", "page_table")
+FILE_PARAMETERS = ("lengths", "page_table")
 
 
 def examples() -> list[Path]:
@@ -32,10 +31,10 @@ def examples() -> list[Path]:
 
 def file_or_example(name: str) -> Path:
     path = Path(name)
-    if os.path.exists(path) or path.parent not in (Path(), Path("workloads")):
+    if os.path.exists(path) or path.parent not in map(Path, ("", "workloads", "workloads/studies")):
         return path
-    example = bundled("workloads") / path.name
-    return example if path.name and os.path.isfile(example) else path
+    found = (bundled("workloads") / folder / path.name for folder in ("", "studies"))
+    return next((x for x in found if path.name and os.path.isfile(x)), path)
 
 
 def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
@@ -69,12 +68,14 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
 def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
     document = read_toml(path)
     check_version(document.pop("version", 1), DESCRIPTION_VERSION, path)
+    if "sweep" in document:
+        raise InputError(f"{path} is a study; run it with gpusim sweep")
     if "workload" not in document:
         raise InputError(f'{path} must name its workload, as in workload = "gemm"')
     name = document.pop("workload")
     if str(name).lower().endswith(".ttgir"):
         return _cached_kernel(path.parent / name, document | dict(overrides), path.parent)
-    for key in _FILE_PARAMETERS:
+    for key in FILE_PARAMETERS:
         if isinstance(document.get(key), str):
             document[key] = path.parent / document[key]
     try:
@@ -105,10 +106,6 @@ def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> 
     function = function or next(iter(kernels))
     if function not in kernels:
         raise unknown("kernel", function, kernels)
-    _, *accepted = inspect.signature(kernels[function]).parameters.values() or [None]
-    if not any(parameter and parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
-        for key in parameters.keys() - {parameter.name for parameter in accepted if parameter}:
-            raise unknown(f"{function} parameter", key, [p.name for p in accepted if p])
     return _blamed(path, as_workload(kernels[function](**parameters)))
 
 

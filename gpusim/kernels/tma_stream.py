@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from gpusim.arch import Arch
 from gpusim.kernels import parts
-from gpusim.kernels.parameters import AUTO, Amount, Count, Description, Small
+from gpusim.kernels.parameters import AUTO, Amount, Choices, Count, Description, Small
 from gpusim.rules.tma.formats import SPANS
 from gpusim.trace import Kernel, Trace
 
@@ -38,6 +38,11 @@ class TmaStream(Description):
             if value % divisor:
                 raise ValueError(f"{name}={value} is no multiple of {other}={divisor}")
         return self
+
+    @classmethod
+    def choices(cls, arch: Arch) -> Choices:
+        boxes = (16, 32, 64, 128, 256)
+        return {"box_rows": boxes, "box_cols": boxes, "stages": (2, 4, 8)}
 
     def tuned(self, arch: Arch) -> Self:
         return self._defaults(ctas=max(arch.sm.count // self.readers, 1) * self.readers)

@@ -287,8 +287,10 @@ def _merged(leaves: Sequence[Leaf]) -> list[Leaf]:
 
 
 def _as_nested(value: object) -> Nested:
+    if type(value) is int:
+        return value
     if isinstance(value, tuple | list):
-        return tuple(_as_nested(part) for part in value)
+        return tuple(map(_as_nested, value))
     if isinstance(value, Integral):
         return int(value)
     raise InputError(f"a layout is made of whole numbers, not {value!r}")

@@ -1,4 +1,4 @@
-"""The one form of an exact answer: the verdict, what is wrong, then the figures."""
+"""The one form of an answer: the verdict, what is wrong, then the figures."""
 
 import json
 from collections.abc import Sequence
@@ -6,13 +6,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gpusim.diagnostics import Finding, errors
+from gpusim.report.text import Table, captured, cell_text, print_table
 
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
+_UNFOLDED = 1 << 20
 
 
 @dataclass
@@ -48,8 +44,8 @@ class Answer:
     def __str__(self) -> str:
         """Lines are never folded, so that a layout can be copied whole."""
         blocks = ["\n".join([self.verdict, *map(str, self.findings)])]
-        blocks.append(_aligned([(name, value) for name, value in self.facts.items()]))
-        blocks += [f"{x.title}\n{_aligned([x.header, *x.rows])}" for x in self.tables if x.rows]
+        blocks.append(_aligned(self.facts))
+        blocks += map(_unfolded, self.tables)
         blocks.append("\n".join(f"Note: {note}." for note in self.notes))
         return "\n\n".join(block for block in blocks if block)
 
@@ -62,13 +58,10 @@ def by(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
-def _aligned(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[_text(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+def _unfolded(table: Table) -> str:
+    return captured(lambda out: print_table(out, table), _UNFOLDED).lstrip("\n")
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)
+def _aligned(facts: dict[str, Any]) -> str:
+    width = max(map(len, facts), default=0)
+    return "\n".join(f"  {name:{width}}  {cell_text(x)}".rstrip() for name, x in facts.items())

@@ -1,7 +1,8 @@
 """What a calibration changed, and how far to trust it."""
 
 from gpusim.calibration.calibrating import Calibration
-from gpusim.report.answer import Answer, Table, counted
+from gpusim.report.answer import Answer, counted
+from gpusim.report.text import Table
 
 
 def explain_calibration(it: Calibration) -> Answer:

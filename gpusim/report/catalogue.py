@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from gpusim.arch import Arch
-from gpusim.report.text import print_table, scaled
+from gpusim.report.text import Table, print_table, scaled
 from gpusim.results.accuracy import UNVALIDATED, measured_by
 
 
@@ -18,7 +18,7 @@ def print_archs(out: Console, archs: Iterable[Arch]) -> None:
         )
         for arch in archs
     )  # fmt: skip
-    print_table(out, "GPUs", ("name", "", "SMs", "L2", "HBM", "measured by"), rows, left=(0, 1, 5))
+    print_table(out, Table("GPUs", ("name", "", "SMs", "L2", "HBM", "measured by"), [*rows]))
     out.print("\n`gpusim archs NAME` lists every parameter; `--set key=value` changes one.")
 
 
@@ -27,7 +27,7 @@ def print_arch(out: Console, arch: Arch) -> None:
         (key, _value(entry["value"]), entry["unit"], entry["origin"], entry["meaning"])
         for key, entry in arch.describe().items()
     )
-    print_table(out, arch.title, ("key", "value", "unit", "origin", "meaning"), rows, (0, 2, 3, 4))
+    print_table(out, Table(arch.title, ("key", "value", "unit", "origin", "meaning"), [*rows]))
 
 
 def print_workloads(out: Console) -> None:
@@ -44,6 +44,9 @@ def print_workloads(out: Console) -> None:
         out.print(f"  optional {' '.join(key for key in fields if key not in needed)}")
     out.print(f"\nExamples: gpusim run FILE (in {examples()[0].parent})", style="bold")
     for path in examples():
+        out.print(f"  {path.name}")
+    out.print("\nStudies: gpusim sweep FILE", style="bold")
+    for path in sorted((examples()[0].parent / "studies").glob("*.toml")):
         out.print(f"  {path.name}")
 
 

@@ -10,9 +10,9 @@ from gpusim.calibration.local_memory import local_memory
 from gpusim.calibration.metrics import METRICS
 from gpusim.files import PathLike, write_atomically
 from gpusim.profiles.launches import NSIGHT_SYSTEMS
-from gpusim.report.answer import Answer, Table
+from gpusim.report.answer import Answer
 from gpusim.report.figures import plot_format, rendered
-from gpusim.report.text import duration, scaled
+from gpusim.report.text import Table, duration, scaled
 from gpusim.results.accuracy import TIME
 
 if TYPE_CHECKING:

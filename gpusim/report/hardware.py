@@ -7,7 +7,8 @@ from typing import Any
 from gpusim.arch import Arch
 from gpusim.diagnostics import Finding, errors
 from gpusim.integers import ranges
-from gpusim.report.answer import Answer, Table, counted
+from gpusim.report.answer import Answer, counted
+from gpusim.report.text import Table
 from gpusim.rules.banks import BankCost
 from gpusim.rules.budget import Budget
 from gpusim.rules.mma_descriptor import MatrixDescriptor

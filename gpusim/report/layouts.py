@@ -21,7 +21,8 @@ from gpusim.layout.linear import OFFSET, REGISTER
 from gpusim.layout.pasted import Pasted, Unresolved
 from gpusim.layout.strided import coordinate_of
 from gpusim.layout.tiles import as_memory, as_tile, is_distributed, offsets
-from gpusim.report.answer import Answer, Table, by, counted
+from gpusim.report.answer import Answer, by, counted
+from gpusim.report.text import Table
 from gpusim.rules.conversions import Conversion
 from gpusim.rules.mma_descriptor import matrix_kind, readable_by_mma
 from gpusim.rules.tma.boxes import find_boxes

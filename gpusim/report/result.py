@@ -19,7 +19,7 @@ def print_result(out: Console, result: Result, counters: bool = False, lines: bo
     makers = [tables.launches, tables.units, tables.tensors, tables.roles]
     makers += [tables.source_lines] * (lines or result.compiled) + [tables.counters] * counters
     for table in (make(result) for make in makers):
-        print_table(out, table.title, table.header, table.rows, tables.text_columns(table))
+        print_table(out, table)
 
 
 def as_text(result: Result) -> str:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpusim.report.answer import Table, by
-from gpusim.report.text import duration, percent, scaled
+from gpusim.report.answer import by
+from gpusim.report.text import Table, duration, percent, scaled
 from gpusim.results import Result
 from gpusim.results.breakdown import Activity
 
@@ -44,25 +44,16 @@ class Code:
         )
 
 
-def text_columns(table: Table) -> list[int]:
-    """Those that are aligned left: the first, and any that holds more than figures."""
-    return [
-        column
-        for column in range(len(table.header))
-        if column == 0 or any(not f"{row[column]}0"[0].isdigit() for row in table.rows)
-    ]
-
-
 def settings(result: Result) -> dict[str, str]:
     given = {**result.parameters, **result.overrides, "cache": result.cache}
-    return {name: _setting(value) for name, value in given.items()}
+    return {name: setting(value) for name, value in given.items()}
 
 
 def work(result: Result) -> list[str]:
     """The arithmetic and the bytes, against what the job needs."""
     waste, seconds, lines = result.waste, result.time_us * 1e-6, []
     if result.flops:
-        line = f"Arithmetic (exact): {scaled(result.flops, 'FLOP')} executed"
+        line = f"Arithmetic ({_counted(result)}): {scaled(result.flops, 'FLOP')} executed"
         if waste:
             line += f", {scaled(waste.useful_flops, 'FLOP')} needed"
             line += f", {percent(waste.wasted_flops_share)} wasted"
@@ -107,8 +98,9 @@ def units(result: Result) -> Table:
 
 
 def tensors(result: Result) -> Table:
+    exact = "size and stored are" if _counted(result) == "exact" else "size is"
     return Table(
-        "Tensors (size and stored are exact, the rest estimated)",
+        f"Tensors ({exact} exact, the rest estimated)",
         ("tensor", "size", "to SMs", "from L2", "from HBM", "stored", "to HBM"),
         [
             (name, *map(scaled, sizes))
@@ -163,7 +155,11 @@ def counters(result: Result) -> Table:
     )
 
 
-def _setting(value: object) -> str:
+def _counted(result: Result) -> str:
+    return "estimated" if result.shortcuts and result.shortcuts.taken else "exact"
+
+
+def setting(value: object) -> str:
     if isinstance(value, list | tuple):
         more = f",...({len(value)} in all)" if len(value) > LONGEST_LIST else ""
         return f"[{','.join(map(str, value[:LONGEST_LIST]))}{more}]"

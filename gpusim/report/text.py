@@ -1,14 +1,33 @@
 """Numbers and tables for the terminal."""
 
 import io
-from collections.abc import Callable, Collection, Iterable, Sequence
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import rich.table
 from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 WIDTH = 120
+_FIGURE = re.compile(r"$|[-+]?\d[\d.,x]*(%| [a-zA-Z/]{1,7}|e[-+]\d+)?$")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    @property
+    def text_columns(self) -> list[int]:
+        """Those that are aligned left: the first, and any that holds more than figures."""
+        return [
+            at
+            for at in range(len(self.header))
+            if at == 0 or not all(_FIGURE.match(cell_text(row[at])) for row in self.rows)
+        ]
 
 
 def console(stderr: bool = False) -> Console:
@@ -19,9 +38,9 @@ def console(stderr: bool = False) -> Console:
     return out
 
 
-def captured(write: Callable[[Console], None]) -> str:
+def captured(write: Callable[[Console], None], width: int = WIDTH) -> str:
     """What `write` prints, as plain text."""
-    out = Console(markup=False, highlight=False, emoji=False, width=WIDTH, file=io.StringIO(),
+    out = Console(markup=False, highlight=False, emoji=False, width=width, file=io.StringIO(),
                   force_jupyter=False, color_system=None)  # fmt: skip
     with out.capture() as text:
         write(out)
@@ -48,20 +67,23 @@ def percent(share: float | None, digits: int = 0) -> str:
     return "" if share is None else f"{share:.{digits}%}"
 
 
-def print_table(
-    out: Console,
-    title: str,
-    header: Sequence[str],
-    rows: Iterable[Sequence[object]],
-    left: Collection[int] = (0,),
-) -> None:
-    """Columns are right-aligned, but those in `left`."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, name in enumerate(header):
-        table.add_column(Text(name), justify="left" if column in left else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
-    if table.rows:
-        out.print()
-        out.print(title, style="bold")
-        out.print(table)
+def cell_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)
+
+
+def print_table(out: Console, table: Table) -> None:
+    if not table.rows:
+        return
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    left = table.text_columns
+    for column, name in enumerate(table.header):
+        grid.add_column(Text(name), justify="left" if column in left else "right", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*(Text(cell_text(cell)) for cell in row))
+    out.print()
+    out.print(table.title, style="bold")
+    out.print(grid)

@@ -1,7 +1,8 @@
 """The answer about a Tile IR kernel's tokens."""
 
 from gpusim.diagnostics import Finding, errors
-from gpusim.report.answer import Answer, Table, counted
+from gpusim.report.answer import Answer, counted
+from gpusim.report.text import Table
 from gpusim.tileir import Tokens
 from gpusim.tileir.flow import NOMINAL_TRIPS
 

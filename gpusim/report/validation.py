@@ -9,7 +9,7 @@ from gpusim.calibration.published.table import BANDWIDTH, CYCLES
 from gpusim.files import PathLike, write_atomically
 from gpusim.integers import cdiv
 from gpusim.report.figures import plot_format, rendered
-from gpusim.report.text import percent, print_table
+from gpusim.report.text import Table, percent, print_table
 from gpusim.results.accuracy import ALL, HELD_OUT, TIME
 
 if TYPE_CHECKING:
@@ -53,9 +53,10 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
         detailed = [name for name in families[ALL] if every_counter or name in HEADLINE]
         for name in detailed:
             rows = ((f, *_cells(score[name])) for f, score in families.items() if name in score)
-            print_table(out, f"{arch}: {name}", ("family", *columns), rows, left=(0, 5))
+            print_table(out, Table(f"{arch}: {name}", ("family", *columns), [*rows]))
         rows = ((n, *_cells(score)[:-1]) for n, score in families[ALL].items() if n not in detailed)
-        print_table(out, f"{arch}: other counters, all families", ("counter", *columns[:-1]), rows)
+        title = f"{arch}: other counters, all families"
+        print_table(out, Table(title, ("counter", *columns[:-1]), [*rows]))
 
 
 def _print_published(
@@ -70,7 +71,7 @@ def _print_published(
     )
     use = "none was used for tuning" if arch.endswith(HELD_OUT) else "the model was tuned on these"
     header = ("family", "figure", "rows", "mean", "90th pct", "worst", "measured by")
-    print_table(out, f"{arch} ({use})", header, rows, left=(0, 1, 6))
+    print_table(out, Table(f"{arch} ({use})", header, [*rows]))
 
 
 def _cells(score: dict[str, Any]) -> tuple[object, ...]:

@@ -1,7 +1,8 @@
 """How far a simulated time can be trusted: the error measured for that GPU and kind of kernel."""
 
 import functools
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from gpusim.arch import Arch, arch_names, load_arch
 from gpusim.files import bundled, read_json
@@ -12,6 +13,23 @@ DEFAULT_TIME = "time of the default kernel"
 ALL, WARM, HELD_OUT = "all", "warm", "held out"
 UNVALIDATED = "unvalidated"
 _SHORT_US = 20
+
+
+class Accuracy(NamedTuple):
+    text: str
+    mean: float | None = None
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """What fast mode left out: all but one line in `one_in`, and a share of the main loop."""
+
+    one_in: int
+    skipped: float
+
+    @property
+    def taken(self) -> bool:
+        return self.one_in > 1 or self.skipped > 0
 
 
 def by_length(family: str, time_us: float) -> str:
@@ -36,16 +54,34 @@ def measured_by(arch: Arch) -> list[str]:
     return sorted({who for name in _published_sets(arch) for who in sets.get(name, {}).values()})
 
 
-def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> str:
+def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> Accuracy:
     if not measured_by(arch):
-        return f"{UNVALIDATED}: this GPU description has not been measured"
+        return Accuracy(f"{UNVALIDATED}: this GPU description has not been measured")
     found = family and (_own(arch, family, cache) or _published(arch, family, cache, time_us))
-    text = found or f"{UNVALIDATED}: no such kernel was measured on {arch.name} with {cache} caches"
+    unmeasured = f"{UNVALIDATED}: no such kernel was measured on {arch.name} with {cache} caches"
+    text, mean = found or Accuracy(unmeasured)
     assumed = arch.tmem and arch.provenance["tmem.read_bytes"].origin == "assumed"
-    return f"{text}; the rates of tensor-memory loads and stores are assumed" if assumed else text
+    aside = "; the rates of tensor-memory loads and stores are assumed" if assumed else ""
+    return Accuracy(text + aside, mean)
 
 
-def _own(arch: Arch, family: str, cache: str) -> str | None:
+def fast_accuracy(arch: Arch, shortcuts: Shortcuts) -> Accuracy:
+    """How far fast mode was from exact mode, on this GPU or else on the one it was tuned on."""
+    if not shortcuts.taken:
+        return Accuracy("fast mode found nothing to leave out", 0.0)
+    scores = _validation("fast_mode")["archs"]
+    name = arch.name if arch.name in scores else next(iter(scores))
+    taken = [f"1 line in {shortcuts.one_in}"] * (shortcuts.one_in > 1)
+    taken += [f"{shortcuts.skipped:.0%} of the main loop left out"] * (shortcuts.skipped > 0)
+    score = scores[name]["shortened" if shortcuts.skipped else "sampled"]
+    return Accuracy(
+        f"fast mode ({', '.join(taken)}) differs from exact mode by {score['mean']:.1%} on "
+        f"average, worst {score['worst']:.1%}, over {score['count']} such launches on {name}",
+        score["mean"],
+    )
+
+
+def _own(arch: Arch, family: str, cache: str) -> Accuracy | None:
     kind, scores = family if cache == "cold" else WARM, _validation("accuracy")["archs"]
     if compiled := cache == "cold" and scores.get(f"{arch.name} {family} second"):
         return _quoted(compiled[ALL][TIME], family, arch)
@@ -59,19 +95,21 @@ def _published_sets(arch: Arch) -> tuple[str, ...]:
     return f"{arch.name} {HELD_OUT}", arch.name
 
 
-def _published(arch: Arch, family: str, cache: str, time_us: float) -> str | None:
+def _published(arch: Arch, family: str, cache: str, time_us: float) -> Accuracy | None:
     document, kind = _validation("published"), by_length(family, time_us)
     for name in _published_sets(arch):
         if cache == "cold" and (scores := document["archs"].get(name, {}).get(kind)):
-            quoted = _quoted(scores.get(DEFAULT_TIME, scores[TIME]), family, arch)
+            quoted, mean = _quoted(scores.get(DEFAULT_TIME, scores[TIME]), family, arch)
             length = "above" if kind == family else "up to"
-            return f"{quoted}, {length} {_SHORT_US} us, by {document['sources'][name][kind]}"
+            source = document["sources"][name][kind]
+            return Accuracy(f"{quoted}, {length} {_SHORT_US} us, by {source}", mean)
     return None
 
 
-def _quoted(score: dict[str, Any], kind: str, arch: Arch) -> str:
+def _quoted(score: dict[str, Any], kind: str, arch: Arch) -> Accuracy:
     fitted = "the model was tuned on them" if score["tuned"] else "none used for tuning"
-    return (
+    return Accuracy(
         f"mean error {score['mean']:.1%}, worst {score['worst']:.1%}, over {score['count']} "
-        f"measured {kind} launch{'es' * (score['count'] > 1)} on {arch.name} ({fitted})"
+        f"measured {kind} launch{'es' * (score['count'] > 1)} on {arch.name} ({fitted})",
+        score["mean"],
     )

@@ -1,5 +1,6 @@
 """The answer to "how long, and why?"."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -10,20 +11,20 @@ from gpusim.diagnostics import unknown
 from gpusim.display import shown
 from gpusim.files import PathLike
 from gpusim.results import breakdown, nsight, rocprof
-from gpusim.results.accuracy import accuracy
+from gpusim.results.accuracy import Accuracy, Shortcuts, accuracy, fast_accuracy
 from gpusim.results.lines import SourceLine, source_lines
 from gpusim.results.records import LaunchRecord, ratio, total
 from gpusim.results.roofline import Roofline, roofline
 from gpusim.results.shared import SharedUse, shared_uses
 from gpusim.results.timeline import Timeline, timelines
-from gpusim.results.verdict import bottleneck
+from gpusim.results.verdict import Verdict, bottleneck
 from gpusim.trace import Trace
 from gpusim.trace.workload import Plan
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT, FORMAT_VERSION = "gpusim-result", 1
 Table = Literal["counters", "units", "tensors", "roles", "source_lines", "launches"]
 
 
@@ -49,6 +50,8 @@ class Result:
     cache: Literal["cold", "warm", "shared"]
     """`shared` is whatever other launches left on a Device."""
     _launches: list[LaunchRecord] = field(default_factory=list)
+    shortcuts: Shortcuts | None = None
+    """None in exact mode."""
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -99,13 +102,32 @@ class Result:
 
     @property
     def bottleneck(self) -> str:
+        return self._verdict.sentence
+
+    @property
+    def bound_by(self) -> str:
+        """The bottleneck in a word or two: a unit, "latency", "parallelism" or "launch"."""
+        return self._verdict.bound
+
+    @cached_property
+    def _verdict(self) -> Verdict:
         return bottleneck(self._launches, self.arch)
 
     @property
     def accuracy(self) -> str:
         """The measured error of the time for this GPU and kind of kernel, or "unvalidated"."""
+        return "; ".join([*(x.text for x in self._errors), *self._plan.caveats])
+
+    @property
+    def expected_error(self) -> float | None:
+        """The mean error that `accuracy` quotes, fast mode's included. None if unvalidated."""
+        means = [x.mean for x in self._errors if x.mean is not None]
+        return math.hypot(*means) if len(means) == len(self._errors) else None
+
+    @cached_property
+    def _errors(self) -> list[Accuracy]:
         measured = accuracy(self.arch, self._plan.family, self.cache, self.time_us)
-        return "; ".join([measured, *self._plan.caveats])
+        return [measured, *([fast_accuracy(self.arch, self.shortcuts)] if self.shortcuts else [])]
 
     @property
     def units(self) -> list[breakdown.Unit]:
@@ -171,7 +193,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """Plain data: what `gpusim run --json` prints."""
         return {
-            "format": "gpusim-result",
+            "format": FORMAT,
             "version": FORMAT_VERSION,
             "workload": self.workload,
             "parameters": self.parameters,
@@ -181,6 +203,9 @@ class Result:
             "time_us": self.time_us,
             "cycles": self.cycles,
             "accuracy": self.accuracy,
+            "expected_error": self.expected_error,
+            "shortcuts": self.shortcuts and asdict(self.shortcuts),
+            "bound_by": self.bound_by,
             "bottleneck": self.bottleneck,
             "counters": self.counters,
             "waste": asdict(waste) if (waste := self.waste) else None,

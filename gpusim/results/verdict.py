@@ -1,6 +1,7 @@
 """The bottleneck, in a sentence."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpusim.arch import Arch
 from gpusim.results import breakdown
@@ -11,19 +12,25 @@ SATURATED = 0.7
 MOSTLY = 0.5
 
 
-def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> str:
+class Verdict(NamedTuple):
+    bound: str
+    sentence: str
+
+
+def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     if not launches:
-        return "There is no work, so nothing is launched."
+        return Verdict("nothing", "There is no work, so nothing is launched.")
     time = sum(launch.time_ps for launch in launches)
     overhead = len(launches) * (arch.launch.start_ns + arch.launch.end_ns) * 1e3 / time
     busiest = max(breakdown.units(launches, arch), key=lambda unit: unit.utilisation)
     load = f"{busiest.name} at {busiest.utilisation:.0%} of peak"
     if overhead >= MOSTLY:
-        return f"Bound by launch overhead, {overhead:.0%} of the time: the work is too small."
+        sentence = f"Bound by launch overhead, {overhead:.0%} of the time: the work is too small."
+        return Verdict("launch", sentence)
     if busiest.utilisation >= SATURATED * (1 - overhead):
         outside = min(busiest.utilisation / (1 - overhead), 1)
         aside = f" ({outside:.0%} outside launch overhead)" if overhead > 0.1 else ""
-        return f"Bound by {load}{aside}."
+        return Verdict(busiest.name, f"Bound by {load}{aside}.")
 
     longest = max(launches, key=lambda launch: launch.time_ps)
     active = ratio(sum(launch.sm_active_ps for launch in launches), time * arch.sm.count)
@@ -34,9 +41,8 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> str:
             if ctas < arch.sm.count * MOSTLY
             else f"a few of the {ctas:,} CTAs run on after the rest have ended"
         )
-        return (
-            f"Bound by too little parallelism: SMs are idle {1 - active:.0%} of the time ({cause})."
-        )
+        idle = f"SMs are idle {1 - active:.0%} of the time ({cause})"
+        return Verdict("parallelism", f"Bound by too little parallelism: {idle}.")
 
     activities = breakdown.roles([longest])
     waits = [a for a in activities if a.activity.startswith("waiting")]
@@ -44,10 +50,12 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> str:
     role = min(longest.trace.roles, key=lambda name: sum(a.share for a in waits if a.role == name))
     top = next((activity for activity in activities if activity.role == role), None)
     if top is None:
-        return f"Bound by the dispatch of {longest.trace.ctas:,} CTAs that do nothing."
+        ctas = longest.trace.ctas
+        return Verdict("launch", f"Bound by the dispatch of {ctas:,} CTAs that do nothing.")
     resident = longest.occupancy
-    return (
+    return Verdict(
+        "latency",
         f"Bound by latency: role {role} spends {top.share:.0%} of its time on "
         f"'{top.activity}' ({top.source}), with {resident.ctas} CTA{'s' * (resident.ctas > 1)} "
-        f"per SM (limited by {resident.limiter}) to hide it; the busiest unit is {load}."
+        f"per SM (limited by {resident.limiter}) to hide it; the busiest unit is {load}.",
     )

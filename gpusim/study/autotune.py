@@ -10,7 +10,7 @@ from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import GpusimError, InputError
 from gpusim.trace.workload import Plan, Workload
-from gpusim.triton.arguments import is_descriptor
+from gpusim.triton.arguments import TensorSpec, is_descriptor, is_tensor
 from gpusim.triton.compiler import Call, import_triton, without_memory
 from gpusim.triton.ir import Refusal
 
@@ -54,7 +54,7 @@ def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
     if isinstance(kernel, runtime.Heuristics):
         arguments = dict(arguments)
         for name, choose in kernel.values.items():
-            arguments[name] = choose(dict(arguments))
+            arguments[name] = choose({key: _tensor_like(x) for key, x in arguments.items()})
         return _plan(kernel.fn, grid, arguments, arch)
     if not isinstance(kernel, runtime.Autotuner):
         return Call(kernel, grid, arguments).plan(arch)
@@ -65,6 +65,13 @@ def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
         refused = [at for at, x in enumerate(times) if isinstance(x, Refusal)]
         configs = [configs[refused[0] if refused else min(timed, default=(0, 0))[1]]]
     return _plan(kernel.fn, grid, _configured(arguments, configs[0]), arch)
+
+
+def _tensor_like(given: Any) -> Any:
+    """A heuristic may ask a tensor for its shape, which a (shape, dtype) pair cannot tell."""
+    return (
+        TensorSpec.of(given) if isinstance(given, tuple | Mapping) and is_tensor(given) else given
+    )
 
 
 def _candidates(tuner: Any, grid: Any, arguments: Arguments) -> list[Any]:
@@ -114,7 +121,7 @@ def _times(
     for config in configs:
         try:
             plan = _plan(tuner.fn, grid, _configured(arguments, config), arch)
-            found.append(simulate(plan.traces, arch).time_us * 1.0)
+            found.append(simulate(plan.traces, arch, fast=True).time_us * 1.0)
         except GpusimError as error:
             found.append(error)
     return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpusim.diagnostics import InputError
 from gpusim.files import PathLike, write_atomically
-from gpusim.files.tables import read_rows, whole_number
+from gpusim.files.tables import inert, read_rows, whole_number
 from gpusim.integers import cdiv
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
@@ -48,7 +48,7 @@ def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
             steps += 1
             for op in stepper:
                 tensor, kind = trace.tensor_of(op) or "", _EXPORTED.get(op.op, "load")
-                who = [launch, cta, _inert(role), team, kind, _inert(tensor)]
+                who = [launch, cta, inert(role), team, kind, inert(tensor)]
                 runs = [[*who, hex(bases[tensor] + at), size] for at, size in stepper.accesses(op)]
                 table.writerows(runs)
                 rows, steps = rows + len(runs), steps + 1
@@ -135,8 +135,3 @@ def _replay(name: str, ctas: list[list[_Access]], memory_bytes: int) -> Trace:
         with k.when(batch_kind == 2):
             k.atomic(tile, tile.lane_bytes)
     return k.trace()
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

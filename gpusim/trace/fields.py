@@ -23,6 +23,10 @@ MAX_TABLE_ENTRIES = 1 << 26
 class Node(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    def optional(self, field: str) -> Any:
+        """A field that not every kind has, or None. Far quicker than `getattr` with a default."""
+        return self.__dict__.get(field)
+
 
 def _layout(value: object) -> AnyLayout:
     if isinstance(value, str):

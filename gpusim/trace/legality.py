@@ -95,6 +95,8 @@ def op_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
             yield replace(finding, message=f"descriptor {name}: {finding.message}")
     seen = set()
     for role, op in trace.all_ops():
+        if isinstance(op, ops.Arith | ops.Jump):
+            continue
         for rule, message, fix in op_problems(trace, trace.roles[role], op, arch):
             if (rule, op.source) not in seen:
                 seen.add((rule, op.source))

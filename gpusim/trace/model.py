@@ -193,7 +193,7 @@ class Trace(Node):
             yield "tcgen05, and no other MMA, keeps its accumulator in tensor memory"
         if isinstance(op, ops.TmemTransfer) and (op.op == "tmem_copy") != bool(op.shared):
             yield "a copy, and no load or store, has a source in shared memory"
-        barrier = getattr(op, "barrier", None)
+        barrier = op.optional("barrier")
         if isinstance(barrier, ops.BarrierRef) and barrier.barriers not in self.barriers:
             yield f"unknown barriers {barrier.barriers!r}"
         if isinstance(op, ops.Jump) and op.to > len(role.program):

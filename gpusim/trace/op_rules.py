@@ -11,12 +11,14 @@ from gpusim.diagnostics import InputError
 from gpusim.dtypes import element_bytes
 from gpusim.integers import cdiv, round_up
 from gpusim.rules import tensor_cores
-from gpusim.rules.banks import IDLE, instruction_on, shared_instruction
+from gpusim.rules.banks import IDLE, WORD_BYTES, instruction_on, shared_instruction, total_cost
 from gpusim.rules.tma.formats import CHUNK_BYTES, GATHERED_ROWS, SMEM_ALIGNMENT
 from gpusim.trace import ops
 from gpusim.trace.model import Role, Trace
 
 MAX_LANES = 1 << 20
+_REMEMBERED = 512
+_bank_costs: dict[object, tuple[int, int]] = {}
 
 Problem = tuple[str, str, str]
 """A rule, a message and a fix."""
@@ -42,7 +44,7 @@ def features(op: ops.Op) -> Iterator[Feature]:
 def op_problems(trace: Trace, role: Role, op: ops.Op, arch: Arch) -> Iterator[Problem]:
     if isinstance(op, ops.Mma):
         yield from _mma_problems(trace, role, op)
-    if getattr(op, "pair", False) and trace.cluster % 2:
+    if op.optional("pair") and trace.cluster % 2:
         message = f"it works on a CTA pair, in a cluster of {trace.cluster}"
         yield "cluster", message, "launch with an even cluster"
     for place in ops.columns(op):
@@ -83,7 +85,7 @@ def op_problems(trace: Trace, role: Role, op: ops.Op, arch: Arch) -> Iterator[Pr
             yield "feature", *str(error).split("; ")  # type: ignore[misc]
     if isinstance(op, ops.GlobalAccess) and op.op == "cp_async" and op.lane_bytes < 4:
         yield "cp_async.size", f"{op.lane_bytes} B a lane", "align rows to 4 B, or use k.load"
-    if (size := bytes_moved(trace, op)) and (slot := getattr(op, "shared", None)):
+    if (size := bytes_moved(trace, op)) and (slot := op.optional("shared")):
         room = trace.room(slot)
         if size > room:
             message = f"it moves {size:,} B, and a stage of {slot.buffer} has room for {room:,} B"
@@ -154,6 +156,20 @@ def lane_offsets(trace: Trace, op: ops.SharedAccess, arch: Arch) -> NDArray[np.i
         trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset + within
     )
     return offsets.reshape(-1, lanes)
+
+
+def wavefronts_and_conflicts(trace: Trace, op: ops.SharedAccess, arch: Arch) -> tuple[int, int]:
+    """Remembered, since the points of a sweep share most of their accesses."""
+    buffer, start = trace.buffers[op.shared.buffer], trace.buffer_addresses[op.shared.buffer]
+    place = (start % (arch.smem.banks * WORD_BYTES) + op.shared.least_offset, trace.room(op.shared))
+    gpu = (arch.smem, arch.sm.warp_size, arch.has("lds"))
+    key = (op.instruction, op.lanes, buffer.layout, buffer.dtype, *place, *gpu)
+    if (cost := _bank_costs.get(key)) is None:
+        if len(_bank_costs) >= _REMEMBERED:
+            _bank_costs.clear()
+        found = total_cost(arch, op.instruction, lane_offsets(trace, op, arch))
+        cost = _bank_costs[key] = found.wavefronts, found.conflicts
+    return cost
 
 
 def instructions_per_warp(

@@ -1,7 +1,7 @@
 """An SM's memories as a kernel's function sees them: buffers, barriers, and the usual layouts."""
 
+import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpusim.diagnostics import InputError
@@ -61,7 +61,8 @@ class TmemTile(Indexed):
         return replace(self, first=self.first + column, columns=columns)
 
 
-def tile_layout(shape: Sequence[int], dtype: str, swizzle: int) -> Layout | SwizzledLayout:
+@functools.lru_cache(256)
+def tile_layout(shape: tuple[int, ...], dtype: str, swizzle: int) -> Layout | SwizzledLayout:
     """Row-major, or as TMA and wgmma keep it: swizzled strips, each `swizzle` bytes wide."""
     if not swizzle:
         return Layout.row_major(shape)

@@ -33,7 +33,7 @@ class Stepper:
                 self._evaluate(op)
             elif op.op != "jump":
                 jumps = 0
-                if op.op != "await" and (token := op.__dict__.get("token")):
+                if op.op != "await" and (token := op.optional("token")):
                     self._registers[token] = tokens = tokens + 1
                 yield op
             elif not self.value(op.unless):

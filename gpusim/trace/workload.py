@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import InputError
+from gpusim.diagnostics import InputError, unknown
 from gpusim.integers import round_up
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
@@ -45,6 +45,15 @@ class Workload:
     build: Callable[[Arch], Launches | Plan]
     remake: "Callable[[Arch, dict[str, Any]], Workload] | None" = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    rebuild: "Callable[[dict[str, Any]], Workload] | None" = None
+    choices: Callable[[Arch], Mapping[str, Sequence[Any]]] = lambda _: {}
+    """The values worth trying for each tuning parameter that was not given."""
+
+    def varied(self, arch: ArchLike, **parameters: Any) -> "Workload":
+        """As if it had been made with these parameters: the rest of the tuning is chosen anew."""
+        if not parameters:
+            return self
+        return self.rebuild(parameters) if self.rebuild else self.changed(arch, **parameters)
 
     def settings(self, arch: ArchLike) -> dict[str, Any]:
         """Every parameter that `changed` can change."""
@@ -73,6 +82,9 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
     @functools.wraps(function)
     def bind(*given: Any, **named: Any) -> Workload:
         known = dict(list(inspect.signature(function).parameters.items())[1:])
+        if not any(x.kind is x.VAR_KEYWORD for x in known.values()):
+            for name in named.keys() - known.keys():
+                raise unknown(f"{function.__name__} parameter", name, known)
         parameters = dict(zip(known, given, strict=False)) | named
         defaults = {name: x.default for name, x in known.items() if x.default is not x.empty}
 

@@ -1,6 +1,6 @@
 """Bank maps: the words that one phase of an access wants, stacked on their banks."""
 
-from gpusim.report.answer import Table
+from gpusim.report.text import Table
 from gpusim.results.shared import SharedUse
 from gpusim.rules.banks import BankCost
 

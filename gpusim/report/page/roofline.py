@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from gpusim.report.answer import Table
 from gpusim.report.result_tables import Bar
-from gpusim.report.text import percent, scaled
+from gpusim.report.text import Table, percent, scaled
 from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.results.roofline import Level, Roofline
 

@@ -1,0 +1,62 @@
+"""gpusim diff"""
+
+from typing import Annotated
+
+import typer
+
+from gpusim.cli.options import AsJson, Cache, Fast, print_json
+from gpusim.cli.spaces import ArchTries, grid_of
+from gpusim.defaults import DEFAULT_ARCH
+from gpusim.diagnostics import InputError
+
+_PARTS = ("inputs", "launches", "units", "activities", "traffic", "counters")
+
+
+def diff(
+    first: Annotated[str, typer.Argument(help="A result from `gpusim run --json`, or a workload.")],
+    rest: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SECOND | KEY=VALUES...]",
+            help="The other result; or the workload's parameters, two values where they differ.",
+        ),
+    ] = None,
+    arch: Annotated[str, typer.Option(help="One GPU, or two: h100,b200.")] = DEFAULT_ARCH,
+    settings: ArchTries = None,
+    cache: Cache = "cold",
+    fast: Fast = False,
+    counters: Annotated[bool, typer.Option("--counters", help="List the counters too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """What changed between two results, and why the time did.
+
+    \b
+    gpusim diff before.json after.json
+    gpusim diff gemm m=2048 n=2048 k=2048 stages=2,4
+    """
+    import gpusim
+    from gpusim.report.studies import explain_diff
+    from gpusim.study.points import Point, axes_of
+
+    if rest and len(rest) == 1 and rest[0].lower().endswith(".json") and "=" not in rest[0]:
+        if settings or fast or (arch, cache) != (DEFAULT_ARCH, "cold"):
+            raise InputError("saved results are compared as they are; leave out the options")
+        found = gpusim.diff(first, rest[0])
+    else:
+        axes = axes_of({"arch": arch.split(","), **grid_of(rest, settings)})
+        if max(map(len, axes.values())) != 2:
+            raise InputError("give two .json results, or two values of a parameter: stages=2,4")
+        gpus, results = axes.pop("arch"), []
+        for side in (0, -1):
+            point = Point(
+                gpusim.load_arch(gpus[side]), {k: x[side] for k, x in axes.items()}, cache
+            )
+            work = gpusim.load_workload(first, **point.parameters)
+            results.append(gpusim.simulate(work, point.arch(), point.cache, fast=fast))
+        found = gpusim.diff(*results)
+    if as_json:
+        times = {"before_us": found.before.time_us, "after_us": found.after.time_us}
+        parts = {name: [x._asdict() for x in getattr(found, name)] for name in _PARTS}
+        print_json({"speedup": found.speedup, **times, **parts})
+    else:
+        print(explain_diff(found, counters))

@@ -1,0 +1,48 @@
+"""gpusim sensitivity"""
+
+from typing import Annotated
+
+import typer
+
+from gpusim.cli.options import (
+    AsJson,
+    Cache,
+    Fast,
+    Gpu,
+    Jobs,
+    Parameters,
+    Settings,
+    Source,
+    assignments,
+    print_json,
+    records,
+)
+from gpusim.cli.spaces import Scheduler
+from gpusim.defaults import DEFAULT_ARCH
+
+
+def sensitivity(
+    workload: Source,
+    parameters: Parameters = None,
+    arch: Gpu = DEFAULT_ARCH,
+    settings: Settings = None,
+    cache: Cache = "cold",
+    factor: Annotated[float, typer.Option(help="How much better each part is made.")] = 2,
+    fast: Fast = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Which part of the GPU would speed this kernel up, and by how much?"""
+    import gpusim
+
+    gpu = gpusim.load_arch(arch, assignments(settings))
+    work = gpusim.load_workload(workload, **assignments(parameters))
+    found = gpusim.sensitivity(
+        work, gpu, cache, factor=factor, fast=fast, jobs=jobs, scheduler=scheduler
+    )
+    if as_json:
+        baseline = {"time_us": found.baseline.time_us, "accuracy": found.baseline.accuracy}
+        print_json({**baseline, "factor": factor, "levers": records(found.frame)})
+    else:
+        print(found)

@@ -1,0 +1,60 @@
+"""The notation and the options of the commands that try several values."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from gpusim.cli.options import pairs, value_of
+from gpusim.diagnostics import InputError
+
+Tries = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUES]...", help="Values to try: stages=2,3,4 or stages=2..4."),
+]
+ArchTries = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUES", help="GPU parameters: l2.size_bytes=1x,2x."),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
+]
+
+_LIST_PARAMETERS = ("lengths", "buckets", "grid")
+_RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?::([1-9]\d{0,17}))?")
+
+
+def grid_of(
+    parameters: Iterable[str] | None, settings: Iterable[str] | None
+) -> dict[str, list[Any]]:
+    """Where one value is itself a list, several are written in brackets: lengths=[5,9],[7,7]."""
+    from gpusim.arch import schema
+    from gpusim.diagnostics import unknown
+
+    for key in pairs(settings).keys() - schema.parameters().keys():
+        raise unknown("arch key", key, schema.parameters())
+    grid = {}
+    for key, text in pairs([*(parameters or ()), *(settings or ())]).items():
+        is_list = key in _LIST_PARAMETERS or (key in schema.parameters() and schema.is_list(key))
+        whole = is_list and re.fullmatch(r"[\d,]+", text)
+        grid[key] = [x for item in ([text] if whole else _items(key, text)) for x in _spread(item)]
+    return grid
+
+
+def _items(key: str, text: str) -> list[str]:
+    items = re.findall(r"\[[^\[\]]*\]|[^,\[\]]+", text)
+    if ",".join(items) != text:
+        raise InputError(f"{key}={text} is no list of values: look at its commas and brackets")
+    return [item.strip() for item in items]
+
+
+def _spread(item: str) -> Iterable[Any]:
+    from gpusim.study.points import MAX_POINTS
+
+    if not (found := _RANGE.fullmatch(item)):
+        return [value_of(item)]
+    values = range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))
+    if not 0 < len(values) <= MAX_POINTS:
+        raise InputError(f"{item} must hold 1 to {MAX_POINTS:,} values, as 2..6 or 64..256:64 do")
+    return values

@@ -1,0 +1,105 @@
+"""gpusim sweep"""
+
+import hashlib
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gpusim.cli.options import AsJson, Fast, Jobs, print_json, records
+from gpusim.cli.spaces import ArchTries, Scheduler, Tries, grid_of
+
+if TYPE_CHECKING:
+    from gpusim.study.description import Study
+
+
+def sweep(
+    workload: Annotated[
+        str, typer.Argument(help="A name or a file, as for `gpusim run`; or a study's .toml.")
+    ],
+    parameters: Tries = None,
+    arch: Annotated[
+        str | None, typer.Option(help="GPUs' names or arch files: h100,b200.", show_default="h100")
+    ] = None,
+    settings: ArchTries = None,
+    cache: Annotated[
+        Literal["cold", "warm"] | None,
+        typer.Option(help="Warm is the second of two runs.", show_default="cold"),
+    ] = None,
+    fast: Fast = False,
+    out: Annotated[Path | None, typer.Option(help="Write every row, as .csv or .parquet.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw lines: .png, .svg or .pdf.")] = None,
+    heat_map: Annotated[Path | None, typer.Option(help="Draw a heat map, likewise.")] = None,
+    y: Annotated[str, typer.Option("--y", metavar="COLUMN", help="What to draw.")] = "time_us",
+    show: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Print this counter too.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="Rows to print.")] = 20,
+    store: Annotated[
+        Path | None, typer.Option(help="Keep finished points in this file, and reuse them.")
+    ] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate every combination, and rank them. The same command resumes an interrupted sweep.
+
+    \b
+    gpusim sweep gemm m=2048 n=2048 k=2048 stages=2..6 block_n=128,256 --plot stages.png
+    gpusim sweep copy count=50000000 --arch h100,b200 --set hbm.bus_bits=1x,2x --out rows.csv
+    """
+    import gpusim
+    from gpusim.report.figures import plot_format
+    from gpusim.report.studies import explain_sweep
+    from gpusim.report.sweep_frames import save_table, table_format
+
+    for path, require in ((out, table_format), (plot, plot_format), (heat_map, plot_format)):
+        if path:
+            require(path)
+    study, given = _study(workload), grid_of(parameters, settings)
+    archs = arch.split(",") if arch else study.archs
+    grids = [grid | given | ({"arch": archs} if arch else {}) for grid in study.grids]
+    study = replace(study, archs=archs, grids=grids, cache=cache or study.cache)
+    journal = store or _scratch_journal(study)
+    try:
+        frame = gpusim.sweep(
+            study.workload, study.archs, study.grids, study.cache, fast=fast, jobs=jobs,
+            scheduler=scheduler, store=journal,
+        )  # fmt: skip
+    except KeyboardInterrupt:
+        print("Interrupted; the same command goes on from here.", file=sys.stderr)
+        raise
+    if out:
+        save_table(frame, out)
+        print(f"Table: {out}", file=sys.stderr)
+    if as_json:
+        print_json(records(frame))
+    else:
+        print(explain_sweep(frame, top, [*study.show, *(show or ())]))
+    for path, heat in ((plot, False), (heat_map, True)):
+        if path:
+            gpusim.plot_sweep(frame, path, y, heat_map=heat, title=study.title)
+            print(f"Picture: {path}", file=sys.stderr)
+    if journal and not store:
+        journal.unlink(missing_ok=True)
+    raise typer.Exit(int(frame["error"].notna().all()))
+
+
+def _study(source: str) -> "Study":
+    from gpusim.kernels.sources import file_or_example
+    from gpusim.study.description import Study, read_study
+
+    is_toml = source.lower().endswith(".toml")
+    return (is_toml and read_study(file_or_example(source))) or Study(source)
+
+
+def _scratch_journal(study: "Study") -> Path | None:
+    """It lasts until the sweep has been reported."""
+    from gpusim.files import cache_folder
+
+    asked = repr((os.getcwd(), study.workload, study.archs, study.grids, study.cache))
+    folder = cache_folder("sweeps")
+    return folder and folder / f"{hashlib.sha256(asked.encode()).hexdigest()[:16]}.jsonl"

@@ -1,0 +1,132 @@
+"""Fast mode: how much of a workload to leave out, and how to scale up what is left."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
+from gpusim.diagnostics import Finding, KernelError
+from gpusim.engine import loop, state
+from gpusim.engine import records as r
+from gpusim.engine.device import Device, InFlight
+from gpusim.engine.gaps import Gap, find_gap
+from gpusim.engine.lowering import Program
+from gpusim.engine.readout import read_launch, tallies
+from gpusim.results import LaunchRecord, Shortcuts
+from gpusim.trace.workload import Plan, footprint
+
+BURST = 256
+SURVEYED_CTAS = 16
+SPARSEST = 16
+FEWEST_FOLLOWED, FEWEST_DISTINCT = 20_000, 2_000
+"""Requests and lines that sampling must leave."""
+FEWEST_TO_SKIP, MAIN_SHARE = 500_000, 3 / 4
+"""A launch gets a gap if it makes so many requests, and that share of the workload's."""
+TABLE_BYTES, LOOK_UP_BYTES = 1 << 20, 512
+"""Small reads of small tensors, such as page tables, are too few to sample."""
+
+_PER_REQUEST = ("l1_hits", "merged", "l2_writes", "half_writes")
+_PER_LINE = ("l2_misses", "write_misses", "fabric", "fabric_hits", "fabric_lines", "evicted",
+             "evicted_halves", "l3_reads", "hbm_reads", "hbm_writes")  # fmt: skip
+
+
+class FastDevice(Device):
+    """For one workload, which may be launched more than once."""
+
+    def __init__(self, arch: Arch, max_trips: int | None, skipping: bool) -> None:
+        super().__init__(arch, max_trips=max_trips)
+        self._skipping, self._one_in = skipping, 0
+        self._gap: Gap | None = None
+
+    @property
+    def shortcuts(self) -> Shortcuts:
+        return Shortcuts(max(self._one_in, 1), self._gap.share if self._gap else 0.0)
+
+    def _load(self, plan: Plan) -> list[Program]:
+        programs = super()._load(plan)
+        if not self._one_in:
+            self._scale_down(programs)
+        return programs
+
+    def _scale_down(self, programs: list[Program]) -> None:
+        requests = {program: self._survey(program) for program in dict.fromkeys(programs)}
+        total = sum(requests[program] for program in programs)
+        for program, count in requests.items():
+            if self._skipping and count >= max(FEWEST_TO_SKIP, MAIN_SHARE * total):
+                self._gap = find_gap(program, self._code(program))
+        kept = 1 - self.shortcuts.skipped
+        distinct = sum(footprint(x.trace for x in programs).values()) / LINE_BYTES
+        sparsest = min(total * kept / FEWEST_FOLLOWED, distinct * kept / FEWEST_DISTINCT, SPARSEST)
+        self._one_in = 1 << int(math.log2(max(sparsest, 1)))
+        if self.shortcuts.taken:
+            state.build_memory_system(self._memory, self.arch, self._one_in, kept)
+        if self._one_in > 1:
+            self._memory.set("sizes", burst=BURST)
+            for code in map(self._code, requests):
+                code["unsampled"] = (
+                    (code["kind"] == r.ACCESS)
+                    & (code["variant"] == r.READ)
+                    & (code["end"] - code["address"] <= TABLE_BYTES)
+                    & (code["rows"] * code["row_bytes"] <= LOOK_UP_BYTES)
+                )
+
+    def _code(self, program: Program) -> NDArray[Any]:
+        code: NDArray[Any] = self._memory["code"][program.first_pc :][: len(program.steps)]
+        return code
+
+    def _survey(self, program: Program) -> float:
+        """About how many requests the launch makes."""
+        index = super()._enter(program)
+        self._spare_launches[program].append(index)
+        loop.entry_points().survey(self._memory.table, index, SURVEYED_CTAS)
+        code, ctas = self._code(program), program.trace.ctas
+        each = np.maximum(code["rows"], 1) * np.ceil(code["row_bytes"] / LINE_BYTES)
+        return float(code["surveyed"] @ each) * ctas / min(ctas, SURVEYED_CTAS)
+
+    def _enter(self, program: Program) -> int:
+        index, gap = super()._enter(program), self._gap
+        self._memory["skipper"][0] = 0
+        if gap and gap.program is program:
+            self._code(program)["shortened"][gap.edges] = 1
+            self._memory.set(
+                "skipper", launch=index, lead=gap.lead, gap=gap.trips, stand_ins=gap.stand_ins,
+                loopers=gap.loopers, second_tally=len(program.steps),
+            )  # fmt: skip
+        return index
+
+    def _read(self, index: int, flight: InFlight, now: int) -> LaunchRecord:
+        memory, skipper = self._memory, self._memory["skipper"][0]
+        if skipper["standing_in"]:
+            raise KernelError([Finding("error", "fast-mode", "a loop ended sooner than others")])
+        banks = tallies(memory, index, flight.program)
+        weight = 1 + skipper["gap"] / max(skipper["stand_ins"], 1)
+        counts = _scaled_up(banks, weight, self._one_in)
+        run = read_launch(memory, index, flight.program, counts, flight.start, self._snapshot(now))
+        writes = counts["hbm_writes"].sum() / max(banks["hbm_writes"].sum(), 1)
+        fixed = (self.arch.launch.start_ns + self.arch.launch.end_ns) * 1e3
+        skipped = float(skipper["skipped"])
+        whole, busy = (1 + skipped / max(x, 1) for x in (run.time_ps, run.time_ps - fixed))
+        return replace(
+            run, end_ps=run.end_ps + round(skipped), cycles=round(run.cycles * whole),
+            sm_cycles=run.sm_cycles * whole, sm_active_ps=round(run.sm_active_ps * busy),
+            warp_ps=round(run.warp_ps * busy),
+            written_sectors={name: round(x * writes) for name, x in run.written_sectors.items()},
+        )  # fmt: skip
+
+
+def _scaled_up(banks: NDArray[Any], weight: float, one_in: int) -> NDArray[Any]:
+    counts: NDArray[Any] = banks[0].copy()
+    counts.view(np.int64)[:] += np.rint(banks[1].view(np.int64) * weight).astype(np.int64)
+    if one_in > 1:
+        each = counts["asked"] / np.maximum(counts["followed"], 1)
+        for name in _PER_REQUEST:
+            counts[name] = np.rint(counts[name] * each)
+        for name in _PER_LINE:
+            counts[name] *= np.where(each == 1, 1, one_in)
+        counts["merged"] = np.minimum(counts["merged"], counts["sectors"])
+        counts["l2_misses"] = np.minimum(counts["l2_misses"], counts["sectors"] - counts["merged"])
+    return counts

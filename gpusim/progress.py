@@ -1,0 +1,32 @@
+"""A progress bar on standard error, where that is a terminal or a notebook."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+Advance = Callable[[int, int], None]
+"""Takes how many are done, and of how many."""
+_REDRAW_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, shown: bool = True) -> Iterator[Advance]:
+    """It has no thread of its own, since workers are forked while it is up."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    out, drawn = Console(stderr=True), 0.0
+    hidden = not (shown and (out.is_terminal or out.is_jupyter))
+    with Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=out, transient=True,
+        auto_refresh=False, disable=hidden, redirect_stdout=False, redirect_stderr=False,
+    ) as bar:  # fmt: skip
+        task = bar.add_task(label, total=None)
+
+        def advance(done: int, total: int) -> None:
+            nonlocal drawn
+            due = time.monotonic() - drawn > _REDRAW_SECONDS
+            bar.update(task, completed=done, total=total, refresh=due)
+            drawn = time.monotonic() if due else drawn
+
+        yield advance

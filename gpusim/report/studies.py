@@ -1,0 +1,245 @@
+"""The answers of sweep, tune, sensitivity and diff."""
+
+import html
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpusim.report.answer import Answer, counted
+from gpusim.report.sweep_frames import label, named, require_figure, varied
+from gpusim.report.text import Table, duration, percent, scaled
+from gpusim.results.accuracy import UNVALIDATED
+from gpusim.study.difference import Change, Difference
+from gpusim.study.levers import Sensitivity
+from gpusim.study.tuning import FINALISTS, Tuning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TOP = 20
+_MOST_REASONS, _MOST_CHANGES = 8, 8
+_NO_GAIN = 0.02
+"""Any change to the GPU moves a time this much, by shifting events against one another."""
+
+
+def as_text(study: Tuning | Sensitivity | Difference) -> str:
+    if isinstance(study, Tuning):
+        return str(explain_tuning(study))
+    return str(explain_levers(study) if isinstance(study, Sensitivity) else explain_diff(study))
+
+
+def as_html(study: Tuning | Sensitivity | Difference) -> str:
+    return f"<pre>{html.escape(as_text(study))}</pre>"
+
+
+def explain_sweep(frame: "pd.DataFrame", top: int = TOP, show: Sequence[str] = ()) -> Answer:
+    names, legal = varied(frame), _legal(frame.sort_values("time_us", kind="stable"))
+    illegal = _illegal(frame, names)
+    if not legal:
+        return Answer(f"No point is legal, of {len(frame):,}.", tables=[illegal])
+    for column in show:
+        require_figure(frame, column)
+    best, worst = legal[0], legal[-1]
+    which = (
+        f"Fastest of {counted(len(frame), 'point')}: {named(best, names)}" if names else "One point"
+    )
+    lines = [f"{which}, {duration(best['time_us'])} estimated.", best["bottleneck"]]
+    if len(legal) > 1:
+        lines += [
+            f"Slowest: {named(worst, names)}, {_against(worst, best)}.",
+            "It has the same bound."
+            if worst["bottleneck"] == best["bottleneck"]
+            else worst["bottleneck"],
+        ]
+    lines.append(f"Accuracy of the fastest: {best['accuracy']}.")
+    answer = Answer("\n".join(lines), tables=[_ranking(legal, names, top, show), illegal])
+    margin = best["expected_error"]
+    if close := sum(x["time_us"] <= best["time_us"] * (1 + margin) for x in legal[1:]):
+        answer.notes.append(_too_close(close, margin))
+    unvalidated = sum(x["accuracy"].startswith(UNVALIDATED) for x in legal)
+    if 0 < unvalidated < len(legal):
+        answer.notes.append(f"{unvalidated:,} of the times are {UNVALIDATED}")
+    if reused := frame.attrs.get("reused"):
+        answer.notes.append(f"{reused:,} of the points were already stored")
+    return answer
+
+
+def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
+    frame, legal = it.frame, _legal(it.frame)
+    exact, best = [x for x in legal if not x["fast"]], legal[0]
+    gain = ""
+    if it.default_us:
+        ratio = it.default_us / it.time_us
+        gain = f", {ratio:.2f}x as fast as the default" if ratio >= 1.005 else ", as the default"
+    lines = [
+        f"Best for {it.workload} on {best['arch']}: {named(it.best, list(it.best))}",
+        f"{duration(it.time_us)} estimated{gain}. {best['bottleneck']}",
+    ]
+    if it.tied:
+        more = " or more" * (len(it.tied) == len(exact) - 1 and len(legal) > len(exact))
+        lines.append(f"Too close to call: {_too_close(len(it.tied), it.margin, more)}.")
+    elif len(exact) > 1:
+        lines.append(
+            f"The next is {_against(exact[1], best)}: more than the error of {it.margin:.1%}."
+        )
+    lines.append(f"Accuracy: {best['accuracy']}.")
+    answer = Answer("\n".join(lines), tables=[_ranking(legal, varied(frame), top, ())])
+    refused = int(frame["error"].notna().sum())
+    answer.notes.append(
+        f"of {counted(len(frame), 'configuration')}, {refused:,} were illegal; the first "
+        f"{len(exact)} ran in exact mode and the rest in fast mode; the best passed gpusim check"
+    )
+    if not it.validated:
+        answer.notes.append(f"{it.margin:.0%} is the error on kernels that the model had not seen")
+    return answer
+
+
+def explain_levers(it: Sensitivity) -> Answer:
+    base, legal = it.baseline, _legal(it.frame)
+    helpful = [x for x in legal if x["speedup"] > 1 + _NO_GAIN]
+    subject = f"{base.workload} on {base.arch.name}"
+    verdict = f"No one part, made {it.factor:g} times as good, speeds up {subject}."
+    if helpful:
+        best = helpful[0]
+        verdict = (
+            f"{subject} gains most from better {best['lever']}: {best['speedup']:.2f}x as fast, "
+            f"{duration(best['time_us'])} estimated for {duration(base.time_us)}."
+        )
+    table = Table(
+        f"Each part made {it.factor:g} times as good (estimated)",
+        ("part", "time", "speed-up", "then bound by", "--set"),
+        [
+            (x["lever"], duration(x["time_us"]), f"{x['speedup']:.2f}x", x["bound_by"], x["changes"])
+            for x in legal
+            if abs(x["speedup"] - 1) > _NO_GAIN
+        ],
+    )  # fmt: skip
+    accuracy = f"Accuracy: changed GPUs are {UNVALIDATED}; as it is, {base.accuracy}."
+    answer = Answer("\n".join([verdict, f"As it is: {base.bottleneck}", accuracy]), tables=[table])
+    if idle := [x["lever"] for x in legal if abs(x["speedup"] - 1) <= _NO_GAIN]:
+        answer.notes.append(f"within {_NO_GAIN:.0%} of no change: {', '.join(idle)}")
+    answer.notes += [
+        f"{x['lever']} was not tried: {x['error']}" for x in _rows(it.frame) if x["error"]
+    ]
+    return answer
+
+
+def explain_diff(it: Difference, counters: bool = False) -> Answer:
+    before, after, ratio = it.before, it.after, it.speedup
+    how = f"{ratio:.2f}x as fast" if ratio > 1 else f"{1 / ratio:.2f}x as slow"
+    how = "as fast as the first" if abs(ratio - 1) < 0.005 else how
+    lines = [
+        f"The second is {how}: {duration(after.time_us)} estimated for {duration(before.time_us)}."
+    ]
+    for x in it.units[:1]:
+        lines.append(f"The work on {x.name} changes most: {_from_to(x)}.")
+    for x in it.activities[:1]:
+        lines.append(f"Of the roles' time, {x.name} changes most: {_from_to(x)}.")
+    lines += [f"First: {before.bottleneck}", f"Second: {after.bottleneck}"]
+    tables = [
+        Table("Inputs", ("name", "first", "second"), _pairs(it.inputs, lambda x: label(x) or "-")),
+        Table("Launches", ("name", "first", "second"), _pairs(it.launches, _fact)),
+        _changes("Time at each unit's peak rate", it.units, duration),
+        _changes("Where the roles' time went", it.activities, duration),
+        _changes("Traffic", it.traffic, scaled),
+        _changes("Counters", it.counters if counters else [], _figure, None),
+    ]
+    answer = Answer("\n".join(lines), tables=tables)
+    if before.accuracy == after.accuracy:
+        answer.notes.append(f"accuracy of both: {before.accuracy}")
+    else:
+        answer.notes += [
+            f"accuracy of the first: {before.accuracy}",
+            f"of the second: {after.accuracy}",
+        ]
+    margin = max(before.expected_error or 0, after.expected_error or 0)
+    if 0 < abs(ratio - 1) < margin:
+        answer.notes.append(f"the times differ by less than the error of {margin:.1%}")
+    return answer
+
+
+def _rows(frame: "pd.DataFrame") -> list[Any]:
+    return frame.to_dict("records")
+
+
+def _legal(frame: "pd.DataFrame") -> list[Any]:
+    return _rows(frame[frame["error"].isna()])
+
+
+def _too_close(count: int, margin: float, more: str = "") -> str:
+    verb = "is" if count == 1 and not more else "are"
+    return f"{count:,}{more} {verb} slower than the best by less than the error of {margin:.1%}"
+
+
+def _against(row: Any, best: Any) -> str:
+    return f"{duration(row['time_us'])}, {_excess(row, best) or 'the same'}"
+
+
+def _excess(row: Any, best: Any) -> str:
+    return (
+        f"{row['time_us'] / best['time_us'] - 1:+,.1%}"
+        if best["time_us"] and row is not best
+        else ""
+    )
+
+
+def _ranking(legal: list[Any], names: list[str], top: int, show: Sequence[str]) -> Table:
+    part = f", the first {top} of {len(legal):,}" * (len(legal) > top)
+    return Table(
+        f"Ranked (estimated){part}",
+        (*names, "time", "slower", *show, "bound by"),
+        [
+            (
+                *(label(x[name]) for name in names), duration(x["time_us"]), _excess(x, legal[0]),
+                *(_cell(name, x[name]) for name in show), x["bound_by"],
+            )
+            for x in legal[:top]
+        ],
+    )  # fmt: skip
+
+
+def _illegal(frame: "pd.DataFrame", names: list[str]) -> Table:
+    """The first point of each of the commonest reasons."""
+    rows = _rows(frame[frame["error"].notna()])
+    first = {x["error"]: x for x in reversed(rows)}
+    reasons = Counter(x["error"] for x in rows).most_common(_MOST_REASONS)
+    part = f", with the first {_MOST_REASONS} reasons" * (len(first) > _MOST_REASONS)
+    return Table(
+        f"Illegal: {counted(len(rows), 'point')}{part}",
+        ("point", "why"),
+        [(named(first[x], names) + f" and {n - 1:,} more" * (n > 1), x) for x, n in reasons],
+    )
+
+
+def _cell(column: str, value: float) -> str:
+    if value != value:
+        return ""
+    if "bytes" in column or column.endswith("_SIZE"):
+        return scaled(value)
+    return percent(value) if column.endswith(("share", "error")) else _figure(value)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def _fact(value: Any) -> str:
+    return _figure(value) if type(value) in (int, float) else label(value)
+
+
+def _from_to(change: Change) -> str:
+    return f"from {duration(change.before)} to {duration(change.after)}"
+
+
+def _pairs(changes: list[Change], text: Callable[[Any], str]) -> list[tuple[str, str, str]]:
+    return [(x.name, text(x.before), text(x.after)) for x in changes]
+
+
+def _changes(
+    title: str, changes: list[Change], text: Callable[[Any], str], most: int | None = _MOST_CHANGES
+) -> Table:
+    rows = [
+        (*cells, f"{x.after / x.before - 1:+,.0%}" if x.before else "")
+        for x, cells in zip(changes, _pairs(changes, text), strict=True)
+    ]
+    return Table(f"{title} (estimated)", ("name", "first", "second", "change"), rows[:most])

@@ -1,0 +1,69 @@
+"""The workers of a Dask cluster, in place of this machine's cores."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any, Generic, Self
+
+from gpusim.diagnostics import InputError
+from gpusim.workers import Task, Value, WorkerLostError
+
+CONNECT_SECONDS = 10
+WORKER_SECONDS = 600
+_TASKS_AHEAD = 4
+"""For each thread of the cluster."""
+
+
+class Cluster(Generic[Task, Value]):
+    """Dask gives a dead worker's tasks to the others."""
+
+    def __init__(self, function: Callable[[Task], Value], address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            message = 'a scheduler needs Dask: pip install ".[dask]" in gpusim\'s clone'
+            raise InputError(message) from None
+        self._dask, self._function, self._address = distributed, function, address
+        try:
+            self._client = distributed.Client(
+                address, timeout=CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def run(self, tasks: list[Task]) -> Iterator[tuple[int, Value | WorkerLostError]]:
+        """Each task's place and its value, as they finish."""
+        waiting, places = iter(enumerate(tasks)), dict[Any, int]()
+        running = self._dask.as_completed(loop=self._client.loop)
+        try:
+            self._client.wait_for_workers(1, WORKER_SECONDS)
+            while True:
+                room = _TASKS_AHEAD * max(sum(self._client.nthreads().values()), 1) - len(places)
+                for number, task in itertools.islice(waiting, max(room, 0)):
+                    future = self._client.submit(_call, self._function, task, pure=False)
+                    places[future] = number
+                    running.add(future)
+                if not places:
+                    return
+                for future in running.next_batch():
+                    yield places.pop(future), self._value(future)
+        except (OSError, CancelledError, RuntimeError) as error:
+            raise InputError(f"the cluster at {self._address} stopped working: {error}") from None
+        except ImportError as error:
+            raise InputError(f"a worker of {self._address} lacks a package: {error}") from None
+
+    def _value(self, future: Any) -> Value | WorkerLostError:
+        try:
+            return future.result()  # type: ignore[no-any-return]
+        except self._dask.KilledWorker:
+            return WorkerLostError()
+
+
+def _call(function: Callable[[Task], Value], task: Task) -> Value:
+    return function(task)

@@ -1,0 +1,76 @@
+"""A sweep as a TOML file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gpusim.defaults import DEFAULT_ARCH
+from gpusim.files import check_version, read_toml
+from gpusim.files.validation import invalid
+from gpusim.kernels.sources import FILE_PARAMETERS
+
+FORMAT_VERSION = 1
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    title: str = ""
+    workload: str
+    arch: str | list[str] = DEFAULT_ARCH
+    cache: Literal["cold", "warm"] = "cold"
+    show: list[str] = []
+    parameters: dict[str, Any] = {}
+    sweep: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Study:
+    """What a sweep is asked, by flags or by a file."""
+
+    workload: str
+    archs: list[str] = field(default_factory=lambda: [DEFAULT_ARCH])
+    grids: list[dict[str, list[Any]]] = field(default_factory=lambda: [{}])
+    cache: str = "cold"
+    title: str = ""
+    show: list[str] = field(default_factory=list)
+    """Columns to print beside the time."""
+
+
+def read_study(path: Path) -> Study | None:
+    """None for a TOML file that describes one workload, and no sweep."""
+    document = read_toml(path)
+    if "sweep" not in document:
+        return None
+    check_version(document.pop("version", 1), FORMAT_VERSION, path)
+    if isinstance(document["sweep"], dict):
+        document["sweep"] = [document["sweep"]]
+    try:
+        it = _File.model_validate(document)
+    except ValidationError as error:
+        raise invalid(error, str(path)) from None
+
+    def beside(name: Any) -> Any:
+        is_file = isinstance(name, str) and Path(name).suffix
+        return str(path.parent / name) if is_file else name
+
+    def grid(swept: dict[str, Any]) -> dict[str, list[Any]]:
+        axes = {key: [x] for key, x in _dotted(it.parameters).items() if key not in swept}
+        axes |= {key: x if isinstance(x, list) else [x] for key, x in swept.items()}
+        files = axes.keys() & {*FILE_PARAMETERS, "arch"}
+        return {key: [*map(beside, x)] if key in files else x for key, x in axes.items()}
+
+    archs = [beside(x) for x in ([it.arch] if isinstance(it.arch, str) else it.arch)]
+    grids = [grid(_dotted(x)) for x in it.sweep]
+    return Study(beside(it.workload), archs, grids, it.cache, it.title, it.show)
+
+
+def _dotted(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML reads `l2.size_bytes = 1` as a table within a table."""
+    found: dict[str, Any] = {}
+    for key, value in table.items():
+        inner = value if isinstance(value, dict) else {"": value}
+        found |= {f"{key}.{name}" if name else key: x for name, x in inner.items()}
+    return found

@@ -1,0 +1,95 @@
+"""Which part of the GPU holds a kernel back: make each better in turn, and simulate."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.defaults import DEFAULT_ARCH
+from gpusim.diagnostics import InputError
+from gpusim.display import Answered
+from gpusim.results import Result
+from gpusim.study.sweeping import sweep
+from gpusim.trace import WorkloadLike, as_workload
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_FACTOR = 16
+LEVERS = {
+    "HBM bandwidth": ("hbm.bus_bits", ""),
+    "HBM latency": ("", "hbm.latency_ns"),
+    "L3 size": ("l3.size_bytes", ""),
+    "L3 bandwidth": ("l3.slices", ""),
+    "L2 size": ("l2.size_bytes", ""),
+    "L2 bandwidth": ("l2.slices", ""),
+    "L2 latency": ("", "l2.latency_ns l2.fabric_latency_ns"),
+    "L2 fabric bandwidth": ("l2.fabric_bytes", ""),
+    "GPC link bandwidth": ("gpc.read_bytes gpc.write_bytes", ""),
+    "SM link bandwidth": ("gpc.sm_read_bytes gpc.sm_write_bytes", ""),
+    "L1 bandwidth": ("l1.bytes l1.wide_lanes", "l1.request_cycles l1.access_cycles"),
+    "TMA rate": ("", "tma.request_cycles tma.issue"),
+    "requests in flight": ("l1.reads_in_flight l1.writes_in_flight tma.reads_in_flight", ""),
+    "tensor-core rate": ("tensor.flops_16bit", ""),
+    "tensor-memory bandwidth": ("tmem.read_bytes tmem.write_bytes", ""),
+    "fp32 and integer rate": ("pipes.fma pipes.alu", ""),
+    "MUFU rate": ("pipes.mufu", ""),
+    "SM clock": ("clock.max_mhz clock.pinned_mhz", ""),
+    "SM count": ("sm.count", ""),
+    "launch overhead": ("", "launch.start_ns launch.end_ns"),
+}
+"""For each, the parameters that grow and those that shrink."""
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity(Answered):
+    """`frame` has a row for each lever, the best first: `time_us`, `speedup` and `changes`."""
+
+    baseline: Result
+    factor: float
+    frame: "pd.DataFrame" = field(compare=False)
+
+
+def sensitivity(
+    work: WorkloadLike,
+    arch: ArchLike = DEFAULT_ARCH,
+    cache: str = "cold",
+    *,
+    factor: float = 2,
+    fast: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> Sensitivity:
+    """Make each part of the GPU `factor` times as good. The kernel keeps its tuning."""
+    from gpusim.engine import simulate
+
+    if not (isinstance(factor, int | float) and math.isfinite(factor) and 1 < factor <= MAX_FACTOR):
+        raise InputError(f"the factor must be above 1 and at most {MAX_FACTOR}, not {factor!r}")
+    gpu, workload = as_arch(arch), as_workload(work)
+    baseline = simulate(workload, gpu, cache, fast=fast)  # type: ignore[arg-type]
+    if not baseline.time_us:
+        raise InputError(f"{workload.name} launches nothing, so nothing can speed it up")
+    pinned = workload.varied(gpu, **baseline.parameters) if workload.rebuild else workload
+    levers = {name: found for name in LEVERS if (found := _changes(name, gpu, factor))}
+    frame = sweep(
+        pinned, gpu, list(levers.values()), cache, fast=fast, jobs=jobs, scheduler=scheduler,
+        progress=progress,
+    )[["time_us", "bound_by", "error"]]  # fmt: skip
+    frame.insert(0, "lever", list(levers))
+    frame.insert(2, "speedup", baseline.time_us / frame["time_us"])
+    frame.insert(3, "changes", [" ".join(map("=".join, x.items())) for x in levers.values()])
+    return Sensitivity(
+        baseline, factor, frame.sort_values("time_us", kind="stable", ignore_index=True)
+    )
+
+
+def _changes(lever: str, arch: Arch, factor: float) -> dict[str, str]:
+    """Of the parameters that this GPU has."""
+    values = arch.values()
+    return {
+        key: f"{by:.4g}x"
+        for keys, by in zip(LEVERS[lever], (factor, 1 / factor), strict=True)
+        for key in keys.split()
+        if values.get(key)
+    }

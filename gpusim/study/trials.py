@@ -1,0 +1,108 @@
+"""One point, simulated, wherever that happens."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import gpusim
+from gpusim.arch import Arch
+from gpusim.diagnostics import GpusimError, InputError, KernelError, errors
+from gpusim.files import PathLike
+from gpusim.kernels import load_workload
+from gpusim.results import Result
+from gpusim.study.points import Point
+from gpusim.trace import Workload, WorkloadLike, as_workload
+from gpusim.trace.workload import Plan
+
+Subject = WorkloadLike | PathLike
+"""A workload; or a name or a file, as `load_workload` takes them."""
+
+_PROBED_POINTS = 100
+
+
+@dataclass(frozen=True)
+class Task:
+    point: Point
+    fast: bool = False
+    stored: str | None = None
+    """The digest of a stored outcome; empty if there is none, and None if nothing is stored."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: dict[str, Any] = field(default_factory=dict)
+    """Empty if the stored ones hold."""
+    error: str | None = None
+    digest: str = ""
+    """Of all that decides the figures."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The parameters, with the defaults that were chosen."""
+
+
+class Trial:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject if isinstance(subject, str | os.PathLike) else as_workload(subject)
+        self._version = gpusim.__version__
+
+    def workload(self, point: Point) -> Workload:
+        if isinstance(self._subject, Workload):
+            return self._subject.varied(point.base, **point.parameters)
+        return load_workload(self._subject, **point.parameters)
+
+    def require_sense(self, points: list[Point]) -> None:
+        """A wrong name or a missing file spoils every point, and is bad input."""
+        found = []
+        for point in points[:: max(len(points) // _PROBED_POINTS, 1) | 1]:
+            try:
+                self.workload(point)
+                return
+            except InputError as error:
+                found.append(error)
+        raise found[0]
+
+    def __call__(self, task: Task) -> Outcome:
+        from gpusim.engine import simulate
+
+        if gpusim.__version__ != self._version:
+            raise InputError(f"a worker has gpusim {gpusim.__version__}, not {self._version}")
+        try:
+            arch, work = task.point.arch(), self.workload(task.point)
+            plan = work.plan(arch)
+            digest = "" if task.stored is None else _digest(plan, arch, task)
+            if digest and digest == task.stored:
+                return Outcome(digest=digest)
+            planned = Workload(work.name, lambda _: plan)
+            result = simulate(planned, arch, task.point.cache, fast=task.fast)
+        except Exception as error:  # a user's kernel may refuse a point in any way
+            return Outcome(error=reason(error))
+        return Outcome(_figures(result), None, digest, {**work.defaults, **result.parameters})
+
+
+def reason(error: Exception) -> str:
+    if isinstance(error, KernelError):
+        return "; ".join(x.message for x in errors(error.findings) or error.findings)
+    return str(error) if isinstance(error, GpusimError) else f"{type(error).__name__}: {error}"
+
+
+def _figures(result: Result) -> dict[str, Any]:
+    waste = result.waste
+    return {
+        "time_us": result.time_us,
+        "cycles": result.cycles,
+        "bound_by": result.bound_by,
+        "bottleneck": result.bottleneck,
+        "expected_error": result.expected_error,
+        "accuracy": result.accuracy,
+        "flops": result.flops,
+        "wasted_flops_share": waste and waste.wasted_flops_share,
+        **result.counters,
+    }
+
+
+def _digest(plan: Plan, arch: Arch, task: Task) -> str:
+    context = (gpusim.__version__, arch.name, arch.values(), task.point.cache, task.fast)
+    digest = hashlib.sha256(repr((context, plan.family, plan.useful)).encode())
+    for trace in plan.traces:
+        digest.update(trace.model_dump_json().encode())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,55 @@
+"""Remakes fast_mode.json and its table in the docs: how far fast mode is from exact mode.
+
+On the fresh launches, which fast mode was not tuned on. Other GPUs run the same problems with
+their own default kernels.
+"""
+
+import json
+
+import numpy as np
+from report import DOCS, ROOT, fill_in, table
+
+import gpusim
+from gpusim.calibration.measurements import bundled_file, read_measurements
+from gpusim.files import write_atomically
+from gpusim.kernels.registry import WORKLOADS
+from gpusim.workers import Workers
+
+GPUS = ("h100", "b200", "mi300x")
+KINDS = {"all": "All", "sampled": "Lines sampled", "shortened": "Loop shortened too"}
+
+
+def compared(task):
+    row, arch = task
+    tuning = {"registers", "smem_bytes", *WORKLOADS[row.workload].choices(gpusim.load_arch(arch))}
+    given = {k: x for k, x in row.params.items() if arch == row.arch or k not in tuning}
+    try:
+        work = gpusim.workload(row.workload, **given)
+        exact, fast = (gpusim.simulate(work, arch, row.cache, fast=x) for x in (False, True))
+    except gpusim.InputError:
+        return None  # such as TMA on AMD
+    kind = "shortened" if fast.shortcuts.skipped else "sampled" if fast.shortcuts.taken else "whole"
+    return kind, abs(fast.time_us / exact.time_us - 1)
+
+
+def score(errors):
+    return {"count": len(errors), "mean": round(np.mean(errors), 4), "worst": round(max(errors), 4)}
+
+
+def main():
+    rows, scores = read_measurements(bundled_file("h100", "fresh")), {}
+    with Workers(compared) as workers:
+        for arch in GPUS:
+            found = [x for x in workers.map([(row, arch) for row in rows]) if x]
+            scores[arch] = {
+                name: score([x for kind, x in found if name in (kind, "all")]) for name in KINDS
+            }
+    document = json.dumps({"archs": scores}, indent=2)
+    write_atomically(ROOT / "validation" / "fast_mode.json", document + "\n")
+    cell = "{mean:.1%} / {worst:.1%} ({count})".format_map
+    lines = ([arch, *map(cell, kinds.values())] for arch, kinds in scores.items())
+    fill_in(DOCS / "speed.md", {"fast": table(["GPU", *KINDS.values()], lines)})
+
+
+if __name__ == "__main__":
+    main()
