@@ -43,6 +43,8 @@ def sensitivity(
     )
     if as_json:
         baseline = {"time_us": found.baseline.time_us, "accuracy": found.baseline.accuracy}
-        print_json({**baseline, "factor": factor, "levers": records(found.frame)})
+        print_json(
+            {**baseline, "factor": factor, "noise": found.noise, "levers": records(found.frame)}
+        )
     else:
         print(found)

@@ -37,6 +37,9 @@ def sweep(
     show: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Print this counter too.")
     ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Rank each of its values apart.")
+    ] = None,
     top: Annotated[int, typer.Option(min=1, help="Rows to print.")] = 20,
     store: Annotated[
         Path | None, typer.Option(help="Keep finished points in this file, and reuse them.")
@@ -78,7 +81,7 @@ def sweep(
     if as_json:
         print_json(records(frame))
     else:
-        print(explain_sweep(frame, top, [*study.show, *(show or ())]))
+        print(explain_sweep(frame, top, [*study.show, *(show or ())], by or study.by))
     for path, heat in ((plot, False), (heat_map, True)):
         if path:
             gpusim.plot_sweep(frame, path, y, heat_map=heat, title=study.title)

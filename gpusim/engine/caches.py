@@ -76,9 +76,9 @@ def build(memory: Memory, arch: Arch, one_in: int, kept: float) -> None:
     lines = slices = 0
     for name, cache, partitions in levels:
         if cache is not None:
-            sets = max(
-                int(cache.size_bytes * kept) // (LINE_BYTES * cache.ways * partitions * one_in), 1
-            )
+            # Only the last level holds data for longer than a few trips of a loop.
+            size = cache.size_bytes * (kept if cache is (arch.l3 or l2) else 1)
+            sets = max(int(size) // (LINE_BYTES * cache.ways * partitions * one_in), 1)
             if sets >> _SET_BITS:
                 raise InputError(f"{name} has {sets:,} sets, above the limit; give it more ways")
             each, slower = fewer(cache.slices // partitions, one_in)

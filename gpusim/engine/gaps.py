@@ -50,9 +50,9 @@ def find_gap(program: Program, code: NDArray[Any]) -> Gap | None:
 
 
 def _is_steady(code: NDArray[Any], edge: int, first_pc: int, lead: int) -> bool:
-    """Whether the loop streams, and each of its ops runs never, or in all but its end trips."""
+    """Whether the loop streams without spills, and each op runs never or in nearly all trips."""
     jump = code[edge]
     body = code[jump["first"] - first_pc : edge]
     runs = body["surveyed"][body["kind"] > LAST_SCALAR]
     regular = (runs == 0) | (abs(runs - jump["surveyed"]) <= lead * jump["loops"])
-    return bool(regular.all() and not body["returns"].any())
+    return bool(regular.all() and not (body["returns"] | body["frame_bytes"]).any())

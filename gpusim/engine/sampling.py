@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 GOLDEN = (5**0.5 - 1) / 2
 """Its multiples cover the unit interval evenly, with no period."""
 _WORD = 32
+_LOOK_UP_REQUESTS = 4
+"""An op that makes more is no look-up, and is sampled after all."""
 _APART = 1 << 30 + SECTORS
 """Where requests that are all followed lie, clear of the others' new addresses."""
 
@@ -61,6 +63,7 @@ def choose(g: Gpu, op: Instruction, first: int, runs: int, pace: int, tally: Tal
     """Move the burst's followed requests to its front, and add a run for each. Returns how many."""
     keep_apart()
     low, count = SECTORS + g.sampler.granule_shift, g.runs[runs - 1].end
+    op.unsampled &= count <= _LOOK_UP_REQUESTS
     shift = 0 if op.unsampled else g.sampler.shift
     asked = seen = kept = paced = granules = 0
     for start in range(first, first + count, _WORD):

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from gpusim.diagnostics import unknown
 from gpusim.report.answer import Answer, counted
 from gpusim.report.sweep_frames import label, named, require_figure, varied
 from gpusim.report.text import Table, duration, percent, scaled
-from gpusim.results.accuracy import UNVALIDATED
+from gpusim.results.accuracy import UNVALIDATED, ranking_margin
 from gpusim.study.difference import Change, Difference
 from gpusim.study.levers import Sensitivity
 from gpusim.study.tuning import FINALISTS, Tuning
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 
 TOP = 20
 _MOST_REASONS, _MOST_CHANGES = 8, 8
-_NO_GAIN = 0.02
-"""Any change to the GPU moves a time this much, by shifting events against one another."""
+_TELLING = 1 / 3
+"""A unit is named as a cause if its work changes by this share of the time's change."""
 
 
 def as_text(study: Tuning | Sensitivity | Difference) -> str:
@@ -32,36 +33,53 @@ def as_html(study: Tuning | Sensitivity | Difference) -> str:
     return f"<pre>{html.escape(as_text(study))}</pre>"
 
 
-def explain_sweep(frame: "pd.DataFrame", top: int = TOP, show: Sequence[str] = ()) -> Answer:
-    names, legal = varied(frame), _legal(frame.sort_values("time_us", kind="stable"))
+def explain_sweep(
+    frame: "pd.DataFrame", top: int = TOP, show: Sequence[str] = (), by: Sequence[str] = ()
+) -> Answer:
+    """With `by`, points are ranked among those that share these parameters."""
+    names = varied(frame)
     illegal = _illegal(frame, names)
-    if not legal:
+    if frame["error"].notna().all():
         return Answer(f"No point is legal, of {len(frame):,}.", tables=[illegal])
     for column in show:
         require_figure(frame, column)
-    best, worst = legal[0], legal[-1]
-    which = (
-        f"Fastest of {counted(len(frame), 'point')}: {named(best, names)}" if names else "One point"
-    )
-    lines = [f"{which}, {duration(best['time_us'])} estimated.", best["bottleneck"]]
-    if len(legal) > 1:
-        lines += [
-            f"Slowest: {named(worst, names)}, {_against(worst, best)}.",
-            "It has the same bound."
-            if worst["bottleneck"] == best["bottleneck"]
-            else worst["bottleneck"],
+    for name in set(by) - set(frame.columns):
+        raise unknown("parameter", name, names)
+    groups: dict[str, list[Any]] = {}
+    for row in _legal(frame):
+        groups.setdefault(named(row, list(by)), []).append(row)
+    ranks = [sorted(rows, key=lambda x: x["time_us"]) for rows in groups.values()]
+    legal, others = [x for rows in ranks for x in rows], [x for x in names if x not in by]
+    if len(ranks) == 1:
+        lines = _best_and_worst(legal, names, len(frame))
+    else:
+        lines = [
+            f"Fastest for {name}: {_timed(rows[0], others)}, bound by {rows[0]['bound_by']}."
+            for name, rows in list(zip(groups, ranks, strict=True))[:top]
         ]
-    lines.append(f"Accuracy of the fastest: {best['accuracy']}.")
-    answer = Answer("\n".join(lines), tables=[_ranking(legal, names, top, show), illegal])
-    margin = best["expected_error"]
-    if close := sum(x["time_us"] <= best["time_us"] * (1 + margin) for x in legal[1:]):
-        answer.notes.append(_too_close(close, margin))
-    unvalidated = sum(x["accuracy"].startswith(UNVALIDATED) for x in legal)
-    if 0 < unvalidated < len(legal):
-        answer.notes.append(f"{unvalidated:,} of the times are {UNVALIDATED}")
+    lines.append(f"Accuracy of the first row: {legal[0]['accuracy']}.")
+    ranking = _ranking(ranks, [*(x for x in names if x in by), *others], top, show)
+    answer = Answer("\n".join(lines), tables=[ranking, illegal])
+    if margins := [_margin(rows[0]) for rows in ranks if any(_is_tied(x, rows[0]) for x in rows)]:
+        ends = " to ".join(dict.fromkeys(f"{x:.1%}" for x in (min(margins), max(margins))))
+        answer.notes.append(f"a tie is slower than the fastest by less than the error, {ends}")
+    if unvalidated := sum(x["accuracy"].startswith(UNVALIDATED) for x in legal[1:]):
+        answer.notes.append(f"{unvalidated:,} of the other rows' times are {UNVALIDATED}")
     if reused := frame.attrs.get("reused"):
         answer.notes.append(f"{reused:,} of the points were already stored")
     return answer
+
+
+def _best_and_worst(ranked: list[Any], names: list[str], points: int) -> list[str]:
+    best, worst = ranked[0], ranked[-1]
+    lines = [f"Fastest of {counted(points, 'point')}: {_timed(best, names)}.", best["bottleneck"]]
+    if worst is not best:
+        lines += [f"Slowest: {named(worst, names)}, {_against(worst, best)}.", worst["bottleneck"]]
+    return lines
+
+
+def _timed(row: Any, names: list[str]) -> str:
+    return ", ".join(filter(None, [named(row, names), f"{duration(row['time_us'])} estimated"]))
 
 
 def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
@@ -77,33 +95,32 @@ def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
     ]
     if it.tied:
         more = " or more" * (len(it.tied) == len(exact) - 1 and len(legal) > len(exact))
-        lines.append(f"Too close to call: {_too_close(len(it.tied), it.margin, more)}.")
+        others = counted(len(it.tied), "other") + more
+        lines.append(f"Too close to call: {others} within the error of {it.margin:.1%}.")
     elif len(exact) > 1:
         lines.append(
             f"The next is {_against(exact[1], best)}: more than the error of {it.margin:.1%}."
         )
     lines.append(f"Accuracy: {best['accuracy']}.")
-    answer = Answer("\n".join(lines), tables=[_ranking(legal, varied(frame), top, ())])
+    answer = Answer("\n".join(lines), tables=[_ranking([legal], varied(frame), top, ())])
     refused = int(frame["error"].notna().sum())
     answer.notes.append(
         f"of {counted(len(frame), 'configuration')}, {refused:,} were illegal; the first "
         f"{len(exact)} ran in exact mode and the rest in fast mode; the best passed gpusim check"
     )
-    if not it.validated:
-        answer.notes.append(f"{it.margin:.0%} is the error on kernels that the model had not seen")
     return answer
 
 
 def explain_levers(it: Sensitivity) -> Answer:
     base, legal = it.baseline, _legal(it.frame)
-    helpful = [x for x in legal if x["speedup"] > 1 + _NO_GAIN]
+    helpful = [x for x in legal if x["speedup"] > 1 + it.noise]
     subject = f"{base.workload} on {base.arch.name}"
     verdict = f"No one part, made {it.factor:g} times as good, speeds up {subject}."
     if helpful:
         best = helpful[0]
         verdict = (
             f"{subject} gains most from better {best['lever']}: {best['speedup']:.2f}x as fast, "
-            f"{duration(best['time_us'])} estimated for {duration(base.time_us)}."
+            f"{duration(best['time_us'])} estimated, against {duration(base.time_us)}."
         )
     table = Table(
         f"Each part made {it.factor:g} times as good (estimated)",
@@ -111,13 +128,13 @@ def explain_levers(it: Sensitivity) -> Answer:
         [
             (x["lever"], duration(x["time_us"]), f"{x['speedup']:.2f}x", x["bound_by"], x["changes"])
             for x in legal
-            if abs(x["speedup"] - 1) > _NO_GAIN
+            if abs(x["speedup"] - 1) > it.noise
         ],
     )  # fmt: skip
     accuracy = f"Accuracy: changed GPUs are {UNVALIDATED}; as it is, {base.accuracy}."
     answer = Answer("\n".join([verdict, f"As it is: {base.bottleneck}", accuracy]), tables=[table])
-    if idle := [x["lever"] for x in legal if abs(x["speedup"] - 1) <= _NO_GAIN]:
-        answer.notes.append(f"within {_NO_GAIN:.0%} of no change: {', '.join(idle)}")
+    if idle := [x["lever"] for x in legal if abs(x["speedup"] - 1) <= it.noise]:
+        answer.notes.append(f"within the noise of {it.noise:.0%}: {', '.join(idle)}")
     answer.notes += [
         f"{x['lever']} was not tried: {x['error']}" for x in _rows(it.frame) if x["error"]
     ]
@@ -127,14 +144,14 @@ def explain_levers(it: Sensitivity) -> Answer:
 def explain_diff(it: Difference, counters: bool = False) -> Answer:
     before, after, ratio = it.before, it.after, it.speedup
     how = f"{ratio:.2f}x as fast" if ratio > 1 else f"{1 / ratio:.2f}x as slow"
+    times = f"{duration(after.time_us)} estimated, against {duration(before.time_us)}"
     how = "as fast as the first" if abs(ratio - 1) < 0.005 else how
-    lines = [
-        f"The second is {how}: {duration(after.time_us)} estimated for {duration(before.time_us)}."
-    ]
-    for x in it.units[:1]:
-        lines.append(f"The work on {x.name} changes most: {_from_to(x)}.")
+    lines = [f"The second is {how}: {times}."]
+    change = abs(after.time_us - before.time_us)
     for x in it.activities[:1]:
-        lines.append(f"Of the roles' time, {x.name} changes most: {_from_to(x)}.")
+        lines.append(f"Role {x.name} changes most, {_from_to(x)}.")
+    for x in [x for x in it.units[:1] if abs(x.after - x.before) > change * _TELLING]:
+        lines.append(f"The work of {x.name} goes {_from_to(x)} at its peak rate.")
     lines += [f"First: {before.bottleneck}", f"Second: {after.bottleneck}"]
     tables = [
         Table("Inputs", ("name", "first", "second"), _pairs(it.inputs, lambda x: label(x) or "-")),
@@ -152,7 +169,7 @@ def explain_diff(it: Difference, counters: bool = False) -> Answer:
             f"accuracy of the first: {before.accuracy}",
             f"of the second: {after.accuracy}",
         ]
-    margin = max(before.expected_error or 0, after.expected_error or 0)
+    margin = max(ranking_margin(x.expected_error) for x in (before, after))
     if 0 < abs(ratio - 1) < margin:
         answer.notes.append(f"the times differ by less than the error of {margin:.1%}")
     return answer
@@ -166,9 +183,12 @@ def _legal(frame: "pd.DataFrame") -> list[Any]:
     return _rows(frame[frame["error"].isna()])
 
 
-def _too_close(count: int, margin: float, more: str = "") -> str:
-    verb = "is" if count == 1 and not more else "are"
-    return f"{count:,}{more} {verb} slower than the best by less than the error of {margin:.1%}"
+def _margin(best: Any) -> float:
+    return ranking_margin(best["expected_error"])
+
+
+def _is_tied(row: Any, best: Any) -> bool:
+    return row is not best and bool(row["time_us"] <= best["time_us"] * (1 + _margin(best)))
 
 
 def _against(row: Any, best: Any) -> str:
@@ -183,19 +203,20 @@ def _excess(row: Any, best: Any) -> str:
     )
 
 
-def _ranking(legal: list[Any], names: list[str], top: int, show: Sequence[str]) -> Table:
-    part = f", the first {top} of {len(legal):,}" * (len(legal) > top)
+def _ranking(ranks: list[list[Any]], names: list[str], top: int, show: Sequence[str]) -> Table:
+    rows = [
+        (
+            *(label(x[name]) for name in names), duration(x["time_us"]), _excess(x, ranked[0]),
+            "tie" * _is_tied(x, ranked[0]), *(_cell(name, x[name]) for name in show), x["bound_by"],
+        )
+        for ranked in ranks
+        for x in ranked[:top]
+    ]  # fmt: skip
+    count = sum(map(len, ranks))
+    part = f", {len(rows):,} of {count:,}" * (count > len(rows))
     return Table(
-        f"Ranked (estimated){part}",
-        (*names, "time", "slower", *show, "bound by"),
-        [
-            (
-                *(label(x[name]) for name in names), duration(x["time_us"]), _excess(x, legal[0]),
-                *(_cell(name, x[name]) for name in show), x["bound_by"],
-            )
-            for x in legal[:top]
-        ],
-    )  # fmt: skip
+        f"Ranked (estimated){part}", (*names, "time", "slower", "", *show, "bound by"), rows
+    )
 
 
 def _illegal(frame: "pd.DataFrame", names: list[str]) -> Table:

@@ -8,6 +8,7 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from gpusim.arch.loading import MULTIPLE
 from gpusim.diagnostics import InputError
@@ -60,24 +61,18 @@ def plot_sweep(
     ):
         figure = Figure(figsize=(2.6 + 4 * across, 0.6 + 3.3 * down), layout="constrained")
         grid = figure.subplots(down, across, squeeze=False).ravel()
-        colours = {name: f"C{at}" for at, name in enumerate(_groups(frame, inner))}
+        colours: dict[str, str] = {}
         for axes, (heading, part) in zip(grid, panels.items(), strict=False):
             if heat_map:
                 _heat_map(axes, part, names[0], inner[0], y)
             else:
-                _lines(axes, part, names[0], inner, y, colours)
+                _lines(axes, part, names[0], [x for x in varied(part) if x in inner], y, colours)
             axes.set_title(textwrap.fill(heading, 44), size=10)
         for axes in grid[len(panels) :]:
             axes.remove()
-        if inner and not heat_map:
-            found = {
-                x: y
-                for axes in grid
-                for y, x in zip(*axes.get_legend_handles_labels(), strict=True)
-            }
-            figure.legend(
-                found.values(), found, loc="outside right center", frameon=False, fontsize=9
-            )
+        if len(colours) > 1:
+            keys = [Patch(color=x, label=textwrap.fill(name, 36)) for name, x in colours.items()]
+            figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
         if title:
             figure.suptitle(title)
         if path and kind:
@@ -126,18 +121,14 @@ def _lines(
     width = 0.8 / len(series)
     for at, (name, part) in enumerate(series.items()):
         xs, ys = places[_places(part[x], ticks)], part[y].to_numpy(float)
-        style: dict[str, Any] = {
-            "label": textwrap.fill(name or "default", 28),
-            "color": colours[name],
-        }
+        colour = colours.setdefault(name or "default", f"C{len(colours)}")
         if ordered:
-            axes.plot(np.sort(xs), ys[np.argsort(xs)], marker="o", markersize=4, **style)
+            axes.plot(np.sort(xs), ys[np.argsort(xs)], marker="o", markersize=4, color=colour)
         else:
             xs = xs + (at - (len(series) - 1) / 2) * width
-            axes.bar_label(axes.bar(xs, ys, width, **style), fmt=_short, size=8)
-        axes.plot(
-            xs[np.isnan(ys)], np.zeros(np.isnan(ys).sum()), "x", color=colours[name], clip_on=False
-        )
+            axes.bar_label(axes.bar(xs, ys, width, color=colour), fmt=_short, size=8)
+        for place in xs[np.isnan(ys)]:
+            axes.plot(place, 0, "x", color=colour, clip_on=False)
     if ordered and places[0] > 0 and places[-1] / places[0] >= _WIDE_RANGE and not _even(places):
         axes.set_xscale("log")
         axes.minorticks_off()

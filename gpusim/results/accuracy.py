@@ -1,6 +1,7 @@
 """How far a simulated time can be trusted: the error measured for that GPU and kind of kernel."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,6 +80,18 @@ def fast_accuracy(arch: Arch, shortcuts: Shortcuts) -> Accuracy:
         f"average, worst {score['worst']:.1%}, over {score['count']} such launches on {name}",
         score["mean"],
     )
+
+
+def ranking_margin(expected_error: float | None) -> float:
+    """Times that are closer than this cannot be told apart.
+
+    A family's few launches do not vouch for all its configurations, so it is at least the error
+    over all fresh launches. For an unvalidated time, it is the error on unseen kernels.
+    """
+    scores = _validation("accuracy")["archs"]
+    if expected_error is None or math.isnan(expected_error):
+        return float(scores["h100 Triton second"][ALL][TIME]["mean"])
+    return float(max(expected_error, scores["h100 fresh"][ALL][TIME]["mean"]))
 
 
 def _own(arch: Arch, family: str, cache: str) -> Accuracy | None:

@@ -22,6 +22,7 @@ class _File(BaseModel):
     arch: str | list[str] = DEFAULT_ARCH
     cache: Literal["cold", "warm"] = "cold"
     show: list[str] = []
+    by: list[str] = []
     parameters: dict[str, Any] = {}
     sweep: list[dict[str, Any]]
 
@@ -37,6 +38,8 @@ class Study:
     title: str = ""
     show: list[str] = field(default_factory=list)
     """Columns to print beside the time."""
+    by: list[str] = field(default_factory=list)
+    """Parameters whose values are ranked apart."""
 
 
 def read_study(path: Path) -> Study | None:
@@ -64,7 +67,7 @@ def read_study(path: Path) -> Study | None:
 
     archs = [beside(x) for x in ([it.arch] if isinstance(it.arch, str) else it.arch)]
     grids = [grid(_dotted(x)) for x in it.sweep]
-    return Study(beside(it.workload), archs, grids, it.cache, it.title, it.show)
+    return Study(beside(it.workload), archs, grids, it.cache, it.title, it.show, it.by)
 
 
 def _dotted(table: dict[str, Any]) -> dict[str, Any]:

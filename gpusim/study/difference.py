@@ -80,7 +80,7 @@ class Difference(Answered):
             shape = {name: longest.get(name) for name in _LAUNCH_FACTS}
             return {"launches": len(it.launches), "executed_flops": flops, **shape}
 
-        return _unequal(facts(self.before), facts(self.after))
+        return [x for x in _unequal(facts(self.before), facts(self.after)) if x not in self.inputs]
 
     @property
     def units(self) -> list[Change]:

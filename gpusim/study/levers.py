@@ -19,9 +19,9 @@ MAX_FACTOR = 16
 LEVERS = {
     "HBM bandwidth": ("hbm.bus_bits", ""),
     "HBM latency": ("", "hbm.latency_ns"),
-    "L3 size": ("l3.size_bytes", ""),
+    "L3 size": ("l3.size_bytes l3.ways l3.dirty_ways", ""),
     "L3 bandwidth": ("l3.slices", ""),
-    "L2 size": ("l2.size_bytes", ""),
+    "L2 size": ("l2.size_bytes l2.ways l2.dirty_ways", ""),
     "L2 bandwidth": ("l2.slices", ""),
     "L2 latency": ("", "l2.latency_ns l2.fabric_latency_ns"),
     "L2 fabric bandwidth": ("l2.fabric_bytes", ""),
@@ -38,7 +38,11 @@ LEVERS = {
     "SM count": ("sm.count", ""),
     "launch overhead": ("", "launch.start_ns launch.end_ns"),
 }
-"""For each, the parameters that grow and those that shrink."""
+"""For each, the parameters that grow and those that shrink. A cache grows by its ways, so that
+addresses keep their places."""
+_RESHUFFLES = [{"l2.size_bytes": f"{x}x"} for x in (0.98, 0.99, 1.01, 1.02)]
+"""Changes that mean nothing, but give addresses other channels. They show the noise."""
+LEAST_NOISE = 0.02
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +51,8 @@ class Sensitivity(Answered):
 
     baseline: Result
     factor: float
+    noise: float
+    """A smaller speed-up may be chance."""
     frame: "pd.DataFrame" = field(compare=False)
 
 
@@ -73,14 +79,19 @@ def sensitivity(
     pinned = workload.varied(gpu, **baseline.parameters) if workload.rebuild else workload
     levers = {name: found for name in LEVERS if (found := _changes(name, gpu, factor))}
     frame = sweep(
-        pinned, gpu, list(levers.values()), cache, fast=fast, jobs=jobs, scheduler=scheduler,
-        progress=progress,
+        pinned, gpu, [*levers.values(), *_RESHUFFLES], cache, fast=fast, jobs=jobs,
+        scheduler=scheduler, progress=progress,
     )[["time_us", "bound_by", "error"]]  # fmt: skip
+    controls, frame = (
+        [*frame["time_us"][len(levers) :], baseline.time_us],
+        frame[: len(levers)].copy(),
+    )
+    noise = max(max(controls) / min(controls) - 1, LEAST_NOISE)
     frame.insert(0, "lever", list(levers))
     frame.insert(2, "speedup", baseline.time_us / frame["time_us"])
     frame.insert(3, "changes", [" ".join(map("=".join, x.items())) for x in levers.values()])
     return Sensitivity(
-        baseline, factor, frame.sort_values("time_us", kind="stable", ignore_index=True)
+        baseline, factor, noise, frame.sort_values("time_us", kind="stable", ignore_index=True)
     )
 
 

@@ -11,6 +11,7 @@ from gpusim.diagnostics import GpusimError, InputError, KernelError, errors
 from gpusim.files import PathLike
 from gpusim.kernels import load_workload
 from gpusim.results import Result
+from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.study.points import Point
 from gpusim.trace import Workload, WorkloadLike, as_workload
 from gpusim.trace.workload import Plan
@@ -86,7 +87,7 @@ def reason(error: Exception) -> str:
 
 
 def _figures(result: Result) -> dict[str, Any]:
-    waste = result.waste
+    waste, units = result.waste, {unit.name: unit for unit in result.units}
     return {
         "time_us": result.time_us,
         "cycles": result.cycles,
@@ -96,6 +97,11 @@ def _figures(result: Result) -> dict[str, Any]:
         "accuracy": result.accuracy,
         "flops": result.flops,
         "wasted_flops_share": waste and waste.wasted_flops_share,
+        "tensor_busy_share": units[TENSOR_CORES].utilisation,
+        "l2_busy_share": units["L2"].utilisation,
+        "l2_hit_share": units["L2"].hit_rate,
+        "hbm_busy_share": units["HBM"].utilisation,
+        "hbm_read_bytes": units["HBM"].read_bytes,
         **result.counters,
     }
 

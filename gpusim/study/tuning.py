@@ -13,6 +13,7 @@ from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError, errors
 from gpusim.display import Answered
 from gpusim.progress import progress_bar
+from gpusim.results.accuracy import ranking_margin
 from gpusim.study.points import Grid, Point, axes_of, grids_of
 from gpusim.study.sweeping import as_frame, as_outcome, workers_for
 from gpusim.study.trials import Outcome, Subject, Task, Trial
@@ -25,8 +26,6 @@ EXHAUSTIVE = 256
 SEEDED_KEYS, MOST_SEEDS = 3, 128
 BEAM, MOST_ROUNDS = 3, 8
 FINALISTS = 8
-UNMEASURED_ERROR = 0.12
-"""Where a result is unvalidated: the error on kernels that the model had never seen."""
 
 Values = dict[str, Any]
 Tried = list[tuple[Values, Outcome]]
@@ -42,8 +41,6 @@ class Tuning(Answered):
     tied: list[Values]
     """Those that are slower than the best by less than `margin`."""
     margin: float
-    validated: bool
-    """Whether `margin` was measured for this GPU and kind of kernel."""
     default_us: float | None
     frame: "pd.DataFrame" = field(compare=False)
 
@@ -107,11 +104,11 @@ def tune(
     frame.insert(len(frame.columns) - 1, "fast", [x not in known for x, _ in every])
     best, figures = ranked[0][0], ranked[0][1].figures
     default_us = _time(default[0]) if default else None
-    margin = figures["expected_error"] or UNMEASURED_ERROR
+    margin = ranking_margin(figures["expected_error"])
     return Tuning(
         trial.workload(point(best)).name, best, figures["time_us"],
         [x[0] for x in ranked[1:] if _time(x) <= figures["time_us"] * (1 + margin)],
-        margin, figures["expected_error"] is not None, default_us, frame,
+        margin, default_us, frame,
     )  # fmt: skip
 
 
