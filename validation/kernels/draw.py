@@ -1,6 +1,7 @@
 """Draws launches to measure, a JSON object to a line. Needs no GPU.
 
     python draw.py SEED COUNT > cases.jsonl      random launches of every family
+    python draw.py studies SEED > cases.jsonl    random GEMMs, each under several configurations
     python draw.py pressure > cases.jsonl        the register-pressure ladders
 """
 
@@ -117,6 +118,20 @@ def pressure_cases():
             yield {"id": f"gemm-{load}-{cap}", "family": "gemm", "cache": "cold", "params": params}
 
 
+def study_cases(seed, problems=16, each=12):
+    rng.seed(seed)
+    for number in range(problems):
+        problem, tilings = None, []
+        while not problem:
+            problem = cublas()
+        while len(tilings) < each:
+            if (drawn := gemm()) and drawn["dtype"] == "bf16" and drawn | problem not in tilings:
+                tilings.append(drawn | problem)
+        for at, params in enumerate(tilings):
+            yield {"id": f"study-{number:02}-{at:02}", "family": "gemm", "cache": "cold", "study": f"study-{number:02}", "params": params}
+
+
 if __name__ == "__main__":
-    for case in pressure_cases() if sys.argv[1] == "pressure" else random_cases(*map(int, sys.argv[1:3])):
+    named = {"pressure": pressure_cases, "studies": study_cases}.get(sys.argv[1])
+    for case in named(*map(int, sys.argv[2:])) if named else random_cases(*map(int, sys.argv[1:3])):
         print(json.dumps(case))

@@ -105,6 +105,7 @@ def measure(source, target, arch="h100"):
                 continue
             row = {"id": case["id"], "arch": arch, "family": family, "cache": case["cache"],
                    "workload": "gemm" if family == "cublas" else family, "params": params}
+            row |= {"study": case["study"]} if "study" in case else {}
             print(json.dumps(row | found[0], separators=(",", ":")), file=out)
 
 
