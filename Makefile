@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-triton lint validation published benchmarks
+.PHONY: demo test test-triton lint validation published benchmarks studies
 
 demo: $(VENV)/installed
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -26,12 +26,19 @@ lint: $(VENV)/installed
 # Remakes the errors that results quote, and the tables and plots in the docs.
 validation: $(VENV)/installed
 	$(BIN)/python validation/report.py
+	$(BIN)/python validation/fast_mode.py
 
 published: $(VENV)/installed
 	$(BIN)/python validation/published.py $(DATA)
 
+studies: $(VENV)/installed
+	for study in workloads/studies/*.toml; do \
+		$(BIN)/gpusim sweep $$study --plot docs/studies/$$(basename $$study .toml).png || exit; done
+
 benchmarks: $(VENV)/installed
-	$(BIN)/python benchmarks/engine.py
+	$(BIN)/pip install --quiet --editable ".[benchmarks]"
+	for name in engine compiling tags fast_mode sweeps peers; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -65,7 +65,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest match."""
     known = list(known)
     text = str(name).lower()
-    nearest = difflib.get_close_matches(text, known, n=1, cutoff=0.6)
+    begun = [candidate for candidate in known if len(text) > 3 and candidate.startswith(text)]
+    nearest = difflib.get_close_matches(text, begun or known, n=1, cutoff=0.6)
     nearest = nearest or [candidate for candidate in known if text and text in candidate][:1]
     if not nearest and len(known) > 24:
         nearest = difflib.get_close_matches(text, known, n=1, cutoff=0)

@@ -92,15 +92,16 @@ class FastDevice(Device):
         self._memory["skipper"][0] = 0
         if gap and gap.program is program:
             self._code(program)["shortened"][gap.edges] = 1
+            self._code(program)["paces"][gap.pacing] = 1
             self._memory.set(
                 "skipper", launch=index, lead=gap.lead, gap=gap.trips, stand_ins=gap.stand_ins,
-                loopers=gap.loopers, second_tally=len(program.steps),
+                second_tally=len(program.steps),
             )  # fmt: skip
         return index
 
     def _read(self, index: int, flight: InFlight, now: int) -> LaunchRecord:
         memory, skipper = self._memory, self._memory["skipper"][0]
-        if skipper["standing_in"]:
+        if skipper["teams_in"]:
             raise KernelError([Finding("error", "fast-mode", "a loop ended sooner than others")])
         banks = tallies(memory, index, flight.program)
         weight = 1 + skipper["gap"] / max(skipper["stand_ins"], 1)

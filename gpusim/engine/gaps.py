@@ -13,6 +13,8 @@ from gpusim.engine.records import LAST_SCALAR
 END_TRIPS = 4
 """A pipeline fills and drains in these, or in as many as it has stages. They always run."""
 FEWEST_STAND_INS, STAND_IN_SHARE = 8, 1 / 8
+FEWEST_BESIDE_OTHERS = 32
+"""Where a role has no such loop: its work, an epilogue say, must still hide behind the loop."""
 UNEVENNESS = 1 / 8
 SMALLEST_SHARE = 1 / 3
 TRIPS_TO_A_LINE = 4
@@ -24,12 +26,13 @@ class Gap:
     program: Program
     edges: list[int]
     """The loops' jumps back, as steps of the program."""
+    pacing: list[int]
+    """Those of the role that multiplies, or of the last: a producer runs ahead, and then waits."""
     lead: int
     trips: int
     stand_ins: int
     share: float
     """Of all the loop's trips."""
-    loopers: int
 
 
 def find_gap(program: Program, code: NDArray[Any]) -> Gap | None:
@@ -37,22 +40,27 @@ def find_gap(program: Program, code: NDArray[Any]) -> Gap | None:
     trace = program.trace
     lead = max([END_TRIPS, *(x.stages for x in trace.buffers.values())])
     edges = np.flatnonzero(code["most"] > 2 * lead + FEWEST_STAND_INS).tolist()
-    if not edges or not all(_is_steady(code, x, program.first_pc, lead) for x in edges):
+    if not edges or not all(_is_steady(code[x], _body(code, x, program), lead) for x in edges):
         return None
     trips = int(code["fewest"][edges].min()) + 1
     period = math.lcm(TRIPS_TO_A_LINE, *(2 * array.size for array in trace.barriers.values()))
     middle = trips - 2 * lead
-    gap = int(middle - max(FEWEST_STAND_INS, trips * STAND_IN_SHARE)) // period * period
+    roles = {edge: program.steps[edge][0] for edge in edges}
+    fewest = FEWEST_STAND_INS if {*roles.values()} == {*trace.roles} else FEWEST_BESIDE_OTHERS
+    gap = int(middle - max(fewest, trips * STAND_IN_SHARE)) // period * period
     if gap < trips * SMALLEST_SHARE or code["most"][edges].max() >= trips * (1 + UNEVENNESS) + lead:
         return None
-    loopers = sum(trace.roles[role].teams for role in {program.steps[x][0] for x in edges})
-    return Gap(program, edges, lead, gap, middle - gap, gap / trips, loopers)
+    pacer = max(edges, key=lambda x: (_body(code, x, program)["tensor"].any(), x))
+    pacing = [edge for edge in edges if roles[edge] == roles[pacer]]
+    return Gap(program, edges, pacing, lead, gap, middle - gap, gap / trips)
 
 
-def _is_steady(code: NDArray[Any], edge: int, first_pc: int, lead: int) -> bool:
+def _body(code: NDArray[Any], edge: int, program: Program) -> NDArray[Any]:
+    return code[code[edge]["first"] - program.first_pc : edge]
+
+
+def _is_steady(jump: Any, body: NDArray[Any], lead: int) -> bool:
     """Whether the loop streams without spills, and each op runs never or in nearly all trips."""
-    jump = code[edge]
-    body = code[jump["first"] - first_pc : edge]
-    runs = body["surveyed"][body["kind"] > LAST_SCALAR]
-    regular = (runs == 0) | (abs(runs - jump["surveyed"]) <= lead * jump["loops"])
+    work, trips = body[body["kind"] > LAST_SCALAR], jump["surveyed"] / jump["loops"]
+    regular = abs(work["surveyed"] - trips * work["present"]) <= lead * work["present"]
     return bool(regular.all() and not (body["returns"] | body["frame_bytes"]).any())

@@ -96,11 +96,15 @@ class Instruction:
     fewest: int
     most: int
     """Runs that the survey saw. For a jump back: the loops that it closed, and their trips."""
+    present: int
+    """The loops in whose probed trip it ran."""
     last_start: int
     last_trip: int
     returns: int
     """How often its address was lower than in the trip before."""
     shortened: int
+    paces: int
+    """For a jump back: whether its loop has the gap, and whether the time is stretched by it."""
 
 
 class Tally:

@@ -2,7 +2,7 @@
 
 Every team of every CTA leaves out the same trips, a whole number of rounds of its barriers, so
 pipelines and the sharing between CTAs go on as before. The standing-in trips are tallied apart,
-and the time is stretched by the share of the teams that are in them.
+and the time is stretched by the share of the CTAs that are in them.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 SURVEYED_TRIPS = 1 << 22
 SURVEYED_ADDRESSES = 1 << 16
+PROBED_TRIP = 8
 
 
 class Skipper:
@@ -27,11 +28,10 @@ class Skipper:
     gap: int
     stand_ins: int
     """Trips before the gap, in it, and standing in for it."""
-    loopers: int
-    """A CTA's teams that have such a loop."""
     second_tally: int
-    standing_in: int
-    """Teams that are in those trips now."""
+    teams_in: int
+    ctas_in: int
+    """Those that are in the standing-in trips now. A cluster goes by one pacing team."""
     counted: int
     stretch: float
     """How much time is left out for each picosecond that passes now."""
@@ -62,6 +62,7 @@ def survey(g: Gpu, index: int, most_ctas: int) -> None:
 @inlined
 def _note_op(g: Gpu, op: Instruction, trips: int) -> None:
     op.surveyed += 1
+    op.present += trips == PROBED_TRIP
     if ACCESS <= op.kind <= BULK_COPY and op.surveyed < SURVEYED_ADDRESSES:
         start = addressing.origin(g, 0, op)
         op.returns += trips > 0 and trips == op.last_trip + 1 and start < op.last_start
@@ -84,9 +85,9 @@ def count_trip(g: Gpu, index: int, op: Instruction) -> None:
     team.loop = team.pc
     if op.shortened and team.trips == skipper.lead:
         _leave_out(g, index, op)
-        _stand_in(g, index, 1)
+        _stand_in(g, index, op, 1)
     elif op.shortened and team.trips == skipper.lead + skipper.stand_ins:
-        _stand_in(g, index, -1)
+        _stand_in(g, index, op, -1)
 
 
 @compiled
@@ -102,9 +103,13 @@ def _leave_out(g: Gpu, index: int, op: Instruction) -> None:
 
 
 @compiled
-def _stand_in(g: Gpu, index: int, change: int) -> None:
-    g.teams[index].tally_offset += change * g.skipper.second_tally
-    g.skipper.standing_in += change
+def _stand_in(g: Gpu, index: int, op: Instruction, change: int) -> None:
+    team, state = g.teams[index], g.skipper
+    cluster = g.launches[state.launch].cluster
+    paces = op.paces and team.number == 0 and g.ctas[team.cta].index % cluster == 0
+    team.tally_offset += change * state.second_tally
+    state.teams_in += change
+    state.ctas_in += change * cluster if paces else 0
     count_time(g, g.agenda.now)
 
 
@@ -113,6 +118,6 @@ def count_time(g: Gpu, now: int) -> None:
     state = g.skipper
     state.skipped += (now - state.counted) * state.stretch
     state.counted, state.stretch = now, 0.0
-    if state.standing_in:
-        share = state.standing_in / (state.loopers * max(g.launches[state.launch].running, 1))
+    if state.ctas_in:
+        share = state.ctas_in / max(g.launches[state.launch].running, 1)
         state.stretch = min(share, 1.0) * state.gap / state.stand_ins

@@ -126,7 +126,8 @@ def explain_levers(it: Sensitivity) -> Answer:
         f"Each part made {it.factor:g} times as good (estimated)",
         ("part", "time", "speed-up", "then bound by", "--set"),
         [
-            (x["lever"], duration(x["time_us"]), f"{x['speedup']:.2f}x", x["bound_by"], x["changes"])
+            (x["lever"], duration(x["time_us"]), f"{x['speedup']:.2f}x", x["bound_by"],
+             x["changes"])
             for x in legal
             if abs(x["speedup"] - 1) > it.noise
         ],

@@ -1,7 +1,6 @@
 import json
 import re
 import runpy
-import shlex
 import subprocess
 import sys
 
@@ -9,19 +8,6 @@ import pytest
 from support import ROOT, example_arch, single_examples
 
 import gpusim
-from gpusim.cli import main
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(line):
-        with pytest.raises(SystemExit) as caught:
-            main(shlex.split(line))
-        return caught.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_json_has_the_time_and_the_counters(command):

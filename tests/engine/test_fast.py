@@ -1,0 +1,97 @@
+"""Fast mode against exact mode."""
+
+import pytest
+from support import DELIVERED, HBM_READ, L2_WRITES, findings
+
+import gpusim
+
+TILED = {"block_m": 128, "block_n": 128, "stages": 3}
+
+
+def both(work, arch="h100", cache="cold"):
+    return [gpusim.simulate(work, arch, cache, fast=fast) for fast in (False, True)]
+
+
+def looping(trips, rows=None):
+    """Each CTA streams its own rows. `trips(k)` and `rows(i)` may vary with the CTA and trip."""
+    k = gpusim.Kernel("looping", 264, warps=4)
+    data = k.tensor("data", (264 * 64, 256 * 64), "fp16")
+    for i in k.range(trips(k)):
+        k.wait_for(k.load(data.tile((k.block_id * 64, (rows(i) if rows else i) * 64), (64, 64))))
+    return k
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "arch", "shortened"),
+    [
+        ("gemm", {"m": 1024, "n": 2048, "k": 8192, **TILED}, "h100", True),
+        ("gemm", {"m": 2048, "n": 2048, "k": 8192}, "h100", True),
+        ("gemm", {"m": 2048, "n": 2048, "k": 16384}, "b200", True),
+        ("gemm", {"m": 2048, "n": 2048, "k": 8192, "dtype": "fp8"}, "mi300x", True),
+        ("paged_attention", {"lengths": [4000, 100, 2500, 900] * 4}, "h100", False),
+        ("ragged_attention", {"lengths": [2000, 700]}, "h100", False),
+        ("copy", {"count": 1 << 22}, "h100", False),
+    ],
+)
+def test_it_keeps_the_time_and_the_traffic(name, parameters, arch, shortened):
+    exact, fast = both(gpusim.workload(name, **parameters), arch)
+    assert exact.shortcuts is None and fast.shortcuts.one_in > 1
+    assert bool(fast.shortcuts.skipped) == shortened
+    assert fast.time_us == pytest.approx(exact.time_us, rel=0.08)
+    assert fast.flops == pytest.approx(exact.flops, rel=1e-3)
+    for theirs, ours in zip(exact.tensors, fast.tensors, strict=True):
+        assert ours.stored_bytes == pytest.approx(theirs.stored_bytes, rel=1e-3)
+    assert fast.units[-1].read_bytes == pytest.approx(exact.units[-1].read_bytes, rel=0.15)
+
+
+def test_it_states_its_own_error():
+    exact, fast = both(gpusim.workload("gemm", m=1024, n=2048, k=8192, **TILED))
+    assert fast.accuracy.startswith(exact.accuracy)
+    assert "of the main loop left out) differs from exact mode by" in fast.accuracy
+    assert fast.expected_error > exact.expected_error
+    assert "Arithmetic (estimated)" in str(fast) and "Arithmetic (exact)" in str(exact)
+    assert "fast mode" in fast.to_html()
+
+
+def test_a_small_kernel_runs_whole():
+    exact, fast = both(gpusim.workload("gemm", m=256, n=256, k=256))
+    assert fast.counters == exact.counters and "nothing to leave out" in fast.accuracy
+
+
+@pytest.mark.parametrize(("k", "hits"), [(1024, True), (8192, False)])
+def test_a_shortened_loop_does_not_come_to_fit_in_l2(k, hits):
+    work = gpusim.workload("gemm", m=64, n=8192, k=k, block_m=64, block_n=64, block_k=32)
+    exact, fast = both(work, cache="warm")
+    assert (exact.counters[HBM_READ] == 0) == (fast.counters[HBM_READ] == 0) == hits
+    assert fast.time_us == pytest.approx(exact.time_us, rel=0.1)
+
+
+def test_only_steady_loops_are_shortened():
+    def skipped(*how):
+        return gpusim.simulate(looping(*how), fast=True).shortcuts.skipped
+
+    assert skipped(lambda k: 64) > 0.5
+    assert skipped(lambda k: 32 + k.block_id % 64) == 0
+    assert skipped(lambda k: 64, lambda i: i % 8) == 0
+
+
+@pytest.mark.parametrize("short", [6, 56])
+def test_a_short_loop_that_the_survey_missed_is_not_scaled_up(short):
+    exact, fast = both(looping(lambda k: gpusim.where(k.block_id == 7, short, 64)))
+    assert fast.shortcuts.skipped == 0
+    assert fast.counters[DELIVERED] == exact.counters[DELIVERED]
+
+
+def test_writes_are_all_counted():
+    exact, fast = both(gpusim.workload("transpose", rows=2048, cols=3000))
+    assert fast.counters[L2_WRITES] == exact.counters[L2_WRITES]
+
+
+def test_a_deadlock_is_still_explained():
+    work = gpusim.load_workload("deadlock.py")
+    assert findings(work, fast=True) == findings(work)
+
+
+def test_options_of_exact_mode_are_refused():
+    with pytest.raises(gpusim.InputError, match="exact mode"):
+        gpusim.simulate(gpusim.workload("copy", count=64), fast=True, stepping=True)
