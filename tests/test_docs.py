@@ -10,6 +10,14 @@ import gpusim
 from gpusim.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WORKED = ROOT / "docs" / "worked-studies.md"
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("workloads", "validation"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
 
 
 def blocks(page, language):
@@ -17,7 +25,7 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
+    pages = [page for page in PAGES if blocks(page, language) and page != WORKED]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
@@ -28,16 +36,10 @@ def status(line):
 
 
 @pages_with("sh")
-def test_commands(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for folder in ("workloads", "validation"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+def test_commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    commands = [
-        line
-        for line in lines
-        if re.match(r"gpusim (run|archs|calibrate|layout|check|compare|validate --arch h200)", line)
-    ]
+    needs_no_card = r"gpusim (?!probe|validate)|gpusim validate --arch h200"
+    commands = [line for line in lines if re.match(needs_no_card, line)]
     assert commands
     assert [status(line) for line in commands] == [int("# fails" in line) for line in commands]
 
@@ -47,6 +49,29 @@ def test_python_examples(page, capsys):
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), {})
         assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("section", WORKED.read_text().split("\n## ")[1:], ids=lambda x: x[:16])
+def test_a_worked_study_gives_the_figures_that_it_quotes(section, capsys):
+    assert status(re.search(r"gpusim sweep .*", section)[0]) == 0
+    printed, quoted = capsys.readouterr().out, re.findall(r"([\d.]+)\sµs", section)
+    assert quoted and [x for x in quoted if f" {x} us" not in printed] == []
+
+
+def test_the_example_study(tmp_path, capsys):
+    (text,) = blocks(ROOT / "docs" / "studies.md", "toml")
+    (tmp_path / "study.toml").write_text(text)
+    assert status("gpusim sweep study.toml") == 0
+    assert "Fastest for arch=b200" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in (re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles)
 
 
 def test_the_example_arch_file(tmp_path):

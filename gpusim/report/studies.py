@@ -58,7 +58,7 @@ def explain_sweep(
             for name, rows in list(zip(groups, ranks, strict=True))[:top]
         ]
     lines.append(f"Accuracy of the first row: {legal[0]['accuracy']}.")
-    ranking = _ranking(ranks, [*(x for x in names if x in by), *others], top, show)
+    ranking = _ranking(ranks, [*(x for x in by if x in names), *others], top, show)
     answer = Answer("\n".join(lines), tables=[ranking, illegal])
     if margins := [_margin(rows[0]) for rows in ranks if any(_is_tied(x, rows[0]) for x in rows)]:
         ends = " to ".join(dict.fromkeys(f"{x:.1%}" for x in (min(margins), max(margins))))

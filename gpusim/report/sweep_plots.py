@@ -59,25 +59,29 @@ def plot_sweep(
     with rc_context(
         {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     ):
-        figure = Figure(figsize=(2.6 + 4 * across, 0.6 + 3.3 * down), layout="constrained")
+        figure = Figure(figsize=(3.4 + 4 * across, 0.6 + 3.3 * down), layout="constrained")
         grid = figure.subplots(down, across, squeeze=False).ravel()
         colours: dict[str, str] = {}
         for axes, (heading, part) in zip(grid, panels.items(), strict=False):
             if heat_map:
-                _heat_map(axes, part, names[0], inner[0], y)
+                _heat_map(axes, part, names[0], inner[0], y, frame[y].dropna().tolist())
             else:
                 _lines(axes, part, names[0], [x for x in varied(part) if x in inner], y, colours)
             axes.set_title(textwrap.fill(heading, 44), size=10)
         for axes in grid[len(panels) :]:
             axes.remove()
         if len(colours) > 1:
-            keys = [Patch(color=x, label=textwrap.fill(name, 36)) for name, x in colours.items()]
+            keys = [Patch(color=x, label=_folded(name)) for name, x in colours.items()]
             figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
         if title:
             figure.suptitle(title)
         if path and kind:
             write_atomically(path, rendered(figure, kind))
     return figure
+
+
+def _folded(name: str) -> str:
+    return textwrap.fill(name, 24, break_long_words=False)
 
 
 def _groups(frame: "pd.DataFrame", names: list[str]) -> dict[str, "pd.DataFrame"]:
@@ -154,11 +158,13 @@ def _short(value: float) -> str:
     return "" if value != value else f"{value:,.0f}" if 100 <= value < 1e5 else f"{value:.3g}"
 
 
-def _heat_map(axes: Axes, frame: "pd.DataFrame", x: str, down: str, y: str) -> None:
+def _heat_map(
+    axes: Axes, frame: "pd.DataFrame", x: str, down: str, y: str, known: list[float]
+) -> None:
+    """`known` are the values of every panel, which share a scale."""
     columns, rows = _ticks(frame[x]), _ticks(frame[down])
     cells = np.full((len(rows), len(columns)), np.nan)
     cells[_places(frame[down], rows), _places(frame[x], columns)] = frame[y].to_numpy(float)
-    known = cells[~np.isnan(cells)].tolist() or [1]
     wide = min(known) > 0 and max(known) / min(known) >= _WIDE_RANGE
     scale = (LogNorm if wide else Normalize)(min(known), max(known))
     colours = colormaps["viridis_r"].with_extremes(bad=_ILLEGAL)
