@@ -4,8 +4,8 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-Advance = Callable[[int, int], None]
-"""Takes how many are done, and of how many."""
+Advance = Callable[[int, int | None], None]
+"""Takes how many are done, and of how many if that is known."""
 _REDRAW_SECONDS = 0.1
 
 
@@ -23,7 +23,7 @@ def progress_bar(label: str, shown: bool = True) -> Iterator[Advance]:
     ) as bar:  # fmt: skip
         task = bar.add_task(label, total=None)
 
-        def advance(done: int, total: int) -> None:
+        def advance(done: int, total: int | None) -> None:
             nonlocal drawn
             due = time.monotonic() - drawn > _REDRAW_SECONDS
             bar.update(task, completed=done, total=total, refresh=due)

@@ -1,6 +1,7 @@
 """Runs one function on many tasks, in a process for each core."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -116,6 +117,7 @@ def _emptied(items: list[Value]) -> Iterable[Value]:
 
 
 def _serve(function: Any, pipe: Connection) -> None:
+    gc.freeze()  # the parent's garbage is not ours to finalise
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if torch := sys.modules.get("torch"):

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpusim.cli.options import say_written
 from gpusim.diagnostics import InputError
 
 if TYPE_CHECKING:
     from gpusim.report.answer import Answer
 
-Picture = Annotated[Path | None, typer.Option(help="Draw it: .svg, .png or .pdf.")]
+Picture = Annotated[
+    Path | None, typer.Option("--picture", "--plot", help="Draw it: .png, .svg or .pdf.")
+]
 Fallback = Annotated[
     bool, typer.Option("--fallback", help="Simulate ordinary loads against TMA (needs the engine).")
 ]
@@ -48,5 +51,5 @@ def finish(
     if picture:
         from gpusim.report.pictures import draw
 
-        print(f"Picture: {draw(answer.subject, picture, shape)}", file=sys.stderr)
+        say_written("Picture", draw(answer.subject, picture, shape))
     raise typer.Exit(answer.exit_status)

@@ -28,20 +28,22 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Turn probes or profiled launches into an arch file."""
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
     import gpusim
+    from gpusim.progress import progress_bar
     from gpusim.report.calibration import explain_calibration
-    from gpusim.report.text import console
 
     if not out.parent.is_dir() or out.suffix.lower() != ".toml":
         raise InputError(f"cannot write {out}: give a .toml file in a folder that exists")
-    columns = (SpinnerColumn(), "{task.completed:,.0f} simulations", TimeElapsedColumn())
-    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
+    done = 0
+
+    def count(more: int) -> None:
+        nonlocal done
+        advance(done := done + more, None)
+
+    with progress_bar("simulating") as advance:
         calibration = gpusim.calibrate(
             data, gpusim.load_arch(arch, assignments(settings)), keys=fit or None, holdout=holdout,
-            rounds=rounds, jobs=jobs, progress=lambda count: bar.advance(task, count),
+            rounds=rounds, jobs=jobs, progress=count,
         )  # fmt: skip
     calibration.save(out)
     answer = explain_calibration(calibration)

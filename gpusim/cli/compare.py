@@ -6,17 +6,23 @@ from typing import Annotated, Literal
 
 import typer
 
-from gpusim.cli.options import AsJson, Gpu, Settings, assignments, print_json
+from gpusim.cli.options import (
+    AsJson,
+    Gpu,
+    Parameters,
+    Settings,
+    Source,
+    assignments,
+    print_json,
+    say_written,
+)
 from gpusim.defaults import DEFAULT_ARCH
 
 
 def compare(
-    workload: Annotated[str, typer.Argument(help="A name or a file, as for `gpusim run`.")],
+    workload: Source,
     profile: Annotated[Path, typer.Option(help="What the profiler wrote.")],
-    parameters: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="The workload's parameters."),
-    ] = None,
+    parameters: Parameters = None,
     kernel: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Only launches whose name matches.")
     ] = None,
@@ -52,6 +58,6 @@ def compare(
         print(answer(comparison))
     if plot:
         save_plot(comparison, plot)
-        print(f"Plot: {plot}", file=sys.stderr)
+        say_written("Picture", plot)
     if save:
         print(f"Saved {comparison.save(save)} in {save}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -64,6 +65,11 @@ def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
     """Its rows for JSON, which has no NaN."""
     rows = frame.to_dict("records")
     return [{str(key): x if x == x else None for key, x in row.items()} for row in rows]
+
+
+def say_written(kind: str, path: object) -> None:
+    """On standard error, which leaves --json clean."""
+    print(f"{kind}: {path}", file=sys.stderr)
 
 
 def print_json(document: object) -> None:

@@ -1,7 +1,6 @@
 """gpusim run"""
 
 import os
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +16,7 @@ from gpusim.cli.options import (
     Settings,
     assignments,
     print_json,
+    say_written,
 )
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError, KernelError
@@ -89,7 +89,7 @@ def run(
             from gpusim.report.page import save_failure
 
             save_failure(work.name, gpu, error, report)
-            print(f"Report: {report}", file=sys.stderr)
+            say_written("Report", report)
         raise
     if as_json:
         print_json(result.to_dict())
@@ -99,7 +99,7 @@ def run(
         print_result(console(), result, counters, lines)
     if timeline:
         result.save_timeline(timeline)
-        print(f"Timeline: {timeline}", file=sys.stderr)
+        say_written("Timeline", timeline)
     if report:
         result.save_report(report)
-        print(f"Report: {report}", file=sys.stderr)
+        say_written("Report", report)

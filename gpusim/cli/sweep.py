@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpusim.cli.options import AsJson, Fast, Jobs, print_json, records
+from gpusim.cli.options import AsJson, Fast, Jobs, print_json, records, say_written
 from gpusim.cli.spaces import ArchTries, Scheduler, Tries, grid_of
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def sweep(
         raise
     if out:
         save_table(frame, out)
-        print(f"Table: {out}", file=sys.stderr)
+        say_written("Table", out)
     if as_json:
         print_json(records(frame))
     else:
@@ -85,7 +85,7 @@ def sweep(
     for path, heat in ((plot, False), (heat_map, True)):
         if path:
             gpusim.plot_sweep(frame, path, y, heat_map=heat, title=study.title)
-            print(f"Picture: {path}", file=sys.stderr)
+            say_written("Picture", path)
     if journal and not store:
         journal.unlink(missing_ok=True)
     raise typer.Exit(int(frame["error"].notna().all()))

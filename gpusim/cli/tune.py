@@ -1,6 +1,5 @@
 """gpusim tune"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from gpusim.cli.options import (
     assignments,
     print_json,
     records,
+    say_written,
 )
 from gpusim.cli.spaces import Scheduler, Tries, grid_of
 from gpusim.defaults import DEFAULT_ARCH
@@ -53,7 +53,7 @@ def tune(
     found = gpusim.tune(workload, gpu, space, cache, jobs=jobs, scheduler=scheduler)
     if out:
         save_table(found.frame, out)
-        print(f"Table: {out}", file=sys.stderr)
+        say_written("Table", out)
     if as_json:
         ranked = records(found.frame[:top])
         print_json(

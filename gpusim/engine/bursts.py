@@ -62,25 +62,26 @@ def _credit(g: Gpu, index: int, request: int) -> int:
 
 
 @inlined
-def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
-    """Issue the requests that can leave before the horizon, a credit's worth at a time."""
-    port, team = g.ports[index], g.teams[copy.team]
-    group, tally = g.gpcs[team.gpc], g.tallies[team.tally_offset + copy.pc]
-    tma, reads = index & 1 == TMA, op.variant == READ
-    cycles = g.tma.request_cycles
+def _terms(g: Gpu, index: int, op: Instruction, period: float) -> tuple[int, int, int]:
+    """The time between requests, the latency of a hit, and how many may be unanswered."""
+    tma, cycles = index & 1 == TMA, g.tma.request_cycles
     if not tma:
         lane = op.warp_bytes / g.sizes.warp_size
         rate = min(g.l1.bytes, lane * g.l1.wide_lanes) if lane > WORD_BYTES else g.l1.bytes
         cycles = max(g.l1.request_cycles, min(op.row_bytes, LINE_BYTES) / rate)
-    latency = int((g.tma.latency if tma else g.l1.miss_latency) * group.period) + g.l2.latency
+    latency = int((g.tma.latency if tma else g.l1.miss_latency) * period) + g.l2.latency
     window = g.tma.reads_in_flight if tma else g.l1.reads_in_flight
-    if not reads:
+    if op.variant != READ:
         cycles = max(cycles, min(op.row_bytes, LINE_BYTES) / g.gpc.sm_write_bytes)
         window = g.l1.writes_in_flight * (1 + (op.row_bytes <= LINE_BYTES // 2))  # in half lines
-    pace, window = int(cycles * group.period), max(window, 2 * CREDIT)
-    horizon = now + int(g.sizes.burst * group.period)
-    most = min(port.end_request - port.next_request, g.sizes.burst, window - CREDIT)
+    return int(cycles * period), latency, max(window, 2 * CREDIT)
 
+
+@inlined
+def _take(g: Gpu, index: int, pace: int, window: int, now: int, horizon: int) -> tuple[int, int]:
+    """Fill `g.runs` with what can leave before the horizon. Returns the requests and the runs."""
+    port = g.ports[index]
+    most = min(port.end_request - port.next_request, g.sizes.burst, window - CREDIT)
     at, count, runs = max(port.free, now), 0, 0
     while count < most:
         at = max(at, g.credits[_credit(g, index, port.sent + count - window)])
@@ -90,26 +91,43 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
         run.at, run.credit, run.start = at, _credit(g, index, port.sent + count), count
         run.end = min(count + CREDIT - (port.sent + count) % CREDIT, most)
         at, count, runs = at + pace * (run.end - count), run.end, runs + 1
-    first = index * g.sizes.requests + port.next_request
     port.free, port.sent, port.next_request = at, port.sent + count, port.next_request + count
-    if count == 0:
-        port.free = port.free if reads else max(port.free, g.sms[team.sm].outbound)
-        return
+    return count, runs
 
-    misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
+
+@inlined
+def _prepare(g: Gpu, team: Team, op: Instruction, first: int, count: int, missed: int) -> None:
+    """Route the requests, and have the host fetch what they will meet."""
+    group, reads = g.gpcs[team.gpc], op.variant == READ
+    for position in range(first, first + count if op.cached else first):
+        l1.expect(g, team.sm, g.requests[position] >> SECTORS)
+    caches.route_burst(g, first, count, group.partition, missed or not reads)
+    for position in range(first, first + count if reads else first):
+        gpc.expect(g, group, g.requests[position] >> SECTORS)
+
+
+@inlined
+def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
+    """Issue one burst, a credit's worth at a time."""
+    port, team, reads = g.ports[index], g.teams[copy.team], op.variant == READ
+    group, sm, tally = g.gpcs[team.gpc], g.sms[team.sm], g.tallies[team.tally_offset + copy.pc]
+    pace, latency, window = _terms(g, index, op, group.period)
+    first = index * g.sizes.requests + port.next_request
+    count, runs = _take(g, index, pace, window, now, now + int(g.sizes.burst * group.period))
+    if count == 0:
+        port.free = port.free if reads else max(port.free, sm.outbound)
+        return
     least = g.tma.multicast_bytes if copy.multicast else g.sizes.l1_fetch_bytes
     if reads and least > SECTOR_BYTES and not op.cached:
         for position in range(first, first + count):
             g.requests[position] |= caches.widen(g.requests[position] & ALL_SECTORS, least)
-    followed, first_run, end_run, sm = count, 0, runs, g.sms[team.sm]
+
+    followed, first_run, end_run = count, 0, runs
     if g.sampler.shift:
         followed = sampling.choose(g, op, first, runs, pace, tally)
         first_run, end_run = runs, runs + followed
-    for position in range(first, first + followed if op.cached else first):
-        l1.expect(g, team.sm, g.requests[position] >> SECTORS)
-    caches.route_burst(g, first, followed, group.partition, port.missed or not reads)
-    for position in range(first, first + followed if reads else first):
-        gpc.expect(g, group, g.requests[position] >> SECTORS)
+    _prepare(g, team, op, first, followed, port.missed)
+    misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
     leaving = max(sm.outbound, g.runs[0].at)
     for number in range(first_run, end_run):
         run = g.runs[number]

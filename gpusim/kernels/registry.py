@@ -29,17 +29,8 @@ WORKLOADS: dict[str, type[Description]] = {
     "transpose": Transpose,
     "register_ladder": RegisterLadder,
 }
-_CODE = {
-    "block_m",
-    "block_n",
-    "block_k",
-    "stages",
-    "warps",
-    "load",
-    "schedule",
-    "head_dim",
-    "dtype",
-}
+_CODE = {"block_m", "block_n", "block_k", "stages", "warps", "load", "schedule", "head_dim",
+         "dtype"}  # fmt: skip
 """Parameters that change what a compiler would make."""
 
 

@@ -2,9 +2,11 @@
 
 import linecache
 import ntpath
+import os
 from collections import defaultdict
 
 _files: dict[str, set[str]] = defaultdict(set)
+_moved: dict[str, str] = {}
 
 
 def source_of(path: str, line: int) -> str:
@@ -13,8 +15,15 @@ def source_of(path: str, line: int) -> str:
     return source
 
 
+def found_at(path: str) -> None:
+    """Where a kernel's file is now. A compiler's cache may name the place that it once had."""
+    _moved[ntpath.basename(path)] = path
+
+
 def code_at(source: str) -> str:
     """Empty unless this process met the line in one Python file, which is still there."""
     paths = [path for path in _files.get(source, ()) if path.endswith(".py")]
-    lines = {linecache.getline(path, int(source.rsplit(":", 1)[1])).strip() for path in paths}
+    name, _, line = source.rpartition(":")
+    paths = [path if os.path.isfile(path) else _moved.get(name, path) for path in paths]
+    lines = {linecache.getline(path, int(line)).strip() for path in paths}
     return lines.pop() if len(lines) == 1 else ""

@@ -15,6 +15,7 @@ import numpy as np
 
 from gpusim.arch import Arch
 from gpusim.diagnostics import InputError
+from gpusim.trace.source_lines import found_at
 from gpusim.trace.workload import Plan
 from gpusim.triton.arguments import Described, TensorSpec, grid_of, is_descriptor, is_tensor
 from gpusim.triton.compiled import SUFFIXES, Compiled, target_of
@@ -117,6 +118,7 @@ class Call:
 
     def plan(self, arch: Arch) -> Plan:
         kernel, function = self.compile(target_of(arch)), self._function
+        found_at(function.fn.__code__.co_filename)
         paths = map(Path, kernel.metadata_group.values())
         files = {path.suffix: path.read_bytes() for path in paths if path.suffix in SUFFIXES}
         passed: Sequence[tuple[str, Any]] = [

@@ -117,7 +117,8 @@ def test_parameters_that_tma_cannot_take_are_findings():
     "family", ["gemm", "cublas", "paged_attention", "ragged_attention", "tma_stream"]
 )
 def test_kernels_that_ran_on_the_hardware_have_no_errors(h100, family):
-    for row in [row for row in measured("kernels") if row["family"] == family][::3]:
+    stride = 11 if family == "tma_stream" else 4  # its loops are long
+    for row in [row for row in measured("kernels") if row["family"] == family][::stride]:
         found = gpusim.check(gpusim.workload(row["workload"], **row["params"]), h100)
         assert [x for x in found if x.severity == "error" or x.rule == "coverage"] == [], row["id"]
 

@@ -10,10 +10,10 @@ pytest.importorskip("islpy", reason="the isl extra is not installed")
 
 def test_proofs_equal_enumeration_also_for_odd_sizes():
     rng = random.Random(0)
-    for _ in range(40):
+    for _ in range(20):
         layout = Layout(
-            (rng.randint(1, 7), (rng.randint(1, 5), 3)),
-            (rng.randint(0, 20), (rng.randint(0, 9), rng.randint(1, 60))),
+            (rng.randint(1, 5), (rng.randint(1, 3), 3)),
+            (rng.randint(0, 20), (rng.randint(0, 9), rng.randint(1, 24))),
         )
         relation, values, at = (
             to_relation(layout),

@@ -124,7 +124,7 @@ def wait_for(condition):
 
 
 def sweeping(store, *options):
-    space = ["m=512..1112:8", "n=512", "k=2048", "--json", "--store", str(store)]
+    space = ["m=512..1112:8", "n=512", "k=256", "--json", "--store", str(store)]
     command = [sys.executable, "-m", "gpusim", "sweep", "gemm", *space, *options]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT)
 
@@ -133,7 +133,7 @@ def assert_whole(output, store):
     rows = json.loads(output)
     assert [x["m"] for x in rows] == list(range(512, 1113, 8))
     for row in rows[::15]:
-        work = gpusim.workload("gemm", m=row["m"], n=512, k=2048)
+        work = gpusim.workload("gemm", m=row["m"], n=512, k=256)
         assert row["time_us"] == gpusim.simulate(work).time_us
     stored = [json.loads(x)["point"]["m"] for x in lines(store) if x.endswith("null}")]
     assert sorted(stored) == [x["m"] for x in rows]

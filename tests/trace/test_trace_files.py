@@ -25,9 +25,22 @@ def test_a_saved_trace_simulates_the_same_also_on_another_gpu(tmp_path, example)
 def test_a_version_1_file_opens_whole(tmp_path):
     traces = gpusim.load_trace(VERSION_1)
     gpusim.save_trace(traces, tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(VERSION_1.read_text())
+    old, new = (json.loads(x.read_text())["launches"] for x in (VERSION_1, tmp_path / "again.json"))
+    assert [x for x in places(old) if at(old, x) != at(new, x) and is_leaf(at(old, x))] == []
+    assert (
+        gpusim.simulate(traces).counters
+        == gpusim.simulate(gpusim.load_trace(tmp_path / "again.json")).counters
+    )
     stored = sum(tensor.stored_bytes for tensor in gpusim.simulate(traces).tensors)
     assert stored == 3 * (4 * 64 * 4 + 32) + 2 * 4 * 64 * 2
+
+
+def at(node, path):
+    return at(node[path[0]], path[1:]) if path else node
+
+
+def is_leaf(node):
+    return not isinstance(node, dict | list)
 
 
 def places(node, path=()):
@@ -68,7 +81,7 @@ def test_a_damaged_file_runs_or_is_refused_but_never_crashes(tmp_path_factory, d
     [
         (VERSION_1.read_text()[:500], "not valid JSON"),
         ("[]", "no trace file"),
-        ('{"format": "gpusim-trace", "version": 2}', "upgrade gpusim"),
+        ('{"format": "gpusim-trace", "version": 99}', "upgrade gpusim"),
     ],
     ids=["cut", "other", "newer"],
 )
