@@ -1,5 +1,6 @@
 """The `gpusim` command. Each module parses one command's arguments, and imports the rest late."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -63,6 +64,8 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 if all is well, 1 on an error finding, and 2 on bad input."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads only slow the start
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names, in any locale
     try:
         app(arguments, prog_name="gpusim")
     except GpusimError as error:

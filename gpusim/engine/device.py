@@ -65,6 +65,7 @@ class Device:
         _driven.add(self.env)
         self._budget = 1 if stepping else _EVENTS_PER_CALL
         self._memory = state.build(self.arch, burst, max_trips, timeline)
+        self._build_memory_system()
         self._allocator = Allocator()
         self._tensors: list[str] = []
         self._programs: dict[tuple[int, ...], Program] = {}
@@ -77,6 +78,9 @@ class Device:
     def stream(self) -> "Stream":
         """Launches of one stream run in order; those of different streams share the GPU."""
         return Stream(self)
+
+    def _build_memory_system(self) -> None:
+        state.build_memory_system(self._memory, self.arch)
 
     def _release(self) -> None:
         """Give up the GPU's memory, once nothing more will run."""

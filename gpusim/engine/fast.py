@@ -46,6 +46,9 @@ class FastDevice(Device):
     def shortcuts(self) -> Shortcuts:
         return Shortcuts(max(self._one_in, 1), self._gap.share if self._gap else 0.0)
 
+    def _build_memory_system(self) -> None:
+        """Not before the survey, which decides its size."""
+
     def _load(self, plan: Plan) -> list[Program]:
         programs = super()._load(plan)
         if not self._one_in:
@@ -62,8 +65,7 @@ class FastDevice(Device):
         distinct = sum(footprint(x.trace for x in programs).values()) / LINE_BYTES
         sparsest = min(total * kept / FEWEST_FOLLOWED, distinct * kept / FEWEST_DISTINCT, SPARSEST)
         self._one_in = 1 << int(math.log2(max(sparsest, 1)))
-        if self.shortcuts.taken:
-            state.build_memory_system(self._memory, self.arch, self._one_in, kept)
+        state.build_memory_system(self._memory, self.arch, self._one_in, kept)
         if self._one_in > 1:
             self._memory.set("sizes", burst=BURST)
             for code in map(self._code, requests):

@@ -48,8 +48,8 @@ def read_launch(
     end: Snapshot,
 ) -> LaunchRecord:  # fmt: skip
     launch, trace, names = memory["launches"][index], program.trace, tallied.dtype.names or ()
-    records = []
-    for (role, op, price), tally in zip(program.steps, tallied.tolist(), strict=True):
+    records, rows = [], tallied.view(np.int64).reshape(len(tallied), -1).tolist()
+    for (role, op, price), tally in zip(program.steps, rows, strict=True):
         counts, executions = dict(zip(names, tally, strict=True)), tally[0]
         for name, each in vars(price).items():
             counts[name] = each * executions

@@ -124,7 +124,7 @@ class Gpu:
 
 
 def build(arch: Arch, burst: int, max_trips: int, timeline: bool) -> Memory:
-    """An idle GPU with empty caches."""
+    """An idle GPU, which still lacks its memory system."""
     memory = Memory(Gpu, _WRITTEN_FIRST)
     for name in _SECTIONS:
         if section := getattr(arch, name):
@@ -154,7 +154,6 @@ def build(arch: Arch, burst: int, max_trips: int, timeline: bool) -> Memory:
     recorder.build(memory, timeline)
     for unit in (placement, ports, bursts):
         unit.build(memory, arch)
-    build_memory_system(memory, arch)
     return memory
 
 

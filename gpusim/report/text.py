@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 WIDTH = 120
+_RULED_HEAD = box.Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)
 _FIGURE = re.compile(r"$|[-+]?\d[\d.,x]*(%| [a-zA-Z/]{1,7}|e[-+]\d+)?$")
 
 
@@ -76,9 +77,7 @@ def cell_text(value: object) -> str:
 def print_table(out: Console, table: Table) -> None:
     if not table.rows:
         return
-    grid = rich.table.Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-    )
+    grid = rich.table.Table(box=_RULED_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     left = table.text_columns
     for column, name in enumerate(table.header):
         grid.add_column(Text(name), justify="left" if column in left else "right", overflow="fold")

@@ -183,6 +183,8 @@ class Trace(Node):
         for operand in (*op.reads(), *places, *(x.first for x in ops.columns(op))):
             if isinstance(operand, str) and operand not in registers:
                 yield f"it uses a value ({operand}) that this role never computes"
+        if isinstance(op, ops.Arith):  # most ops are, and name nothing but registers
+            return
         for slot in ops.slots(op):
             if slot.buffer not in self.buffers:
                 yield f"unknown buffer {slot.buffer!r}"

@@ -388,12 +388,12 @@ Op = Annotated[
 
 def slots(op: Op) -> list[Slot]:
     """The places in shared memory that an op touches."""
-    return [value for value in vars(op).values() if isinstance(value, Slot)]
+    return [value for value in op.__dict__.values() if type(value) is Slot]
 
 
 def columns(op: Op) -> list[Columns]:
     """The places in tensor memory that an op touches."""
-    return [value for value in vars(op).values() if isinstance(value, Columns)]
+    return [value for value in op.__dict__.values() if type(value) is Columns]
 
 
 def written(op: Op) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """An op's source is `file.py:line`, which travels with a saved trace. The code stays here."""
 
+import functools
 import linecache
 import ntpath
 import os
@@ -9,6 +10,7 @@ _files: dict[str, set[str]] = defaultdict(set)
 _moved: dict[str, str] = {}
 
 
+@functools.lru_cache(1 << 14)
 def source_of(path: str, line: int) -> str:
     source = f"{ntpath.basename(path)}:{line}"  # it splits at either kind of slash
     _files[source].add(path)
