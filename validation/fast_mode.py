@@ -1,7 +1,7 @@
 """Remakes fast_mode.json and its table in the docs: how far fast mode is from exact mode.
 
 On the fresh launches, which fast mode was not tuned on. Other GPUs run the same problems with
-their own default kernels.
+their own default kernels. The Triton kernels are those of validation/triton.
 """
 
 import json
@@ -10,6 +10,7 @@ import numpy as np
 from report import DOCS, ROOT, fill_in, table
 
 import gpusim
+from gpusim.calibration.compiled import WORKLOAD, compiled_rows, compiled_workload
 from gpusim.calibration.measurements import bundled_file, read_measurements
 from gpusim.files import write_atomically
 from gpusim.kernels.registry import WORKLOADS
@@ -19,12 +20,18 @@ GPUS = ("h100", "b200", "mi300x")
 KINDS = {"all": "All", "sampled": "Lines sampled", "shortened": "Loop shortened too"}
 
 
-def compared(task):
-    row, arch = task
+def workload_of(row, arch):
+    if row.workload == WORKLOAD:
+        return compiled_workload(row)
     tuning = {"registers", "smem_bytes", *WORKLOADS[row.workload].choices(gpusim.load_arch(arch))}
     given = {k: x for k, x in row.params.items() if arch == row.arch or k not in tuning}
+    return gpusim.workload(row.workload, **given)
+
+
+def compared(task):
+    row, arch = task
     try:
-        work = gpusim.workload(row.workload, **given)
+        work = workload_of(row, arch)
         exact, fast = (gpusim.simulate(work, arch, row.cache, fast=x) for x in (False, True))
     except gpusim.InputError:
         return None  # such as TMA on AMD
@@ -38,10 +45,12 @@ def score(errors):
 
 def main():
     rows, scores = read_measurements(bundled_file("h100", "fresh")), {}
+    sets = {arch: [(row, arch) for row in rows] for arch in GPUS}
+    sets["h100 Triton"] = [(row, "h100") for label, row in compiled_rows() if "tiled" not in label]
     with Workers(compared) as workers:
-        for arch in GPUS:
-            found = [x for x in workers.map([(row, arch) for row in rows]) if x]
-            scores[arch] = {
+        for label, tasks in sets.items():
+            found = [x for x in workers.map(tasks) if x]
+            scores[label] = {
                 name: score([x for kind, x in found if name in (kind, "all")]) for name in KINDS
             }
     document = json.dumps({"archs": scores}, indent=2)

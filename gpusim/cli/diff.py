@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpusim.cli.options import AsJson, Cache, Fast, print_json
-from gpusim.cli.spaces import ArchTries, grid_of
+from gpusim.cli.spaces import ArchTries, Gpus, gpus_of, grid_of
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.diagnostics import InputError
 
@@ -21,7 +21,7 @@ def diff(
             help="The other result; or the workload's parameters, two values where they differ.",
         ),
     ] = None,
-    arch: Annotated[str, typer.Option(help="One GPU, or two: h100,b200.")] = DEFAULT_ARCH,
+    arch: Gpus = None,
     settings: ArchTries = None,
     cache: Cache = "cold",
     fast: Fast = False,
@@ -39,11 +39,11 @@ def diff(
     from gpusim.study.points import Point, axes_of
 
     if rest and len(rest) == 1 and rest[0].lower().endswith(".json") and "=" not in rest[0]:
-        if settings or fast or (arch, cache) != (DEFAULT_ARCH, "cold"):
+        if settings or fast or arch or cache != "cold":
             raise InputError("saved results are compared as they are; leave out the options")
         found = gpusim.diff(first, rest[0])
     else:
-        axes = axes_of({"arch": arch.split(","), **grid_of(rest, settings)})
+        axes = axes_of({"arch": gpus_of(arch) or DEFAULT_ARCH, **grid_of(rest, settings)})
         if max(map(len, axes.values())) != 2:
             raise InputError("give two .json results, or two values of a parameter: stages=2,4")
         gpus, results = axes.pop("arch"), []

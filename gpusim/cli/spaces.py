@@ -17,6 +17,10 @@ ArchTries = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUES", help="GPU parameters: l2.size_bytes=1x,2x."),
 ]
+Gpus = Annotated[
+    list[str] | None,
+    typer.Option("--arch", help="GPUs' names or arch files: h100,b200.", show_default="h100"),
+]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
 ]
@@ -40,6 +44,10 @@ def grid_of(
         whole = is_list and re.fullmatch(r"[\d,]+", text)
         grid[key] = [x for item in ([text] if whole else _items(key, text)) for x in _spread(item)]
     return grid
+
+
+def gpus_of(options: Iterable[str] | None) -> list[str]:
+    return [name.strip() for option in options or () for name in option.split(",")]
 
 
 def _items(key: str, text: str) -> list[str]:

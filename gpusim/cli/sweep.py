@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gpusim.cli.options import AsJson, Fast, Jobs, print_json, records, say_written
-from gpusim.cli.spaces import ArchTries, Scheduler, Tries, grid_of
+from gpusim.cli.spaces import ArchTries, Gpus, Scheduler, Tries, gpus_of, grid_of
 
 if TYPE_CHECKING:
     from gpusim.study.description import Study
@@ -21,9 +21,7 @@ def sweep(
         str, typer.Argument(help="A name or a file, as for `gpusim run`; or a study's .toml.")
     ],
     parameters: Tries = None,
-    arch: Annotated[
-        str | None, typer.Option(help="GPUs' names or arch files: h100,b200.", show_default="h100")
-    ] = None,
+    arch: Gpus = None,
     settings: ArchTries = None,
     cache: Annotated[
         Literal["cold", "warm"] | None,
@@ -63,7 +61,7 @@ def sweep(
         if path:
             require(path)
     study, given = _study(workload), grid_of(parameters, settings)
-    archs = arch.split(",") if arch else study.archs
+    archs = gpus_of(arch) or study.archs
     grids = [grid | given | ({"arch": archs} if arch else {}) for grid in study.grids]
     study = replace(study, archs=archs, grids=grids, cache=cache or study.cache)
     journal = store or _scratch_journal(study)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine import events
 from gpusim.engine.native import compiled, inlined
-from gpusim.engine.records import TENSOR_COPY, Instruction, Tally
+from gpusim.engine.records import Instruction, Tally
 from gpusim.engine.tags import ALL_SECTORS, SECTORS
-from gpusim.engine.teams import ROW, evaluate, evaluate_in, value
+from gpusim.engine.teams import ROW, evaluate_in, value
 from gpusim.rules.coalescing import sector_mask
 from gpusim.rules.tma.formats import CHUNK_BYTES
 
@@ -136,24 +136,6 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
             start, position = start + piece, position + piece
             highest = max(highest, (start - 1) // LINE_BYTES)
     return at
-
-
-@compiled
-def origin(g: Gpu, index: int, op: Instruction) -> int:
-    """The byte of its tensor at which an access or a copy starts, masked or not."""
-    team = g.teams[index]
-    if op.kind == TENSOR_COPY:
-        start = value(g, team, op.a)
-        for dim in range(op.count):
-            axis = g.axes[op.first + dim]
-            start += value(g, team, axis.start) * (
-                value(g, team, op.b) if dim == 1 else axis.stride
-            )
-        return start
-    g.registers[team.registers + ROW] = 0
-    for pc in range(op.first, op.first + op.count):
-        evaluate(g, index, g.code[pc])
-    return value(g, team, op.a) * op.element_bytes
 
 
 @compiled

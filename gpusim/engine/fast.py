@@ -24,6 +24,8 @@ SURVEYED_CTAS = 16
 SPARSEST = 16
 FEWEST_FOLLOWED, FEWEST_DISTINCT = 20_000, 2_000
 """Requests and lines that sampling must leave."""
+BUSY_SHARE, FEWEST_BUSY, FEWEST_ATOMIC = 0.05, 32, 256
+"""Lines that it must leave of a tensor that takes that share of the requests, or atomics."""
 FEWEST_TO_SKIP, MAIN_SHARE = 500_000, 3 / 4
 """A launch gets a gap if it makes so many requests, and that share of the workload's."""
 TABLE_BYTES, LOOK_UP_BYTES = 1 << 20, 512
@@ -57,37 +59,35 @@ class FastDevice(Device):
 
     def _scale_down(self, programs: list[Program]) -> None:
         requests = {program: self._survey(program) for program in dict.fromkeys(programs)}
-        total = sum(requests[program] for program in programs)
-        for program, count in requests.items():
-            if self._skipping and count >= max(FEWEST_TO_SKIP, MAIN_SHARE * total):
+        total = sum(requests[program].sum() for program in programs)
+        for program, each in requests.items():
+            if self._skipping and each.sum() >= max(FEWEST_TO_SKIP, MAIN_SHARE * total):
                 self._gap = find_gap(program, self._code(program))
         kept = 1 - self.shortcuts.skipped
         distinct = sum(footprint(x.trace for x in programs).values()) / LINE_BYTES
-        sparsest = min(total * kept / FEWEST_FOLLOWED, distinct * kept / FEWEST_DISTINCT, SPARSEST)
+        sparsest = min(
+            SPARSEST, total * kept / FEWEST_FOLLOWED, distinct * kept / FEWEST_DISTINCT,
+            *(_sparsest(self._code(x), each / max(total, 1)) for x, each in requests.items()),
+        )  # fmt: skip
         self._one_in = 1 << int(math.log2(max(sparsest, 1)))
         state.build_memory_system(self._memory, self.arch, self._one_in, kept)
         if self._one_in > 1:
             self._memory.set("sizes", burst=BURST)
             for code in map(self._code, requests):
-                code["unsampled"] = (
-                    (code["kind"] == r.ACCESS)
-                    & (code["variant"] == r.READ)
-                    & (code["end"] - code["address"] <= TABLE_BYTES)
-                    & (code["rows"] * code["row_bytes"] <= LOOK_UP_BYTES)
-                )
+                code["unsampled"] = _is_look_up(code)
 
     def _code(self, program: Program) -> NDArray[Any]:
         code: NDArray[Any] = self._memory["code"][program.first_pc :][: len(program.steps)]
         return code
 
-    def _survey(self, program: Program) -> float:
-        """About how many requests the launch makes."""
+    def _survey(self, program: Program) -> NDArray[np.float64]:
+        """About how many requests each op makes in the launch."""
         index = super()._enter(program)
         self._spare_launches[program].append(index)
         loop.entry_points().survey(self._memory.table, index, SURVEYED_CTAS)
         code, ctas = self._code(program), program.trace.ctas
         each = np.maximum(code["rows"], 1) * np.ceil(code["row_bytes"] / LINE_BYTES)
-        return float(code["surveyed"] @ each) * ctas / min(ctas, SURVEYED_CTAS)
+        return np.asarray(code["surveyed"] * each * (ctas / min(ctas, SURVEYED_CTAS)))
 
     def _enter(self, program: Program) -> int:
         index, gap = super()._enter(program), self._gap
@@ -119,6 +119,22 @@ class FastDevice(Device):
             warp_ps=round(run.warp_ps * busy),
             written_sectors={name: round(x * writes) for name, x in run.written_sectors.items()},
         )  # fmt: skip
+
+
+def _is_look_up(code: NDArray[Any]) -> NDArray[np.bool_]:
+    reads = (code["kind"] == r.ACCESS) & (code["variant"] == r.READ)
+    small = code["end"] - code["address"] <= TABLE_BYTES
+    return np.asarray(reads & small & (code["rows"] * code["row_bytes"] <= LOOK_UP_BYTES))
+
+
+def _sparsest(code: NDArray[Any], shares: NDArray[np.float64]) -> float:
+    """A sample shows neither a hot spot nor what a loop keeps in L1."""
+    lines = (code["end"] - code["address"]) / LINE_BYTES
+    busy = (shares >= BUSY_SHARE) & ~_is_look_up(code)
+    atomic = (code["variant"] == r.ATOMIC) & (code["kind"] >= r.ACCESS) & (shares > 0)
+    if np.any(busy & (code["cached"] > 0) & (code["returns"] + code["repeats"] > 0)):
+        return 1
+    return float(min([math.inf, *lines[busy] / FEWEST_BUSY, *lines[atomic] / FEWEST_ATOMIC]))
 
 
 def _scaled_up(banks: NDArray[Any], weight: float, one_in: int) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from gpusim.engine import (
     ports,
     recorder,
     skipping,
+    survey,
 )
 from gpusim.engine.native import OPTIONS, state_view
 from gpusim.engine.state import Gpu
@@ -71,7 +72,7 @@ def _submit(table: Any, launch: int, time: int) -> None:
 
 
 def _survey(table: Any, launch: int, ctas: int) -> None:
-    skipping.survey(_as_gpu(table), launch, ctas)
+    survey.survey(_as_gpu(table), launch, ctas)
 
 
 class EntryPoints(NamedTuple):

@@ -99,9 +99,13 @@ class Instruction:
     present: int
     """The loops in whose probed trip it ran."""
     last_start: int
+    last_size: int
     last_trip: int
     returns: int
-    """How often its address was lower than in the trip before."""
+    repeats: int
+    """How often its address was lower than in the trip before, and the same."""
+    resized: int
+    """The first trip, after the pipeline has filled, in which its mask changed."""
     shortened: int
     paces: int
     """For a jump back: whether its loop has the gap, and whether the time is stretched by it."""
@@ -214,6 +218,8 @@ class Cta:
     allocations: int
     """A bit for each allocation of tensor memory that it holds."""
     started: int
+    pacers_in: int
+    """Fast mode: its pacing teams that are in the trips which stand in for a gap."""
 
 
 class Team:

@@ -9,17 +9,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpusim.engine import addressing, events, lookahead, teams
+from gpusim.engine import events, lookahead
 from gpusim.engine.native import compiled, inlined, keep_apart
-from gpusim.engine.records import ACCESS, BULK_COPY, EXIT, Instruction
-from gpusim.engine.sampling import GOLDEN
+from gpusim.engine.records import Instruction
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
-
-SURVEYED_TRIPS = 1 << 22
-SURVEYED_ADDRESSES = 1 << 16
-PROBED_TRIP = 8
 
 
 class Skipper:
@@ -31,50 +26,12 @@ class Skipper:
     second_tally: int
     teams_in: int
     ctas_in: int
-    """Those that are in the standing-in trips now. A cluster goes by one pacing team."""
+    """Those that are in the standing-in trips now. A cluster goes by one role of its leader."""
     counted: int
     stretch: float
     """How much time is left out for each picosecond that passes now."""
     skipped: float
     """The time that was left out."""
-
-
-@compiled
-def survey(g: Gpu, index: int, most_ctas: int) -> None:
-    """Count, for a few CTAs spread over an idle launch, each op's runs and each loop's trips."""
-    launch, team, budget = g.launches[index], g.teams[0], SURVEYED_TRIPS
-    for turn in range(min(most_ctas, launch.ctas)):
-        cta = turn if launch.ctas <= most_ctas else int(turn * GOLDEN % 1 * launch.ctas)
-        for member in range(launch.first_member, launch.first_member + launch.members):
-            teams.begin(g, 0, launch, g.members[member], cta)
-            while g.code[team.pc].kind != EXIT and budget and not g.agenda.fault:
-                at = team.pc
-                _note_op(g, g.code[at], team.trips if team.loop > at else 0)
-                if lookahead.step(g, 0):
-                    if at != team.loop:
-                        _note_loop(g, team.loop, team.trips)
-                        team.loop, team.trips = at, 0
-                    team.trips, budget = team.trips + 1, budget - 1
-            _note_loop(g, team.loop, team.trips)
-    g.agenda.fault = events.NO_FAULT  # the run itself will meet it, and explain it
-
-
-@inlined
-def _note_op(g: Gpu, op: Instruction, trips: int) -> None:
-    op.surveyed += 1
-    op.present += trips == PROBED_TRIP
-    if ACCESS <= op.kind <= BULK_COPY and op.surveyed < SURVEYED_ADDRESSES:
-        start = addressing.origin(g, 0, op)
-        op.returns += trips > 0 and trips == op.last_trip + 1 and start < op.last_start
-        op.last_start, op.last_trip = start, trips
-
-
-@compiled
-def _note_loop(g: Gpu, pc: int, trips: int) -> None:
-    if trips:
-        op = g.code[pc]
-        op.fewest = min(op.fewest, trips) if op.loops else trips
-        op.most, op.loops = max(op.most, trips), op.loops + 1
 
 
 @inlined
@@ -105,11 +62,12 @@ def _leave_out(g: Gpu, index: int, op: Instruction) -> None:
 @compiled
 def _stand_in(g: Gpu, index: int, op: Instruction, change: int) -> None:
     team, state = g.teams[index], g.skipper
-    cluster = g.launches[state.launch].cluster
-    paces = op.paces and team.number == 0 and g.ctas[team.cta].index % cluster == 0
+    cta, cluster = g.ctas[team.cta], g.launches[state.launch].cluster
+    if op.paces and cta.index % cluster == 0:
+        was_in, cta.pacers_in = cta.pacers_in > 0, cta.pacers_in + change
+        state.ctas_in += ((cta.pacers_in > 0) - was_in) * cluster
     team.tally_offset += change * state.second_tally
     state.teams_in += change
-    state.ctas_in += change * cluster if paces else 0
     count_time(g, g.agenda.now)
 
 

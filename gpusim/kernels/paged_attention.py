@@ -144,6 +144,10 @@ class PagedAttention(attention.Attention):
         measured = self.kv_dtype != "fp8" and not self.merge and self.load != "plain"
         return "paged_attention" if measured else None
 
+    def caveats(self) -> tuple[str, ...]:
+        unmerged = self.splits > 1 and not self.merge
+        return ("the splits are not merged, which merge=true adds",) * unmerged
+
     def useful(self, arch: Arch) -> Useful:
         tokens, active = sum(self.lengths), int(np.count_nonzero(self.lengths))
         cache = 2 * tokens * self.kv_heads * self.head_dim * element_bytes(self.kv_dtype or "")

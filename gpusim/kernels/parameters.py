@@ -96,6 +96,7 @@ class Description(BaseModel):
             shown,
             None if getattr(tuned, "spill_bytes", 0) else tuned.family(arch),
             tuned.useful(arch),
+            tuned.caveats(),
         )
 
     @classmethod
@@ -116,6 +117,9 @@ class Description(BaseModel):
 
     def useful(self, arch: Arch) -> Useful | None:
         return None
+
+    def caveats(self) -> tuple[str, ...]:
+        return ()
 
     def _defaults(self, **defaults: Any) -> Self:
         """A copy with these values wherever none was given."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gpusim.arch.schema import parameters as arch_parameters
 from gpusim.diagnostics import GpusimError, InputError, KernelError, unknown
 from gpusim.files import PathLike, bundled, check_version, read_text, read_toml
 from gpusim.files.text import read_bytes
@@ -42,6 +43,8 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
 
     A name that is no file here is looked for among the examples.
     """
+    for key in parameters.keys() & arch_parameters().keys():
+        raise InputError(f"{key} belongs to the GPU; change it with --set, or load_arch")
     name, function = str(source), None
     if name in WORKLOADS:
         return workload(name, **parameters)
@@ -65,10 +68,14 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
     raise InputError(f"cannot run {path}: give a .toml, .py, .ttgir, .json or .csv file")
 
 
+def is_study(document: Mapping[str, Any]) -> bool:
+    return any(key in document for key in ("sweep", "sweeps", "parameters"))
+
+
 def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
     document = read_toml(path)
     check_version(document.pop("version", 1), DESCRIPTION_VERSION, path)
-    if "sweep" in document:
+    if is_study(document):
         raise InputError(f"{path} is a study; run it with gpusim sweep")
     if "workload" not in document:
         raise InputError(f'{path} must name its workload, as in workload = "gemm"')

@@ -103,11 +103,15 @@ def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
         )
     lines.append(f"Accuracy: {best['accuracy']}.")
     answer = Answer("\n".join(lines), tables=[_ranking([legal], varied(frame), top, ())])
-    refused = int(frame["error"].notna().sum())
+    refused, tried = int(frame["error"].notna().sum()), len(frame) + it.repeats
     answer.notes.append(
-        f"of {counted(len(frame), 'configuration')}, {refused:,} were illegal; the first "
-        f"{len(exact)} ran in exact mode and the rest in fast mode; the best passed gpusim check"
+        f"of {counted(tried, 'configuration')}, {refused:,} were illegal and {it.repeats:,} the "
+        "same as another; the best passed gpusim check"
     )
+    if len(legal) > len(exact):
+        answer.notes.append(
+            f"the first {len(exact)} rows are from exact mode, the rest from fast mode"
+        )
     return answer
 
 

@@ -68,6 +68,8 @@ def plot_sweep(
             else:
                 _lines(axes, part, names[0], [x for x in varied(part) if x in inner], y, colours)
             axes.set_title(textwrap.fill(heading, 44), size=10)
+        for axes in () if heat_map else grid:
+            axes.set_ylim(0, max(frame[y].max(), 1e-9) * 1.1)
         for axes in grid[len(panels) :]:
             axes.remove()
         if len(colours) > 1:
@@ -140,7 +142,6 @@ def _lines(
         axes.set_xticks(places, list(ticks), **_slant(ticks))
     illegal = "  (a cross is an illegal point)" * bool(frame[y].isna().any())
     axes.set(xlabel=x + illegal, ylabel=textwrap.fill(_TITLES.get(y, y), 40))
-    axes.set_ylim(0, np.nanmax([*frame[y], 1e-9]) * 1.1)
     axes.grid(axis="y", alpha=0.3)
     axes.set_axisbelow(True)
 

@@ -66,12 +66,13 @@ def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> Accu
     return Accuracy(text + aside, mean)
 
 
-def fast_accuracy(arch: Arch, shortcuts: Shortcuts) -> Accuracy:
+def fast_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:
     """How far fast mode was from exact mode, on this GPU or else on the one it was tuned on."""
     if not shortcuts.taken:
         return Accuracy("fast mode found nothing to leave out", 0.0)
     scores = _validation("fast_mode")["archs"]
-    name = arch.name if arch.name in scores else next(iter(scores))
+    names = (arch.name + " Triton" * compiled, arch.name, *scores)
+    name = next(x for x in names if x in scores)
     taken = [f"1 line in {shortcuts.one_in}"] * (shortcuts.one_in > 1)
     taken += [f"{shortcuts.skipped:.0%} of the main loop left out"] * (shortcuts.skipped > 0)
     score = scores[name]["shortened" if shortcuts.skipped else "sampled"]

@@ -127,7 +127,9 @@ class Result:
     @cached_property
     def _errors(self) -> list[Accuracy]:
         measured = accuracy(self.arch, self._plan.family, self.cache, self.time_us)
-        return [measured, *([fast_accuracy(self.arch, self.shortcuts)] if self.shortcuts else [])]
+        if self.shortcuts is None:
+            return [measured]
+        return [measured, fast_accuracy(self.arch, self.shortcuts, self.compiled)]
 
     @property
     def units(self) -> list[breakdown.Unit]:

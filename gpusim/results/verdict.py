@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusim.arch import Arch
+from gpusim.integers import cdiv
 from gpusim.results import breakdown
 from gpusim.results.records import LaunchRecord, ratio
 
@@ -52,10 +53,13 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     if top is None:
         ctas = longest.trace.ctas
         return Verdict("launch", f"Bound by the dispatch of {ctas:,} CTAs that do nothing.")
-    resident = longest.occupancy
+    resident, limiter = longest.occupancy.ctas, longest.occupancy.limiter
+    if (launched := cdiv(longest.trace.ctas, arch.sm.count)) < resident:
+        resident, limiter = launched, "the grid"
+    place = f" ({top.source})" if top.source else ""
     return Verdict(
         "latency",
         f"Bound by latency: role {role} spends {top.share:.0%} of its time on "
-        f"'{top.activity}' ({top.source}), with {resident.ctas} CTA{'s' * (resident.ctas > 1)} "
-        f"per SM (limited by {resident.limiter}) to hide it; the busiest unit is {load}.",
+        f"'{top.activity}'{place}, with {resident} CTA{'s' * (resident > 1)} "
+        f"per SM (limited by {limiter}) to hide it; the busiest unit is {load}.",
     )

@@ -8,10 +8,10 @@ from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import GpusimError, InputError
+from gpusim.diagnostics import GpusimError, InputError, unknown
 from gpusim.trace.workload import Plan, Workload
 from gpusim.triton.arguments import TensorSpec, is_descriptor, is_tensor
-from gpusim.triton.compiler import Call, import_triton, without_memory
+from gpusim.triton.compiler import Call, import_triton, option_names, without_memory
 from gpusim.triton.ir import Refusal
 
 Arguments = Mapping[str, Any]
@@ -32,11 +32,14 @@ def from_triton(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Workloa
     for name in named.keys() & kwargs.keys():
         raise InputError(f"{function.__name__} is given {name} twice")
     arguments = named | kwargs
-    return Workload(
-        function.__name__,
-        lambda arch: _plan(kernel, grid, arguments, arch),
-        lambda _, changes: from_triton(kernel, grid, **arguments | changes),
-    )
+
+    def remake(_: Arch, changes: dict[str, Any]) -> Workload:
+        known = [*function.arg_names, *arguments, *option_names()]
+        for name in changes.keys() - set(known):
+            raise unknown(f"{function.__name__} argument or option", name, known)
+        return from_triton(kernel, grid, **arguments | changes)
+
+    return Workload(function.__name__, lambda arch: _plan(kernel, grid, arguments, arch), remake)
 
 
 def _innermost(kernel: Any) -> Any:

@@ -1,6 +1,8 @@
 """The workers of a Dask cluster, in place of this machine's cores."""
 
 import itertools
+import operator
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, Generic, Self
@@ -15,15 +17,15 @@ _TASKS_AHEAD = 4
 
 
 class Cluster(Generic[Task, Value]):
-    """Dask gives a dead worker's tasks to the others."""
+    """`prepare` runs here, and what it returns on a worker. A dead worker's tasks go to others."""
 
-    def __init__(self, function: Callable[[Task], Value], address: str) -> None:
+    def __init__(self, prepare: Callable[[Task], Callable[[], Value]], address: str) -> None:
         try:
             import distributed
         except ImportError:
             message = 'a scheduler needs Dask: pip install ".[dask]" in gpusim\'s clone'
             raise InputError(message) from None
-        self._dask, self._function, self._address = distributed, function, address
+        self._dask, self._prepare, self._address = distributed, prepare, address
         try:
             self._client = distributed.Client(
                 address, timeout=CONNECT_SECONDS, set_as_default=False
@@ -42,11 +44,13 @@ class Cluster(Generic[Task, Value]):
         waiting, places = iter(enumerate(tasks)), dict[Any, int]()
         running = self._dask.as_completed(loop=self._client.loop)
         try:
+            if not self._client.nthreads():
+                print(f"gpusim: waiting for a worker to join {self._address}", file=sys.stderr)
             self._client.wait_for_workers(1, WORKER_SECONDS)
             while True:
                 room = _TASKS_AHEAD * max(sum(self._client.nthreads().values()), 1) - len(places)
                 for number, task in itertools.islice(waiting, max(room, 0)):
-                    future = self._client.submit(_call, self._function, task, pure=False)
+                    future = self._client.submit(operator.call, self._prepare(task), pure=False)
                     places[future] = number
                     running.add(future)
                 if not places:
@@ -63,7 +67,3 @@ class Cluster(Generic[Task, Value]):
             return future.result()  # type: ignore[no-any-return]
         except self._dask.KilledWorker:
             return WorkerLostError()
-
-
-def _call(function: Callable[[Task], Value], task: Task) -> Value:
-    return function(task)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from gpusim.defaults import DEFAULT_ARCH
 from gpusim.files import check_version, read_toml
 from gpusim.files.validation import invalid
-from gpusim.kernels.sources import FILE_PARAMETERS
+from gpusim.kernels.sources import FILE_PARAMETERS, is_study
 
 FORMAT_VERSION = 1
 
@@ -19,7 +19,7 @@ class _File(BaseModel):
 
     title: str = ""
     workload: str
-    arch: str | list[str] = DEFAULT_ARCH
+    arch: list[str] = [DEFAULT_ARCH]
     cache: Literal["cold", "warm"] = "cold"
     show: list[str] = []
     by: list[str] = []
@@ -45,11 +45,11 @@ class Study:
 def read_study(path: Path) -> Study | None:
     """None for a TOML file that describes one workload, and no sweep."""
     document = read_toml(path)
-    if "sweep" not in document:
+    if not is_study(document):
         return None
     check_version(document.pop("version", 1), FORMAT_VERSION, path)
-    if isinstance(document["sweep"], dict):
-        document["sweep"] = [document["sweep"]]
+    for key in document.keys() & {"sweep", "arch", "show", "by"}:
+        document[key] = document[key] if isinstance(document[key], list) else [document[key]]
     try:
         it = _File.model_validate(document)
     except ValidationError as error:
@@ -65,7 +65,7 @@ def read_study(path: Path) -> Study | None:
         files = axes.keys() & {*FILE_PARAMETERS, "arch"}
         return {key: [*map(beside, x)] if key in files else x for key, x in axes.items()}
 
-    archs = [beside(x) for x in ([it.arch] if isinstance(it.arch, str) else it.arch)]
+    archs = [beside(x) for x in it.arch]
     grids = [grid(_dotted(x)) for x in it.sweep]
     return Study(beside(it.workload), archs, grids, it.cache, it.title, it.show, it.by)
 

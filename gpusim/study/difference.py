@@ -93,11 +93,12 @@ class Difference(Answered):
 
     @property
     def activities(self) -> list[Change]:
-        """Microseconds, as a role's share of its kernel's time."""
+        """Microseconds, as a role's share of its kernel's time; of the roles that both have."""
+        shared = {x.role for x in self.before.roles} & {x.role for x in self.after.roles}
 
         def times(it: Saved) -> dict[str, float]:
             found: dict[str, float] = {}
-            for x in it.roles:
+            for x in (x for x in it.roles if x.role in shared):
                 spent = sum(y.get("time_us", 0) for y in it.launches if y.get("kernel") == x.kernel)
                 name = f"{x.role}: {x.activity}"
                 found[name] = found.get(name, 0) + x.share * spent

@@ -76,7 +76,7 @@ def workers_for(
         return workers
     if jobs is not None:
         raise InputError("give jobs or a scheduler: a cluster's workers set their own number")
-    return Cluster(trial, scheduler)
+    return Cluster(trial.prepared, scheduler)
 
 
 def as_outcome(found: Outcome | WorkerLostError) -> Outcome:

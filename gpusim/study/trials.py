@@ -1,8 +1,10 @@
 """One point, simulated, wherever that happens."""
 
+import functools
 import hashlib
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gpusim
@@ -44,7 +46,6 @@ class Outcome:
 class Trial:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject if isinstance(subject, str | os.PathLike) else as_workload(subject)
-        self._version = gpusim.__version__
 
     def workload(self, point: Point) -> Workload:
         if isinstance(self._subject, Workload):
@@ -52,10 +53,11 @@ class Trial:
         return load_workload(self._subject, **point.parameters)
 
     def require_sense(self, points: list[Point]) -> None:
-        """A wrong name or a missing file spoils every point, and is bad input."""
+        """A wrong name, form or file spoils every point, and is bad input."""
         found = []
         for point in points[:: max(len(points) // _PROBED_POINTS, 1) | 1]:
             try:
+                point.arch()
                 self.workload(point)
                 return
             except InputError as error:
@@ -63,21 +65,42 @@ class Trial:
         raise found[0]
 
     def __call__(self, task: Task) -> Outcome:
-        from gpusim.engine import simulate
+        return self.prepared(task)()
 
-        if gpusim.__version__ != self._version:
-            raise InputError(f"a worker has gpusim {gpusim.__version__}, not {self._version}")
+    def prepared(self, task: Task) -> Callable[[], Outcome]:
+        """What is left once the user's code has run. It can be sent to another machine."""
         try:
             arch, work = task.point.arch(), self.workload(task.point)
             plan = work.plan(arch)
-            digest = "" if task.stored is None else _digest(plan, arch, task)
-            if digest and digest == task.stored:
-                return Outcome(digest=digest)
-            planned = Workload(work.name, lambda _: plan)
-            result = simulate(planned, arch, task.point.cache, fast=task.fast)
         except Exception as error:  # a user's kernel may refuse a point in any way
+            return functools.partial(Outcome, error=reason(error))
+        digest = "" if task.stored is None else _digest(plan, arch, task)
+        if digest and digest == task.stored:
+            return functools.partial(Outcome, digest=digest)
+        known = Outcome(digest=digest, settings={**work.defaults, **plan.parameters})
+        return _Run(plan, arch, task.point.cache, task.fast, known, gpusim.__version__)
+
+
+@dataclass(frozen=True)
+class _Run:
+    plan: Plan
+    arch: Arch
+    cache: Any
+    fast: bool
+    known: Outcome
+    version: str
+
+    def __call__(self) -> Outcome:
+        from gpusim.engine import simulate
+
+        if gpusim.__version__ != self.version:
+            raise InputError(f"a worker has gpusim {gpusim.__version__}, not {self.version}")
+        try:
+            work = Workload("", lambda _: self.plan)
+            result = simulate(work, self.arch, self.cache, fast=self.fast)
+        except GpusimError as error:
             return Outcome(error=reason(error))
-        return Outcome(_figures(result), None, digest, {**work.defaults, **result.parameters})
+        return replace(self.known, figures=_figures(result))
 
 
 def reason(error: Exception) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gpusim.arch import ArchLike, as_arch
 from gpusim.checker import check
 from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError, errors
+from gpusim.diagnostics import Finding, InputError, errors
 from gpusim.display import Answered
 from gpusim.progress import progress_bar
 from gpusim.results.accuracy import ranking_margin
@@ -42,6 +42,8 @@ class Tuning(Answered):
     """Those that are slower than the best by less than `margin`."""
     margin: float
     default_us: float | None
+    repeats: int
+    """Configurations that are not in `frame`, because they run just as one that is."""
     frame: "pd.DataFrame" = field(compare=False)
 
 
@@ -69,10 +71,17 @@ def tune(
     def point(values: Values) -> Point:
         return Point(gpu, fixed | values, cache)
 
+    checked: dict[str, list[Finding]] = {}
+
+    def fault(values: Values) -> list[Finding]:
+        if (key := repr(values)) not in checked:
+            checked[key] = errors(check(trial.workload(point(values)), point(values).arch()))
+        return checked[key]
+
     trial.require_sense(grids_of(gpu, axes, cache)[0])
     own = not choices
     if own and not (choices := trial.workload(point({})).choices(gpu)):
-        raise InputError("there is nothing to tune; give the values to try, as in stages=2,3,4")
+        raise InputError("there is nothing to tune; give the values to try, as in KEY=2,3,4")
     with (
         workers_for(trial, jobs, scheduler) as workers,
         progress_bar("tuning", progress) as advance,
@@ -89,17 +98,21 @@ def tune(
 
         default = [x for x in run([{}] * own, fast=False) if not x[1].error]
         tried = _distinct(_search(run, choices, [_named(x, choices) for x in default]), choices)
-        exact = _distinct(
-            [*run([x for x, _ in _ranked(tried)[:FINALISTS]], False), *default], choices
-        )
-    exact = _without_faulty_winners(
-        exact, lambda x: errors(check(trial.workload(point(x)), point(x).arch()))
-    )
+        exact = _distinct(default, choices)
+        for _ in range(MOST_ROUNDS):
+            known = [values for values, _ in exact]
+            leaders = _ranked([*exact, *(x for x in tried if x[0] not in known)])[:FINALISTS]
+            if not (batch := [values for values, _ in leaders if values not in known]):
+                break
+            exact += run(batch, fast=False)
+            exact = _without_faulty_winners(exact, fault)
+    exact = _without_faulty_winners(exact, fault)
     if not (ranked := _ranked(exact)):
         raise InputError(f"no configuration is legal; the first: {[*exact, *tried][0][1].error}")
     known = [values for values, _ in exact]
     rest = [x for x in tried if x[0] not in known]
-    every = [*ranked, *_ranked(rest), *(x for x in (*exact, *rest) if x[1].error)]
+    slower = [x for x in _ranked(rest) if _time(x) not in map(_time, ranked)]
+    every = [*ranked, *slower, *(x for x in (*exact, *rest) if x[1].error)]
     frame = as_frame([Point(gpu, x, cache) for x, _ in every], [x for _, x in every])
     frame.insert(len(frame.columns) - 1, "fast", [x not in known for x, _ in every])
     best, figures = ranked[0][0], ranked[0][1].figures
@@ -108,7 +121,7 @@ def tune(
     return Tuning(
         trial.workload(point(best)).name, best, figures["time_us"],
         [x[0] for x in ranked[1:] if _time(x) <= figures["time_us"] * (1 + margin)],
-        margin, default_us, frame,
+        margin, default_us, len(exact) + len(rest) - len(every), frame,
     )  # fmt: skip
 
 
@@ -169,7 +182,7 @@ def _ranked(tried: Tried) -> Tried:
     return sorted({repr(x[1].figures): x for x in legal}.values(), key=_time)
 
 
-def _without_faulty_winners(tried: Tried, faults: Callable[[Values], list[Any]]) -> Tried:
+def _without_faulty_winners(tried: Tried, faults: Callable[[Values], list[Finding]]) -> Tried:
     """A kernel that races can well be the fastest."""
     while (ranked := _ranked(tried)) and (found := faults(ranked[0][0])):
         refused = Outcome(error=found[0].message)

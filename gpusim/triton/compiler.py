@@ -34,6 +34,15 @@ def import_triton() -> Any:
     return triton
 
 
+def option_names() -> list[str]:
+    """What a launch takes beside the kernel's arguments, on either vendor's GPUs."""
+    kinds = (
+        getattr(importlib.import_module(f"triton.backends.{vendor}.compiler"), name)
+        for vendor, name in (("nvidia", "CUDAOptions"), ("amd", "HIPOptions"))
+    )
+    return [name for kind in kinds for name in kind.__dataclass_fields__]
+
+
 @contextlib.contextmanager
 def _standing_in(target: str) -> Iterator[None]:
     backend, name = target.split(":")

@@ -6,18 +6,20 @@ from support import DELIVERED, HBM_READ, L2_WRITES, findings
 import gpusim
 
 TILED = {"block_m": 128, "block_n": 128, "stages": 3}
+TAKING_TURNS = {"schedule": "persistent", "block_m": 256, "block_n": 64, "warps": 4, "stages": 5}
 
 
 def both(work, arch="h100", cache="cold"):
     return [gpusim.simulate(work, arch, cache, fast=fast) for fast in (False, True)]
 
 
-def looping(trips, rows=None):
+def looping(trips, rows=None, columns=256):
     """Each CTA streams its own rows. `trips(k)` and `rows(i)` may vary with the CTA and trip."""
     k = gpusim.Kernel("looping", 264, warps=4)
     data = k.tensor("data", (264 * 64, 256 * 64), "fp16")
     for i in k.range(trips(k)):
-        k.wait_for(k.load(data.tile((k.block_id * 64, (rows(i) if rows else i) * 64), (64, 64))))
+        start = (k.block_id * 64, (rows(i) if rows else i) * 64)
+        k.wait_for(k.load(data.tile(start, (64, 64), ends=(264 * 64, columns * 64))))
     return k
 
 
@@ -26,6 +28,7 @@ def looping(trips, rows=None):
     [
         ("gemm", {"m": 1024, "n": 2048, "k": 8192, **TILED}, "h100", True),
         ("gemm", {"m": 2048, "n": 2048, "k": 8192}, "h100", True),
+        ("gemm", {"m": 2048, "n": 2048, "k": 4096, **TAKING_TURNS}, "h100", True),
         ("gemm", {"m": 2048, "n": 2048, "k": 16384}, "b200", True),
         ("gemm", {"m": 2048, "n": 2048, "k": 8192, "dtype": "fp8"}, "mi300x", True),
         ("paged_attention", {"lengths": [4000, 100, 2500, 900] * 4}, "h100", False),
@@ -73,6 +76,22 @@ def test_only_steady_loops_are_shortened():
     assert skipped(lambda k: 64) > 0.5
     assert skipped(lambda k: 32 + k.block_id % 64) == 0
     assert skipped(lambda k: 64, lambda i: i % 8) == 0
+    assert skipped(lambda k: 64, None, 40) == 0
+
+
+def test_what_a_loop_keeps_in_l1_is_not_sampled():
+    exact, fast = both(looping(lambda k: 64, lambda i: i % 8))
+    assert fast.time_us == exact.time_us
+
+
+def test_atomics_on_one_line_still_contend():
+    k = gpusim.Kernel("sum", 1056, warps=4)
+    values, total = k.tensor("x", (1056 * 32, 256), "fp32"), k.tensor("y", (1, 32), "fp32")
+    for i in k.range(32):
+        k.wait_for(k.load(values.tile((k.block_id * 32 + i, 0), (1, 256))))
+        k.atomic(total.tile((0, 0), (1, 32)))
+    exact, fast = both(k)
+    assert fast.time_us == pytest.approx(exact.time_us, rel=0.1)
 
 
 @pytest.mark.parametrize("short", [6, 56])

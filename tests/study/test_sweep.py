@@ -69,6 +69,7 @@ def test_a_compilers_figures_are_dropped_with_its_kernel():
     [
         (GEMM, "h100", {"stage": [2, 3]}, "did you mean 'stages'"),
         (GEMM, "h100", {"l2.size": [1]}, "did you mean 'l2.size_bytes'"),
+        (GEMM, "h100", {"l2.size_bytes": ["50MB", "1GB"]}, "l2.size_bytes"),
         (GEMM, "h100", {"stages": []}, "no values"),
         (GEMM, "h100", {"m": range(1, 1000), "n": range(1, 1000)}, "above the limit"),
         (GEMM, "h100", [2, 3], "a space is a dict"),

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import pickle
 import runpy
 
 import numpy as np
@@ -18,6 +19,8 @@ from triton.experimental.gluon.language.nvidia.blackwell import mbarrier, tcgen0
 import gpusim
 from gpusim.cli import main
 from gpusim.diagnostics import errors
+from gpusim.study.points import Point
+from gpusim.study.trials import Task, Trial
 from gpusim.triton.compiler import Call
 
 N = 1 << 18
@@ -245,3 +248,15 @@ def test_a_file_without_its_binary_says_so():
     given = {"a": "256x512", "b": "512x256", "c": "256x256", "m": 256, "n": 256, "k": 512}
     result = gpusim.simulate(gpusim.load_workload("matmul.ttgir", grid=[2, 2], **given))
     assert "registers are estimated" in result.accuracy
+
+
+def test_a_launch_is_swept_and_its_points_can_travel():
+    from workloads.triton_matmul import matmul
+
+    work = gpusim.from_triton(matmul, (1, 1), *[((128, 128), "fp16")] * 3, 128, 128, 128)
+    frame = gpusim.sweep(work, "h100", {"num_stages": [2, 3]}, jobs=2)
+    task = Task(Point(gpusim.load_arch("h100"), {"num_stages": 2}, "cold"))
+    elsewhere = pickle.loads(pickle.dumps(Trial(work).prepared(task)))
+    assert elsewhere().figures["time_us"] == frame["time_us"][0] != frame["time_us"][1]
+    with pytest.raises(gpusim.InputError, match="did you mean 'num_stages'"):
+        gpusim.sweep(work, "h100", {"stages": [2]})
