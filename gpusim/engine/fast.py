@@ -128,11 +128,12 @@ def _is_look_up(code: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _sparsest(code: NDArray[Any], shares: NDArray[np.float64]) -> float:
-    """A sample shows neither a hot spot nor what a loop keeps in L1."""
+    """A sample shows neither a hot spot, nor atomics that collide, nor what a loop keeps in L1."""
     lines = (code["end"] - code["address"]) / LINE_BYTES
     busy = (shares >= BUSY_SHARE) & ~_is_look_up(code)
     atomic = (code["variant"] == r.ATOMIC) & (code["kind"] >= r.ACCESS) & (shares > 0)
-    if np.any(busy & (code["cached"] > 0) & (code["returns"] + code["repeats"] > 0)):
+    rereads = (code["cached"] > 0) & (code["returns"] + code["repeats"] > 0)
+    if np.any(busy & (rereads | atomic)):
         return 1
     return float(min([math.inf, *lines[busy] / FEWEST_BUSY, *lines[atomic] / FEWEST_ATOMIC]))
 
@@ -140,6 +141,9 @@ def _sparsest(code: NDArray[Any], shares: NDArray[np.float64]) -> float:
 def _scaled_up(banks: NDArray[Any], weight: float, one_in: int) -> NDArray[Any]:
     counts: NDArray[Any] = banks[0].copy()
     counts.view(np.int64)[:] += np.rint(banks[1].view(np.int64) * weight).astype(np.int64)
+    # A write-back may be of data stored before the loop, so these grow only as the stores do.
+    stores = counts["l2_writes"].sum() / max(banks["l2_writes"].sum(), 1)
+    counts["hbm_writes"] = np.rint(banks["hbm_writes"].sum(axis=0) * max(stores, 1))
     if one_in > 1:
         each = counts["asked"] / np.maximum(counts["followed"], 1)
         for name in _PER_REQUEST:

@@ -14,6 +14,8 @@ from gpusim.engine.survey import END_TRIPS
 FEWEST_STAND_INS, STAND_IN_SHARE = 8, 1 / 8
 FEWEST_BESIDE_OTHERS = 32
 """Where a role has no such loop: its work, an epilogue say, must still hide behind the loop."""
+SETTLING_TRIPS = 4
+"""In a loop that is run again, the epilogue before it still disturbs so many."""
 UNEVENNESS = 1 / 8
 SMALLEST_SHARE = 1 / 3
 TRIPS_TO_A_LINE = 4
@@ -43,7 +45,8 @@ def find_gap(program: Program, code: NDArray[Any]) -> Gap | None:
         return None
     trips = int(code["fewest"][edges].min()) + 1
     period = math.lcm(TRIPS_TO_A_LINE, *(2 * array.size for array in trace.barriers.values()))
-    middle = trips - 2 * lead
+    start = lead + SETTLING_TRIPS * any(_is_nested(code, x, program) for x in edges)
+    middle = trips - start - lead
     roles = {edge: program.steps[edge][0] for edge in edges}
     fewest = FEWEST_STAND_INS if {*roles.values()} == {*trace.roles} else FEWEST_BESIDE_OTHERS
     gap = int(middle - max(fewest, trips * STAND_IN_SHARE)) // period * period
@@ -51,11 +54,16 @@ def find_gap(program: Program, code: NDArray[Any]) -> Gap | None:
         return None
     pacer = max(edges, key=lambda x: (_body(code, x, program)["tensor"].any(), x))
     pacing = [edge for edge in edges if roles[edge] == roles[pacer]]
-    return Gap(program, edges, pacing, lead, gap, middle - gap, gap / trips)
+    return Gap(program, edges, pacing, start, gap, middle - gap, gap / trips)
 
 
 def _body(code: NDArray[Any], edge: int, program: Program) -> NDArray[Any]:
     return code[code[edge]["first"] - program.first_pc : edge]
+
+
+def _is_nested(code: NDArray[Any], edge: int, program: Program) -> bool:
+    later = code[edge + 1 :]
+    return bool(np.any((later["most"] > 0) & (later["first"] < program.first_pc + edge)))
 
 
 def _is_steady(jump: Any, body: NDArray[Any], lead: int) -> bool:

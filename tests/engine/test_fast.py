@@ -106,6 +106,13 @@ def test_writes_are_all_counted():
     assert fast.counters[L2_WRITES] == exact.counters[L2_WRITES]
 
 
+def test_a_persistent_kernels_epilogue_is_not_scaled_up_with_its_loop():
+    exact, fast = both(gpusim.workload("gemm", m=4096, n=4096, k=4096))
+    assert fast.shortcuts.skipped
+    assert fast.time_us == pytest.approx(exact.time_us, rel=0.05)
+    assert fast.tensors[-1].hbm_written_bytes <= 1.02 * fast.tensors[-1].stored_bytes
+
+
 def test_a_deadlock_is_still_explained():
     work = gpusim.load_workload("deadlock.py")
     assert findings(work, fast=True) == findings(work)
