@@ -39,7 +39,7 @@ def heuristics(target):
         models[dtype] = model, gpu
 
     def estimate(p):
-        """With whichever warp tile it finds fastest, which is also where it errs least."""
+        """With whichever warp tile it finds fastest, since the measured kernels name none."""
         model, gpu = models[p["dtype"]]
         tile = (p["block_m"], p["block_n"], p["block_k"])
         problem = model.makeNvMatmulHeuristicsProblem(p["m"], p["n"], p["k"], layout)
@@ -80,7 +80,7 @@ def main():
     rows, targets = [*studies, *fresh], nvidia.NvMatmulHeuristicsTarget
     real = np.array([row["counters"][TIME] for row in rows])
     print(f"{len(rows)} GEMMs; picks in {len({x['study'] for x in studies})} problems")
-    print(f"{'':36}  mean error  90th pct  pick, mean   worst        each  refused")
+    print(f"{'':36}  mean error    median  90th pct  pick, mean   worst        each  refused")
     models = {
         "gpusim": simulated(False),
         "gpusim, fast mode": simulated(True),
@@ -94,7 +94,8 @@ def main():
         each = (time.perf_counter() - start) / len(rows) * 1e3
         errors, lost = abs(estimates / real - 1), list(losses(studies, estimates[: len(studies)]))
         print(
-            f"{name:36}{np.nanmean(errors):12.1%}{np.nanquantile(errors, 0.9):10.1%}"
+            f"{name:36}{np.nanmean(errors):12.1%}{np.nanmedian(errors):10.1%}"
+            f"{np.nanquantile(errors, 0.9):10.1%}"
             f"{np.mean(lost):12.1%}{max(lost):8.1%}{each:9.3g} ms{np.isnan(errors).sum():9}",
             flush=True,
         )  # fmt: skip

@@ -1,9 +1,11 @@
 """A sweep's scaling and memory: python benchmarks/sweeps.py (Linux, two idle cores)"""
 
 import functools
+import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from timing import report, side_by_side
 
 import gpusim
@@ -16,17 +18,25 @@ SPACE = {
     "group_m": range(1, 9),
 }
 POINTS = 1000
+PAIRS = 12
+"""They are averaged: on a shared host, one core has a lucky run more often than two do."""
 
 
 def scaling():
     gpusim.sweep(WORK, "h100", {}, progress=False)
     sweep = functools.partial(gpusim.sweep, WORK, "h100", SPACE, progress=False)
-    (one, frame), (two, same) = side_by_side(
-        lambda: sweep(jobs=1), lambda: sweep(jobs=2), repeats=3
-    )
-    assert frame.equals(same)
+    times, before = [], os.times()
+    for _ in range(PAIRS):
+        pair = side_by_side(lambda: sweep(jobs=1), lambda: sweep(jobs=2), repeats=1)
+        (one, frame), (two, same) = pair
+        assert frame.equals(same)
+        times.append((one, two))
+    worked = sum(os.times()[2:4]) - sum(before[2:4])
+    each, (one, two) = np.divide(*np.transpose(times)), np.mean(times, axis=0)
     figure = f"{one:.1f} / {two:.1f} s, {one / two:.2f}x"
     report(f"{len(frame)} points, on one core / on two", figure, "at least 1.8x", one >= 1.8 * two)
+    report(f"  range over {PAIRS} pairs", f"{each.min():.2f}x to {each.max():.2f}x")
+    report("  cores that the two workers kept busy", f"{worked / (two * PAIRS):.2f}")
 
 
 def resident_mb():

@@ -73,12 +73,14 @@ class Workers(Generic[Task, Value]):
         waiting = [(number, 1) for number in reversed(range(len(tasks)))]
         busy: dict[Connection, tuple[int, int]] = {}
         finished: list[tuple[int, Value | WorkerLostError]] = []
+        told: set[Connection] = set()  # sent as one list, what the tasks share is sent once
         while waiting or busy:
             while waiting and len(busy) < self._jobs:
                 pipe = next((x for x in self._processes if x not in busy), None) or self._start()
                 busy[pipe] = waiting.pop()
                 with contextlib.suppress(OSError):  # a death shows when we read
-                    pipe.send(tasks[busy[pipe][0]])
+                    pipe.send((None if pipe in told else tasks, busy[pipe][0]))
+                told.add(pipe)
             yield from _emptied(finished)  # only now, so that no worker waits for the caller
             for pipe in [x for ready in [wait(list(busy))] for x in busy if x in ready]:
                 number, tries = busy.pop(pipe)
@@ -123,13 +125,15 @@ def _serve(function: Any, pipe: Connection) -> None:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # its thread pool does not survive a fork
     function = cloudpickle.loads(function) if isinstance(function, bytes) else function
+    tasks: list[Any] = []
     while True:
         try:
-            task = pipe.recv()
+            news, number = pipe.recv()
         except EOFError:
             return
+        tasks = news or tasks
         try:
-            pipe.send((function(task), None))
+            pipe.send((function(tasks[number]), None))
         except Exception as error:
             pipe.send((None, error))
 
