@@ -33,7 +33,8 @@ published: $(VENV)/installed
 
 studies: $(VENV)/installed
 	for study in workloads/studies/*.toml; do \
-		$(BIN)/gpusim sweep $$study --plot docs/studies/$$(basename $$study .toml).png || exit; done
+		name=$$(basename $$study .toml); kind=plot; [ $$name != paged_kv ] || kind=heat-map; \
+		$(BIN)/gpusim sweep $$study --$$kind docs/studies/$$name.png || exit; done
 
 benchmarks: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[benchmarks]"
