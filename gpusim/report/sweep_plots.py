@@ -24,6 +24,7 @@ MOST_SERIES, MOST_PANELS = 10, 12
 _PANELS_ABREAST, _MOST_TICKS, _MOST_LABELLED = 3, 16, 200
 _WIDE_RANGE = 8
 _ILLEGAL = "#dddddd"
+_MARKERS = "os^vD<>ph*"  # hollow, so that a line under another still shows
 _TITLES = {"time_us": "time (µs, estimated)"}
 
 
@@ -129,7 +130,8 @@ def _lines(
         xs, ys = places[_places(part[x], ticks)], part[y].to_numpy(float)
         colour = colours.setdefault(name or "default", f"C{len(colours)}")
         if ordered:
-            axes.plot(np.sort(xs), ys[np.argsort(xs)], marker="o", markersize=4, color=colour)
+            marker = _MARKERS[list(colours.values()).index(colour) % len(_MARKERS)]
+            axes.plot(np.sort(xs), ys[np.argsort(xs)], marker=marker, mfc="none", color=colour)
         else:
             xs = xs + (at - (len(series) - 1) / 2) * width
             axes.bar_label(axes.bar(xs, ys, width, color=colour), fmt=_short, size=8)
