@@ -1,6 +1,5 @@
 """The `gpusim` command. Each module parses one command's arguments, and imports the rest late."""
 
-import io
 import os
 import sys
 from typing import Annotated
@@ -22,6 +21,7 @@ from gpusim.cli import (
     tune,
     validate,
 )
+from gpusim.cli.streams import harden_streams
 from gpusim.diagnostics import GpusimError
 
 app = typer.Typer(
@@ -64,8 +64,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 if all is well, 1 on an error finding, and 2 on bad input."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads only slow the start
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # users' names, in any locale
+    harden_streams()
     try:
         app(arguments, prog_name="gpusim")
     except GpusimError as error:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import runpy
 import subprocess
@@ -94,6 +95,16 @@ def test_listings(command):
     assert re.search(r"l2.slices +96 +count +published", command("archs h200")[1])
     assert json.loads(command("archs h100 --json")[1])["h100"]["sm.count"]["unit"] == "SMs"
     assert "paged_attention" in command("run")[1]
+
+
+def test_files_are_written_though_nobody_reads_the_output(tmp_path):
+    files = [tmp_path / "timeline.json", tmp_path / "report.html"]
+    command = ["run", "copy", "count=1024", "--timeline", files[0], "--report", files[1]]
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "gpusim", *command], stdout=writer, stderr=writer)
+    os.close(writer)
+    assert (done.returncode, *(x.exists() for x in files)) == (0, True, True)
 
 
 def test_help_loads_nothing_heavy():
