@@ -11,29 +11,25 @@ from gpusim.triton.facts import Fact, Floating, Guarded, Map, Unknown, View
 from gpusim.triton.ir import (
     ALLOCATIONS,
     CONTROL,
-    CONVERT,
     FOLDS,
-    PURE,
     SPECIALISE,
-    TERMINATORS,
     VIEWS,
     Block,
     Module,
     Op,
     Value,
-    allocations_of,
     blaming,
     computes_only,
     reached,
     walk,
 )
 from gpusim.triton.memory import Memory, targets
+from gpusim.triton.steering import SAME_BITS, extremes, int_buffers, steering
 from gpusim.triton.terms import ONE, ZERO, Term
+from gpusim.triton.views import view_of
 
 State = dict[Hashable, Fact]
 """By allocation and stage: the integers that shared memory holds on their way to an address."""
-
-_SAME_BITS = ("tt.bitcast", "tt.splat", CONVERT)
 
 
 @dataclass(frozen=True)
@@ -42,45 +38,6 @@ class Loop:
     trip: Term = ZERO
     """Of a `for`: counts from 0, up to `trips`."""
     trips: Term = ZERO
-
-
-def steering(module: Module) -> set[Value]:
-    """The values whose formulas are needed."""
-    ops, roots = list(walk(module.body.ops)), list[Value]()
-    for op in ops:
-        if access := access_of(op):
-            roots += [*access.steering, *op.of_kind("shared")]
-        elif op.name in CONTROL:
-            roots += op.operands[: {"scf.for": 3, "scf.if": 1}.get(op.name, 0)]
-        elif op.name == "scf.condition":
-            roots += op.operands[:1]
-        elif not op.name.startswith(PURE):
-            roots += [
-                *op.of_kind("scalar", "shared", "tmem", "descriptor"),
-                *op.picked(r"\[(.*?)\]"),
-            ] * (op.name != "tt.gather")
-    found = set(reached(roots))
-    while fresh := [x for op in ops for x in _stored(op, _tables(found)) if x not in found]:
-        found.update(reached(fresh))
-    return found
-
-
-def _tables(values: set[Value]) -> set[Value]:
-    loads = [x.op for x in values if x.op and x.op.name == "ttg.local_load" and x.type.is_integer]
-    return {allocation for op in loads for allocation in allocations_of(op.operands[0])}
-
-
-def _extremes(module: Module) -> set[Value]:
-    """The floats of atomic maxima and minima, which Triton splits in two by their sign."""
-    accesses = (access_of(op) for op in walk(module.body.ops) if op.form.strip()[:2] == "um")
-    values = reached((x.data for x in accesses if x and x.data), _SAME_BITS)
-    return {x for x in values if not x.type.is_integer}
-
-
-def _stored(op: Op, buffers: set[Value]) -> list[Value]:
-    views = [x for x in (*op.operands, *op.results) if x.type.kind == "shared"] if buffers else []
-    reaches = any(x in buffers for view in views for x in allocations_of(view))
-    return op.of_kind("tensor") if reaches and op.name not in (*CONTROL, *TERMINATORS) else []
 
 
 class Evaluation:
@@ -101,12 +58,12 @@ class Evaluation:
         self._maps: dict[Value, Fact] = {}
         self._state: State = {
             (allocation, stage): None
-            for allocation in sorted(_tables(self.needed), key=lambda x: (x.name, x.type.size))
-            for stage in range(allocation.type.size // tiles.tile_of(allocation.type).size)
+            for allocation in sorted(int_buffers(self.needed), key=lambda x: (x.name, x.type.size))
+            for stage in range(tiles.stage_count(allocation.type))
         }
         self._scopes: list[Scope] = []
         self._polls = {x for op in walk(module.body.ops) for x in polls(op)}
-        self._extremes = _extremes(module)
+        self._extremes = extremes(module)
         for _ in range(1 + bool(self._polls)):  # what follows a wait may see any other's stores
             self._contended, self._written, self._waited = self._written, {}, False
             self._counters = Counters(program_ids, memory)
@@ -185,7 +142,7 @@ class Evaluation:
             case "ttg.local_load" if isinstance(first, View):
                 return [self._read(first, op)]
             case _ if isinstance(first, View) and op.name in (*VIEWS, "tt.addptr"):
-                return [_view(op, first, given)]
+                return [view_of(op, first, given)]
         if any(x is None for x in given):
             return [None] * len(op.results)
         integers = [x for x in given if isinstance(x, Term)]
@@ -197,7 +154,7 @@ class Evaluation:
 
     def _is_sign_of_extreme(self, op: Op, given: Sequence[Fact]) -> bool:
         shifts_all = op.name == "arith.shrui" and given[1] is terms.as_term(op.result.type.bits - 1)
-        return shifts_all and not self._extremes.isdisjoint(reached(op.operands[:1], _SAME_BITS))
+        return shifts_all and not self._extremes.isdisjoint(reached(op.operands[:1], SAME_BITS))
 
     # Control flow
 
@@ -346,13 +303,13 @@ class Evaluation:
         if any(x.type.shape != tile.shape for x in op.of_kind("shared")[:1]):
             return None
         stage = view.start // tiles.extent(tile)
-        count = view.allocation.type.size // tile.size
+        count = tiles.stage_count(view.allocation.type)
         return {(view.allocation, at): terms.equal(stage, at) for at in range(count)}
 
     def _write(self, view: Fact, op: Op, content: Fact = None) -> None:
         if not isinstance(view, View) or (view.allocation, 0) not in self._state:
             return
-        count = view.allocation.type.size // tiles.tile_of(view.allocation.type).size
+        count = tiles.stage_count(view.allocation.type)
         if (stages := self._stages(view, op)) is None:
             content = Unknown(f"a part of a shared buffer ({op.source})")
         for key in ((view.allocation, at) for at in range(count)):
@@ -388,31 +345,3 @@ def _cost(block: Block) -> tuple[int, int]:
     """Bytes of global memory, then ops."""
     ops = list(walk(block.ops))
     return sum(x.tile.size * x.element_bytes for op in ops if (x := access_of(op))), len(ops)
-
-
-def _view(op: Op, view: View, given: Sequence[Fact]) -> Fact:
-    source, result = op.operands[0].type, op.result.type
-    if op.name == "ttg.memdesc_index":
-        index = given[1]
-        return (
-            replace(view, start=view.start + index * tiles.extent(result))
-            if isinstance(index, Term)
-            else index
-        )
-    if op.name == "ttng.tmem_subslice":
-        skipped = op.number("N", op.number("offset", 0))
-        column = (
-            skipped
-            * tiles.extent(replace(source, shape=source.shape[-2:], whole=source.whole[-2:]))
-            // source.whole[-1]
-        )
-        return replace(view, start=view.start + column)
-    if op.name != "ttg.memdesc_subslice":
-        return view
-    corner = tuple(int(x) for x in op.form.split("[")[1].strip("] ").split(","))
-    tile, staged = tiles.tile_of(source), tiles.is_staged(source)
-    return View(
-        view.allocation,
-        view.start + corner[0] * staged * tiles.extent(tile),
-        view.corner ^ tiles.offset_of(tile, corner[staged:]) * source.element_bytes,
-    )

@@ -53,6 +53,10 @@ def tile_of(kind: Type) -> Type:
     return replace(kind, shape=kind.shape[1:], whole=kind.whole[1:]) if is_staged(kind) else kind
 
 
+def stage_count(kind: Type) -> int:
+    return kind.shape[0] if is_staged(kind) else 1
+
+
 def cluster_bases(kind: Type) -> list[list[int]]:
     """For each bit of the cluster rank, where that CTA's part of a buffer starts."""
     part = cta_shape(kind)
@@ -79,7 +83,7 @@ def padding(kind: Type) -> int:
 
 def extent(kind: Type) -> int:
     """What a buffer takes in each CTA: bytes of shared memory, or columns of tensor memory."""
-    stages, tile = kind.shape[0] if is_staged(kind) else 1, tile_of(kind)
+    stages, tile = stage_count(kind), tile_of(kind)
     shape, encoding = cta_shape(tile), encoding_of(kind.encoding)
     if kind.kind == "shared":
         return stages * math.prod(shape) * kind.element_bytes * padding(kind)
