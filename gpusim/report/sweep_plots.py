@@ -62,19 +62,19 @@ def plot_sweep(
     ):
         figure = Figure(figsize=(3.4 + 4 * across, 0.6 + 3.3 * down), layout="constrained")
         grid = figure.subplots(down, across, squeeze=False).ravel()
-        colours: dict[str, str] = {}
+        styles: dict[str, int] = {}
         for axes, (heading, part) in zip(grid, panels.items(), strict=False):
             if heat_map:
                 _heat_map(axes, part, names[0], inner[0], y, frame[y].dropna().tolist())
             else:
-                _lines(axes, part, names[0], [x for x in varied(part) if x in inner], y, colours)
+                _lines(axes, part, names[0], [x for x in varied(part) if x in inner], y, styles)
             axes.set_title(textwrap.fill(heading, 44), size=10)
         for axes in () if heat_map else grid:
             axes.set_ylim(0, max(frame[y].max(), 1e-9) * 1.1)
         for axes in grid[len(panels) :]:
             axes.remove()
-        if len(colours) > 1:
-            keys = [Patch(color=x, label=_folded(name)) for name, x in colours.items()]
+        if len(styles) > 1:
+            keys = [Patch(color=f"C{x}", label=_folded(name)) for name, x in styles.items()]
             figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
         if title:
             figure.suptitle(title)
@@ -119,7 +119,7 @@ def _places(column: "pd.Series", ticks: dict[str, Any]) -> list[int]:
 
 
 def _lines(
-    axes: Axes, frame: "pd.DataFrame", x: str, inner: list[str], y: str, colours: dict[str, str]
+    axes: Axes, frame: "pd.DataFrame", x: str, inner: list[str], y: str, styles: dict[str, int]
 ) -> None:
     """Bars, where the values have no order."""
     ticks, series = _ticks(frame[x]), _groups(frame, inner)
@@ -128,9 +128,9 @@ def _lines(
     width = 0.8 / len(series)
     for at, (name, part) in enumerate(series.items()):
         xs, ys = places[_places(part[x], ticks)], part[y].to_numpy(float)
-        colour = colours.setdefault(name or "default", f"C{len(colours)}")
+        style = styles.setdefault(name or "default", len(styles))
+        colour, marker = f"C{style}", _MARKERS[style % len(_MARKERS)]
         if ordered:
-            marker = _MARKERS[list(colours.values()).index(colour) % len(_MARKERS)]
             axes.plot(np.sort(xs), ys[np.argsort(xs)], marker=marker, mfc="none", color=colour)
         else:
             xs = xs + (at - (len(series) - 1) / 2) * width
