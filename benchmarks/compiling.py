@@ -16,7 +16,7 @@ from triton import __version__ as triton_version
 from triton.runtime import JITFunction
 
 import gpusim
-from gpusim.triton.compiler import Call
+from gpusim.frontends.triton.launch.compiler import Call
 
 FAMILIES = ("gemm", "grouped_gemm", "paged_attention", "ragged_attention")
 

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from gpusim.arch import Arch, load_arch
     from gpusim.calibration import calibrate, compare, validate
     from gpusim.checker import check
-    from gpusim.diagnostics import DoesNotFitError, Finding, GpusimError, InputError, KernelError
     from gpusim.engine import Device, simulate
-    from gpusim.integers import cdiv
+    from gpusim.frontends.tileir import Tokens, verify_tokens
+    from gpusim.frontends.triton.launch.arguments import TensorSpec
     from gpusim.kernels import load_workload, workload
     from gpusim.layout import (
         Layout,
@@ -55,7 +55,14 @@ if TYPE_CHECKING:
         sweep,
         tune,
     )
-    from gpusim.tileir import Tokens, verify_tokens
+    from gpusim.support.diagnostics import (
+        DoesNotFitError,
+        Finding,
+        GpusimError,
+        InputError,
+        KernelError,
+    )
+    from gpusim.support.integers import cdiv
     from gpusim.trace import (
         Kernel,
         Trace,
@@ -69,7 +76,6 @@ if TYPE_CHECKING:
         where,
     )
     from gpusim.trace.addresses import export_addresses, import_addresses
-    from gpusim.triton.arguments import TensorSpec
 
 __version__ = "0.1.0"
 
@@ -80,9 +86,9 @@ _HOMES = {
     "arch": "Arch load_arch",
     "calibration": "calibrate compare validate",
     "checker": "check",
-    "diagnostics": "DoesNotFitError Finding GpusimError InputError KernelError",
+    "support.diagnostics": "DoesNotFitError Finding GpusimError InputError KernelError",
     "engine": "Device simulate",
-    "integers": "cdiv",
+    "support.integers": "cdiv",
     "kernels": "load_workload workload",
     "layout": "Layout LinearLayout Swizzle SwizzledLayout equivalent injective is_tractable "
     "parse_layout to_linear to_strided tuple_morphism",
@@ -105,10 +111,10 @@ _HOMES = {
     "rules.tma.tiled": "TensorMap",
     "rules.tmem": "TmemAccess tmem_allocation",
     "study": "diff fallback_cost from_triton needless_order pruner sensitivity sweep tune",
-    "tileir": "Tokens verify_tokens",
+    "frontends.tileir": "Tokens verify_tokens",
     "trace": "Kernel Trace Workload kernel load_trace maximum minimum remap_xcd save_trace where",
     "trace.addresses": "export_addresses import_addresses",
-    "triton.arguments": "TensorSpec",
+    "frontends.triton.launch.arguments": "TensorSpec",
 }
 
 __all__ = [

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from gpusim import InputError
-from gpusim.probes import PROBES, run_probes
+from gpusim.calibration.probes import PROBES, run_probes
 
 NVCC = """
 case "$*" in

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from gpusim import InputError, workers
-from gpusim.workers import WorkerLostError, Workers
+from gpusim import InputError
+from gpusim.support import workers
+from gpusim.support.workers import WorkerLostError, Workers
 
 
 @pytest.mark.parametrize("method", sorted({workers.START_METHOD, "spawn"}))

@@ -12,9 +12,9 @@ from report import DOCS, ROOT, fill_in, table
 import gpusim
 from gpusim.calibration.compiled import WORKLOAD, compiled_rows, compiled_workload
 from gpusim.calibration.measurements import bundled_file, read_measurements
-from gpusim.files import write_atomically
 from gpusim.kernels.registry import WORKLOADS
-from gpusim.workers import Workers
+from gpusim.support.files import write_atomically
+from gpusim.support.workers import Workers
 
 GPUS = ("h100", "b200", "mi300x")
 KINDS = {"all": "All", "sampled": "Lines sampled", "shortened": "Loop shortened too"}

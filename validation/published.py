@@ -6,8 +6,8 @@ import sys
 from report import DOCS, ROOT, fill_in, table
 
 import gpusim
-from gpusim.files import write_atomically
 from gpusim.results.accuracy import ALL, HELD_OUT, TIME
+from gpusim.support.files import write_atomically
 
 SHOWN_FOR_THE_COPY = ("TCC_BUBBLE_sum", "TCC_EA0_WRREQ_64B_sum", "TCC_HIT_sum", TIME)
 

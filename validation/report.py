@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 import gpusim
 from gpusim.calibration import Validation
 from gpusim.calibration.metrics import HIT_RATE
-from gpusim.files import write_atomically
 from gpusim.report.figures import rendered
 from gpusim.report.validation import save_scatter
 from gpusim.results.accuracy import ALL, TIME, WARM
+from gpusim.support.files import write_atomically
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from gpusim.arch.schema import Arch, is_whole, parameters
-from gpusim.diagnostics import InputError, unknown
-from gpusim.files import PathLike, bundled, check_version, read_toml
-from gpusim.files.validation import invalid
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.files import PathLike, bundled, check_version, read_toml
+from gpusim.support.files.validation import invalid
 
 FORMAT_VERSION = 2
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from gpusim.arch.loading import FORMAT_VERSION, arch_names, load_arch
 from gpusim.arch.schema import Arch
-from gpusim.files import PathLike, write_atomically
+from gpusim.support.files import PathLike, write_atomically
 
 
 def save_arch(arch: Arch, path: PathLike, base: Arch, keys: Collection[str]) -> None:

@@ -15,15 +15,15 @@ from gpusim.calibration.fitting import Vector, fit, held_out
 from gpusim.calibration.gaps import unexplained
 from gpusim.calibration.measurements import TUNED_ON, Measurement, read_measurements
 from gpusim.calibration.metrics import CLOCK, HBM_READ, HBM_WRITTEN, L2_READS
+from gpusim.calibration.probes import MANIFEST
 from gpusim.calibration.readings import Probes
 from gpusim.calibration.replays import REPLAYS
 from gpusim.calibration.runner import Run, running
 from gpusim.calibration.scoring import scored
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError, unknown
-from gpusim.files import PathLike
-from gpusim.probes import MANIFEST
 from gpusim.results.accuracy import TIME
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.files import PathLike
 
 _WEIGHTS = {TIME: 1.0, CLOCK: 1.0, L2_READS: 0.25, HBM_READ: 0.25, HBM_WRITTEN: 0.1}
 

@@ -12,12 +12,12 @@ from gpusim.calibration import gaps, metrics
 from gpusim.calibration.identity import Profiled, identify, kernel_pattern
 from gpusim.calibration.metrics import METRICS
 from gpusim.calibration.saving import save_measurement
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike
 from gpusim.profiles import read_profile
 from gpusim.profiles.launches import NSIGHT_SYSTEMS
 from gpusim.results import Result
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike
 from gpusim.trace import Workload, WorkloadLike, as_workload
 from gpusim.trace.workload import Plan
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpusim.calibration.measurements import TUNED_ON, Measurement, bundled_file, read_measurements
-from gpusim.files import read_text
+from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled
+from gpusim.frontends.triton.launch.named import cached_workload, parameters_of
+from gpusim.support.files import read_text
 from gpusim.trace import Workload
-from gpusim.triton.compiled import SUFFIXES, Compiled
-from gpusim.triton.named import cached_workload, parameters_of
 
 WORKLOAD = "compiled by Triton"
 TUNED_SETS = (f"{TUNED_ON} Triton tiled", f"{TUNED_ON} Triton first")

@@ -9,9 +9,9 @@ from typing import Any
 
 from gpusim.arch import Arch
 from gpusim.calibration.metrics import METRICS, TENSOR, numbers
-from gpusim.diagnostics import InputError
 from gpusim.profiles.launches import ROCPROF
 from gpusim.results.accuracy import TIME
+from gpusim.support.diagnostics import InputError
 from gpusim.trace import Trace
 
 MEMORY_CLOCK = "dram__cycles_elapsed.avg.per_second"

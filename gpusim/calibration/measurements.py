@@ -8,9 +8,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gpusim.arch import arch_names
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, bundled, parse_json, read_text
-from gpusim.files.validation import invalid
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, bundled, parse_json, read_text
+from gpusim.support.files.validation import invalid
 
 FILE_NAME = "kernels.jsonl"
 TUNED_ON = "h100"

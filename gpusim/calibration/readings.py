@@ -7,11 +7,11 @@ from typing import Any
 
 from gpusim.arch import Arch
 from gpusim.calibration.measurements import Measurement
+from gpusim.calibration.probes import FORMAT, FORMAT_VERSION, MANIFEST, PROBES
 from gpusim.calibration.replays import BOXES
-from gpusim.diagnostics import InputError
-from gpusim.files import check_version, parse_json, read_json, read_text
-from gpusim.probes import FORMAT, FORMAT_VERSION, MANIFEST, PROBES
 from gpusim.results.accuracy import TIME
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import check_version, parse_json, read_json, read_text
 
 _FAR = 1.3
 """A line in the other partition takes at least this many times as long."""

@@ -11,11 +11,11 @@ from gpusim.calibration.compiled import WORKLOAD, compiled_workload
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.published import TABLES
 from gpusim.calibration.replays import REPLAYS
-from gpusim.diagnostics import GpusimError
-from gpusim.files.validation import invalid
 from gpusim.kernels import workload
 from gpusim.results.accuracy import TIME
-from gpusim.workers import Workers
+from gpusim.support.diagnostics import GpusimError
+from gpusim.support.files.validation import invalid
+from gpusim.support.workers import Workers
 
 
 class Run(NamedTuple):

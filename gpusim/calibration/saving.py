@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gpusim.calibration.measurements import FILE_NAME, read_measurements
 from gpusim.calibration.metrics import METRICS
-from gpusim.diagnostics import GpusimError, InputError
-from gpusim.files import PathLike, read_text, write_atomically
 from gpusim.kernels import workload
 from gpusim.results import Result
+from gpusim.support.diagnostics import GpusimError, InputError
+from gpusim.support.files import PathLike, read_text, write_atomically
 from gpusim.trace.workload import Plan
 
 _LOCAL_EVIDENCE = ("spilling", "stack_size", "local_loads", "local_stores")

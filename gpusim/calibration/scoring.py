@@ -19,9 +19,9 @@ from gpusim.calibration.measurements import (
 from gpusim.calibration.metrics import HBM_READ, HBM_WRITTEN, HIT_RATE, METRICS
 from gpusim.calibration.published import TABLES, read_tables
 from gpusim.calibration.runner import running
-from gpusim.diagnostics import InputError, unknown
-from gpusim.files import PathLike
 from gpusim.results.accuracy import ALL, HELD_OUT, TIME, WARM
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

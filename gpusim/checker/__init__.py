@@ -10,8 +10,8 @@ from gpusim.checker.paths import Paths
 from gpusim.checker.tensors import Tensors, never_written
 from gpusim.checker.tiles import tile_findings
 from gpusim.checker.walk import walk
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import Finding, KernelError, errors
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import Finding, KernelError, errors
 from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import launch_findings
 

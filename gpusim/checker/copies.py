@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import Finding, errors
-from gpusim.dtypes import element_bytes
 from gpusim.rules.tma.agreement import disagreement
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX
+from gpusim.support.diagnostics import Finding, errors
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep, Values
 from gpusim.trace.op_rules import bytes_moved, op_problems, shared_alignment

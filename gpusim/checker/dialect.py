@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gpusim.diagnostics import Finding
+from gpusim.support.diagnostics import Finding
 
 _IN_TRITON = (
     (r"k\.sync\(\)", "a barrier (tl.debug_barrier, or Gluon's own)"),

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpusim.diagnostics import Finding
-from gpusim.dtypes import element_bytes
+from gpusim.support.diagnostics import Finding
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep, Values
 

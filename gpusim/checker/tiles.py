@@ -6,9 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import Finding, InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import ranges
 from gpusim.layout import injective
 from gpusim.layout.convert import values
 from gpusim.rules import banks
@@ -16,6 +13,9 @@ from gpusim.rules.swizzles import Search, Side, check_operand, coalesced_writer
 from gpusim.rules.tensor_cores import operand_bits
 from gpusim.rules.tile_access import holds_vectors
 from gpusim.rules.tma.formats import CHUNK_BYTES
+from gpusim.support.diagnostics import Finding, InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import ranges
 from gpusim.trace import Trace, ops
 from gpusim.trace.model import Buffer
 from gpusim.trace.op_rules import lane_offsets

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from gpusim.diagnostics import Finding, KernelError
+from gpusim.support.diagnostics import Finding, KernelError
 from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep
 

@@ -22,7 +22,7 @@ from gpusim.cli import (
     validate,
 )
 from gpusim.cli.streams import harden_streams
-from gpusim.diagnostics import GpusimError
+from gpusim.support.diagnostics import GpusimError
 
 app = typer.Typer(
     help="How long will this GPU kernel take, and why? Try: gpusim run gemm m=4096 n=4096 k=4096",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpusim.cli.options import say_written
-from gpusim.diagnostics import InputError
+from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
     from gpusim.report.answer import Answer
@@ -26,7 +26,7 @@ MAX_PASTED = 1 << 20
 
 def pasted(argument: str) -> str:
     """The text itself, a file that holds it, or `-` for standard input."""
-    from gpusim.files import read_text
+    from gpusim.support.files import read_text
 
     if argument == "-":
         return sys.stdin.buffer.read(MAX_PASTED + 1).decode("utf-8-sig", "replace")

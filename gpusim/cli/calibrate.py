@@ -7,8 +7,8 @@ import typer
 
 from gpusim.cli.answers import finish
 from gpusim.cli.options import AsJson, Jobs, Settings, assignments
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
 
 
 def calibrate(
@@ -29,8 +29,8 @@ def calibrate(
 ) -> None:
     """Turn probes or profiled launches into an arch file."""
     import gpusim
-    from gpusim.progress import progress_bar
     from gpusim.report.calibration import explain_calibration
+    from gpusim.support.progress import progress_bar
 
     if not out.parent.is_dir() or out.suffix.lower() != ".toml":
         raise InputError(f"cannot write {out}: give a .toml file in a folder that exists")

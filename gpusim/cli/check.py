@@ -13,8 +13,8 @@ import typer
 
 from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
 from gpusim.cli.options import AsJson, Gpu, Settings, assignments
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import Finding, InputError, KernelError, errors, unknown
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import Finding, InputError, KernelError, errors, unknown
 
 if TYPE_CHECKING:
     from gpusim.arch import Arch
@@ -142,11 +142,11 @@ def _tokens(
     name: str, given: dict[str, Any], aliases: list[str], rewrite: Path | None,
     certificate: Path | None, verify: Path | None,
 ) -> "Answer":  # fmt: skip
-    from gpusim.files import read_json, write_atomically
+    from gpusim.frontends.tileir import Tokens, verify_tokens
+    from gpusim.frontends.tileir.conflicts import Assumptions
     from gpusim.kernels.sources import file_or_example
     from gpusim.report.tokens import explain_tokens, explain_verification
-    from gpusim.tileir import Tokens, verify_tokens
-    from gpusim.tileir.conflicts import Assumptions
+    from gpusim.support.files import read_json, write_atomically
 
     path = file_or_example(name)
     if verify:

@@ -16,7 +16,7 @@ from gpusim.cli.options import (
     print_json,
     say_written,
 )
-from gpusim.defaults import DEFAULT_ARCH
+from gpusim.support.defaults import DEFAULT_ARCH
 
 
 def compare(

@@ -6,8 +6,8 @@ import typer
 
 from gpusim.cli.options import AsJson, Cache, Fast, print_json
 from gpusim.cli.spaces import ArchTries, Gpus, gpus_of, grid_of
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
 
 _PARTS = ("inputs", "launches", "units", "activities", "traffic", "counters")
 

@@ -10,8 +10,8 @@ from typer.core import TyperGroup
 
 from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
 from gpusim.cli.options import AsJson, Gpu, Settings, assignments
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import Finding, InputError
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import Finding, InputError
 
 if TYPE_CHECKING:
     from gpusim.arch import Arch
@@ -50,8 +50,8 @@ def _read(
     module: Path | None = None,
     unit: Literal["bytes", "elements"] | None = None,
 ) -> "Pasted":
-    from gpusim.files import read_text
     from gpusim.layout.notation import read_pasted
+    from gpusim.support.files import read_text
 
     extents = numbers(shape, "--shape") if isinstance(shape, str) else shape
     definitions = read_text(module) if module else ""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gpusim.diagnostics import InputError
+from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

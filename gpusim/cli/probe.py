@@ -9,7 +9,7 @@ import typer
 
 def probe(folder: Annotated[Path, typer.Argument(help="Where to write the measurements.")]) -> None:
     """Measure this machine's NVIDIA GPU, for `gpusim calibrate`. Needs nvcc."""
-    from gpusim.probes import run_probes
+    from gpusim.calibration.probes import run_probes
 
     manifest = run_probes(folder, lambda step: print(f"gpusim: {step}", file=sys.stderr))
     failed = {name: x["failed"] for name, x in manifest["probes"].items() if "failed" in x}

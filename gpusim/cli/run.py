@@ -18,8 +18,8 @@ from gpusim.cli.options import (
     print_json,
     say_written,
 )
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError, KernelError
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError, KernelError
 
 
 def run(

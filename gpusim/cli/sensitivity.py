@@ -18,7 +18,7 @@ from gpusim.cli.options import (
     records,
 )
 from gpusim.cli.spaces import Scheduler
-from gpusim.defaults import DEFAULT_ARCH
+from gpusim.support.defaults import DEFAULT_ARCH
 
 
 def sensitivity(

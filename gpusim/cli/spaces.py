@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from gpusim.cli.options import pairs, value_of
-from gpusim.diagnostics import InputError
+from gpusim.support.diagnostics import InputError
 
 Tries = Annotated[
     list[str] | None,
@@ -34,7 +34,7 @@ def grid_of(
 ) -> dict[str, list[Any]]:
     """Where one value is itself a list, several are written in brackets: lengths=[5,9],[7,7]."""
     from gpusim.arch import schema
-    from gpusim.diagnostics import unknown
+    from gpusim.support.diagnostics import unknown
 
     for key in pairs(settings).keys() - schema.parameters().keys():
         raise unknown("arch key", key, schema.parameters())

@@ -99,7 +99,7 @@ def _study(source: str) -> "Study":
 
 def _scratch_journal(study: "Study") -> Path | None:
     """It lasts until the sweep has been reported."""
-    from gpusim.files import cache_folder
+    from gpusim.support.files import cache_folder
 
     asked = repr((os.getcwd(), study.workload, study.archs, study.grids, study.cache))
     folder = cache_folder("sweeps")

@@ -18,7 +18,7 @@ from gpusim.cli.options import (
     say_written,
 )
 from gpusim.cli.spaces import Scheduler, Tries, grid_of
-from gpusim.defaults import DEFAULT_ARCH
+from gpusim.support.defaults import DEFAULT_ARCH
 
 
 def tune(

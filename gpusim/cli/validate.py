@@ -33,10 +33,10 @@ def validate(
 ) -> None:
     """Score the simulator against measured launches."""
     import gpusim
-    from gpusim.progress import progress_bar
     from gpusim.report.figures import plot_format
     from gpusim.report.text import console
     from gpusim.report.validation import print_validation, save_scatter
+    from gpusim.support.progress import progress_bar
 
     if plot:
         plot_format(plot)

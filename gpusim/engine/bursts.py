@@ -24,8 +24,8 @@ from gpusim.engine.records import (
     Team,
 )
 from gpusim.engine.tags import ALL_SECTORS, SECTORS, filled, ready_time, sector_count
-from gpusim.integers import next_power_of_two
 from gpusim.rules.banks import WORD_BYTES
+from gpusim.support.integers import next_power_of_two
 
 if TYPE_CHECKING:
     from gpusim.engine.state import Gpu

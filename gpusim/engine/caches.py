@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch, Cache
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
-from gpusim.diagnostics import InputError
 from gpusim.engine import hbm
 from gpusim.engine.memory import Memory
 from gpusim.engine.native import compiled, inlined, keep_apart, prefetch
@@ -36,6 +35,7 @@ from gpusim.engine.tags import (
     sector_count,
     tag_of,
 )
+from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
     from gpusim.engine.records import Tally

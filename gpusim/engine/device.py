@@ -10,13 +10,13 @@ import simpy
 
 from gpusim.arch import ArchLike, as_arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.diagnostics import InputError, KernelError
 from gpusim.engine import events, loop, recorder, state
 from gpusim.engine.bursts import MAX_BURST
 from gpusim.engine.faults import Inspector
 from gpusim.engine.lowering import Program
 from gpusim.engine.readout import TALLY_BANKS, Snapshot, read_launch, tallies
 from gpusim.results import LaunchRecord, Result
+from gpusim.support.diagnostics import InputError, KernelError
 from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import require_launchable
 from gpusim.trace.workload import Allocator, Plan

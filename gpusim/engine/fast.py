@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.diagnostics import Finding, KernelError
 from gpusim.engine import loop, state
 from gpusim.engine import records as r
 from gpusim.engine.device import Device, InFlight
@@ -17,6 +16,7 @@ from gpusim.engine.gaps import Gap, find_gap
 from gpusim.engine.lowering import Program
 from gpusim.engine.readout import read_launch, tallies
 from gpusim.results import LaunchRecord, Shortcuts
+from gpusim.support.diagnostics import Finding, KernelError
 from gpusim.trace.workload import Plan, footprint
 
 BURST = 256

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpusim.diagnostics import Finding
 from gpusim.engine import barriers, events
 from gpusim.engine import records as r
 from gpusim.engine.lowering import Program
 from gpusim.engine.memory import Memory
 from gpusim.rules.tmem import granted
+from gpusim.support.diagnostics import Finding
 from gpusim.trace import ops
 
 _FAULTS = {

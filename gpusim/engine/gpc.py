@@ -10,7 +10,7 @@ from gpusim.engine import caches
 from gpusim.engine.memory import Memory
 from gpusim.engine.native import count_bits, inlined, prefetch
 from gpusim.engine.tags import SECTORS, sector_count
-from gpusim.integers import round_up
+from gpusim.support.integers import round_up
 
 if TYPE_CHECKING:
     from gpusim.engine.records import Tally

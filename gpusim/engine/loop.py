@@ -25,11 +25,12 @@ from gpusim.engine import (
 )
 from gpusim.engine.native import OPTIONS, state_view
 from gpusim.engine.state import Gpu
-from gpusim.files import cache_folder
+from gpusim.support.files import cache_folder
+from gpusim.trace.ops import GIVEN_REGISTERS
 
 _COMPILED_SOURCES = ("engine/*.py", "rules/coalescing.py", "rules/mbarrier.py",
                      "rules/occupancy.py", "rules/tma/formats.py", "arch/schema.py",
-                     "trace/arithmetic.py", "trace/ops.py")  # fmt: skip
+                     "trace/arithmetic.py")  # fmt: skip
 _as_gpu = state_view(Gpu)
 
 
@@ -110,7 +111,9 @@ def entry_points() -> EntryPoints:
 def _cache_folder() -> Path:
     """Numba does not notice a change in a callee's file, so the folder is named after them all."""
     package = Path(__file__).parent.parent
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    digest = hashlib.sha256(
+        f"{numba.__version__} {numba.config.BOUNDSCHECK} {GIVEN_REGISTERS}".encode()
+    )
     for path in sorted(path for pattern in _COMPILED_SOURCES for path in package.glob(pattern)):
         digest.update(path.read_bytes())
     return cache_folder(digest.hexdigest()[:16]) or Path(tempfile.mkdtemp(prefix="gpusim-"))

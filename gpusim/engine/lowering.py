@@ -9,17 +9,17 @@ from numpy.typing import ArrayLike
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
 from gpusim.engine import l1, queues
 from gpusim.engine import records as r
 from gpusim.engine.memory import Memory
 from gpusim.engine.native import dtype_of
 from gpusim.engine.pricing import Price, price
-from gpusim.integers import cdiv, next_power_of_two
 from gpusim.rules.banks import shared_instruction
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES
 from gpusim.rules.tmem import granted
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import OPERATORS
 from gpusim.trace.fields import Operand

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.integers import cdiv
 from gpusim.rules import banks, tensor_cores
 from gpusim.rules.tma.formats import GATHERED_ROWS
 from gpusim.rules.tmem import LANES, MAX_REGISTERS
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import cdiv
 from gpusim.trace import ops
 from gpusim.trace.model import Trace
 from gpusim.trace.op_rules import instructions_per_warp, wavefronts_and_conflicts

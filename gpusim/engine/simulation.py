@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Literal
 
 from gpusim.arch import ArchLike, as_arch
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError, KernelError, unknown
 from gpusim.engine.device import BURST, Device
 from gpusim.engine.fast import FastDevice
 from gpusim.results import Result
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError, KernelError, unknown
 from gpusim.trace import Workload, WorkloadLike, as_workload
 
 

@@ -10,9 +10,6 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv, round_up
 from gpusim.kernels import parts
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.parameters import Compiled, Load
@@ -20,6 +17,9 @@ from gpusim.kernels.rings import Ring
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP, accumulator_columns
 from gpusim.rules.tma.formats import widest_swizzle
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Kernel
 from gpusim.trace.shared import SharedTile, TmemTile
 from gpusim.trace.tensors import GlobalTensor

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from gpusim.dtypes import element_bytes
 from gpusim.layout import Layout
 from gpusim.rules.tma.formats import SPANS, widest_swizzle
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Int, Kernel
 from gpusim.trace.shared import Mbarrier, SharedTile
 from gpusim.trace.tensors import GlobalTensor

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
-from gpusim.integers import cdiv
 from gpusim.kernels import attention, parts, pipelines
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.parameters import AMD_LOADS
 from gpusim.layout import Layout
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, Trace, minimum
 from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import Tile

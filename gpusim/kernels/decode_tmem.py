@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv, round_up
 from gpusim.kernels.attention_tmem import Pipeline, Shape
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.parts import short_launch_ns
 from gpusim.kernels.rings import Ring
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Trace, minimum, where
 from gpusim.trace.shared import SharedTile
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import DoesNotFitError, Finding, InputError
-from gpusim.dtypes import element_bits
-from gpusim.integers import cdiv
 from gpusim.rules.features import require
 from gpusim.rules.tensor_cores import NARROW, operand_bits
+from gpusim.support.diagnostics import DoesNotFitError, Finding, InputError
+from gpusim.support.dtypes import element_bits
+from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel
 from gpusim.trace.tensors import GlobalTensor
 

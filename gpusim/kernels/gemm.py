@@ -4,8 +4,6 @@ import math
 from typing import Literal, Self
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import DoesNotFitError, Finding, InputError
-from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import gemm_persistent, gemm_tiled, gemm_tiles, gemm_tmem, parts
 from gpusim.kernels.formats import WIDE_SCALE, Formats, matrix
 from gpusim.kernels.gemm_persistent import Persistent
@@ -27,6 +25,8 @@ from gpusim.rules.budget import register_cap
 from gpusim.rules.features import require
 from gpusim.rules.occupancy import largest_cluster
 from gpusim.rules.tma.formats import CHUNK_BYTES
+from gpusim.support.diagnostics import DoesNotFitError, Finding, InputError
+from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.tensors import GlobalTensor
 

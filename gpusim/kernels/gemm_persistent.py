@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.integers import cdiv
 from gpusim.kernels import parts
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, grouped_order
 from gpusim.rules.occupancy import concurrent_clusters
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, Value
 from gpusim.trace.tensors import GlobalTensor
 

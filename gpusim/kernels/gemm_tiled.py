@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.integers import cdiv
 from gpusim.kernels import parts, pipelines
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.formats import WIDE_SCALE, Formats, stored, unpack
 from gpusim.kernels.parameters import Compiled, Load
 from gpusim.kernels.pipelines import Operand
 from gpusim.rules.budget import register_cap
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, minimum
 from gpusim.trace.model import BARRIER_BYTES
 from gpusim.trace.shared import SharedTile

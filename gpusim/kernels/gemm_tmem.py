@@ -10,9 +10,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bits
-from gpusim.integers import cdiv, round_up
 from gpusim.kernels import parts
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.formats import stored, unpack
@@ -23,6 +20,9 @@ from gpusim.rules.occupancy import concurrent_clusters
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP, accumulator_columns
 from gpusim.rules.tma.formats import SPANS
 from gpusim.rules.tmem import LANES
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bits
+from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Kernel
 from gpusim.trace.model import BARRIER_BYTES
 from gpusim.trace.ops import OWN_CTA

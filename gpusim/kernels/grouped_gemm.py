@@ -5,9 +5,6 @@ from typing import Literal, Self
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import gemm_tiled, gemm_tmem, parts
 from gpusim.kernels.formats import Formats
 from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
@@ -22,6 +19,9 @@ from gpusim.kernels.parameters import (
     Warps,
     best_load,
 )
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import Int, Trace, Useful
 from gpusim.trace.legality import MAX_GRID_YZ
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, read_json
-from gpusim.files.tables import SUMMARY, content_lines, split_cells, whole_number
-from gpusim.files.text import read_bytes
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, read_json
+from gpusim.support.files.tables import SUMMARY, content_lines, split_cells, whole_number
+from gpusim.support.files.text import read_bytes
 
 _NUMBER = re.compile(r"[+-]?\d")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3}|([, ]\d{3})*[, ]0\d\d([, ]\d{3})*)")

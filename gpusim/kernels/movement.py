@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from gpusim.arch import Arch
-from gpusim.integers import cdiv
 from gpusim.kernels import parts
 from gpusim.kernels.parameters import Choices, Count, Description
 from gpusim.layout import AnyLayout, Layout, Swizzle, SwizzledLayout
+from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
 

@@ -7,9 +7,6 @@ from numpy.typing import NDArray
 from pydantic import PlainValidator
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv, next_power_of_two, round_up
 from gpusim.kernels import attention, attention_tmem, decode, decode_tmem, paging, pipelines
 from gpusim.kernels.parameters import (
     AMD_LOADS,
@@ -26,6 +23,9 @@ from gpusim.kernels.parameters import (
 )
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import N_STEP
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, next_power_of_two, round_up
 from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.model import Writes
 from gpusim.trace.tensors import GlobalTensor

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import cdiv
 from gpusim.kernels.inputs import read_integer_rows
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
 from gpusim.trace.tensors import GlobalTensor, Tile

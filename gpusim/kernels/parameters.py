@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
-from gpusim.diagnostics import DoesNotFitError, errors
-from gpusim.integers import cdiv, is_power_of_two
 from gpusim.kernels.inputs import read_lengths
 from gpusim.rules.features import require
+from gpusim.support.diagnostics import DoesNotFitError, errors
+from gpusim.support.integers import cdiv, is_power_of_two
 from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.legality import op_findings
 from gpusim.trace.workload import Plan

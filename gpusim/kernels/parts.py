@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from gpusim.arch import Arch
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv
 from gpusim.layout import Layout
 from gpusim.rules.banks import plain_instruction
 from gpusim.rules.tensor_cores import SHAPES
 from gpusim.rules.tma.formats import widest_swizzle
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, remap_xcd
 from gpusim.trace.shared import SharedTile, matrix_lanes
 from gpusim.trace.tensors import Tile

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv
 from gpusim.kernels import parts
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.parameters import AMD_LOADS, Load
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel
 from gpusim.trace.ops import MAX_PENDING_GROUPS
 from gpusim.trace.shared import SharedTile

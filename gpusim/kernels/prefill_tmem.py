@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from gpusim.integers import cdiv
 from gpusim.kernels.attention_tmem import Pipeline, Shape
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.rings import Ring
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel
 from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor

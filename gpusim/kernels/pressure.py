@@ -1,9 +1,9 @@
 """Register pressure: what a cap on registers costs, and a workload that shows it."""
 
 from gpusim.arch import Arch
-from gpusim.integers import round_up
 from gpusim.kernels.parameters import AUTO, Amount, Count, Description, Small
 from gpusim.rules.budget import register_cap
+from gpusim.support.integers import round_up
 from gpusim.trace import Kernel, Trace
 
 WORD_BYTES = 4

@@ -8,9 +8,6 @@ from typing import Literal, Self
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv, next_power_of_two
 from gpusim.kernels import attention, attention_tmem, parts, pipelines, prefill_tmem
 from gpusim.kernels.boxes import Boxes
 from gpusim.kernels.parameters import (
@@ -28,6 +25,9 @@ from gpusim.kernels.parameters import (
 from gpusim.kernels.pipelines import Operand
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import SHAPES
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor

@@ -6,8 +6,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import unknown
-from gpusim.files.validation import invalid
 from gpusim.kernels.gemm import Gemm
 from gpusim.kernels.grouped_gemm import GroupedGemm
 from gpusim.kernels.movement import Copy, Gather, Transpose
@@ -16,6 +14,8 @@ from gpusim.kernels.parameters import Description
 from gpusim.kernels.pressure import RegisterLadder
 from gpusim.kernels.ragged_attention import RaggedAttention
 from gpusim.kernels.tma_stream import TmaStream
+from gpusim.support.diagnostics import unknown
+from gpusim.support.files.validation import invalid
 from gpusim.trace import Workload
 
 WORKLOADS: dict[str, type[Description]] = {

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpusim.arch.schema import parameters as arch_parameters
-from gpusim.diagnostics import GpusimError, InputError, KernelError, unknown
-from gpusim.files import PathLike, bundled, check_version, read_text, read_toml
-from gpusim.files.text import read_bytes
 from gpusim.kernels.inputs import read_table
 from gpusim.kernels.registry import WORKLOADS, workload
+from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
+from gpusim.support.files import PathLike, bundled, check_version, read_text, read_toml
+from gpusim.support.files.text import read_bytes
 from gpusim.trace import Workload, as_workload, load_trace
 from gpusim.trace.addresses import import_addresses
 
@@ -93,8 +93,8 @@ def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
 
 def _cached_kernel(path: Path, parameters: Mapping[str, Any], folder: Path) -> Workload:
     """With the files that Triton's cache holds beside it. Tables are looked for in `folder`."""
-    from gpusim.triton.compiled import SUFFIXES, Compiled
-    from gpusim.triton.named import cached_workload
+    from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled
+    from gpusim.frontends.triton.launch.named import cached_workload
 
     beside = {x: read_bytes(y) for x in SUFFIXES[1:] if (y := path.with_suffix(x)).is_file()}
     compiled = Compiled.read({".ttgir": read_bytes(path), **beside}, str(path))

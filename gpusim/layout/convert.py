@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import is_power_of_two, log2, next_power_of_two
 from gpusim.layout.f2 import Span
 from gpusim.layout.linear import OFFSET, LinearLayout
 from gpusim.layout.strided import MAX_ENUMERATED, Layout, places
 from gpusim.layout.swizzle import Swizzle, SwizzledLayout
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import is_power_of_two, log2, next_power_of_two
 
 AnyLayout = Layout | SwizzledLayout | LinearLayout
 

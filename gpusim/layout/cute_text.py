@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import dtype_name, element_bits
 from gpusim.layout.coordinates import CoordinateLayout
 from gpusim.layout.pasted import Pasted
 from gpusim.layout.strided import Layout, flatten, nest_like
 from gpusim.layout.swizzle import Swizzle, SwizzledLayout, on_elements
 from gpusim.layout.syntax import parse, present
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import dtype_name, element_bits
 
 Unit = Literal["bytes", "elements"]
 

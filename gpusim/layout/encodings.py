@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import is_power_of_two, log2
 from gpusim.layout.linear import BLOCK, LANE, OFFSET, REGISTER, WARP, LinearLayout
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import is_power_of_two, log2
 
 Shape = tuple[int, ...]
 Bits = list[tuple[str, int | None]]

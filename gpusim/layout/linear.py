@@ -13,11 +13,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpusim.diagnostics import InputError, unknown
-from gpusim.display import Pictured
-from gpusim.integers import is_power_of_two, log2
 from gpusim.layout.f2 import Span
 from gpusim.layout.strided import coordinate_of, places
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.display import Pictured
+from gpusim.support.integers import is_power_of_two, log2
 
 Basis = tuple[int, ...]
 

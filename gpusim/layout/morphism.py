@@ -7,8 +7,8 @@ Research's "Categorical Foundations for CuTe Layouts".
 
 from dataclasses import dataclass
 
-from gpusim.diagnostics import InputError
 from gpusim.layout.strided import Layout, Nested, nest_like, nested_text, places
+from gpusim.support.diagnostics import InputError
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpusim.diagnostics import InputError, unknown
-from gpusim.dtypes import dtype_name
 from gpusim.layout.convert import AnyLayout
 from gpusim.layout.cute_text import Unit, read_cute
 from gpusim.layout.pasted import Pasted
 from gpusim.layout.triton_text import definitions_in, is_triton, read_triton
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.dtypes import dtype_name
 
 LayoutLike = AnyLayout | str
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpusim.diagnostics import InputError
 from gpusim.layout import convert, morphism
 from gpusim.layout.convert import AnyLayout, Proof
 from gpusim.layout.linear import OFFSET, LinearLayout
@@ -11,6 +10,7 @@ from gpusim.layout.notation import LayoutLike, as_layout
 from gpusim.layout.strided import Layout, Tiler
 from gpusim.layout.swizzle import SwizzledLayout
 from gpusim.layout.tiles import as_memory, is_distributed
+from gpusim.support.diagnostics import InputError
 
 Results = dict[str, Any]
 

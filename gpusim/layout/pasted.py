@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from gpusim.diagnostics import InputError
 from gpusim.layout.convert import AnyLayout
 from gpusim.layout.coordinates import CoordinateLayout
+from gpusim.support.diagnostics import InputError
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import log2
 from gpusim.layout.convert import Proof
 from gpusim.layout.coordinates import CoordinateLayout
 from gpusim.layout.linear import LinearLayout
@@ -22,6 +20,8 @@ from gpusim.layout.pasted import Unresolved
 from gpusim.layout.strided import Layout, places
 from gpusim.layout.swizzle import Swizzle, SwizzledLayout
 from gpusim.layout.tiles import MAX_TILE, strided_form
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import log2
 
 MAX_OPERATIONS = 2_000_000
 """ISL's own count of steps; proofs about XOR can take exponentially many."""

@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusim.diagnostics import InputError
-from gpusim.display import Pictured
-from gpusim.integers import cdiv
+from gpusim.support.diagnostics import InputError
+from gpusim.support.display import Pictured
+from gpusim.support.integers import cdiv
 
 Nested: TypeAlias = "int | tuple[Nested, ...]"
 Tiler: TypeAlias = "Layout | int | tuple[Tiler | None, ...]"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.display import Pictured
-from gpusim.integers import is_power_of_two, log2, round_up
 from gpusim.layout.strided import Layout, Tiler
+from gpusim.support.diagnostics import InputError
+from gpusim.support.display import Pictured
+from gpusim.support.integers import is_power_of_two, log2, round_up
 
 
 @dataclass(frozen=True)

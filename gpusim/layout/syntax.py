@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from gpusim.diagnostics import InputError
+from gpusim.support.diagnostics import InputError
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 32

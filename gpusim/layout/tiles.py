@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import is_power_of_two, log2
 from gpusim.layout.convert import AnyLayout, to_linear, to_strided, values
 from gpusim.layout.linear import BLOCK, LANE, OFFSET, REGISTER, WARP, LinearLayout
 from gpusim.layout.strided import Layout, coordinate_of
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import is_power_of_two, log2
 
 MAX_TILE = 1 << 20
 HOLDERS = (REGISTER, LANE, WARP, BLOCK)

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import dtype_name
 from gpusim.layout.convert import AnyLayout, to_linear
 from gpusim.layout.encodings import Encoding
 from gpusim.layout.linear import OFFSET, LinearLayout
 from gpusim.layout.pasted import Pasted, Unresolved
 from gpusim.layout.syntax import MAX_NESTING, parse, present
 from gpusim.layout.tiles import as_memory
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import dtype_name
 
 _GRAMMAR = r"""
 start: (definition ";"?)+ [subject] | subject

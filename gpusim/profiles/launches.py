@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
-from gpusim.files.tables import whole_number
+from gpusim.support.files.tables import whole_number
 
 NSIGHT_COMPUTE, NSIGHT_SYSTEMS, ROCPROF = "Nsight Compute", "Nsight Systems", "rocprof"
 

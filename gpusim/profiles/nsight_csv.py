@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from gpusim.diagnostics import InputError
-from gpusim.files.tables import split_cells
 from gpusim.profiles.labels import METRICS, metric_name
 from gpusim.profiles.launches import (
     NSIGHT_COMPUTE,
@@ -16,6 +14,8 @@ from gpusim.profiles.launches import (
 )
 from gpusim.profiles.sheets import Sheet, key
 from gpusim.profiles.units import split_unit
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files.tables import split_cells
 
 NAMES = ("Kernel Name", "Demangled Name", "Function Name")
 _SHAPES = ("Grid Size", "Block Size")

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.files.text import read_bytes
 from gpusim.profiles.launches import NSIGHT_COMPUTE, Launch, Reading
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files.text import read_bytes
 
 SUFFIXES = (".ncu-rep", ".ncu-repz", ".nsight-cuprof-report")
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
-from gpusim.diagnostics import InputError
 from gpusim.profiles.launches import Reading
 from gpusim.profiles.units import is_unscaled
+from gpusim.support.diagnostics import InputError
 
 MARKS = (".", ",")
 _SIGNS = str.maketrans("\u066b\u066c\u2212", ",'-")

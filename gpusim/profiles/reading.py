@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from gpusim.diagnostics import InputError, unknown
-from gpusim.files import PathLike, read_text
 from gpusim.profiles import nsight_csv, nsight_report, nsight_systems, nsight_text, rocprof, values
 from gpusim.profiles.launches import Launch
 from gpusim.profiles.numbers import MARKS, decimal_mark
 from gpusim.profiles.sheets import Sheet, key, sheets
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.files import PathLike, read_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import cdiv
 from gpusim.profiles.launches import ROCPROF, Launch, Reading, Shape, count
 from gpusim.profiles.sheets import Sheet, key
 from gpusim.results.accuracy import TIME
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import cdiv
 
 IDS = ("Dispatch_ID", "Index")
 _IN_KIB = ("fetchsize", "writesize")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gpusim.diagnostics import InputError
-from gpusim.files.tables import split_cells
 from gpusim.profiles.units import split_unit
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files.tables import split_cells
 
 _DELIMITERS = ",;\t|"
 _HEADER = re.compile(r"(?i)(kernel|function|demangled).?name|Grd.?X|^\W*ID\W*[,;\t|]\W*\d")

@@ -4,10 +4,10 @@ import math
 import re
 from typing import Any
 
-from gpusim.diagnostics import InputError
 from gpusim.profiles.launches import IDENTITY, Launch, Reading
 from gpusim.profiles.numbers import number
 from gpusim.profiles.units import is_time, scale
+from gpusim.support.diagnostics import InputError
 
 _MISSING = re.compile(r"(?i)|-|#?n/?a|-?nan|-?inf|null|none|no data|\(!\).*")
 _INSTANCES = re.compile(r"(?<=\d) (\{[^{}]*\}|\(.*\))$")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gpusim.diagnostics import Finding, errors
 from gpusim.report.text import Table, captured, cell_text, print_table
+from gpusim.support.diagnostics import Finding, errors
 
 _UNFOLDED = 1 << 20
 

@@ -8,12 +8,12 @@ from gpusim.calibration.comparison import Comparison, Pair
 from gpusim.calibration.identity import gpu_evidence
 from gpusim.calibration.local_memory import local_memory
 from gpusim.calibration.metrics import METRICS
-from gpusim.files import PathLike, write_atomically
 from gpusim.profiles.launches import NSIGHT_SYSTEMS
 from gpusim.report.answer import Answer
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import Table, duration, scaled
 from gpusim.results.accuracy import TIME
+from gpusim.support.files import PathLike, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@
 import io
 from typing import TYPE_CHECKING
 
-from gpusim.files import PathLike, output_format
+from gpusim.support.files import PathLike, output_format
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,8 +5,6 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import Finding, errors
-from gpusim.integers import ranges
 from gpusim.report.answer import Answer, counted
 from gpusim.report.text import Table
 from gpusim.rules.banks import BankCost
@@ -17,6 +15,8 @@ from gpusim.rules.tile_access import Access
 from gpusim.rules.tma.descriptor import Descriptor
 from gpusim.rules.tma.plan import TmaPlan
 from gpusim.rules.tmem import TmemAccess, TmemAllocation
+from gpusim.support.diagnostics import Finding, errors
+from gpusim.support.integers import ranges
 
 _MOST_ROWS = 16
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bits
 from gpusim.layout import (
     AnyLayout,
     Layout,
@@ -26,6 +24,8 @@ from gpusim.report.text import Table
 from gpusim.rules.conversions import Conversion
 from gpusim.rules.mma_descriptor import matrix_kind, readable_by_mma
 from gpusim.rules.tma.boxes import find_boxes
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bits
 
 _SHOWN = 16
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gpusim.diagnostics import unknown
 from gpusim.report.answer import Answer, counted
 from gpusim.report.sweep_frames import label, named, require_figure, varied
 from gpusim.report.text import Table, duration, percent, scaled
@@ -13,6 +12,7 @@ from gpusim.results.accuracy import UNVALIDATED, ranking_margin
 from gpusim.study.difference import Change, Difference
 from gpusim.study.levers import Sensitivity
 from gpusim.study.tuning import FINALISTS, Tuning
+from gpusim.support.diagnostics import unknown
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,10 +4,10 @@ import importlib.util
 import io
 from typing import TYPE_CHECKING, Any
 
-from gpusim.diagnostics import InputError, unknown
-from gpusim.files import PathLike, output_format, write_atomically
-from gpusim.files.tables import inert
 from gpusim.report.result_tables import setting
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.files import PathLike, output_format, write_atomically
+from gpusim.support.files.tables import inert
 
 if TYPE_CHECKING:
     import pandas as pd

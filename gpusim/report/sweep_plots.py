@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from gpusim.arch.loading import MULTIPLE
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, write_atomically
-from gpusim.integers import cdiv
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.sweep_frames import label, named, require_figure, varied
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, write_atomically
+from gpusim.support.integers import cdiv
 
 if TYPE_CHECKING:
     import pandas as pd

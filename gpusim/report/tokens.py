@@ -1,10 +1,10 @@
 """The answer about a Tile IR kernel's tokens."""
 
-from gpusim.diagnostics import Finding, errors
+from gpusim.frontends.tileir import Tokens
+from gpusim.frontends.tileir.flow import NOMINAL_TRIPS
 from gpusim.report.answer import Answer, counted
 from gpusim.report.text import Table
-from gpusim.tileir import Tokens
-from gpusim.tileir.flow import NOMINAL_TRIPS
+from gpusim.support.diagnostics import Finding, errors
 
 
 def explain_tokens(tokens: Tokens) -> Answer:

@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, output_format, write_atomically
 from gpusim.report.lanes import Slot, Stay, nanoseconds, slots, title
 from gpusim.results import Result
 from gpusim.results.timeline import Span, Timeline
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, output_format, write_atomically
 from gpusim.trace.source_lines import code_at
 
 Event = dict[str, Any]

@@ -6,11 +6,11 @@ from rich.console import Console
 
 from gpusim.calibration import Validation
 from gpusim.calibration.published.table import BANDWIDTH, CYCLES
-from gpusim.files import PathLike, write_atomically
-from gpusim.integers import cdiv
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import Table, percent, print_table
 from gpusim.results.accuracy import ALL, HELD_OUT, TIME
+from gpusim.support.files import PathLike, write_atomically
+from gpusim.support.integers import cdiv
 
 if TYPE_CHECKING:
     import pandas as pd

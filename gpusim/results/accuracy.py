@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpusim.arch import Arch, arch_names, load_arch
-from gpusim.files import bundled, read_json
+from gpusim.support.files import bundled, read_json
 
 TIME = "gpu__time_duration.sum"
 DEFAULT_TIME = "time of the default kernel"

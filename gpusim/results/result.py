@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.diagnostics import unknown
-from gpusim.display import shown
-from gpusim.files import PathLike
 from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import Accuracy, Shortcuts, accuracy, fast_accuracy
 from gpusim.results.lines import SourceLine, source_lines
@@ -18,6 +15,9 @@ from gpusim.results.roofline import Roofline, roofline
 from gpusim.results.shared import SharedUse, shared_uses
 from gpusim.results.timeline import Timeline, timelines
 from gpusim.results.verdict import Verdict, bottleneck
+from gpusim.support.diagnostics import unknown
+from gpusim.support.display import shown
+from gpusim.support.files import PathLike
 from gpusim.trace import Trace
 from gpusim.trace.workload import Plan
 

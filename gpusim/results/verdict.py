@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusim.arch import Arch
-from gpusim.integers import cdiv
 from gpusim.results import breakdown
 from gpusim.results.records import LaunchRecord, ratio
+from gpusim.support.integers import cdiv
 
 SATURATED = 0.7
 """A unit this busy, counting only the time that there was work for it, sets the pace."""

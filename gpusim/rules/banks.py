@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import InputError, unknown
-from gpusim.display import Pictured
-from gpusim.integers import cdiv, next_power_of_two
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.display import Pictured
+from gpusim.support.integers import cdiv, next_power_of_two
 
 WORD_BYTES = 4
 IDLE = -1

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding, InputError, errors
-from gpusim.dtypes import element_bits
-from gpusim.integers import cdiv, round_up
 from gpusim.rules.occupancy import Occupancy, occupancy
 from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.rules.tma.descriptor import integers
 from gpusim.rules.tmem import LANES, TmemAllocation, tmem_allocation
+from gpusim.support.diagnostics import Finding, InputError, errors
+from gpusim.support.dtypes import element_bits
+from gpusim.support.integers import cdiv, round_up
 
 SETMAXNREG = range(24, 257, 8)
 _LEAST_EDGE = 16

@@ -10,9 +10,6 @@ from typing import Literal
 import numpy as np
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bits
-from gpusim.integers import cdiv, is_power_of_two, log2
 from gpusim.layout import AnyLayout, Layout, LayoutLike, LinearLayout, as_layout
 from gpusim.layout.convert import values
 from gpusim.layout.f2 import Span
@@ -22,6 +19,9 @@ from gpusim.layout.tiles import HOLDERS, as_distributed, ownership
 from gpusim.rules.banks import WORD_BYTES
 from gpusim.rules.swizzles import Search, Side
 from gpusim.rules.tile_access import Access, tile_access
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bits
+from gpusim.support.integers import cdiv, is_power_of_two, log2
 
 Method = Literal["nothing", "registers", "shuffles", "shared memory", "cluster"]
 

@@ -2,7 +2,7 @@
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
-from gpusim.diagnostics import DoesNotFitError, Finding
+from gpusim.support.diagnostics import DoesNotFitError, Finding
 
 _LOADS: dict[Feature | None, str] = {
     "tma": "use TMA (k.tma_load, or load=tma)",

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding, InputError, errors, unknown
-from gpusim.dtypes import dtype_name, element_bits
 from gpusim.layout import AnyLayout, LayoutLike, as_layout
 from gpusim.layout.tiles import as_tile, offsets
 from gpusim.rules.tensor_cores import DTYPES, K_BYTES
 from gpusim.rules.tma.descriptor import integers
 from gpusim.rules.tma.formats import CHUNK_BYTES, SWIZZLES, span_of
+from gpusim.support.diagnostics import Finding, InputError, errors, unknown
+from gpusim.support.dtypes import dtype_name, element_bits
 
 Kind = Literal["wgmma", "tcgen05"]
 Major = Literal["K", "MN"]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import InputError
-from gpusim.integers import cdiv, round_up
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import cdiv, round_up
 
 SPARE_CLUSTER = 2
 """The largest cluster that a spare SM joins."""

@@ -9,10 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding, InputError
-from gpusim.display import Pictured
-from gpusim.dtypes import element_bits
-from gpusim.integers import cdiv, is_power_of_two, log2
 from gpusim.layout import (
     AnyLayout,
     Layout,
@@ -33,6 +29,10 @@ from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_descriptors, re
 from gpusim.rules.tile_access import ROW_BITS, Access, holds_vectors, tile_access
 from gpusim.rules.tma import formats
 from gpusim.rules.tma.boxes import Boxes, find_boxes
+from gpusim.support.diagnostics import Finding, InputError
+from gpusim.support.display import Pictured
+from gpusim.support.dtypes import element_bits
+from gpusim.support.integers import cdiv, is_power_of_two, log2
 
 TMA, MMA = "tma", "mma"
 _SAMPLED_INSTRUCTIONS = 4

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.dtypes import dtype_name, element_bits
-from gpusim.integers import cdiv
+from gpusim.support.dtypes import dtype_name, element_bits
+from gpusim.support.integers import cdiv
 
 K_BYTES = 32
 """Every dense instruction covers this much of the reduction."""

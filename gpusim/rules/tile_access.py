@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
-from gpusim.display import Pictured
 from gpusim.rules import banks
 from gpusim.rules.banks import IDLE, BankCost
+from gpusim.support.diagnostics import InputError
+from gpusim.support.display import Pictured
 
 Offsets = NDArray[np.int64]
 

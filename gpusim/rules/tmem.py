@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding, InputError, unknown
-from gpusim.display import Pictured
-from gpusim.integers import is_power_of_two, log2, next_power_of_two
 from gpusim.layout import LinearLayout
 from gpusim.layout.linear import LANE, REGISTER
 from gpusim.rules.features import missing
 from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.rules.tma.descriptor import integers
+from gpusim.support.diagnostics import Finding, InputError, unknown
+from gpusim.support.display import Pictured
+from gpusim.support.integers import is_power_of_two, log2, next_power_of_two
 
 LANES = 128
 WARP_LANES = LANES // WARPGROUP

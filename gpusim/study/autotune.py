@@ -7,12 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import GpusimError, InputError, unknown
+from gpusim.frontends.triton.launch.arguments import TensorSpec, is_descriptor, is_tensor
+from gpusim.frontends.triton.launch.compiler import (
+    Call,
+    import_triton,
+    option_names,
+    without_memory,
+)
+from gpusim.frontends.triton.ttgir.ir import Refusal
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import GpusimError, InputError, unknown
 from gpusim.trace.workload import Plan, Workload
-from gpusim.triton.arguments import TensorSpec, is_descriptor, is_tensor
-from gpusim.triton.compiler import Call, import_triton, option_names, without_memory
-from gpusim.triton.ir import Refusal
 
 Arguments = Mapping[str, Any]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, Generic, Self
 
-from gpusim.diagnostics import InputError
-from gpusim.workers import Task, Value, WorkerLostError
+from gpusim.support.diagnostics import InputError
+from gpusim.support.workers import Task, Value, WorkerLostError
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 600

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.files import check_version, read_toml
-from gpusim.files.validation import invalid
 from gpusim.kernels.sources import FILE_PARAMETERS, is_study
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.files import check_version, read_toml
+from gpusim.support.files.validation import invalid
 
 FORMAT_VERSION = 1
 

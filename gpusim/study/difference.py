@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gpusim.diagnostics import InputError
-from gpusim.display import Answered
-from gpusim.files import PathLike, check_version, read_json
-from gpusim.files.validation import invalid
 from gpusim.results.breakdown import Activity, TensorTraffic, Unit
 from gpusim.results.result import FORMAT, FORMAT_VERSION, Result, Waste
+from gpusim.support.diagnostics import InputError
+from gpusim.support.display import Answered
+from gpusim.support.files import PathLike, check_version, read_json
+from gpusim.support.files.validation import invalid
 
 ResultLike = Result | Mapping[str, Any] | PathLike
 NOTICEABLE = 0.02

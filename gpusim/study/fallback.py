@@ -4,10 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError
 from gpusim.engine import simulate
-from gpusim.integers import cdiv
 from gpusim.kernels import pipelines
 from gpusim.kernels.parameters import Load
 from gpusim.layout import Layout
@@ -15,6 +12,9 @@ from gpusim.results import Result
 from gpusim.rules.features import require
 from gpusim.rules.tma.formats import BITS
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel
 
 STAGES = 3

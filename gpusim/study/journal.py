@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, check_version, parse_json
 from gpusim.study.points import Point
 from gpusim.study.trials import Outcome
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, check_version, parse_json
 
 FORMAT, FORMAT_VERSION = "gpusim-sweep", 1
 _HEADER = (json.dumps({"format": FORMAT, "version": FORMAT_VERSION}) + "\n").encode()

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError
-from gpusim.display import Answered
 from gpusim.results import Result
 from gpusim.study.sweeping import sweep
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
+from gpusim.support.display import Answered
 from gpusim.trace import WorkloadLike, as_workload
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.checker import check, order_findings
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import Finding, GpusimError, KernelError, errors
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import Finding, GpusimError, KernelError, errors
 from gpusim.trace import Trace, Workload, WorkloadLike, as_workload, ops
 from gpusim.trace.editing import edited
 from gpusim.trace.model import Role

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpusim.arch import Arch, ArchLike, as_arch, load_arch
 from gpusim.arch.schema import parameters
-from gpusim.diagnostics import InputError, unknown
+from gpusim.support.diagnostics import InputError, unknown
 
 MAX_POINTS = 100_000
 CACHES = ("cold", "warm")

@@ -3,15 +3,15 @@
 import contextlib
 from typing import TYPE_CHECKING
 
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike
-from gpusim.progress import progress_bar
 from gpusim.study.cluster import Cluster
 from gpusim.study.journal import Journal
 from gpusim.study.points import Archs, Point, Space, grids_of
 from gpusim.study.trials import Outcome, Subject, Task, Trial
-from gpusim.workers import WorkerLostError, Workers
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike
+from gpusim.support.progress import progress_bar
+from gpusim.support.workers import WorkerLostError, Workers
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,12 +9,12 @@ from typing import Any
 
 import gpusim
 from gpusim.arch import Arch
-from gpusim.diagnostics import GpusimError, InputError, KernelError, errors
-from gpusim.files import PathLike
 from gpusim.kernels import load_workload
 from gpusim.results import Result
 from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.study.points import Point
+from gpusim.support.diagnostics import GpusimError, InputError, KernelError, errors
+from gpusim.support.files import PathLike
 from gpusim.trace import Workload, WorkloadLike, as_workload
 from gpusim.trace.workload import Plan
 

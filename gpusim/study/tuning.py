@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from gpusim.arch import ArchLike, as_arch
 from gpusim.checker import check
-from gpusim.defaults import DEFAULT_ARCH
-from gpusim.diagnostics import Finding, InputError, errors
-from gpusim.display import Answered
-from gpusim.progress import progress_bar
 from gpusim.results.accuracy import ranking_margin
 from gpusim.study.points import Grid, Point, axes_of, grids_of
 from gpusim.study.sweeping import as_frame, as_outcome, workers_for
 from gpusim.study.trials import Outcome, Subject, Task, Trial
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import Finding, InputError, errors
+from gpusim.support.display import Answered
+from gpusim.support.progress import progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, write_atomically
-from gpusim.files.tables import inert, read_rows, whole_number
-from gpusim.integers import cdiv
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, write_atomically
+from gpusim.support.files.tables import inert, read_rows, whole_number
+from gpusim.support.integers import cdiv
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
 from gpusim.trace.stepper import Stepper, teams

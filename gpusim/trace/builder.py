@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
-from gpusim.diagnostics import InputError, unknown
 from gpusim.layout import AnyLayout, Layout
 from gpusim.rules.banks import shared_instruction
+from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace import ops
 from gpusim.trace.declarations import require
 from gpusim.trace.model import Tensor

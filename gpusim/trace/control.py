@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from gpusim.diagnostics import InputError
+from gpusim.support.diagnostics import InputError
 from gpusim.trace import ops
 from gpusim.trace.recorder import Label, Recorder, caller
 from gpusim.trace.values import Int, Value, Variable, combine, constant, current

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpusim.diagnostics import InputError
 from gpusim.layout import Layout, LayoutLike, as_layout
 from gpusim.layout.tiles import as_memory
 from gpusim.rules.tma.formats import SMEM_ALIGNMENT
+from gpusim.support.diagnostics import InputError
 from gpusim.trace import ops
 from gpusim.trace.control import ControlFlow
 from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace, Writes

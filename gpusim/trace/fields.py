@@ -14,8 +14,8 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from gpusim.dtypes import dtype_name, element_bytes
 from gpusim.layout import AnyLayout, as_layout
+from gpusim.support.dtypes import dtype_name, element_bytes
 
 MAX_TABLE_ENTRIES = 1 << 26
 

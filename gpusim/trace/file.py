@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, check_version, read_json, write_atomically
-from gpusim.files.validation import invalid
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, check_version, read_json, write_atomically
+from gpusim.support.files.validation import invalid
 from gpusim.trace.model import Trace
 
 FORMAT = "gpusim-trace"

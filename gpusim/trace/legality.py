@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import DoesNotFitError, Finding, KernelError, errors
 from gpusim.rules.budget import Budget, RoleItem, SharedItem
 from gpusim.rules.features import missing
 from gpusim.rules.occupancy import largest_cluster
 from gpusim.rules.tmem import TmemAllocation
+from gpusim.support.diagnostics import DoesNotFitError, Finding, KernelError, errors
 from gpusim.trace import ops
 from gpusim.trace.model import BARRIER_BYTES, Trace
 from gpusim.trace.op_rules import features, op_problems

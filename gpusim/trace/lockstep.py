@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusim.dtypes import element_bytes
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import arithmetic, ops
 from gpusim.trace.fields import Operand
 from gpusim.trace.model import Trace

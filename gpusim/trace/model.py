@@ -8,11 +8,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gpusim.arch import Arch
-from gpusim.dtypes import element_bytes
-from gpusim.integers import round_up
 from gpusim.rules import mbarrier
 from gpusim.rules.tma.formats import SMEM_ALIGNMENT
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import round_up
 from gpusim.trace import ops
 from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
 

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv, round_up
 from gpusim.rules import tensor_cores
 from gpusim.rules.banks import IDLE, WORD_BYTES, instruction_on, shared_instruction, total_cost
 from gpusim.rules.tma.formats import CHUNK_BYTES, GATHERED_ROWS, SMEM_ALIGNMENT
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import ops
 from gpusim.trace.model import Role, Trace
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from gpusim.diagnostics import InputError
-from gpusim.files.validation import invalid
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files.validation import invalid
 from gpusim.trace import ops
 from gpusim.trace.fields import Node
 from gpusim.trace.model import MAX_OPS
@@ -22,7 +22,7 @@ N = TypeVar("N", bound=Node)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _PLUMBING = (
-    *(os.path.join(_PACKAGE, part) for part in ("trace", "layout", "integers.py")),
+    *(os.path.join(_PACKAGE, part) for part in ("trace", "layout", "support")),
     contextlib.__file__,
 )
 

@@ -4,11 +4,11 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv
 from gpusim.layout import AnyLayout, Layout, SwizzledLayout
 from gpusim.rules.tma.formats import CHUNK_BYTES, PERIOD, SPANS, strips
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv
 from gpusim.trace.values import Indexed, Int, current
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gpusim.diagnostics import Finding, KernelError
-from gpusim.dtypes import element_bytes
+from gpusim.support.diagnostics import Finding, KernelError
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import arithmetic, ops
 from gpusim.trace.fields import Operand
 from gpusim.trace.model import Trace

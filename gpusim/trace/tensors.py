@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
 from gpusim.layout import Layout
 from gpusim.rules.tma.formats import swizzle_name
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import ops
 from gpusim.trace.model import Descriptor
 from gpusim.trace.recorder import Recorder, Rows

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
-from gpusim.diagnostics import InputError
-from gpusim.integers import is_power_of_two
+from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import is_power_of_two
 from gpusim.trace import arithmetic, ops
 from gpusim.trace.arithmetic import OPERATORS, Operator
 

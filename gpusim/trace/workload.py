@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import InputError, unknown
-from gpusim.integers import round_up
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.integers import round_up
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
 

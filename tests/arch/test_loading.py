@@ -5,7 +5,7 @@ from support import ROOT
 
 import gpusim
 from gpusim.arch.schema import parameters
-from gpusim.files import read_toml
+from gpusim.support.files import read_toml
 
 
 def test_every_value_of_a_built_in_gpu_has_a_unit_and_an_origin():

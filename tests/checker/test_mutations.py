@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import gpusim
 from gpusim import Kernel, Layout
 from gpusim.checker import order_findings
-from gpusim.diagnostics import errors
+from gpusim.support.diagnostics import errors
 from gpusim.trace.editing import edited
 
 BOX = (64, 16)

@@ -3,7 +3,7 @@ from support import ROOT
 
 import gpusim
 from gpusim import Kernel
-from gpusim.diagnostics import errors
+from gpusim.support.diagnostics import errors
 
 
 def hazard(name, **parameters):

@@ -1,8 +1,8 @@
 import pytest
 
 from gpusim import InputError
-from gpusim.files import parse_json, read_text, text, write_atomically
-from gpusim.files.tables import whole_number
+from gpusim.support.files import parse_json, read_text, text, write_atomically
+from gpusim.support.files.tables import whole_number
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

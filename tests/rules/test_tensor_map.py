@@ -2,7 +2,7 @@ import pytest
 from support import measured
 
 from gpusim import InputError, TensorMap
-from gpusim.diagnostics import errors
+from gpusim.support.diagnostics import errors
 
 
 def test_a_descriptor_has_errors_exactly_when_the_driver_refused_it(h100):

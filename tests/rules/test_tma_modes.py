@@ -4,7 +4,7 @@ import pytest
 from support import ROOT, measured
 
 from gpusim import Im2colMap, InputError, TensorMap, check_agreement, load_arch, parse_tensor_map
-from gpusim.diagnostics import errors
+from gpusim.support.diagnostics import errors
 
 GPUS = pytest.mark.parametrize("arch", ["h100", "h200"])
 CUTLASS, TRITON = (

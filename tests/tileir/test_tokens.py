@@ -9,10 +9,10 @@ from support import ROOT
 
 import gpusim
 from gpusim import Tokens, verify_tokens
-from gpusim.diagnostics import errors
-from gpusim.tileir.accesses import Accesses
-from gpusim.tileir.flow import Order
-from gpusim.tileir.parsing import parse
+from gpusim.frontends.tileir.accesses import Accesses
+from gpusim.frontends.tileir.flow import Order
+from gpusim.frontends.tileir.parsing import parse
+from gpusim.support.diagnostics import errors
 
 DUMPS = {path.stem: path.read_text() for path in sorted((ROOT / "traces" / "tileir").glob("*"))}
 LOOP = (ROOT / "workloads" / "loop_stores.mlir").read_text()
@@ -237,7 +237,9 @@ def test_a_tampered_certificate_is_rejected(name):
 def test_a_certificate_does_not_carry_over_to_a_racing_kernel():
     forged = Tokens(LOOP).certificate()
     assert verify_tokens(HALVED, forged)
-    forged["sha256"] = gpusim.tileir.certificate.digest(parse(HALVED, ""), Tokens(HALVED)._assumed)
+    forged["sha256"] = gpusim.frontends.tileir.certificate.digest(
+        parse(HALVED, ""), Tokens(HALVED)._assumed
+    )
     assert "does not hold" in verify_tokens(HALVED, forged)[0].message
 
 

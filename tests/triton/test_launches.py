@@ -18,10 +18,10 @@ from triton.experimental.gluon.language.nvidia.blackwell import mbarrier, tcgen0
 
 import gpusim
 from gpusim.cli import main
-from gpusim.diagnostics import errors
+from gpusim.frontends.triton.launch.compiler import Call
 from gpusim.study.points import Point
 from gpusim.study.trials import Task, Trial
-from gpusim.triton.compiler import Call
+from gpusim.support.diagnostics import errors
 
 N = 1 << 18
 VECTOR = (N,), "float32"

@@ -17,9 +17,9 @@ from ptx import counted_in_ptx, counted_in_trace
 from stepped import touched
 
 import gpusim
-from gpusim.diagnostics import errors
-from gpusim.triton.binary import read_cubin
-from gpusim.triton.compiler import Call
+from gpusim.frontends.triton.backend.binary import read_cubin
+from gpusim.frontends.triton.launch.compiler import Call
+from gpusim.support.diagnostics import errors
 
 ELSEWHERE = [
     *(

@@ -5,8 +5,8 @@ from support import DELIVERED
 
 import gpusim
 from gpusim.calibration.compiled import compiled_rows, compiled_workload
-from gpusim.diagnostics import errors
 from gpusim.results.accuracy import TIME
+from gpusim.support.diagnostics import errors
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import triton.language as tl
 from stepped import touched
 
 import gpusim
-from gpusim.diagnostics import errors
+from gpusim.support.diagnostics import errors
 
 OUT = 4096, "int32"
 WORDS = np.random.default_rng(0).integers(-(1 << 31), 1 << 31, 512).astype(np.int32)

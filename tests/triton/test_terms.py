@@ -5,7 +5,7 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpusim.triton import terms
+from gpusim.symbolic import terms
 
 RANGES = [(0, 63), (-20, 20), (0, 1)]
 LEAVES = [terms.register(*ends) for ends in RANGES]

@@ -17,7 +17,7 @@ import torch
 from measure import described
 from triton.runtime import JITFunction
 
-from gpusim.triton.compiler import Call
+from gpusim.frontends.triton.launch.compiler import Call
 
 VALIDATION = Path(__file__).parent.parent
 FAMILIES = ("gemm", "grouped_gemm", "paged_attention", "ragged_attention")

@@ -18,12 +18,12 @@ from gpusim.calibration.published.table import (
     cut_down,
     time_ns,
 )  # fmt: skip
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import element_bytes
-from gpusim.integers import cdiv
 from gpusim.kernels import gemm_tiles
 from gpusim.kernels.formats import Formats
 from gpusim.results.accuracy import DEFAULT_TIME, TIME
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv
 
 _SHORT_LIST = 3
 _OPERAND_SETS = 6

@@ -15,9 +15,9 @@ from gpusim.calibration.published.table import (
     growth,
     time_ns,
 )  # fmt: skip
-from gpusim.integers import cdiv
 from gpusim.results.accuracy import TIME
 from gpusim.rules.tensor_cores import K_BYTES
+from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel
 
 _VOLUME = 2 << 30

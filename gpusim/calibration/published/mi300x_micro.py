@@ -16,9 +16,9 @@ from gpusim.calibration.published.table import (
     growth,
 )  # fmt: skip
 from gpusim.engine import simulate
-from gpusim.integers import cdiv, round_up
 from gpusim.kernels import parts, workload
 from gpusim.results.accuracy import TIME
+from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Kernel
 
 _DOUBLE = 8

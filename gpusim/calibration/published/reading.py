@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.published import b200_kernels, b200_micro, mi300x_kernels, mi300x_micro
 from gpusim.calibration.published.table import Row
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike
-from gpusim.files.tables import SUMMARY, read_rows
-from gpusim.files.validation import invalid
 from gpusim.profiles.numbers import meanings
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike
+from gpusim.support.files.tables import SUMMARY, read_rows
+from gpusim.support.files.validation import invalid
 
 TABLES: dict[str, type[Row]] = {
     table.stem: table

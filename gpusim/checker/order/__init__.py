@@ -12,7 +12,7 @@ from gpusim.arch import Arch
 from gpusim.checker.order.run import Run
 from gpusim.checker.order.steps import Script
 from gpusim.checker.order.witness import Witnesses
-from gpusim.diagnostics import Finding, KernelError, errors
+from gpusim.support.diagnostics import Finding, KernelError, errors
 from gpusim.trace import Trace
 
 MAX_STEPS = 1_500_000

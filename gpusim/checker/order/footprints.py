@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch
-from gpusim.dtypes import element_bytes
 from gpusim.rules.banks import IDLE, shared_instruction
 from gpusim.rules.tensor_cores import operand_bits
 from gpusim.rules.tma.formats import GATHERED_ROWS, SPANS
+from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
 from gpusim.trace.op_rules import bytes_moved, lane_offsets, operand_bytes
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusim.checker.order.agents import ORDER, Agent, Moment
 from gpusim.checker.order.steps import Step
-from gpusim.diagnostics import Finding, Severity
+from gpusim.support.diagnostics import Finding, Severity
 from gpusim.trace import ops
 
 MAX_SCHEDULE = 200

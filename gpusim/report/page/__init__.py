@@ -9,8 +9,6 @@ import jinja2
 
 import gpusim
 from gpusim.arch import Arch
-from gpusim.diagnostics import KernelError
-from gpusim.files import PathLike, output_format, write_atomically
 from gpusim.report import result_tables
 from gpusim.report.answer import counted
 from gpusim.report.page import banks, memory, pipeline, roofline
@@ -18,6 +16,8 @@ from gpusim.report.page.colours import Colours, heat
 from gpusim.report.page.findings import checked
 from gpusim.report.text import duration, percent, scaled
 from gpusim.results import Result
+from gpusim.support.diagnostics import KernelError
+from gpusim.support.files import PathLike, output_format, write_atomically
 from gpusim.trace.source_lines import code_at
 
 __all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_report"]

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from gpusim.diagnostics import InputError
-from gpusim.files import PathLike, write_atomically
 from gpusim.layout import AnyLayout, as_layout
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.pictures import banks, boxes, tiles, tmem
@@ -13,6 +11,8 @@ from gpusim.rules.tile_access import Access
 from gpusim.rules.tma.descriptor import Descriptor, Placement
 from gpusim.rules.tma.plan import TmaPlan
 from gpusim.rules.tmem import TmemAccess, TmemAllocation
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike, write_atomically
 
 __all__ = ["draw"]
 

@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gpusim.diagnostics import InputError
 from gpusim.report.pictures.grid import ALARM, EMPTY, draw_cells, figure_of
 from gpusim.rules.banks import BankCost
 from gpusim.rules.swizzles import BankReport
 from gpusim.rules.tile_access import Access
+from gpusim.support.diagnostics import InputError
 
 
 def picture(subject: BankCost | Access | BankReport) -> Figure:

@@ -5,13 +5,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from gpusim.diagnostics import InputError
 from gpusim.report.pictures.grid import ALARM, EMPTY, PALETTE, draw_cells, figure_of
 from gpusim.rules.tma.descriptor import Descriptor, Placement
 from gpusim.rules.tma.formats import CHUNK_BYTES, SMEM_ALIGNMENT
 from gpusim.rules.tma.im2col import Im2colMap
 from gpusim.rules.tma.plan import TmaPlan
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.diagnostics import InputError
 
 _LINES = 16
 

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from gpusim.diagnostics import InputError
 from gpusim.layout import AnyLayout, LinearLayout
 from gpusim.layout.convert import values
 from gpusim.layout.linear import LANE
 from gpusim.layout.tiles import MAX_TILE, Ownership, as_memory, is_distributed, offsets, ownership
 from gpusim.report.answer import by
 from gpusim.report.pictures.grid import EMPTY, draw_cells, figure_of
+from gpusim.support.diagnostics import InputError
 
 _CORNER = (16, 32)
 

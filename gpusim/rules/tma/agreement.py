@@ -3,8 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusim.diagnostics import Finding, InputError
-from gpusim.integers import round_up
 from gpusim.layout import AnyLayout, Layout, LayoutLike, SwizzledLayout, as_layout
 from gpusim.layout.convert import values
 from gpusim.layout.strided import coordinate_of
@@ -13,6 +11,8 @@ from gpusim.layout.tiles import MAX_TILE, as_tile
 from gpusim.rules.tma.descriptor import Descriptor, error, smem_findings
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, PERIOD, SWIZZLES
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.diagnostics import Finding, InputError
+from gpusim.support.integers import round_up
 
 
 def check_agreement(

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import InputError
 from gpusim.rules.tma.formats import (
     CHUNK_BYTES,
     MAX_BOX,
@@ -16,6 +15,7 @@ from gpusim.rules.tma.formats import (
     SWIZZLES,
     span_of,
 )
+from gpusim.support.diagnostics import InputError
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding, InputError, errors, unknown
-from gpusim.display import Pictured
-from gpusim.integers import cdiv, round_up
 from gpusim.rules.features import missing
 from gpusim.rules.tma import formats
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX, PADDED, SMEM_ALIGNMENT
+from gpusim.support.diagnostics import Finding, InputError, errors, unknown
+from gpusim.support.display import Pictured
+from gpusim.support.integers import cdiv, round_up
 
 MAX_STEP = 8
 PADDED_ROW = 128

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.diagnostics import Finding, InputError
-from gpusim.integers import cdiv
 from gpusim.layout.syntax import pointing
 from gpusim.rules.tma import formats
 from gpusim.rules.tma.descriptor import error
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.diagnostics import Finding, InputError
+from gpusim.support.integers import cdiv
 
 MAX_LENGTH = 1 << 20
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from gpusim.diagnostics import InputError
-from gpusim.dtypes import dtype_name, element_bits
-from gpusim.integers import cdiv
 from gpusim.layout import Layout, Swizzle, SwizzledLayout
 from gpusim.layout.strided import places
 from gpusim.layout.swizzle import on_elements
+from gpusim.support.diagnostics import InputError
+from gpusim.support.dtypes import dtype_name, element_bits
+from gpusim.support.integers import cdiv
 
 MAX_RANK = 5
 MAX_BOX = 256

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding
 from gpusim.rules.tma.descriptor import Descriptor, Placement, error, integers, outside
 from gpusim.rules.tma.formats import MAX_BOX
+from gpusim.support.diagnostics import Finding
 
 MAX_PIXELS = 1024
 _CORNER_BITS = 16

@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding, InputError, errors
-from gpusim.display import Pictured
-from gpusim.dtypes import element_bits
 from gpusim.layout import AnyLayout, Layout, LayoutLike, as_layout
 from gpusim.layout.strided import Leaf, flatten, nest_like, places
 from gpusim.layout.tiles import as_memory, as_tile, offsets
@@ -15,6 +12,9 @@ from gpusim.rules.tma import formats
 from gpusim.rules.tma.boxes import Boxes, find_boxes
 from gpusim.rules.tma.descriptor import error, padded_strides
 from gpusim.rules.tma.tiled import TensorMap
+from gpusim.support.diagnostics import Finding, InputError, errors
+from gpusim.support.display import Pictured
+from gpusim.support.dtypes import element_bits
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.diagnostics import Finding
-from gpusim.integers import cdiv
 from gpusim.rules.tma.descriptor import BoxRow, Descriptor, Placement, error, integers, outside
 from gpusim.rules.tma.formats import GATHERED_ROWS, MAX_BOX
+from gpusim.support.diagnostics import Finding
+from gpusim.support.integers import cdiv
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,199 @@
+"""The answers about one kernel's tokens."""
+
+import functools
+import importlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from gpusim.frontends.tileir import certificate as certificates
+from gpusim.frontends.tileir.conflicts import Assumptions, Conflicts, Pair, overlapping_stores
+from gpusim.frontends.tileir.edges import single_chain
+from gpusim.frontends.tileir.flow import Order
+from gpusim.frontends.tileir.parsing import parse
+from gpusim.frontends.tileir.program import Program
+from gpusim.frontends.tileir.rewriting import MAX_REWRITTEN, Edge, Rewriter, Size, size
+from gpusim.frontends.tileir.tidying import tidied
+from gpusim.support.diagnostics import Finding, InputError, KernelError, errors
+from gpusim.support.files import PathLike, check_version, read_json, read_text, write_atomically
+from gpusim.support.files.validation import invalid
+
+_NOT_MOVED_PAST = ("acquire", "release", "acq_rel")
+
+
+def _program(source: PathLike) -> Program:
+    if isinstance(source, str) and re.search(r"entry\s+@", source) and not os.path.isfile(source):
+        return parse(source.replace("\r", ""), "the text")
+    return parse(read_text(source), str(source))
+
+
+class Tokens:
+    """A Tile IR kernel, given as text or as a file. Keywords are values of scalar parameters.
+
+    `aliases` are groups of pointer parameters that may overlap, or "all"; no others do.
+    """
+
+    def __init__(
+        self, source: PathLike, /, aliases: Sequence[Sequence[str]] | str = (), **given: int
+    ) -> None:
+        groups = [aliases] if isinstance(aliases, str) else aliases
+        names = (x.split(",") if isinstance(x, str) else x for x in groups)
+        self._assumed = Assumptions(
+            tuple(tuple(x.strip(" %") for x in group) for group in names), given
+        )
+        self._program = _program(source)
+        self._conflicts = Conflicts(self._program, self._assumed)
+        self._order = Order(self._program, self._conflicts.loops)
+        self._excuses = {pair: self._conflicts.excuse(pair) for pair in self._order.possible}
+        self._required = {pair for pair, excuse in self._excuses.items() if excuse is None}
+        self.name = self._program.name
+
+    @property
+    def required(self) -> list[Pair]:
+        """The pairs of executions that must be ordered."""
+        return sorted(self._required)
+
+    @property
+    def assumptions(self) -> list[str]:
+        return self._assumed.in_words()
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """A counterexample for each two ops that lack order; or else the edges to spare."""
+        found = [
+            Finding(
+                "error", "tokens.self-overlap", f"the {store} writes one element several times",
+                "give the array a stride, or store a tile of one element along that axis",
+            )
+            for store in overlapping_stores(self._conflicts.accesses.values())
+        ]  # fmt: skip
+        races: dict[frozenset[int], Pair] = {}
+        for pair in sorted(
+            self._order.unordered & self._required, key=lambda x: (x.loop, x.far, x)
+        ):
+            races.setdefault(frozenset((pair.first, pair.second)), pair)
+        return [*found, *map(self._race, races.values()), *([] if races else self._spare())]
+
+    def rewritten(self) -> str:
+        """The IR with the smallest repair if it races, and else with its token graph minimised."""
+        return str(self._repair[0] if self._races else self._minimised)
+
+    @property
+    def sizes(self) -> dict[str, Size]:
+        programs = {"as written": self._program}
+        if self._rewritable:
+            programs |= (
+                {"repaired": self._repair[0]} if self._races else {"minimised": self._minimised}
+            )
+        programs["single chain"] = tidied(single_chain(self._program))
+        return {name: size(x, self._conflicts.loops) for name, x in programs.items()}
+
+    def certificate(self) -> dict[str, Any]:
+        """For `verify_tokens`."""
+        if wrong := errors(self.findings):
+            raise KernelError(wrong)
+        return certificates.Certificate(
+            format="gpusim-token-certificate", version=certificates.VERSION,
+            sha256=certificates.digest(self._program, self._assumed),
+            aliases=self._assumed.aliases, given=dict(self._assumed.given),
+            invariants={
+                line: {token: sorted(missed) for token, missed in head.items()}
+                for line, head in self._order.heads.items()
+            },
+            unordered=[(*x, self._excuses[x] or "") for x in sorted(self._order.unordered)],
+        ).model_dump(mode="json")  # fmt: skip
+
+    def save_certificate(self, path: PathLike) -> None:
+        write_atomically(path, json.dumps(self.certificate()) + "\n")
+
+    def __repr__(self) -> str:
+        """The report, which lies above this package and so is imported late."""
+        return str(importlib.import_module("gpusim.report.tokens").explain_tokens(self))
+
+    @property
+    def _races(self) -> bool:
+        return not self._order.unordered.isdisjoint(self._required)
+
+    @property
+    def _rewritable(self) -> bool:
+        return len(self._conflicts.accesses) <= MAX_REWRITTEN
+
+    @functools.cached_property
+    def _rewriter(self) -> Rewriter:
+        if not self._rewritable:
+            raise InputError(
+                f"only kernels of up to {MAX_REWRITTEN} memory operations are rewritten"
+            )
+        kept = filter(self._has_meaning, self._order.possible - self._order.unordered)
+        return Rewriter({*self._required, *kept}, self._conflicts.loops)
+
+    def _has_meaning(self, pair: Pair) -> bool:
+        """Whether an order that no race calls for still matters: to other blocks, or to results."""
+        both = [self._conflicts.accesses[line] for line in (pair.first, pair.second)]
+        if any(x.ordering in _NOT_MOVED_PAST for x in both):
+            return True
+        if all(x.op.name == "print_tko" for x in both):
+            return True
+        return all(x.ordering != "weak" for x in both) and self._conflicts.may_alias(*both)
+
+    @functools.cached_property
+    def _repair(self) -> tuple[Program, list[Edge]]:
+        return self._rewriter.repaired(self._program)
+
+    @functools.cached_property
+    def _minimised(self) -> Program:
+        return self._rewriter.minimised(self._program)
+
+    def _spare(self) -> Iterator[Finding]:
+        spared = self._rewriter.pruned(self._program)[1] if self._rewritable else []
+        if spared:
+            edges = ", ".join(f"{token} into {op.name} at line {op.line}" for token, op in spared)
+            yield Finding("note", "tokens.needless", f"these edges can all go: {edges}")
+
+    def _race(self, pair: Pair) -> Finding:
+        first, second = (self._conflicts.accesses[line] for line in (pair.first, pair.second))
+        arrays = " and ".join(sorted(first.bases | second.bases))
+        trips = "2 or more trips" if pair.far else "one trip"
+        when = f", {trips} of the loop at line {pair.loop} later"
+        message = f"no token orders the {first} before the {second}{when * bool(pair.loop)}. "
+        example = self._conflicts.example(pair) if self._conflicts.comparable(pair) else None
+        if example is None:
+            message += f"They cannot be shown to touch different elements of {arrays}"
+        else:
+            message += f"They touch the same elements of {arrays}{_values(example)}"
+        edges = self._repair[1] if self._rewritable else [(pair.first, pair.second)]
+        steps = (f"line {b} also take the latest token of line {a}" for a, b in edges)
+        fix = f"let {', and '.join(steps)}" + ", carried round the loop" * bool(pair.loop)
+        return Finding("error", "tokens.race", message, fix)
+
+
+def _values(example: dict[Any, int]) -> str:
+    values = {symbol.name: value for symbol, value in example.items() if not symbol.per_element}
+    words = [
+        f"{name} is {values[earlier]} and then {value}"
+        if (earlier := f"{name}'") in values
+        else f"{name} is {value}"
+        for name, value in values.items()
+        if name.rstrip("'") == name or name.rstrip("'") not in values
+    ]
+    return f" when {', '.join(words)}" if words else ""
+
+
+def verify_tokens(source: PathLike, certificate: PathLike | dict[str, Any]) -> list[Finding]:
+    """No findings if the certificate proves that the kernel's tokens order all that they must."""
+    place = "the certificate" if isinstance(certificate, dict) else str(certificate)
+    document = certificate if isinstance(certificate, dict) else read_json(certificate)
+    try:
+        proof = certificates.Certificate.model_validate(document)
+    except ValidationError as error:
+        raise invalid(error, place) from None
+    check_version(proof.version, certificates.VERSION, place)
+    try:
+        certificates.verify(_program(source), proof)
+    except certificates.Rejected as reason:
+        return [Finding("error", "tokens.certificate", f"{place}: {reason}", "make a new one")]
+    return []

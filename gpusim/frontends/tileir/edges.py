@@ -1,0 +1,78 @@
+"""Adds token edges to a program, carrying the tokens through its branches and loops."""
+
+import copy
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+
+from gpusim.frontends.tileir.program import EXITS, ORDERED, TOKEN, VALUE, Op, Program
+
+
+def new_names(program: Program) -> Iterator[str]:
+    taken = set(VALUE.findall(str(program)))
+    return (name for n in itertools.count() if (name := f"%order{n}") not in taken)
+
+
+def without_order(program: Program) -> Program:
+    bare = copy.deepcopy(program)
+    for op in bare.accesses().values():
+        op.tokens = []
+    return bare
+
+
+def with_edges(program: Program, edges: Collection[tuple[int, int]]) -> Program:
+    """Each second op also waits for every execution so far of the first."""
+    firsts = {first: first for first, _ in edges}
+    needs = {second: [a for a, b in edges if b == second] for _, second in edges}
+    return _Threader(program, firsts, needs).program
+
+
+def single_chain(program: Program) -> Program:
+    lines = program.accesses()
+    return _Threader(
+        without_order(program), dict.fromkeys(lines, 0), {x: [0] for x in lines}
+    ).program
+
+
+class _Threader:
+    """Each variable is a token that follows the ops that feed it. An op may now take several."""
+
+    def __init__(
+        self, program: Program, feeds: Mapping[int, int], needs: Mapping[int, list[int]]
+    ) -> None:
+        self.program, self._feeds, self._needs = copy.deepcopy(program), feeds, needs
+        self._names, self._variables = new_names(program), sorted(set(feeds.values()))
+        start = Op("make_token", results=[next(self._names)], text=f": {TOKEN}")
+        self._thread(self.program.body, dict.fromkeys(self._variables, start.results[0]))
+        self.program.body.insert(0, start)
+
+    def _thread(self, block: list[Op], current: dict[int, str]) -> None:
+        for op in list(block):
+            if op.name in ORDERED:
+                op.tokens += [current[x] for x in self._needs.get(op.line, ())]
+                if (variable := self._feeds.get(op.line)) is not None:
+                    inputs = [current[variable]] * (current[variable] not in op.tokens)
+                    join = Op(
+                        "join_tokens", 0, [next(self._names)], tokens=[*inputs, op.results[-1]]
+                    )
+                    block.insert(block.index(op) + 1, join)
+                    current[variable] = join.results[0]
+            elif op.name in EXITS and op.name != "return":
+                self._pass_on(op, current)
+            elif op.regions:
+                inner = current
+                if op.name != "if":
+                    self._pass_on(op, current)
+                    inner = self._define(op.arguments)
+                for region in op.regions:
+                    self._thread(region, dict(inner))
+                current = self._define(op.results)
+                op.result_types += [TOKEN] * len(current)
+
+    def _pass_on(self, op: Op, current: dict[int, str]) -> None:
+        op.values += current.values()
+        op.types += [TOKEN] * len(current)
+
+    def _define(self, names: list[str]) -> dict[int, str]:
+        defined = {variable: next(self._names) for variable in self._variables}
+        names += defined.values()
+        return defined

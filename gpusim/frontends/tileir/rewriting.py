@@ -1,0 +1,78 @@
+"""The fewest edges that a greedy search finds: to repair a program, or in place of its own."""
+
+import copy
+from collections.abc import Callable, Mapping, Set
+from typing import NamedTuple
+
+from gpusim.frontends.tileir.accesses import Loop
+from gpusim.frontends.tileir.conflicts import Pair
+from gpusim.frontends.tileir.edges import single_chain, with_edges, without_order
+from gpusim.frontends.tileir.flow import Depth, Order
+from gpusim.frontends.tileir.program import ORDERED, TOKEN, Op, Program
+from gpusim.frontends.tileir.tidying import tidied
+
+MAX_REWRITTEN = 128
+"""Memory operations."""
+
+Edge = tuple[int, int]
+
+
+class Size(NamedTuple):
+    critical_path: int
+    edges: int
+    joins: int
+    tokens: int
+
+
+def size(program: Program, loops: Mapping[int, Loop]) -> Size:
+    """An edge is an input of a memory operation or a join, other than a new token."""
+    ops = list(program.ops())
+    new = {op.results[0] for op in ops if op.name == "make_token"}
+    made = sum(op.name in (*ORDERED, "make_token", "join_tokens") for op in ops)
+    carried = sum((op.types + op.result_types).count(TOKEN) for op in ops if op.regions)
+    edges = sum(x not in new for op in ops for x in op.tokens)
+    joins = sum(op.name == "join_tokens" for op in ops)
+    return Size(Depth(program, loops).longest, edges, joins, made + carried)
+
+
+class Rewriter:
+    """Every result orders the `required` pairs."""
+
+    def __init__(self, required: Set[Pair], loops: Mapping[int, Loop]) -> None:
+        self._required, self._loops = required, loops
+
+    def _missing(self, program: Program) -> set[Pair]:
+        return Order(program, self._loops).unordered & self._required
+
+    def repaired(self, program: Program) -> tuple[Program, list[Edge]]:
+        """With edges added, none of which could be left out."""
+        edges: list[Edge] = []
+        while missing := self._missing(with_edges(program, edges)):
+            nearest = min(missing, key=lambda x: (x.loop != 0, x.second, x.far, -x.first))
+            edges.append((nearest.first, nearest.second))
+        for edge in list(edges):
+            if not self._missing(with_edges(program, [x for x in edges if x != edge])):
+                edges.remove(edge)
+        added, _ = self.pruned(with_edges(program, edges), lambda op: op.line == 0)
+        return added, edges
+
+    def pruned(
+        self, program: Program, may_change: Callable[[Op], bool] = lambda _: True
+    ) -> tuple[Program, list[tuple[str, Op]]]:
+        """Without the inputs that it can spare, which are listed with their users."""
+        program, spared = copy.deepcopy(program), []
+        new = {op.results[0] for op in program.ops() if op.name == "make_token"}
+        for op in filter(may_change, reversed(list(program.ops()))):
+            for token in [x for x in op.tokens if x not in new]:
+                op.tokens, before = [x for x in op.tokens if x != token], op.tokens
+                if self._missing(program):
+                    op.tokens = before
+                else:
+                    spared.append((token, op))
+        return tidied(program), spared[::-1]
+
+    def minimised(self, program: Program) -> Program:
+        """The best of the program, one whose edges are all new, and a chain: each pruned."""
+        afresh, _ = self.repaired(tidied(without_order(program)))
+        starts = (program, afresh, tidied(single_chain(program)))
+        return min((self.pruned(x)[0] for x in starts), key=lambda x: size(x, self._loops))

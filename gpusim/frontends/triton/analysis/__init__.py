@@ -1,0 +1,1 @@
+"""Finds a formula for each value that decides an address, a mask, a branch or a barrier."""

@@ -1,0 +1,240 @@
+"""The formula of each op that only computes or rearranges integers and pointers."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from gpusim.frontends.triton.ttgir.ir import CONVERT, Op, Type
+from gpusim.symbolic import terms
+from gpusim.symbolic.terms import ANY, ZERO, Term, as_term, axis, less, select, substituted
+
+MAX_FOLDED = 1024
+"""Elements that one reduction or scan may combine into an address."""
+
+_SAME = ("tt.splat", "tt.unsplat", "tt.broadcast", "tt.bitcast", "tt.ptr_to_int", CONVERT,
+         "amdg.in_thread_transpose", "arith.index_cast", "arith.bitcast")  # fmt: skip
+_OVERFLOW_MATTERS = ("arith.muli", "arith.shli", "arith.shrsi", "arith.divsi", "arith.remsi",
+                     "arith.minsi", "arith.maxsi", "arith.cmpi", "arith.extui",
+                     "arith.andi", "arith.ori", "arith.xori", "math.absi")  # fmt: skip
+"""A sum may outgrow its type until one of these reads it."""
+
+
+def axes(shape: Sequence[int]) -> list[Term]:
+    return [axis(dim, size) for dim, size in enumerate(shape)]
+
+
+def at(term: Term, shape: Sequence[int], coordinates: Sequence[Term]) -> Term:
+    return substituted(term, dict(zip(axes(shape), coordinates, strict=True)))
+
+
+def formula(op: Op, given: list[Term]) -> list[Term] | None:
+    """The results; None if the op is not one of these."""
+    if op.name in _SAME:
+        return given
+    if op.name in _OVERFLOW_MATTERS:
+        given = [_wrapped(x, op.operands[0].type.bits) for x in given]
+    if op.name in _BINARY:
+        return [_BINARY[op.name](*given)]
+    if op.name in _OTHERS:
+        found = _OTHERS[op.name](op, *given)
+        return found if isinstance(found, list) else [found]
+    return None
+
+
+def _sign(term: Term) -> Term:
+    return 1 - 2 * less(term, 0)
+
+
+def _absolute(term: Term) -> Term:
+    return term if term.low >= 0 else terms.maximum(terms.maximum(term, -term), ZERO)
+
+
+def _quotient(a: Term, b: Term) -> Term:
+    """Towards zero."""
+    return _absolute(a) // _absolute(b) * _sign(a) * _sign(b)
+
+
+def _wrapped(term: Term, bits: int) -> Term:
+    """As a signed integer of that width. One whose range is unknown is taken to fit."""
+    half = 1 << bits - 1
+    fits = -half <= term.low and term.high < half
+    if bits == 1:
+        return term % 2
+    if fits or bits > 32 or (bits == 32 and ANY in (-term.low, term.high)):
+        return term
+    return (term + half) % (2 * half) - half
+
+
+def _unsigned(term: Term, kind: Type) -> Term:
+    return term if term.low >= 0 or kind.bits > 32 else term % (1 << kind.bits)
+
+
+def _on_unsigned(function: Callable[[Term, Term], Term]) -> Callable[[Op, Term, Term], Term]:
+    def apply(op: Op, a: Term, b: Term) -> Term:
+        kind = op.result.type
+        return function(*(_unsigned(_wrapped(x, kind.bits), kind) for x in (a, b)))
+
+    return apply
+
+
+def _upper_half(op: Op, a: Term, b: Term) -> Term:
+    """Of a product, in two parts that each fit 64 bits."""
+    if op.result.type.bits != 32:
+        raise op.refusal("it steers the kernel, and is not of 32 bits")
+    a, b, half = a % (1 << 32), b % (1 << 32), 1 << 16
+    return (a * (b // half) + a * (b % half) // half) // half
+
+
+def _compare(op: Op, a: Term, b: Term) -> Term:
+    relation = op.form.split(",")[0].strip()
+    if relation in ("eq", "ne"):
+        return terms.equal(a, b) if relation == "eq" else terms.negated(terms.equal(a, b))
+    a, b = (a, b) if relation[1] == "l" else (b, a)
+    ordered = less(a, b + (relation[2] == "e"))
+    if relation[0] == "s":
+        return ordered
+    return select(terms.bitwise("^", less(a, 0), less(b, 0)), terms.negated(ordered), ordered)
+
+
+def _constant(op: Op) -> Term:
+    text = re.sub(r"dense<(.*)>", r"\1", op.form.strip())
+    if not re.fullmatch(r"-?\d+|true|false", text):
+        raise op.refusal("only constants of one value can steer a kernel")
+    return as_term(int({"true": "1", "false": "0"}.get(text, text)))
+
+
+def _pointer_sum(op: Op, pointer: Term, offset: Term) -> Term:
+    return displaced(pointer, offset, *(x.type for x in op.operands))
+
+
+def displaced(pointer: Term, offset: Term, pointers: Type, offsets: Type) -> Term:
+    return pointer + _wrapped(offset, offsets.bits) * pointers.pointee_bytes
+
+
+def _widened(op: Op, term: Term) -> Term:
+    bits = op.operands[0].type.bits
+    return -term if bits == 1 else _wrapped(term, bits)
+
+
+def _expanded(op: Op, term: Term) -> Term:
+    kept = axes(op.result.type.shape)
+    del kept[op.number("axis")]
+    return at(term, op.operands[0].type.shape, kept)
+
+
+def _transposed(op: Op, term: Term) -> Term:
+    order, new = op.numbers("order"), axes(op.result.type.shape)
+    return at(term, op.operands[0].type.shape, [new[order.index(d)] for d in range(len(new))])
+
+
+def _reshaped(op: Op, term: Term) -> Term:
+    old, new = op.operands[0].type.shape, op.result.type.shape
+    flat = sum((x * math.prod(new[d + 1 :]) for d, x in enumerate(axes(new))), ZERO)
+    return at(term, old, [flat // math.prod(old[d + 1 :]) % size for d, size in enumerate(old)])
+
+
+def _along(term: Term, kind: Type, dim: int, index: Term, result: Type) -> Term:
+    """`term` at `index` along a dimension, which the result may lack."""
+    coordinates = axes(result.shape)
+    coordinates[dim : dim + (len(result.shape) == len(kind.shape))] = [index]
+    return at(term, kind.shape, coordinates)
+
+
+def _halves(op: Op, term: Term) -> list[Term]:
+    kind, result = op.operands[0].type, op.result.type
+    return [_along(term, kind, len(result.shape), as_term(half), result) for half in (0, 1)]
+
+
+def _gathered(op: Op, term: Term, index: Term) -> Term:
+    return _along(term, op.operands[0].type, op.number("axis"), index, op.result.type)
+
+
+def _elements(op: Op, given: Sequence[Term]) -> list[list[Term]]:
+    kind, dim = op.operands[0].type, op.number("axis")
+    if kind.shape[dim] > MAX_FOLDED:
+        raise op.refusal(f"it steers the kernel, and combines over {MAX_FOLDED:,} elements")
+    return [
+        [_along(x, kind, dim, as_term(index), op.result.type) for x in given]
+        for index in range(kind.shape[dim])
+    ]
+
+
+def combined(op: Op, a: list[Term], b: list[Term]) -> list[Term]:
+    block = op.blocks[0]
+    known = dict(zip(block.arguments, [*a, *b], strict=True))
+    for inner in block.ops[:-1]:
+        if not all(x in known or (x.op and x.op.name == "arith.constant") for x in inner.operands):
+            raise op.refusal("it steers the kernel, and its combiner uses values from outside")
+        operands = [known.get(x) or _constant(x.op or op) for x in inner.operands]
+        if (results := formula(inner, operands)) is None:
+            raise inner.refusal("it steers the kernel from within a reduction")
+        known.update(zip(inner.results, results, strict=True))
+    return [known[x] for x in block.yielded]
+
+
+def _reduced(op: Op, *given: Term) -> list[Term]:
+    level = _elements(op, given)
+    while len(level) > 1:
+        level = [combined(op, *level[at : at + 2]) for at in range(0, len(level), 2)]
+    return level[0]
+
+
+def _scanned(op: Op, *given: Term) -> list[Term]:
+    index, elements = axes(op.result.type.shape)[op.number("axis")], _elements(op, given)
+    if op.flag("reverse"):
+        index, elements = len(elements) - 1 - index, elements[::-1]
+    prefixes = [elements[0]]
+    for element in elements[1:]:
+        prefixes.append(combined(op, prefixes[-1], element))
+
+    def chosen(options: Sequence[Term], first: int) -> Term:
+        if not (half := len(options) // 2):
+            return options[0]
+        lower, upper = chosen(options[:half], first), chosen(options[half:], first + half)
+        return select(less(index, first + half), lower, upper)
+
+    return [chosen(options, 0) for options in zip(*prefixes, strict=True)]
+
+
+_BINARY: dict[str, Callable[..., Term]] = {
+    "arith.addi": Term.__add__,
+    "arith.subi": Term.__sub__,
+    "arith.muli": Term.__mul__,
+    "arith.divsi": _quotient,
+    "arith.remsi": lambda a, b: _absolute(a) % _absolute(b) * _sign(a),
+    "arith.floordivsi": lambda a, b: a * _sign(b) // _absolute(b),
+    "arith.ceildivsi": lambda a, b: -(-a * _sign(b) // _absolute(b)),
+    "arith.minsi": terms.minimum,
+    "arith.maxsi": terms.maximum,
+    "arith.andi": functools.partial(terms.bitwise, "&"),
+    "arith.ori": functools.partial(terms.bitwise, "|"),
+    "arith.xori": functools.partial(terms.bitwise, "^"),
+    "arith.shli": lambda a, b: a * terms.power_of_two(b),
+    "arith.shrsi": lambda a, b: a // terms.power_of_two(b),
+    "arith.select": select,
+    "math.absi": _absolute,
+}
+_OTHERS: dict[str, Callable[..., Term | list[Term]]] = {
+    "arith.constant": _constant,
+    "arith.cmpi": _compare,
+    "arith.divui": _on_unsigned(Term.__floordiv__),
+    "arith.remui": _on_unsigned(Term.__mod__),
+    "arith.minui": _on_unsigned(terms.minimum),
+    "arith.maxui": _on_unsigned(terms.maximum),
+    "arith.shrui": _on_unsigned(lambda a, b: a // terms.power_of_two(b)),
+    "arith.extsi": _widened,
+    "arith.extui": lambda op, x: _unsigned(x, op.operands[0].type),
+    "arith.trunci": lambda op, x: _wrapped(x, op.result.type.bits),
+    "tt.mulhiui": _upper_half,
+    "tt.addptr": _pointer_sum,
+    "tt.make_range": lambda op: axis(0, op.result.type.size) + op.number("start"),
+    "tt.expand_dims": _expanded,
+    "tt.trans": _transposed,
+    "tt.reshape": _reshaped,
+    "tt.join": lambda op, a, b: select(axes(op.result.type.shape)[-1], b, a),
+    "tt.split": _halves,
+    "tt.gather": _gathered,
+    "tt.reduce": _reduced,
+    "tt.scan": _scanned,
+}

@@ -1,0 +1,1 @@
+"""What the compiler does after TTGIR: instructions, scratch memory, barriers and registers."""

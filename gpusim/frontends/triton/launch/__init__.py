@@ -1,0 +1,1 @@
+"""A user's launch: its arguments, and the compiled kernel that they select."""

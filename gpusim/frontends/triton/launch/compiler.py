@@ -1,0 +1,147 @@
+"""Has Triton compile a kernel for a GPU that is not there, and leaves Triton as it was."""
+
+import contextlib
+import copy
+import importlib
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from gpusim.arch import Arch
+from gpusim.frontends.triton.launch.arguments import (
+    Described,
+    TensorSpec,
+    grid_of,
+    is_descriptor,
+    is_tensor,
+)
+from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled, target_of
+from gpusim.support.diagnostics import InputError
+from gpusim.trace.source_lines import found_at
+from gpusim.trace.workload import Plan
+
+OLDEST = (3, 6)
+_lock = threading.RLock()
+
+
+def import_triton() -> Any:
+    try:
+        triton = importlib.import_module("triton")
+    except ImportError:
+        raise InputError('this needs Triton: pip install ".[triton]" in gpusim\'s clone') from None
+    if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST:
+        raise InputError(f"gpusim needs Triton 3.6 or later, not {triton.__version__}")
+    return triton
+
+
+def option_names() -> list[str]:
+    """What a launch takes beside the kernel's arguments, on either vendor's GPUs."""
+    kinds = (
+        getattr(importlib.import_module(f"triton.backends.{vendor}.compiler"), name)
+        for vendor, name in (("nvidia", "CUDAOptions"), ("amd", "HIPOptions"))
+    )
+    return [name for kind in kinds for name in kind.__dataclass_fields__]
+
+
+@contextlib.contextmanager
+def _standing_in(target: str) -> Iterator[None]:
+    backend, name = target.split(":")
+    gpu = (name, 64) if backend == "hip" else (int(name), 32)
+    chosen = importlib.import_module("triton.backends.compiler").GPUTarget(backend, *gpu)
+    driver = SimpleNamespace(
+        get_current_target=lambda: chosen, get_current_device=lambda: 0,
+        get_current_stream=lambda _=0: 0,
+    )  # fmt: skip
+    with _lock, contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(import_triton().runtime.driver, "_active", driver))
+        if backend == "hip":  # Triton 3.6 imports PyTorch to ask this
+            hip = importlib.import_module("triton.backends.amd.compiler").HIPBackend
+            small = staticmethod(lambda tensor: tensor.ptr_range() < 1 << 31)
+            stack.enter_context(mock.patch.object(hip, "is_within_2gb", small))
+        yield
+
+
+def without_memory(given: Any) -> Any:
+    if is_descriptor(given):
+        stand_in = copy.copy(given)
+        stand_in.base = TensorSpec.of(given.base)
+        return stand_in
+    if is_tensor(given):
+        return TensorSpec.of(given)
+    if isinstance(given, tuple):
+        parts = [without_memory(x) for x in given]
+        return type(given)(*parts) if hasattr(given, "_fields") else tuple(parts)
+    return given.item() if isinstance(given, np.generic) else given
+
+
+def _passed(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    """The values that the compiled kernel still takes."""
+    if isinstance(kind, tuple):
+        for at, (inner, part) in enumerate(zip(kind, value, strict=True)):
+            yield from _passed(f"{name}.{at}", inner, part)
+    elif is_descriptor(value):
+        yield name, Described(value.base, value.shape, value.strides)
+    elif kind != "constexpr":
+        yield name, value
+
+
+class Call:
+    """`function[grid](**arguments)` of a plain `triton.jit` function; options are arguments too."""
+
+    def __init__(self, function: Any, grid: Any, arguments: Mapping[str, Any]) -> None:
+        self._function, self._grid = function, grid
+        defaults = {x.name: x.default for x in function.params if x.has_default}
+        self._given = defaults | dict(arguments)
+        constant = {x.name for x in function.params if x.is_constexpr}
+        self._arguments = {}
+        for name, value in self._given.items():
+            try:
+                self._arguments[name] = value if name in constant else without_memory(value)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        if missing := [x for x in function.arg_names if x not in self._given]:
+            raise InputError(f"{function.__name__} lacks the arguments {', '.join(missing)}")
+
+    def compile(self, target: str) -> Any:
+        """Triton's CompiledKernel. The user's function keeps its own caches as they were."""
+        function = copy.copy(self._function)
+        function.device_caches, function.pre_run_hooks = defaultdict(function.create_binder), []
+        try:
+            with _standing_in(target):
+                return function.run(grid=(1,), warmup=True, **self._arguments)
+        except Exception as error:
+            cause = error.args[0] if isinstance(error, KeyError) else error
+            while (error := error.__cause__) is not None:  # type: ignore[assignment]
+                cause = cause if str(error) in str(cause) else f"{cause}\n{error}"
+            name = function.__name__
+            raise InputError(f"Triton cannot compile {name} for {target}: {cause}") from None
+
+    def _sizes(self) -> Any:
+        if not callable(self._grid):
+            return self._grid
+        pairs = {k: self._arguments[k] for k, x in self._given.items() if isinstance(x, tuple)}
+        try:
+            return self._grid(self._given | pairs)
+        except Exception as error:
+            raise InputError(f"the grid's function raised {error!r}") from error
+
+    def plan(self, arch: Arch) -> Plan:
+        kernel, function = self.compile(target_of(arch)), self._function
+        found_at(function.fn.__code__.co_filename)
+        paths = map(Path, kernel.metadata_group.values())
+        files = {path.suffix: path.read_bytes() for path in paths if path.suffix in SUFFIXES}
+        passed: Sequence[tuple[str, Any]] = [
+            pair
+            for name, kind in kernel.src.signature.items()
+            for pair in _passed(name, kind, self._arguments[name])
+        ]
+        plain = {k: x for k, x in self._given.items() if isinstance(x, int | float | str)}
+        options = {x: getattr(kernel.metadata, x) for x in ("num_warps", "num_stages")}
+        compiled = Compiled.read(files, f"{function.__name__}.ttgir")
+        return compiled.plan(arch, grid_of(self._sizes()), passed, plain | options)

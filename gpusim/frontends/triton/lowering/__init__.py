@@ -1,0 +1,1 @@
+"""Writes the Trace of an analysed kernel."""

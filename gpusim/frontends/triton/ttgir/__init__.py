@@ -1,0 +1,1 @@
+"""TTGIR in memory: its ops, its types and their layouts."""

@@ -1,0 +1,93 @@
+"""Bytes to text and back."""
+
+import codecs
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpusim.support.diagnostics import InputError
+
+PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 256 << 20
+
+
+def bundled(folder: str) -> Path:
+    """A data folder: inside the package once installed, beside it in a checkout."""
+    package = Path(__file__).parents[2]
+    installed = package / "data" / folder
+    return installed if installed.is_dir() else package.parent / folder
+
+
+def cache_folder(name: str) -> Path | None:
+    """A folder for what is safe to delete. None, with a warning, if it cannot be written."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", name)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    print(f"gpusim: cannot write {folder}; set GPUSIM_CACHE_DIR to keep its work", file=sys.stderr)
+    return None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
+            raw = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if too_large or len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return raw
+
+
+def read_text(path: PathLike) -> str:
+    """The file's text, whatever its byte-order mark and line ends."""
+    return decoded(read_bytes(path), path)
+
+
+def decoded(raw: bytes, path: PathLike) -> str:
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def output_format(path: PathLike, formats: Sequence[str], verb: str = "write") -> str:
+    """Which of `formats` the name ends in. Refuses a bad path before any work is spent on it."""
+    target = Path(path)
+    if (suffix := target.suffix.lower()[1:]) not in formats:
+        raise InputError(f"cannot {verb} {path}: end its name in .{', .'.join(formats)}")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"cannot write {path}: its folder does not exist")
+    if os.path.isdir(target):
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: its folder is read-only")
+    return suffix
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """Replace the file whole, or leave it as it was."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(data)  # a pipe or a device must not be replaced
+            return
+        target = Path(path).resolve()
+        scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
+        try:
+            scratch.write_bytes(data)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

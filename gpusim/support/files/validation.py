@@ -1,0 +1,21 @@
+"""Pydantic's complaints, in gpusim's words."""
+
+from pydantic import ValidationError
+
+from gpusim.support.diagnostics import InputError
+
+_SHOWN = 5
+
+
+def invalid(error: ValidationError, place: str) -> InputError:
+    problems = []
+    for problem in error.errors()[:_SHOWN]:
+        key = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        if problem["type"] == "missing":
+            problems.append(f"{key} is required")
+        elif key:
+            problems.append(f"{key}: {message} (got {repr(problem['input'])[:60]})")
+        else:
+            problems.append(message)
+    return InputError(f"{place}: {'; '.join(problems)}")

@@ -1,0 +1,1 @@
+"""The algebra of integer terms and their ranges."""

@@ -1,5 +1,0 @@
-"""Tile IR, where only tokens order memory operations: races, repairs and certificates."""
-
-from gpusim.tileir.analysis import Tokens, verify_tokens
-
-__all__ = ["Tokens", "verify_tokens"]
