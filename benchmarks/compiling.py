@@ -43,16 +43,18 @@ def times(row, launch, arch):
 
     os.environ["TRITON_ALWAYS_COMPILE"] = "1"
     found = side_by_side(
-        lambda: call.compile("cuda:90"), *(functools.partial(built_in, x) for x in (False, True)),
+        lambda: call.compile("cuda:90"),
+        *(functools.partial(built_in, x) for x in (False, True)),
         repeats=2,
-    )  # fmt: skip
+    )
     del os.environ["TRITON_ALWAYS_COMPILE"]
     found += side_by_side(lambda: gpusim.simulate(call.plan(arch).traces, arch), repeats=1)
     return [seconds for seconds, _ in found]
 
 
 def main(stride=1):
-    launch, arch = launchers(), gpusim.load_arch("h100")
+    launch = launchers()
+    arch = gpusim.load_arch("h100")
     rows = [row for row in measured() if row["family"] in FAMILIES][:: int(stride)]
     compiling, *simulating = zip(*(times(row, launch, arch) for row in rows), strict=True)
     what = f"Triton {triton_version} compiles, median of {len(rows)} launches"

@@ -84,7 +84,8 @@ def loop():
         lambda: gpusim.simulate(gemm(), arch, stepping=True),
         lambda: gpusim.simulate(gemm(m=40960), arch),
     )
-    rate, same = result.lines / fast / 1e6, result.counters == stepped.counters
+    rate = result.lines / fast / 1e6
+    same = result.counters == stepped.counters
     report("4096^3 GEMM, 128x256x64 tiles", f"{fast:.2f} s", "under 1 s", fast < 1)
     report("  cache lines a second", f"{rate:.1f} M", "aim: 20 M", rate >= 20)
     report(
@@ -103,7 +104,8 @@ def checking():
         work = gpusim.workload("gemm", m=4096, n=4096, k=4096)
         actions = (functools.partial(x, work, arch) for x in (gpusim.check, gpusim.simulate))
         (checked, _), (simulated, _) = side_by_side(*actions)
-        figure, met = f"{checked:.2f} s, {checked / simulated:.1f}x", checked <= 2.2 * simulated
+        figure = f"{checked:.2f} s, {checked / simulated:.1f}x"
+        met = checked <= 2.2 * simulated
         report(f"Checking the 4096^3 GEMM on {arch}", figure, "about 2x its simulation", met)
 
 

@@ -22,7 +22,8 @@ def main():
     arch = gpusim.load_arch("h100")
     gpusim.simulate(gpusim.workload("copy", count=64), arch)
     _, slow, quick, errors = np.array(sorted(compared(x, arch) for x in measured()))[::-1].T
-    ratio, each = slow[:LARGEST].sum() / quick[:LARGEST].sum(), (slow / quick)[:LARGEST]
+    ratio = slow[:LARGEST].sum() / quick[:LARGEST].sum()
+    each = (slow / quick)[:LARGEST]
     figure = f"{slow[:LARGEST].sum():.1f} / {quick[:LARGEST].sum():.1f} s, {ratio:.1f}x"
     report(f"The {LARGEST} largest launches, exact / fast", figure, "at least 8x", ratio >= 8)
     report("  each", " ".join(f"{x:.0f}" for x in sorted(each)))

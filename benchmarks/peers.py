@@ -15,7 +15,8 @@ from timing import measured
 import gpusim
 
 TIME = "gpu__time_duration.sum"
-PEAK_FLOPS, PEAK_BYTES = {"bf16": 989.4e12, "fp8": 1978.9e12}, 3.35e12  # the H100's data sheet
+PEAK_FLOPS = {"bf16": 989.4e12, "fp8": 1978.9e12}  # the H100's data sheet
+PEAK_BYTES = 3.35e12
 WARP_EDGES = (8, 16, 32, 64, 128, 256)
 H100 = gpusim.load_arch("h100")
 
@@ -30,7 +31,8 @@ def roofline(p):
 
 def heuristics(target):
     """Its estimate of the measured configuration."""
-    layout, models = nvidia.NvMatmulHeuristicsMatmulLayout.NT_ROW_MAJOR, {}
+    layout = nvidia.NvMatmulHeuristicsMatmulLayout.NT_ROW_MAJOR
+    models = {}
     for dtype, precision in {"bf16": "TST", "fp8": "QST"}.items():
         model = nvidia.NvMatmulHeuristicsInterface(target, precision)
         gpu = model.createHardwareDescriptor()
@@ -53,11 +55,15 @@ def heuristics(target):
         )
         seconds = [
             model.nvMatmulHeuristicsEstimateRuntime(
-                model.handle, model.precision.encode(), ctypes.c_int(target), ctypes.byref(problem),
-                ctypes.byref(model.nvmmhKernelConfiguration(tile, warp, instruction, *rest)), gpu,
+                model.handle,
+                model.precision.encode(),
+                ctypes.c_int(target),
+                ctypes.byref(problem),
+                ctypes.byref(model.nvmmhKernelConfiguration(tile, warp, instruction, *rest)),
+                gpu,
             )
             for warp in itertools.product(*([x for x in WARP_EDGES if x <= edge] for edge in tile))
-        ]  # fmt: skip
+        ]
         return min((x * 1e9 for x in seconds if x), default=np.nan)
 
     return estimate
@@ -77,7 +83,8 @@ def losses(rows, estimates):
 def main():
     studies = measured("studies")
     fresh = [x for x in measured("fresh") if x["workload"] == "gemm" and x["cache"] == "cold"]
-    rows, targets = [*studies, *fresh], nvidia.NvMatmulHeuristicsTarget
+    rows = [*studies, *fresh]
+    targets = nvidia.NvMatmulHeuristicsTarget
     real = np.array([row["counters"][TIME] for row in rows])
     print(f"{len(rows)} GEMMs; picks in {len({x['study'] for x in studies})} problems")
     print(f"{'':36}  mean error    median  90th pct  pick, mean   worst        each  refused")
@@ -92,13 +99,14 @@ def main():
         start = time.perf_counter()
         estimates = np.array([model(row["params"]) for row in rows])
         each = (time.perf_counter() - start) / len(rows) * 1e3
-        errors, lost = abs(estimates / real - 1), list(losses(studies, estimates[: len(studies)]))
+        errors = abs(estimates / real - 1)
+        lost = list(losses(studies, estimates[: len(studies)]))
         print(
             f"{name:36}{np.nanmean(errors):12.1%}{np.nanmedian(errors):10.1%}"
             f"{np.nanquantile(errors, 0.9):10.1%}"
             f"{np.mean(lost):12.1%}{max(lost):8.1%}{each:9.3g} ms{np.isnan(errors).sum():9}",
             flush=True,
-        )  # fmt: skip
+        )
     os._exit(0)  # the library's destructor crashes
 
 

@@ -25,14 +25,16 @@ PAIRS = 12
 def scaling():
     gpusim.sweep(WORK, "h100", {}, progress=False)
     sweep = functools.partial(gpusim.sweep, WORK, "h100", SPACE, progress=False)
-    times, before = [], os.times()
+    times = []
+    before = os.times()
     for _ in range(PAIRS):
         pair = side_by_side(lambda: sweep(jobs=1), lambda: sweep(jobs=2), repeats=1)
         (one, frame), (two, same) = pair
         assert frame.equals(same)
         times.append((one, two))
     worked = sum(os.times()[2:4]) - sum(before[2:4])
-    each, (one, two) = np.divide(*np.transpose(times)), np.mean(times, axis=0)
+    each = np.divide(*np.transpose(times))
+    (one, two) = np.mean(times, axis=0)
     figure = f"{one:.1f} / {two:.1f} s, {one / two:.2f}x"
     report(f"{len(frame)} points, on one core / on two", figure, "at least 1.8x", one >= 1.8 * two)
     report(f"  range over {PAIRS} pairs", f"{each.min():.2f}x to {each.max():.2f}x")
@@ -53,9 +55,11 @@ def memory():
         return gpusim.workload("gemm", m=m, n=1024, k=512)
 
     with tempfile.TemporaryDirectory() as folder:
-        space, store = {"m": range(512, 512 + POINTS)}, Path(folder, "sweep.jsonl")
+        space = {"m": range(512, 512 + POINTS)}
+        store = Path(folder, "sweep.jsonl")
         gpusim.sweep(watched(512), "h100", space, jobs=1, store=store, progress=False)
-    early, late = max(readings[:100]), max(readings)
+    early = max(readings[:100])
+    late = max(readings)
     figure = f"{early:.0f} / {late:.0f} MB"
     report(f"Memory after 100 / {POINTS:,} points", figure, "flat, within 10%", late <= 1.1 * early)
 

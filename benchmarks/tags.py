@@ -25,7 +25,8 @@ _as_gpu = state_view(Gpu)
 
 @numba.njit
 def look_up(lines, sets):
-    tags, hits = np.zeros(sets * WAYS, np.int64), 0
+    tags = np.zeros(sets * WAYS, np.int64)
+    hits = 0
     for line in lines:
         first = ((line * 0x9E3779B1 & 0xFFFFFFFF) * sets >> 32) * WAYS
         moved = line
@@ -40,14 +41,18 @@ def look_up(lines, sets):
 @numba.njit(**OPTIONS)
 def walk(table, index, wave, lines, turns):
     """Every team's lines, by the engine's own addressing; and for each, when its turn comes."""
-    g, count = _as_gpu(table), 0
-    launch, team, copy = g.launches[index], g.teams[0], g.copies[0]
+    g = _as_gpu(table)
+    count = 0
+    launch = g.launches[index]
+    team = g.teams[0]
+    copy = g.copies[0]
     for cta in range(launch.ctas):
         for member in range(launch.first_member, launch.first_member + launch.members):
             teams.begin(g, 0, launch, g.members[member], cta)
             turn = cta // wave << 32
             while g.code[team.pc].kind != r.EXIT:
-                op, end = g.code[team.pc], 0
+                op = g.code[team.pc]
+                end = 0
                 if op.kind in (r.ACCESS, r.GATHER):
                     end = addressing.expand_access(g, 0, op, 0, g.tallies[0])
                 elif op.kind == r.TENSOR_COPY:
@@ -55,8 +60,10 @@ def walk(table, index, wave, lines, turns):
                     addressing.clip_box(g, 0, op, copy, False)
                     end = addressing.expand_copy(g, op, copy, 0)
                 for at in range(min(end, len(lines) - count)):
-                    lines[count + at], turns[count + at] = g.requests[at] >> SECTORS, turn
-                count, turn = count + end, turn + (end > 0)
+                    lines[count + at] = g.requests[at] >> SECTORS
+                    turns[count + at] = turn
+                count = count + end
+                turn = turn + (end > 0)
                 lookahead.step(g, 0)
     return count
 

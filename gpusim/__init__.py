@@ -191,7 +191,7 @@ __all__ = [
     "verify_tokens",
     "where",
     "workload",
-]  # fmt: skip
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -44,7 +44,8 @@ def score(errors):
 
 
 def main():
-    rows, scores = read_measurements(bundled_file("h100", "fresh")), {}
+    rows = read_measurements(bundled_file("h100", "fresh"))
+    scores = {}
     sets = {arch: [(row, arch) for row in rows] for arch in GPUS}
     sets["h100 Triton"] = [(row, "h100") for label, row in compiled_rows() if "tiled" not in label]
     with Workers(compared) as workers:

@@ -105,9 +105,11 @@ def pressure_plot(outcomes):
     for o in outcomes:
         p = o.measurement.params
         if "live" in p and not p["indexed"]:
-            key, x = (ladder, f"{p['min_ctas']} CTAs an SM"), p["live"]
+            key = (ladder, f"{p['min_ctas']} CTAs an SM")
+            x = p["live"]
         elif "load" in p:
-            key, x = (gemm, {"tma": "descriptors"}.get(p["load"], "pointers")), p["max_registers"]
+            key = (gemm, {"tma": "descriptors"}.get(p["load"], "pointers"))
+            x = p["max_registers"]
         else:
             continue
         lines.setdefault(key, []).append(
@@ -129,7 +131,8 @@ def pressure_plot(outcomes):
 def fill_in(path, texts):
     page = path.read_text()
     for name, text in texts.items():
-        start, end = f"<!-- {name} -->\n", "<!-- end -->"
+        start = f"<!-- {name} -->\n"
+        end = "<!-- end -->"
         before, after = re.split(f"{start}.*?{end}", page, maxsplit=1, flags=re.DOTALL)
         page = f"{before}{start}{text}\n{end}{after}"
     write_atomically(path, page)

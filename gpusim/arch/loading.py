@@ -35,14 +35,17 @@ def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arc
     A value such as "2x" or "0.5x" is a multiple of the GPU's own.
     """
     if isinstance(name, Arch):
-        label, title, place = name.name, name.title, name.name
+        label = name.name
+        title = name.title
+        place = name.name
         entries = {
             key: {"value": value, **name.provenance[key].model_dump()}
             for key, value in name.values().items()
         }
     else:
         path = _locate(name, Path())
-        label, place = path.stem, str(name)
+        label = path.stem
+        place = str(name)
         title, entries = _read(path, ())
     for key, value in (overrides or {}).items():
         if key not in parameters():

@@ -6,9 +6,24 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Origin = Literal["spec", "measured", "published", "fitted", "assumed", "override"]
-Feature = Literal["tma", "tma_gather", "tma_packed", "cp_async", "clusters", "setmaxnreg", "wgmma",
-                  "tcgen05", "mma_sync", "block_scale", "mbarrier", "lds", "buffer_loads",
-                  "lds_direct", "waitcnt", "mfma"]  # fmt: skip
+Feature = Literal[
+    "tma",
+    "tma_gather",
+    "tma_packed",
+    "cp_async",
+    "clusters",
+    "setmaxnreg",
+    "wgmma",
+    "tcgen05",
+    "mma_sync",
+    "block_scale",
+    "mbarrier",
+    "lds",
+    "buffer_loads",
+    "lds_direct",
+    "waitcnt",
+    "mfma",
+]
 
 LINE_BYTES = 128
 SECTOR_BYTES = 32
@@ -291,7 +306,9 @@ class Arch(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        hbm, l2, gpc = self.hbm, self.l2, self.gpc
+        hbm = self.hbm
+        l2 = self.l2
+        gpc = self.gpc
         rules = {
             "gpc.sms must hold sizes from 1 to 2048": all(0 < size <= 2048 for size in gpc.sms),
             "smem.reserved_bytes must be below smem.size_bytes": self.max_cta_smem > 0,

@@ -114,11 +114,14 @@ def calibrate(
         found.factors, Provenance(origin="fitted", source=f"{len(training)} launches")
     )
     return Calibration(
-        base, tuned.model_copy(update={"provenance": tuned.provenance | origins}),
-        [key for key in readings if key not in found.factors], found.errors,
-        [key for key in limits if key not in found.factors], errors,
+        base,
+        tuned.model_copy(update={"provenance": tuned.provenance | origins}),
+        [key for key in readings if key not in found.factors],
+        found.errors,
+        [key for key in limits if key not in found.factors],
+        errors,
         {row.id: reason for row, reason in zip(rows, reasons, strict=True) if reason},
-    )  # fmt: skip
+    )
 
 
 def _gather(paths: Sequence[PathLike], base: Arch) -> tuple[dict[str, Any], list[Measurement]]:
@@ -127,7 +130,8 @@ def _gather(paths: Sequence[PathLike], base: Arch) -> tuple[dict[str, Any], list
     for path in map(Path, paths):
         if (path / MANIFEST).is_file():
             probes = Probes(path)
-            readings, rows = readings | probes.readings(base), rows + probes.measurements()
+            readings = readings | probes.readings(base)
+            rows = rows + probes.measurements()
         else:
             rows += read_measurements(path)
     if len(named := sorted({row.arch for row in rows} - {""})) > 1:
@@ -138,13 +142,15 @@ def _gather(paths: Sequence[PathLike], base: Arch) -> tuple[dict[str, Any], list
 
 
 def _usual_keys(arch: Arch) -> list[str]:
-    values, origins = arch.values(), load_arch(TUNED_ON).provenance
+    values = arch.values()
+    origins = load_arch(TUNED_ON).provenance
     return [key for key, x in origins.items() if x.origin == "fitted" and values.get(key, 0) > 0]
 
 
 def _limits(arch: Arch, keys: Collection[str]) -> dict[str, tuple[float, float]]:
     """The factors by which each parameter may change."""
-    values, limits = arch.values(), {}
+    values = arch.values()
+    limits = {}
     for key in keys:
         if key not in parameters() or key not in values:
             raise unknown("arch key", key, values)
@@ -156,9 +162,11 @@ def _limits(arch: Arch, keys: Collection[str]) -> dict[str, tuple[float, float]]
 
 
 def _scaled(arch: Arch, factors: Mapping[str, float]) -> Arch:
-    values, changed = arch.values(), {}
+    values = arch.values()
+    changed = {}
     for key, factor in factors.items():
-        value, (least, most) = values[key] * factor, bounds(key)
+        value = values[key] * factor
+        (least, most) = bounds(key)
         value = round(value) if isinstance(values[key], int) else float(f"{value:.4g}")
         changed[key] = min(max(value, least), most)
     return load_arch(arch, changed)
@@ -173,12 +181,14 @@ def _unfit(row: Measurement, run: Run) -> str | None:
 
 def _residuals(rows: Sequence[Measurement], runs: Sequence[Run]) -> Vector:
     """A launch that no longer runs counts as far off."""
-    return np.array([
-        _WEIGHTS[name] * np.log(np.clip(run.counters.get(name, 0) / measured, 0.1, 10))
-        for row, run in zip(rows, runs, strict=True)
-        for name, measured in scored(row)
-        if name in _WEIGHTS and (name in run.counters or name != CLOCK)
-    ])  # fmt: skip
+    return np.array(
+        [
+            _WEIGHTS[name] * np.log(np.clip(run.counters.get(name, 0) / measured, 0.1, 10))
+            for row, run in zip(rows, runs, strict=True)
+            for name, measured in scored(row)
+            if name in _WEIGHTS and (name in run.counters or name != CLOCK)
+        ]
+    )
 
 
 def _time_error(rows: Sequence[Measurement], runs: Sequence[Run]) -> float:

@@ -173,7 +173,9 @@ def compare(
 
     from gpusim.engine import simulate
 
-    pattern, gpu, workload = kernel_pattern(kernel), as_arch(arch), as_workload(work)
+    pattern = kernel_pattern(kernel)
+    gpu = as_arch(arch)
+    workload = as_workload(work)
     frame = profile if isinstance(profile, pd.DataFrame) else read_profile(profile)
     rows = [Profiled(_plain(row)) for row in frame.to_dict("records")]
     plan = workload.plan(gpu)
@@ -205,16 +207,20 @@ def _median(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def _nothing_usable(comparison: Comparison) -> str:
-    rows, result = comparison.rows, comparison.result
+    rows = comparison.rows
+    result = comparison.result
     reasons = Counter(row.reason for row in rows)
     cases = Counter(f"{row.kernel[:60]}: {row.reason}: {row.detail}" for row in rows)
     available = {name: count for name, count in comparison.availability.items() if count}
     lacking = [METRICS[name].label for name in comparison.availability if name not in available]
-    return "\n".join([
-        f"no usable launch of {result.workload} on {result.arch.name} in the profile; {len(rows)} "
-        f"excluded ({', '.join(f'{count} {reason}' for reason, count in reasons.items())})",
-        *(f"  {count} x {case}" for case, count in cases.most_common(_SHOWN)),
-        "Metrics available:",
-        *(f"  {count} of {len(rows)}  {name}" for name, count in available.items()),
-        *([f"  0 of {len(rows)}  {', '.join(lacking)}"] if lacking else []),
-    ])  # fmt: skip
+    tally = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+    return "\n".join(
+        [
+            f"no usable launch of {result.workload} on {result.arch.name} in the profile; "
+            f"{len(rows)} excluded ({tally})",
+            *(f"  {count} x {case}" for case, count in cases.most_common(_SHOWN)),
+            "Metrics available:",
+            *(f"  {count} of {len(rows)}  {name}" for name, count in available.items()),
+            *([f"  0 of {len(rows)}  {', '.join(lacking)}"] if lacking else []),
+        ]
+    )

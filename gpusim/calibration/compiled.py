@@ -17,7 +17,8 @@ from gpusim.trace import Workload
 
 WORKLOAD = "compiled by Triton"
 TUNED_SETS = (f"{TUNED_ON} Triton tiled", f"{TUNED_ON} Triton first")
-_TILED, _OTHERS = "tiled", "triton"
+_TILED = "tiled"
+_OTHERS = "triton"
 
 
 @functools.cache

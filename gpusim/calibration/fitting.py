@@ -44,8 +44,10 @@ def fit(
     def at(point: Vector) -> Vector:
         return residuals(dict(zip(keys, np.exp(point).tolist(), strict=True)))
 
-    x, free = np.zeros(len(keys)), list(range(len(keys)))
-    r, spread = at(x), dict[int, float]()
+    x = np.zeros(len(keys))
+    free = list(range(len(keys)))
+    r = at(x)
+    spread = dict[int, float]()
     for _ in range(rounds):
         slopes = np.zeros((len(r), len(keys)))
         for column in free:
@@ -61,7 +63,8 @@ def fit(
             trials = ((x + share * change, at(x + share * change)) for share in (1, 0.4))
             if (better := next((t for t in trials if _loss(t[1]) < _loss(r)), None)) is None:
                 break
-            (x, r), moved = better, True
+            (x, r) = better
+            moved = True
         if not moved:
             break
     factors = {keys[column]: float(np.exp(x[column])) for column in spread}
@@ -87,7 +90,8 @@ def _step(slopes: Vector, r: Vector, x: Vector, low: Vector, high: Vector) -> Ve
     change = np.zeros(len(x))
     for _ in range(8):
         expected = r + slopes @ change
-        weights, pull = _weights(expected), 2 * _scatter(expected) / np.log(REACH)
+        weights = _weights(expected)
+        pull = 2 * _scatter(expected) / np.log(REACH)
         matrix = np.vstack([slopes * weights[:, None], pull * np.eye(len(x))])
         change = lsq_linear(matrix, -np.concatenate([r * weights, pull * x]), (low, high + 1e-9)).x
     return change

@@ -53,7 +53,8 @@ def gaps(measured: Mapping[str, float], simulated: Mapping[str, float]) -> list[
     """Every difference beyond its tolerance, the most telling first."""
     found = []
     for name, metric in METRICS.items():
-        real, ours = measured.get(name), simulated_value(simulated, name)
+        real = measured.get(name)
+        ours = simulated_value(simulated, name)
         if real is None or ours is None or not abs(real - ours) > metric.floor:
             continue
         if _ratio(real, ours) > 1 + metric.tolerance:
@@ -95,7 +96,8 @@ def _is_foreign(name: str, real: float, ours: float, simulated: Mapping[str, flo
 
 
 def _cause(name: str, real: float, ours: float, measured: Mapping[str, float]) -> str:
-    metric, local = METRICS[name], local_memory(measured)
+    metric = METRICS[name]
+    local = local_memory(measured)
     cause = metric.more if real > ours else metric.less
     if name == CLOCK:
         return f"{cause}{real / 1e6:.0f}"

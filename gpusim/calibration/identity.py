@@ -55,7 +55,9 @@ class Profiled:
         return (int(size),) if size else ()
 
     def exclude(self, reason: str, detail: str) -> None:
-        self.reason, self.detail, self.launch = reason, detail, None
+        self.reason = reason
+        self.detail = detail
+        self.launch = None
 
 
 def identify(
@@ -127,7 +129,8 @@ def _doubts(
 
 def _other_shape(row: Profiled, trace: Trace, arch: Arch) -> tuple[str, str] | None:
     """A flat grid may stand for any of its size: persistent kernels fold theirs in many ways."""
-    grid, threads = row.shape("grid"), trace.warps * arch.sm.warp_size
+    grid = row.shape("grid")
+    threads = trace.warps * arch.sm.warp_size
     real, ours = ([extent for extent in x if extent != 1] for x in (grid, trace.grid))
     if math.prod(grid) != trace.ctas or (len(real) > 1 and len(ours) > 1 and real != ours):
         return "other grid", f"grid {grid}, where {trace.name} has {trace.grid}"

@@ -10,7 +10,8 @@ from gpusim.results.accuracy import TIME
 
 CLOCK = "sm__cycles_elapsed.avg.per_second"
 CYCLES = "sm__cycles_elapsed.max"
-HBM_READ, HBM_WRITTEN = "dram__bytes_read.sum", "dram__bytes_write.sum"
+HBM_READ = "dram__bytes_read.sum"
+HBM_WRITTEN = "dram__bytes_write.sum"
 L2_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
 L2_WRITES = "lts__t_sectors_srcunit_tex_op_write.sum"
 DELIVERED = "l1tex__m_xbar2l1tex_read_bytes.sum"
@@ -45,45 +46,72 @@ _TILES = "the kernel's tiles, or its sizes, are not the workload's"
 _SLOWER = "the kernel stalls on something that the workload does not describe"
 _FASTER = "the kernel overlaps more work than the workload says; check its stages and warps"
 _LOCAL = Metric(
-    "", "sectors", 0.5, 3e4, "the kernel uses local memory",
+    "",
+    "sectors",
+    0.5,
+    3e4,
+    "the kernel uses local memory",
     "the workload spills more than the compiled kernel; give it the compiler's register count",
-)  # fmt: skip
+)
 _SHARED = Metric(
-    "", "wavefronts", 0.6, 1e5,
+    "",
+    "wavefronts",
+    0.6,
+    1e5,
     "bank conflicts, or a trip through shared memory that the workload lacks; see gpusim layout",
     "the kernel's shared-memory layout has fewer conflicts than the workload's",
-)  # fmt: skip
+)
 
 _NSIGHT = {
     CYCLES: Metric("SM cycles", "cycles", 0.15, 2000, _SLOWER, _FASTER),
     CLOCK: Metric(
-        "SM clock", "Hz", 0.08, 0,
+        "SM clock",
+        "Hz",
+        0.08,
+        0,
         "this GPU holds a higher clock under load; pin the model's with --set clock.pinned_mhz=",
         "the profiler locked the clock, or the GPU throttled; profile with --clock-control none, "
         "or pin the model's with --set clock.pinned_mhz=",
     ),
     HBM_READ: Metric(
-        "HBM reads", "B", 0.15, 1e6,
+        "HBM reads",
+        "B",
+        0.15,
+        1e6,
         "the kernel reuses less in L2 (another tile order), or reads data that the workload lacks",
         "the data was already in L2; try --cache warm, or profile with --cache-control all",
     ),
     # A profile shows a few MB of writes even for a kernel that makes none.
     HBM_WRITTEN: Metric(
-        "HBM writes", "B", 0.3, 16e6,
+        "HBM writes",
+        "B",
+        0.3,
+        16e6,
         "the kernel writes more than its output, or L2 held the dirty lines of an earlier kernel",
         "more of the output stayed in L2, or the output is smaller than the workload's",
     ),
     L2_READS: Metric(
-        "L2 reads", "sectors", 0.25, 3e4,
+        "L2 reads",
+        "sectors",
+        0.25,
+        3e4,
         "fewer reads merge on their way to L2 (CTAs out of step), or the tiles are smaller",
         "more reads merge on their way to L2, or the kernel multicasts",
     ),
     L2_WRITES: Metric(
-        "L2 writes", "sectors", 0.1, 3e4,
-        "stores that fill only part of a sector, or stores that the workload lacks", _SIZES,
+        "L2 writes",
+        "sectors",
+        0.1,
+        3e4,
+        "stores that fill only part of a sector, or stores that the workload lacks",
+        _SIZES,
     ),
     HIT_RATE: Metric(
-        "L2 hit rate", "%", 0.15, 12, "a warm L2, or a tile order with more reuse",
+        "L2 hit rate",
+        "%",
+        0.15,
+        12,
+        "a warm L2, or a tile order with more reuse",
         "a tile order with less reuse, or another program shared the GPU",
     ),
     DELIVERED: Metric("bytes to the SMs", "B", 0.05, 1e6, _TILES, _TILES),
@@ -92,25 +120,38 @@ _NSIGHT = {
     f"{_WAVEFRONTS}_op_ld.sum": replace(_SHARED, label="shared loads"),
     f"{_WAVEFRONTS}_op_st.sum": replace(_SHARED, label="shared stores"),
     "smsp__inst_executed.sum": Metric(
-        "warp instructions", "instructions", 0.6, 1e5,
+        "warp instructions",
+        "instructions",
+        0.6,
+        1e5,
         "arithmetic that the workload lacks, or warps that spin on a barrier",
         "the compiler needs fewer instructions than the workload states",
     ),
     TENSOR: Metric(
-        "tensor pipe busy", "%", 0.3, 10, "the kernel multiplies more padding, or in a wider type",
+        "tensor pipe busy",
+        "%",
+        0.3,
+        10,
+        "the kernel multiplies more padding, or in a wider type",
         "the tensor cores wait longer for their operands",
     ),
     OCCUPANCY: Metric(
-        "achieved occupancy", "%", 0.25, 10,
+        "achieved occupancy",
+        "%",
+        0.25,
+        10,
         "more CTAs fit an SM; give the workload the kernel's registers and smem_bytes",
         "fewer CTAs fit an SM; give the workload the kernel's registers and smem_bytes",
     ),
-}  # fmt: skip
+}
 _LEAVING_READS = Metric(
-    "reads leaving L2", "B", 0.15, 1e6,
+    "reads leaving L2",
+    "B",
+    0.15,
+    1e6,
     "the kernel reuses less in each XCD's L2; try xcd_remap=false, or another tile order",
     "the kernel reuses more in each XCD's L2; try xcd_remap=true, or another tile order",
-)  # fmt: skip
+)
 _LEAVING_WRITES = replace(_NSIGHT[L2_WRITES], label="writes leaving L2", unit="B", floor=1e6)
 _ROCPROF = {
     "FETCH_SIZE": _LEAVING_READS,

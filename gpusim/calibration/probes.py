@@ -15,13 +15,22 @@ import gpusim
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, bundled, write_atomically
 
-FORMAT, FORMAT_VERSION = "gpusim-probes", 1
+FORMAT = "gpusim-probes"
+FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PROBES = ("memory", "latency", "bandwidth", "dispatch", "pipes")
 
-_FACTS = ("name", "compute_cap", "driver_version", "clocks.max.sm", "clocks.max.memory",
-          "clocks.sm", "power.limit")  # fmt: skip
-_BUILD_SECONDS, _RUN_SECONDS = 600, 120
+_FACTS = (
+    "name",
+    "compute_cap",
+    "driver_version",
+    "clocks.max.sm",
+    "clocks.max.memory",
+    "clocks.sm",
+    "power.limit",
+)
+_BUILD_SECONDS = 600
+_RUN_SECONDS = 120
 
 
 def run_probes(

@@ -26,7 +26,8 @@ class Probes:
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
             raise InputError(f"{folder / MANIFEST} was not written by gpusim probe")
         check_version(manifest.get("version"), FORMAT_VERSION, folder / MANIFEST)
-        self._folder, gpu = folder, manifest.get("gpu")
+        self._folder = folder
+        gpu = manifest.get("gpu")
         self.gpu = str(gpu.get("name", "")) if isinstance(gpu, dict) else ""
         self._rows = [
             parse_json(line, f"{path}, line {number}")

@@ -24,7 +24,8 @@ def boxes(
     height = rows * (1 if along else steps)
     source = k.tensor("x", (ctas * height, pitch // 2), "bf16").tensor_map((rows, row_bytes // 2))
     ring = k.shared("ring", (max(rows * row_bytes, LINE_BYTES),), "uint8", stages)
-    full, first = k.mbarriers("full", stages), k.block_id * height if ctas > 1 else 0
+    full = k.mbarriers("full", stages)
+    first = k.block_id * height if ctas > 1 else 0
     for i in range(steps + stages):  # unrolled: the probes time their copies, not a loop
         slot = i % stages
         if i >= stages:

@@ -175,7 +175,9 @@ def validate(
     labelled = _chosen(list(compiled_rows()) if triton else _rows(paths, arch), arch, families)
     rows = [row for _, row in labelled]
     archs = {name: load_arch(arch or name, overrides) for name in {row.arch for row in rows}}
-    gpus, outcomes, digests = [archs[row.arch] for row in rows], list[Outcome](), tuned_digests()
+    gpus = [archs[row.arch] for row in rows]
+    outcomes = list[Outcome]()
+    digests = tuned_digests()
     progress(0, len(rows))
     with running(jobs) as runner:
         for (label, row), gpu, run in zip(labelled, gpus, runner(rows, gpus), strict=True):

@@ -39,9 +39,11 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     found = launch_findings(traces, arch)
     if any(finding.rule == "feature" for finding in found):
         return Findings(found)
-    coverage, launches = [], [Tensors(trace) for trace in traces]
+    coverage = []
+    launches = [Tensors(trace) for trace in traces]
     for trace, tensors in zip(traces, launches, strict=True):
-        copies, paths = Copies(trace, arch), Paths(trace, arch)
+        copies = Copies(trace, arch)
+        paths = Paths(trace, arch)
         stopped = list(walk(trace, copies, paths, tensors))
         found += [*stopped, *copies.findings, *tile_findings(trace, arch)]
         if stopped or not all(x.rule.startswith(_HARMLESS_TO_ORDER) for x in errors(found)):

@@ -41,7 +41,9 @@ class _Copy:
         self, trace: Trace, op: ops.TensorCopy | ops.TensorGather | ops.BulkCopy, arch: Arch
     ) -> None:
         self.findings: dict[str, Finding] = {}
-        self._trace, self._op, self._arch = trace, op, arch
+        self._trace = trace
+        self._op = op
+        self._arch = arch
         self._seen: set[tuple[str, int]] = set()
         self._map = None if isinstance(op, ops.BulkCopy) else trace.descriptors[op.descriptor].map
         self._known = [] if self._map is None else self._map.check(arch)
@@ -52,8 +54,10 @@ class _Copy:
         ]
 
     def inspect(self, teams: Lockstep) -> None:
-        op, tensor_map = self._op, self._map
-        stage, offset = teams.value(op.shared.stage), teams.value(op.shared.offset)
+        op = self._op
+        tensor_map = self._map
+        stage = teams.value(op.shared.stage)
+        offset = teams.value(op.shared.offset)
         if errors(self._known):
             return
         self._inspect_targets(teams)
@@ -82,12 +86,14 @@ class _Copy:
             )
 
     def _inspect_targets(self, teams: Lockstep) -> None:
-        barrier, ranks = self._op.barrier, teams.value(self._op.multicast)
+        barrier = self._op.barrier
+        ranks = teams.value(self._op.multicast)
         for at in np.flatnonzero(ranks >> self._trace.cluster)[:1].tolist():
             message = f"the mask {ranks[at]:#b} names ranks outside the cluster"
             self._report(teams, at, Finding("error", "cluster", message, "use a larger cluster"))
         if barrier:
-            index, count = teams.value(barrier.index), self._trace.barriers[barrier.barriers].size
+            index = teams.value(barrier.index)
+            count = self._trace.barriers[barrier.barriers].size
             for at in np.flatnonzero((index < 0) | (index >= count))[:1].tolist():
                 message = f"{barrier.barriers} has no barrier {index[at]}"
                 self._report(
@@ -106,7 +112,8 @@ class _Copy:
             self._report(teams, at, Finding("error", "tma.bulk", message, fix))
 
     def _place_finding(self, stage: int, offset: int, size: int) -> Finding | None:
-        name, grain = self._op.shared.buffer, shared_alignment(self._op)
+        name = self._op.shared.buffer
+        grain = shared_alignment(self._op)
         buffer = self._trace.buffers[name]
         start = self._trace.buffer_addresses[name] + stage * buffer.stage_bytes
         if not (0 <= stage < buffer.stages and 0 <= offset <= buffer.stage_bytes - size):

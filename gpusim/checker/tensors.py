@@ -20,7 +20,8 @@ class Tensors:
     """Of one launch. `stored` has rows of first elements, ends, CTAs and places in `_sources`."""
 
     def __init__(self, trace: Trace) -> None:
-        self.trace, self._runs = trace, 0
+        self.trace = trace
+        self._runs = 0
         self.findings: dict[object, Finding] = {}
         self.stored: dict[str, list[Values]] = defaultdict(list)
         self._sources: list[str] = []
@@ -104,7 +105,8 @@ def never_written(launches: Sequence[Tensors]) -> Iterator[Finding]:
         starts, ends, *_ = _sorted(
             [nothing, *(p for x in launches for p in x.stored.get(name, ()))]
         )
-        covered, following = np.maximum.accumulate(ends), np.append(starts[1:], tensor.elements)
+        covered = np.maximum.accumulate(ends)
+        following = np.append(starts[1:], tensor.elements)
         if len(gaps := np.flatnonzero(following > covered)):
             count = int((following - covered)[gaps].sum())
             message = (

@@ -47,7 +47,8 @@ def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
 
 
 def _operand_findings(trace: Trace, op: ops.Mma, slot: ops.Slot, arch: Arch) -> list[Finding]:
-    buffer, start = trace.buffers[slot.buffer], trace.buffer_addresses[slot.buffer]
+    buffer = trace.buffers[slot.buffer]
+    start = trace.buffer_addresses[slot.buffer]
     if (start + slot.least_offset) % CHUNK_BYTES:
         message = f"it starts at byte {start + slot.least_offset:,}, no multiple of {CHUNK_BYTES}"
         return [Finding("error", "mma.descriptor", message, "align it")]
@@ -96,7 +97,8 @@ def _bank_findings(
 def _better_layout(trace: Trace, name: str, users: list[ops.Op], arch: Arch) -> str:
     """One that suits every access of the buffer; nothing if none is better."""
     buffer = trace.buffers[name]
-    size, table = element_bytes(buffer.dtype), values(buffer.layout)
+    size = element_bytes(buffer.dtype)
+    table = values(buffer.layout)
     accesses = [op for op in users if isinstance(op, ops.SharedAccess)]
     fixed = any(isinstance(op, ops.BulkCopy) for op in users)  # these keep the tensor's order
     if trace.compiler:
@@ -108,7 +110,8 @@ def _better_layout(trace: Trace, name: str, users: list[ops.Op], arch: Arch) -> 
     try:
         sides = [_copier(buffer, op, arch) for op in users if isinstance(op, ops.GlobalAccess)]
         for op in accesses:
-            kind, start = banks.instruction_on(arch, op.instruction), trace.buffer_addresses[name]
+            kind = banks.instruction_on(arch, op.instruction)
+            start = trace.buffer_addresses[name]
             offsets = lane_offsets(trace, op, arch)
             first = (np.where(offsets == banks.IDLE, offsets[:, :1], offsets) - start) // size
             elements = element_at[first[..., None] + np.arange(max(kind.lane_bytes // size, 1))]
@@ -119,7 +122,8 @@ def _better_layout(trace: Trace, name: str, users: list[ops.Op], arch: Arch) -> 
         report = Search(arch, buffer.layout, 8 * size, sides, *needs).run()
     except InputError:
         return ""
-    best, current = report.best, report.current
+    best = report.best
+    current = report.current
     if best.wavefronts >= current.wavefronts:
         return ""
     boxes = f", copied as {best.tma}" if any(isinstance(op, ops.Copy) for op in users) else ""

@@ -27,7 +27,8 @@ def walk(trace: Trace, *inspectors: Inspector) -> Iterator[Finding]:
             yield Finding("warning", "coverage", message, fix)
             continue
         watchers = {id(op): [x for x in inspectors if x.watches(op)] for op in role.program}
-        teams, work = Lockstep(trace, name), 0
+        teams = Lockstep(trace, name)
+        work = 0
         try:
             for op in teams:
                 for watcher in watchers[id(op)]:

@@ -42,9 +42,14 @@ def calibrate(
 
     with progress_bar("simulating") as advance:
         calibration = gpusim.calibrate(
-            data, gpusim.load_arch(arch, assignments(settings)), keys=fit or None, holdout=holdout,
-            rounds=rounds, jobs=jobs, progress=count,
-        )  # fmt: skip
+            data,
+            gpusim.load_arch(arch, assignments(settings)),
+            keys=fit or None,
+            holdout=holdout,
+            rounds=rounds,
+            jobs=jobs,
+            progress=count,
+        )
     calibration.save(out)
     answer = explain_calibration(calibration)
     answer.facts = {"written to": str(out)} | answer.facts

@@ -22,8 +22,19 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_LISTS = ("dims", "strides", "box", "element_strides", "lower_corner", "upper_corner", "start",
-          "offsets", "tile", "tmem", "columns")  # fmt: skip
+_LISTS = (
+    "dims",
+    "strides",
+    "box",
+    "element_strides",
+    "lower_corner",
+    "upper_corner",
+    "start",
+    "offsets",
+    "tile",
+    "tmem",
+    "columns",
+)
 _COPY = ("start", "store", "gather", "offsets", "smem_offset", "reader")
 
 
@@ -70,7 +81,8 @@ def check(
     from gpusim.arch import load_arch
     from gpusim.rules.tma.dumps import is_dump
 
-    gpu, given = load_arch(arch, assignments(settings)), assignments(parameters)
+    gpu = load_arch(arch, assignments(settings))
+    given = assignments(parameters)
     is_code = re.search(r"\.(py|toml|json|csv|ttgir)(:\w+)?$", subject, re.IGNORECASE)
     if subject.lower().endswith((".mlir", ".tileir")):
         answer = _tokens(subject, given, alias or [], rewrite, certificate, verify)
@@ -139,9 +151,13 @@ def _kernel(gpu: "Arch", subject: str, given: dict[str, Any], needless: bool) ->
 
 
 def _tokens(
-    name: str, given: dict[str, Any], aliases: list[str], rewrite: Path | None,
-    certificate: Path | None, verify: Path | None,
-) -> "Answer":  # fmt: skip
+    name: str,
+    given: dict[str, Any],
+    aliases: list[str],
+    rewrite: Path | None,
+    certificate: Path | None,
+    verify: Path | None,
+) -> "Answer":
     from gpusim.frontends.tileir import Tokens, verify_tokens
     from gpusim.frontends.tileir.conflicts import Assumptions
     from gpusim.kernels.sources import file_or_example

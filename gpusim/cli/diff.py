@@ -46,7 +46,8 @@ def diff(
         axes = axes_of({"arch": gpus_of(arch) or DEFAULT_ARCH, **grid_of(rest, settings)})
         if max(map(len, axes.values())) != 2:
             raise InputError("give two .json results, or two values of a parameter: stages=2,4")
-        gpus, results = axes.pop("arch"), []
+        gpus = axes.pop("arch")
+        results = []
         for side in (0, -1):
             point = Point(
                 gpusim.load_arch(gpus[side]), {k: x[side] for k, x in axes.items()}, cache

@@ -162,7 +162,8 @@ def banks(
     from gpusim.rules.banks import bank_conflicts
     from gpusim.rules.swizzles import MMA, TMA, check_banks
 
-    gpu, shared = _gpu(arch, settings), pasted(shared)
+    gpu = _gpu(arch, settings)
+    shared = pasted(shared)
     if not set(shared) & set(":<#"):
         if not (instruction := read_with or write_with):
             raise InputError("a list of offsets needs --read-with or --write-with")
@@ -181,9 +182,14 @@ def banks(
 
     sides = side(reader, MMA), side(writer, TMA)
     report = check_banks(
-        gpu, memory, _dtype(*texts), *sides, read_with=read_with, write_with=write_with,
+        gpu,
+        memory,
+        _dtype(*texts),
+        *sides,
+        read_with=read_with,
+        write_with=write_with,
         hardware=hardware,
-    )  # fmt: skip
+    )
     answer = explain_banks(report, gpu)
     answer.notes += [note for text in texts for note in text.notes]
     answer.notes += ["no --writer was given; assuming a coalesced copy of rows"] * (writer is None)
@@ -210,7 +216,8 @@ def tma(
     from gpusim.rules.tma.descriptor import pointer_findings, smem_findings
     from gpusim.rules.tma.plan import plan_tma
 
-    gpu, source = _gpu(arch, settings), _read(tensor, None, dtype)
+    gpu = _gpu(arch, settings)
+    source = _read(tensor, None, dtype)
     tile = _read(shared, shape, source.dtype, module, swizzle_unit)
     plan = plan_tma(gpu, source.usable(), tile.usable(), _dtype(source, tile))
     misplaced = [*pointer_findings(source.address), *smem_findings(tile.address)]
@@ -244,7 +251,8 @@ def mma(
     from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_kind
     from gpusim.rules.swizzles import check_operand
 
-    gpu, notes = _gpu(arch, settings), ["no --dtype was given; assuming 16 bits"] * (not dtype)
+    gpu = _gpu(arch, settings)
+    notes = ["no --dtype was given; assuming 16 bits"] * (not dtype)
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", operand):
         found = [MatrixDescriptor.decode(int(operand, 16), matrix_kind(gpu) or "wgmma", major)]
         findings: list[Finding] = found[0].check(gpu, dtype or "fp16")
@@ -272,7 +280,8 @@ def convert(
     from gpusim.report.layouts import explain_conversion
     from gpusim.rules.conversions import convert_layout
 
-    gpu, extents = _gpu(arch, settings), numbers(shape, "--shape") if shape else None
+    gpu = _gpu(arch, settings)
+    extents = numbers(shape, "--shape") if shape else None
     a, b = (_read(text, extents, dtype, module) for text in (source, target))
     answer = explain_conversion(
         convert_layout(gpu, a.usable(), b.usable(), _dtype(a, b), extents), gpu
@@ -296,7 +305,8 @@ def gather(
     from gpusim.report.layouts import explain_conversion
     from gpusim.rules.conversions import gather_layout
 
-    gpu, extents = _gpu(arch, settings), numbers(shape, "--shape") if shape else None
+    gpu = _gpu(arch, settings)
+    extents = numbers(shape, "--shape") if shape else None
     tile = _read(layout, extents, dtype, module)
     answer = explain_conversion(gather_layout(gpu, tile.usable(), axis, _dtype(tile), extents), gpu)
     answer.notes += tile.notes

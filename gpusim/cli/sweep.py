@@ -60,16 +60,23 @@ def sweep(
     for path, require in ((out, table_format), (plot, plot_format), (heat_map, plot_format)):
         if path:
             require(path)
-    study, given = _study(workload), grid_of(parameters, settings)
+    study = _study(workload)
+    given = grid_of(parameters, settings)
     archs = gpus_of(arch) or study.archs
     grids = [grid | given | ({"arch": archs} if arch else {}) for grid in study.grids]
     study = replace(study, archs=archs, grids=grids, cache=cache or study.cache)
     journal = store or _scratch_journal(study)
     try:
         frame = gpusim.sweep(
-            study.workload, study.archs, study.grids, study.cache, fast=fast, jobs=jobs,
-            scheduler=scheduler, store=journal,
-        )  # fmt: skip
+            study.workload,
+            study.archs,
+            study.grids,
+            study.cache,
+            fast=fast,
+            jobs=jobs,
+            scheduler=scheduler,
+            store=journal,
+        )
     except KeyboardInterrupt:
         print("Interrupted; the same command goes on from here.", file=sys.stderr)
         raise

@@ -49,7 +49,8 @@ def tune(
 
     if out:
         table_format(out)
-    gpu, space = gpusim.load_arch(arch, assignments(settings)), grid_of(parameters, None)
+    gpu = gpusim.load_arch(arch, assignments(settings))
+    space = grid_of(parameters, None)
     found = gpusim.tune(workload, gpu, space, cache, jobs=jobs, scheduler=scheduler)
     if out:
         save_table(found.frame, out)

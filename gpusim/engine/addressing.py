@@ -51,13 +51,15 @@ class Copy:
 
 @inlined
 def _append(g: Gpu, start: int, end: int, at: int) -> int:
-    line, last = start // LINE_BYTES, (end - 1) // LINE_BYTES
+    line = start // LINE_BYTES
+    last = (end - 1) // LINE_BYTES
     whole = (start | end) % LINE_BYTES == 0
     while True:
         g.requests[at] = line << SECTORS | (ALL_SECTORS if whole else sector_mask(line, start, end))
         if line == last:
             return at + 1
-        line, at = line + 1, at + 1
+        line = line + 1
+        at = at + 1
 
 
 @compiled
@@ -65,7 +67,8 @@ def _append_rows(g: Gpu, start: int, rows: int, pitch: int, row_bytes: int, at: 
     first = at
     at = _append(g, start, start + row_bytes, at)
     if pitch % LINE_BYTES == 0 and at == first + 1:  # the usual case, which vectorises
-        request, step = g.requests[first], pitch // LINE_BYTES << SECTORS
+        request = g.requests[first]
+        step = pitch // LINE_BYTES << SECTORS
         for row in range(rows):
             g.requests[first + row] = request + row * step
         return first + rows
@@ -87,7 +90,8 @@ def _coalesce(g: Gpu, first: int, fresh: int, end: int) -> int:
     """Fold requests from `fresh` on into those of the same instruction that share their line."""
     kept = fresh
     for at in range(fresh, end):
-        request, twin = g.requests[at], kept - 1
+        request = g.requests[at]
+        twin = kept - 1
         while twin >= first and g.requests[twin] >> SECTORS != request >> SECTORS:
             twin -= 1
         if twin >= first:
@@ -111,14 +115,18 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
         if op.address <= start <= op.end - (rows - 1) * op.pitch - op.row_bytes:
             tally.instructions += (rows * op.row_bytes - 1) // op.warp_bytes + 1
             return _append_rows(g, start, rows, op.pitch, op.row_bytes, at)
-    instruction, first, highest, registers = -1, at, 0, team.registers
+    instruction = -1
+    first = at
+    highest = 0
+    registers = team.registers
     for row in range(rows):
         g.registers[registers + ROW] = row
         for pc in range(op.first, op.first + op.count):
             evaluate_in(g, index, registers, team.pc, g.code[pc])
         start = base + value(g, team, op.a) * op.element_bytes + row * op.pitch
         size = min(max(value(g, team, op.c), 0), op.row_bytes) * op.element_bytes
-        end, position = start + min(size, op.row_bytes), row * op.row_bytes
+        end = start + min(size, op.row_bytes)
+        position = row * op.row_bytes
         if size > 0 and not op.address <= start <= op.end - (end - start):
             events.fail(g, events.ADDRESS, index, start - op.address)
             break
@@ -127,13 +135,17 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
             break
         while start < end:
             if position & -op.warp_bytes != instruction:
-                instruction, first, highest = position & -op.warp_bytes, at, 0
+                instruction = position & -op.warp_bytes
+                first = at
+                highest = 0
                 tally.instructions += 1
             piece = min(end - start, instruction + op.warp_bytes - position)
-            fresh, at = at, _append(g, start, start + piece, at)
+            fresh = at
+            at = _append(g, start, start + piece, at)
             if start // LINE_BYTES <= highest:
                 at = _coalesce(g, first, fresh, at)
-            start, position = start + piece, position + piece
+            start = start + piece
+            position = position + piece
             highest = max(highest, (start - 1) // LINE_BYTES)
     return at
 
@@ -142,20 +154,26 @@ def expand_access(g: Gpu, index: int, op: Instruction, at: int, tally: Tally) ->
 def clip_box(g: Gpu, index: int, op: Instruction, copy: Copy, store: bool) -> None:
     """Read a tensor copy's coordinates, and keep the part of its box that is in bounds."""
     team = g.teams[index]
-    base, copy.pitch = value(g, team, op.a), value(g, team, op.b)
-    copy.address, copy.counts, rows = op.address + base, 0, 1
+    base = value(g, team, op.a)
+    copy.pitch = value(g, team, op.b)
+    copy.address = op.address + base
+    copy.counts = 0
+    rows = 1
     if base < 0 or copy.pitch < 0 or (base | copy.pitch) % CHUNK_BYTES:
         events.fail(g, events.MISALIGNED, index, base)
     for dim in range(op.count):
         axis = g.axes[op.first + dim]
-        start, size = value(g, team, axis.start), value(g, team, axis.size)
+        start = value(g, team, axis.start)
+        size = value(g, team, axis.size)
         misaligned = dim == 0 and start * axis.stride % CHUNK_BYTES != 0
         if misaligned or start < (0 if store else -(1 << 31)) or start >= 1 << 31:
             events.fail(g, events.TMA_START, index, start)
             start = size
-        low, high = max(-start, 0), size - start
+        low = max(-start, 0)
+        high = size - start
         if axis.step > 1:
-            low, high = (low + axis.step - 1) // axis.step, (high + axis.step - 1) // axis.step
+            low = (low + axis.step - 1) // axis.step
+            high = (high + axis.step - 1) // axis.step
         inside = max(min(high, axis.count) - low, 0)
         copy.address += (start + low * axis.step) * (copy.pitch if dim == 1 else axis.stride)
         if dim == 0:
@@ -172,14 +190,19 @@ def expand_copy(g: Gpu, op: Instruction, copy: Copy, at: int) -> int:
     if copy.fill_bytes == copy.bytes:
         return at
     field = (1 << _COUNT_BITS) - 1
-    run, pitch = 1, 0
+    run = 1
+    pitch = 0
     if op.count > 1:
-        run, pitch = copy.counts & field, copy.pitch * g.axes[op.first + 1].step
+        run = copy.counts & field
+        pitch = copy.pitch * g.axes[op.first + 1].step
     for plane in range((copy.bytes - copy.fill_bytes) // (run * copy.row_bytes)):
-        start, rest = copy.address, plane
+        start = copy.address
+        rest = plane
         for dim in range(2, op.count):
-            axis, count = g.axes[op.first + dim], (copy.counts >> _COUNT_BITS * (dim - 1)) & field
-            start, rest = start + rest % count * axis.stride * axis.step, rest // count
+            axis = g.axes[op.first + dim]
+            count = (copy.counts >> _COUNT_BITS * (dim - 1)) & field
+            start = start + rest % count * axis.stride * axis.step
+            rest = rest // count
         if start + (run - 1) * pitch + copy.row_bytes > op.end:
             events.fail_at(g, events.ADDRESS, copy.team, copy.pc, start - op.address)
             break

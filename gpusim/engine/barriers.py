@@ -90,7 +90,8 @@ def deliver(g: Gpu, index: int, data: int, now: int) -> None:
 @compiled
 def arrive(g: Gpu, slot: int, barrier: int, arrivals: int, tx: int, now: int) -> None:
     state = g.mbarriers[slot * g.sizes.mbarriers + barrier]
-    phase, index = state.phase, g.ctas[slot].first_team
+    phase = state.phase
+    index = g.ctas[slot].first_team
     if not update(state, arrivals, tx):
         events.fail(g, events.BARRIER_RANGE, index, barrier)
     while index != NOBODY and state.phase != phase:
@@ -105,7 +106,8 @@ def wait(g: Gpu, team: Team, op: Instruction, barrier: int, now: int) -> int:
     team.time = after(g, team, now, op.cycles)
     if passes(g.mbarriers[team.cta * g.sizes.mbarriers + barrier], value(g, team, op.a)):
         return team.time
-    team.state, team.waits_on = AT_MBARRIER, barrier
+    team.state = AT_MBARRIER
+    team.waits_on = barrier
     return BLOCKED
 
 
@@ -114,7 +116,8 @@ def sync(g: Gpu, team: Team, op: Instruction, now: int) -> int:
     """`op.count` warps meet at barrier `op.variant`; `op.first` says whether this team waits."""
     g.arrived_warps[team.cta * NAMED + op.variant] += team.warps
     if op.first:
-        team.state, team.waits_on = AT_SYNC, op.variant
+        team.state = AT_SYNC
+        team.waits_on = op.variant
     open_if_full(g, team.cta, op.variant, op.count, now)
     return BLOCKED if op.first else after(g, team, now, g.issue.scalar)
 

@@ -64,7 +64,8 @@ def _credit(g: Gpu, index: int, request: int) -> int:
 @inlined
 def _terms(g: Gpu, index: int, op: Instruction, period: float) -> tuple[int, int, int]:
     """The time between requests, the latency of a hit, and how many may be unanswered."""
-    tma, cycles = index & 1 == TMA, g.tma.request_cycles
+    tma = index & 1 == TMA
+    cycles = g.tma.request_cycles
     if not tma:
         lane = op.warp_bytes / g.sizes.warp_size
         rate = min(g.l1.bytes, lane * g.l1.wide_lanes) if lane > WORD_BYTES else g.l1.bytes
@@ -82,7 +83,9 @@ def _take(g: Gpu, index: int, pace: int, window: int, now: int, horizon: int) ->
     """Fill `g.runs` with what can leave before the horizon. Returns the requests and the runs."""
     port = g.ports[index]
     most = min(port.end_request - port.next_request, g.sizes.burst, window - CREDIT)
-    at, count, runs = max(port.free, now), 0, 0
+    at = max(port.free, now)
+    count = 0
+    runs = 0
     while count < most:
         at = max(at, g.credits[_credit(g, index, port.sent + count - window)])
         if at >= horizon:
@@ -90,15 +93,20 @@ def _take(g: Gpu, index: int, pace: int, window: int, now: int, horizon: int) ->
         run = g.runs[runs]
         run.at, run.credit, run.start = at, _credit(g, index, port.sent + count), count
         run.end = min(count + CREDIT - (port.sent + count) % CREDIT, most)
-        at, count, runs = at + pace * (run.end - count), run.end, runs + 1
-    port.free, port.sent, port.next_request = at, port.sent + count, port.next_request + count
+        at = at + pace * (run.end - count)
+        count = run.end
+        runs = runs + 1
+    port.free = at
+    port.sent = port.sent + count
+    port.next_request = port.next_request + count
     return count, runs
 
 
 @inlined
 def _prepare(g: Gpu, team: Team, op: Instruction, first: int, count: int, missed: int) -> None:
     """Route the requests, and have the host fetch what they will meet."""
-    group, reads = g.gpcs[team.gpc], op.variant == READ
+    group = g.gpcs[team.gpc]
+    reads = op.variant == READ
     for position in range(first, first + count if op.cached else first):
         l1.expect(g, team.sm, g.requests[position] >> SECTORS)
     caches.route_burst(g, first, count, group.partition, missed or not reads)
@@ -109,8 +117,12 @@ def _prepare(g: Gpu, team: Team, op: Instruction, first: int, count: int, missed
 @inlined
 def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
     """Issue one burst, a credit's worth at a time."""
-    port, team, reads = g.ports[index], g.teams[copy.team], op.variant == READ
-    group, sm, tally = g.gpcs[team.gpc], g.sms[team.sm], g.tallies[team.tally_offset + copy.pc]
+    port = g.ports[index]
+    team = g.teams[copy.team]
+    reads = op.variant == READ
+    group = g.gpcs[team.gpc]
+    sm = g.sms[team.sm]
+    tally = g.tallies[team.tally_offset + copy.pc]
     pace, latency, window = _terms(g, index, op, group.period)
     first = index * g.sizes.requests + port.next_request
     count, runs = _take(g, index, pace, window, now, now + int(g.sizes.burst * group.period))
@@ -122,12 +134,17 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
         for position in range(first, first + count):
             g.requests[position] |= caches.widen(g.requests[position] & ALL_SECTORS, least)
 
-    followed, first_run, end_run = count, 0, runs
+    followed = count
+    first_run = 0
+    end_run = runs
     if g.sampler.shift:
         followed = sampling.choose(g, op, first, runs, pace, tally)
-        first_run, end_run = runs, runs + followed
+        first_run = runs
+        end_run = runs + followed
     _prepare(g, team, op, first, followed, port.missed)
-    misses, sectors, reader = tally.l2_misses, 0, gpc.reader_bit(group, team.sm)
+    misses = tally.l2_misses
+    sectors = 0
+    reader = gpc.reader_bit(group, team.sm)
     leaving = max(sm.outbound, g.runs[0].at)
     for number in range(first_run, end_run):
         run = g.runs[number]
@@ -137,7 +154,8 @@ def issue(g: Gpu, index: int, copy: Copy, op: Instruction, now: int) -> None:
             answer, moved = _read_through_l1(g, team, op, run, first, pace, latency, now, tally)
         else:
             answer, moved = _read(g, group, reader, op, run, first, pace, now, tally)
-        run.answer, sectors = answer, sectors + moved
+        run.answer = answer
+        sectors = sectors + moved
     if g.sampler.shift:
         sectors = sampling.spread(g, op, runs, followed, sectors, pace)
     for number in range(runs):
@@ -169,29 +187,45 @@ def _read(
     tally: Tally,
 ) -> tuple[int, int]:
     """When the last answer sets out from L2, and the sectors that were asked of it."""
-    at, last, sectors = run.at, 0, 0
+    at = run.at
+    last = 0
+    sectors = 0
     for position in range(run.start, run.end):
-        request, route = g.requests[first + position], g.routes[position]
-        line, mask = request >> SECTORS, request & ALL_SECTORS
+        request = g.requests[first + position]
+        route = g.routes[position]
+        line = request >> SECTORS
+        mask = request & ALL_SECTORS
         last = max(
             last, gpc.read(g, group, reader, line, route, mask, op.fetch_bytes, at, now, tally)
         )
-        at, sectors = at + pace, sectors + sector_count(mask)
+        at = at + pace
+        sectors = sectors + sector_count(mask)
     return last, sectors
 
 
 @compiled
 def _read_through_l1(
-    g: Gpu, team: Team, op: Instruction, run: Run, first: int, pace: int, latency: int, now: int,
+    g: Gpu,
+    team: Team,
+    op: Instruction,
+    run: Run,
+    first: int,
+    pace: int,
+    latency: int,
+    now: int,
     tally: Tally,
-) -> tuple[int, int]:  # fmt: skip
+) -> tuple[int, int]:
     """As `_read`; hits count as if they had set out from L2 `latency` before they are there."""
     keep_apart()
-    at, last, sectors, epoch = run.at, 0, 0, g.sizes.epoch
+    at = run.at
+    last = 0
+    sectors = 0
+    epoch = g.sizes.epoch
     group = g.gpcs[team.gpc]
     reader = gpc.reader_bit(group, team.sm)
     for position in range(run.start, run.end):
-        request, route = g.requests[first + position], g.routes[position]
+        request = g.requests[first + position]
+        route = g.routes[position]
         line = request >> SECTORS
         held = l1.claim(g, team.sm, line)
         mask = caches.widen(request & ALL_SECTORS & ~g.l1_lines[held], g.sizes.l1_fetch_bytes)
@@ -200,7 +234,9 @@ def _read_through_l1(
             g.l1_lines[held] = filled(g.l1_lines[held], mask, leaves + latency, epoch)
         there = max(teams.after(g, team, at, g.l1.latency), ready_time(g.l1_lines[held], epoch))
         tally.l1_hits += sector_count(request & ALL_SECTORS & ~mask)
-        at, last, sectors = at + pace, max(last, there - latency), sectors + sector_count(mask)
+        at = at + pace
+        last = max(last, there - latency)
+        sectors = sectors + sector_count(mask)
     return last, sectors
 
 
@@ -213,7 +249,9 @@ def receive(
     cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles if g.sizes.unified or op.stages else 0.0
     if op.kind != ACCESS and op.row_bytes < LINE_BYTES:
         cycles = lines * g.smem.narrow_fill_cycles
-    landed, rank, ranks = now, 0, max(copy.multicast, 1)
+    landed = now
+    rank = 0
+    ranks = max(copy.multicast, 1)
     while ranks >> rank:
         slot = team.cta
         if copy.multicast:
@@ -238,11 +276,17 @@ def _write(
     g: Gpu, team: Team, op: Instruction, run: Run, first: int, now: int, tally: Tally
 ) -> tuple[int, int]:
     keep_apart()
-    sm, group, atomic = g.sms[team.sm], g.gpcs[team.gpc], op.variant == ATOMIC
-    sector_time, last, sectors = _sector_time(g, group), 0, 0
+    sm = g.sms[team.sm]
+    group = g.gpcs[team.gpc]
+    atomic = op.variant == ATOMIC
+    sector_time = _sector_time(g, group)
+    last = 0
+    sectors = 0
     for position in range(run.start, run.end):
-        request, route = g.requests[first + position], g.routes[position]
-        line, mask = request >> SECTORS, request & ALL_SECTORS
+        request = g.requests[first + position]
+        route = g.routes[position]
+        line = request >> SECTORS
+        mask = request & ALL_SECTORS
         at = max(sm.outbound, run.at)
         sm.outbound = at + sector_count(mask) * sector_time
         last = max(last, gpc.write(g, group, line, route, mask, atomic, at, now, tally))

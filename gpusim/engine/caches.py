@@ -42,7 +42,8 @@ if TYPE_CHECKING:
     from gpusim.engine.state import Gpu
 
 
-_SLICE_BITS, _SET_BITS = 12, 23
+_SLICE_BITS = 12
+_SET_BITS = 23
 
 
 class Level:
@@ -96,7 +97,8 @@ def build(memory: Memory, arch: Arch, one_in: int, kept: float) -> None:
                 sector_time=round(cycle * SECTOR_BYTES / cache.slice_bytes),
                 latency=round(cache.latency_ns * 1e3),
             )
-            lines, slices = lines + sets * cache.ways * partitions, slices + cache.slices
+            lines = lines + sets * cache.ways * partitions
+            slices = slices + cache.slices
     memory.allocate("lines", lines)
     memory.set("sizes", lines=lines)
     memory.allocate("slices", slices)
@@ -161,7 +163,10 @@ def route_burst(g: Gpu, first: int, count: int, side: int, far_too: int) -> None
     """Fill `g.routes` for some of `g.requests`, and have the host fetch the tags they will meet."""
     keep_apart()
     l2 = g.l2
-    sets, per_set, slices, ways = l2.sets, l2.per_set, l2.slices, l2.ways
+    sets = l2.sets
+    per_set = l2.per_set
+    slices = l2.slices
+    ways = l2.ways
     for position in range(count):
         g.routes[position] = route(g.requests[first + position] >> SECTORS, sets, per_set, slices)
     for position in range(count):
@@ -231,7 +236,9 @@ def _visit_l3(g: Gpu, line: int, mask: int, dirty: bool, now: int, tally: Tally)
 def _write_back(g: Gpu, side: int, entry: int, index: int, now: int, tally: Tally) -> int:
     """Send the dirty sectors of an entry of L2's set `index` down. Returns when they are taken."""
     keep_apart()
-    line, mask, crossed = line_of(entry, index, g.l2.sets), dirty_sectors(entry), now
+    line = line_of(entry, index, g.l2.sets)
+    mask = dirty_sectors(entry)
+    crossed = now
     if g.fabric.private:
         crossed = _carry(g, side, mask, now)
         tally.evicted += sector_count(mask)
@@ -244,14 +251,16 @@ def _write_back(g: Gpu, side: int, entry: int, index: int, now: int, tally: Tall
 @compiled
 def flush(g: Gpu, now: int, tally: Tally) -> int:
     """Write back and empty private partitions. Returns when that is done."""
-    l2, done = g.l2, now
+    l2 = g.l2
+    done = now
     for index in range(l2.sets if g.fabric.private else 0):
         for side in range(g.fabric.partitions):
             place = first = _first_way(l2, side, index)
             while place < first + l2.ways and g.lines[place]:
                 if dirty_sectors(g.lines[place]):
                     done = max(done, _write_back(g, side, g.lines[place], index, now, tally))
-                g.lines[place], place = 0, place + 1
+                g.lines[place] = 0
+                place = place + 1
     return done
 
 
@@ -270,7 +279,8 @@ def _through_l3(g: Gpu, home: int, line: int, mask: int, at: int, now: int, tall
     keep_apart()
     tally.l3_reads += sector_count(mask)
     place, served = _visit_l3(g, line, mask, False, now, tally)
-    at, entry = max(at, served), g.lines[place]
+    at = max(at, served)
+    entry = g.lines[place]
     if mask & ~entry:
         ready = hbm.read(g, home, line, mask & ~entry, at, now, tally)
         g.lines[place] = entry = filled(entry, mask, ready, g.sizes.epoch)
@@ -291,7 +301,9 @@ def _fill(
 ) -> None:
     """Fetch what `side` lacks of `wanted` into the line's place there, `near`."""
     keep_apart()
-    mask, home, place = wanted & ~g.lines[near], _home_of(g, route), near
+    mask = wanted & ~g.lines[near]
+    home = _home_of(g, route)
+    place = near
     if g.fabric.private and mask:
         at = max(at, _carry(g, side, mask, now)) + g.fabric.latency
         tally.fabric += sector_count(mask)
@@ -332,9 +344,16 @@ def widen(mask: int, size_bytes: int) -> int:
 
 @inlined
 def read(
-    g: Gpu, side: int, line: int, route: int, mask: int, fetch_bytes: int, at: int, now: int,
+    g: Gpu,
+    side: int,
+    line: int,
+    route: int,
+    mask: int,
+    fetch_bytes: int,
+    at: int,
+    now: int,
     tally: Tally,
-) -> int:  # fmt: skip
+) -> int:
     """When the sectors can leave their slice. A miss fetches `fetch_bytes` around them."""
     at = max(at, _serve_l2(g, side, route, mask, now))
     place = _claim(g, side, route, now, tally)
@@ -362,7 +381,8 @@ def write(
     tally: Tally,
 ) -> int:
     """When the line's home has the sectors. An atomic needs their old values first."""
-    l2, home = g.l2, side if g.fabric.private else _home_of(g, route)
+    l2 = g.l2
+    home = side if g.fabric.private else _home_of(g, route)
     tally.l2_writes += sector_count(mask)
     tally.half_writes += sector_count((mask | mask >> 1) & 0b0101)
     at = max(at, _serve_l2(g, side, route, mask, now))

@@ -52,7 +52,8 @@ def note_tensor_work(g: Gpu, gpc: Gpc, now: int, cycles: float) -> None:
 
 @compiled
 def tick(g: Gpu, now: int) -> None:
-    state, clock = g.regulator, g.clock
+    state = g.regulator
+    clock = g.clock
     span = now - state.last_tick
     traffic = clock.l2_load * state.l2_sectors + clock.hbm_load * state.hbm_sectors
     load = (state.tensor_time / g.sm.count + traffic * SECTOR_BYTES) / span  # B/ps is TB/s

@@ -88,7 +88,8 @@ class Device:
 
     def _load(self, plan: Plan) -> list[Program]:
         require_launchable(plan.traces, self.arch)
-        memory, end = self._memory, self._allocator.end
+        memory = self._memory
+        end = self._allocator.end
         addresses = self._allocator.place(plan.traces, self.arch)
         for name, address in addresses.items():
             if address >= end:
@@ -107,7 +108,8 @@ class Device:
     def _start(self, program: Program) -> simpy.Event:
         if self._error:
             raise self._error
-        index, now = self._enter(program), round(self.env.now)
+        index = self._enter(program)
+        now = round(self.env.now)
         start = now + max(round(self.arch.launch.start_ns * 1e3), 1)
         loop.entry_points().submit(self._memory.table, index, start)
         self._in_flight[index] = InFlight(program, self._snapshot(now), self.env.event())
@@ -116,12 +118,14 @@ class Device:
 
     def _enter(self, program: Program) -> int:
         """A fresh row of the GPU's launches."""
-        memory, steps = self._memory, TALLY_BANKS * len(program.steps)
+        memory = self._memory
+        steps = TALLY_BANKS * len(program.steps)
         if self._spare_launches[program]:
             index = self._spare_launches[program].pop()
             first_tally = memory["launches"]["tally_offset"][index] + program.first_pc
         else:
-            index, first_tally = memory.reserve("launches", 1), memory.reserve("tallies", steps)
+            index = memory.reserve("launches", 1)
+            first_tally = memory.reserve("tallies", steps)
         memory["tallies"][first_tally : first_tally + steps] = 0
         memory["launches"][index] = 0
         self._launched += 1

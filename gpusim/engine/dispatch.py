@@ -50,7 +50,8 @@ def _dispatch(g: Gpu, now: int, earliest: int, freed: int) -> None:
         index = state.first_waiting - 1
         launch = g.launches[index]
         if launch.started == launch.ctas:
-            state.first_waiting, freed = launch.following, ANY_GPC
+            state.first_waiting = launch.following
+            freed = ANY_GPC
             continue
         if g.placer.fixed:
             for gpc in range(max(freed, 0), g.sizes.gpcs if freed == ANY_GPC else freed + 1):
@@ -72,9 +73,11 @@ def _dispatch(g: Gpu, now: int, earliest: int, freed: int) -> None:
 @compiled
 def _deal(g: Gpu, index: int, gpc: int, now: int, earliest: int) -> None:
     """Start what the GPC has room for of CTAs gpc, gpc + GPCs, and so on."""
-    launch, group = g.launches[index], g.gpcs[gpc]
+    launch = g.launches[index]
+    group = g.gpcs[gpc]
     if group.launch != launch.serial:
-        group.launch, group.next_cta = launch.serial, gpc
+        group.launch = launch.serial
+        group.next_cta = gpc
     while group.next_cta < launch.ctas:
         sm = placement.choose_in_gpc(g, group, launch)
         if sm == placement.NOWHERE:
@@ -91,7 +94,9 @@ def _interval(g: Gpu, launch: Launch) -> int:
 
 @compiled
 def _start(g: Gpu, index: int, number: int, sm_index: int, now: int, start: int) -> None:
-    state, launch, sm = g.dispatcher, g.launches[index], g.sms[sm_index]
+    state = g.dispatcher
+    launch = g.launches[index]
+    sm = g.sms[sm_index]
     slot = sm_index * g.sm.max_ctas
     while g.ctas[slot].live_warps:
         slot += 1
@@ -101,10 +106,16 @@ def _start(g: Gpu, index: int, number: int, sm_index: int, now: int, start: int)
             sm.l1_launch = launch.serial
             l1.reset(g, sm_index, launch.l1_sets)
     _occupy(sm, launch, 1)
-    cta, rank = g.ctas[slot], number % launch.cluster
+    cta = g.ctas[slot]
+    rank = number % launch.cluster
     state.serial += 1
-    cta.live_warps, cta.launch, cta.sm, cta.index = launch.warps, index, sm_index, number
-    cta.serial, cta.started, cta.first_team = state.serial, start, NOBODY
+    cta.live_warps = launch.warps
+    cta.launch = index
+    cta.sm = sm_index
+    cta.index = number
+    cta.serial = state.serial
+    cta.started = start
+    cta.first_team = NOBODY
     if launch.started == 0:
         g.recorder.sm = sm_index if g.recorder.on else recorder.NOWHERE
     launch.started += 1
@@ -114,7 +125,8 @@ def _start(g: Gpu, index: int, number: int, sm_index: int, now: int, start: int)
         while g.clusters[state.next_cluster].live_warps:
             state.next_cluster = (state.next_cluster + 1) % (g.sm.count * g.sm.max_ctas)
         cluster = g.clusters[state.next_cluster]
-        cluster.live_warps, cluster.first_serial = launch.warps * launch.cluster, cta.serial
+        cluster.live_warps = launch.warps * launch.cluster
+        cluster.first_serial = cta.serial
         cluster.arrived = cluster.phase = 0
     cta.cluster = state.next_cluster
     g.cluster_ctas[cta.cluster * MAX_CLUSTER + rank] = slot
@@ -129,7 +141,8 @@ def _start(g: Gpu, index: int, number: int, sm_index: int, now: int, start: int)
 
 @compiled
 def _start_team(g: Gpu, slot: int, member_index: int) -> None:
-    cta, member = g.ctas[slot], g.members[member_index]
+    cta = g.ctas[slot]
+    member = g.members[member_index]
     launch = g.launches[cta.launch]
     index = cta.sm * g.sm.max_warps
     while g.teams[index].state != FREE:
@@ -137,9 +150,11 @@ def _start_team(g: Gpu, slot: int, member_index: int) -> None:
     team = g.teams[index]
     team.cta, team.sm, team.gpc, team.warps = slot, cta.sm, g.sms[cta.sm].gpc, member.warps
     team.tally_offset = launch.tally_offset
-    team.next_team, cta.first_team = cta.first_team, index
+    team.next_team = cta.first_team
+    cta.first_team = index
     team.time = team.since = cta.started
-    team.number, team.watched = member.number, cta.sm == g.recorder.sm
+    team.number = member.number
+    team.watched = cta.sm == g.recorder.sm
     team.streamed = team.cluster_phase = team.will_end = 0
     teams.begin(g, index, launch, member, cta.index)
     for queue in range(index * queues.QUEUES, (index + 1) * queues.QUEUES):
@@ -160,7 +175,8 @@ def _occupy(sm: Sm, launch: Launch, ctas: int) -> None:
 def retire(g: Gpu, index: int, now: int) -> None:
     """A team has exited. The last of a CTA frees its place; the last of a launch ends it."""
     team = g.teams[index]
-    cta, sm = g.ctas[team.cta], g.sms[team.sm]
+    cta = g.ctas[team.cta]
+    sm = g.sms[team.sm]
     launch = g.launches[cta.launch]
     launch.warp_time += team.warps * (now - cta.started)
     barriers.leave(g, team, now)

@@ -73,16 +73,26 @@ def _pay(g: Gpu, index: int, cycles: float, now: int) -> int:
 def _arithmetic(g: Gpu, index: int, issue: float) -> float:
     """A run of scalar instructions, which are most of all. Returns `issue` plus their slots."""
     team = g.teams[index]
-    pc, time, since = team.pc, team.time, team.since
-    period, tallies, first = g.gpcs[team.gpc].period, team.tally_offset, team.registers
+    pc = team.pc
+    time = team.time
+    since = team.since
+    period = g.gpcs[team.gpc].period
+    tallies = team.tally_offset
+    first = team.registers
     while True:
-        op, tally = g.code[pc], g.tallies[tallies + pc]
+        op = g.code[pc]
+        tally = g.tallies[tallies + pc]
         teams.evaluate_in(g, index, first, pc, op)
         time += int(op.cycles * period)
-        tally.executions, tally.time = tally.executions + 1, tally.time + time - since
-        pc, since, issue = pc + 1, time, issue + op.issue
+        tally.executions = tally.executions + 1
+        tally.time = tally.time + time - since
+        pc = pc + 1
+        since = time
+        issue = issue + op.issue
         if g.code[pc].kind >= r.JUMP or not 0 < g.code[pc].fetched <= time:
-            team.pc, team.time, team.since = pc, time, time
+            team.pc = pc
+            team.time = time
+            team.since = time
             return issue
 
 
@@ -101,7 +111,8 @@ def _jump(g: Gpu, index: int, op: Instruction) -> None:
 
 @inlined
 def _private(g: Gpu, index: int, op: Instruction) -> int:
-    team, ready = g.teams[index], 0
+    team = g.teams[index]
+    ready = 0
     if op.kind == r.DELAY:
         return after(g, team, team.time, min(max(value(g, team, op.a), 0), 1 << 32))
     if op.kind == r.COMMIT:
@@ -123,7 +134,8 @@ def _private(g: Gpu, index: int, op: Instruction) -> int:
 @compiled
 def _shared(g: Gpu, index: int, op: Instruction, now: int) -> int:
     """An instruction that others can see, and that therefore runs at the clock's time."""
-    team, kind = g.teams[index], op.kind
+    team = g.teams[index]
+    kind = op.kind
     if op.stages and not _in_buffer(g, index, op):
         return BLOCKED
     if op.allocation and kind != r.ALLOCATE and not tmem.reaches(g, index, op):
@@ -209,7 +221,9 @@ def _access(g: Gpu, index: int, op: Instruction, now: int) -> int:
     team = g.teams[index]
     port = 2 * team.sm + r.LSU
     copy = ports.next_copy(g, port)
-    copy.team, copy.pc, copy.multicast = index, team.pc, 0
+    copy.team = index
+    copy.pc = team.pc
+    copy.multicast = 0
     copy.earliest = g.sms[team.sm].port * g.sizes.unified  # behind operand reads, wgmma's too
     if op.variant != r.WRITE or g.sizes.counts_stores:
         g.registers[team.registers + op.target] = queues.issue(g, index * QUEUES + op.queue)
@@ -231,17 +245,22 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     if ranks and not _running(g, index, ranks):
         return BLOCKED
     copy = ports.next_copy(g, port)
-    copy.team, copy.pc, copy.barrier, copy.multicast = index, team.pc, barrier, ranks
+    copy.team = index
+    copy.pc = team.pc
+    copy.barrier = barrier
+    copy.multicast = ranks
     copy.earliest = now
     if op.kind != r.BULK_COPY:
-        copy.bytes, copy.fill_bytes = op.rows * op.row_bytes, 0
+        copy.bytes = op.rows * op.row_bytes
+        copy.fill_bytes = 0
         if op.kind == r.TENSOR_COPY:
             addressing.clip_box(g, index, op, copy, op.variant != r.READ)
         if g.descriptors[op.descriptor] == 0:
             g.descriptors[op.descriptor] = now + int(g.tma.descriptor_ns * 1e3)
         copy.earliest = g.descriptors[op.descriptor]
     else:
-        offset, size = value(g, team, op.a) * op.element_bytes, value(g, team, op.b)
+        offset = value(g, team, op.a) * op.element_bytes
+        size = value(g, team, op.b)
         room = op.last_offset + 1 - value(g, team, op.offset)
         if not 0 < size <= room or (offset | size) % CHUNK_BYTES:
             events.fail(g, events.BULK_SIZE, index, size)
@@ -249,12 +268,10 @@ def _copy(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
         if offset < 0:
             events.fail(g, events.ADDRESS, index, offset)
             return BLOCKED
-        copy.address, copy.row_bytes, copy.bytes, copy.fill_bytes = (
-            op.address + offset,
-            size,
-            size,
-            0,
-        )
+        copy.address = op.address + offset
+        copy.row_bytes = size
+        copy.bytes = size
+        copy.fill_bytes = 0
     queues.issue(g, index * QUEUES + op.queue)
     if op.queue == queues.BULK:
         queues.issue(g, index * QUEUES + queues.BULK_READ)
@@ -282,7 +299,8 @@ def _running(g: Gpu, index: int, ranks: int) -> bool:
 @compiled
 def _commit(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     team = g.teams[index]
-    ranks, issued = value(g, team, op.c), after(g, team, now, op.cycles)
+    ranks = value(g, team, op.c)
+    issued = after(g, team, now, op.cycles)
     if ranks and not _running(g, index, ranks):
         return BLOCKED
     lands = max(issued, queues.end_of_all(g, index * QUEUES + queues.MMA))
@@ -294,9 +312,11 @@ def _commit(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
 def _reach(g: Gpu, index: int, op: Instruction, barrier: int, now: int) -> int:
     """An arrival or a shared access, here or (`op.first`) in the CTA of cluster rank `op.c`."""
     team = g.teams[index]
-    slot, lands = team.cta, now
+    slot = team.cta
+    lands = now
     if op.first:
-        rank, cta = value(g, team, op.c), g.ctas[slot]
+        rank = value(g, team, op.c)
+        cta = g.ctas[slot]
         if not _within(g, index, rank, g.launches[cta.launch].cluster, events.PEER):
             return BLOCKED
         slot = barriers.peer(g, cta, rank)

@@ -22,18 +22,33 @@ from gpusim.trace.workload import Plan, footprint
 BURST = 256
 SURVEYED_CTAS = 16
 SPARSEST = 16
-FEWEST_FOLLOWED, FEWEST_DISTINCT = 20_000, 2_000
+FEWEST_FOLLOWED = 20_000
+FEWEST_DISTINCT = 2_000
 """Requests and lines that sampling must leave."""
-BUSY_SHARE, FEWEST_BUSY, FEWEST_ATOMIC = 0.05, 32, 256
+BUSY_SHARE = 0.05
+FEWEST_BUSY = 32
+FEWEST_ATOMIC = 256
 """Lines that it must leave of a tensor that takes that share of the requests, or atomics."""
-FEWEST_TO_SKIP, MAIN_SHARE = 500_000, 3 / 4
+FEWEST_TO_SKIP = 500_000
+MAIN_SHARE = 3 / 4
 """A launch gets a gap if it makes so many requests, and that share of the workload's."""
-TABLE_BYTES, LOOK_UP_BYTES = 1 << 20, 512
+TABLE_BYTES = 1 << 20
+LOOK_UP_BYTES = 512
 """Small reads of small tensors, such as page tables, are too few to sample."""
 
 _PER_REQUEST = ("l1_hits", "merged", "l2_writes", "half_writes")
-_PER_LINE = ("l2_misses", "write_misses", "fabric", "fabric_hits", "fabric_lines", "evicted",
-             "evicted_halves", "l3_reads", "hbm_reads", "hbm_writes")  # fmt: skip
+_PER_LINE = (
+    "l2_misses",
+    "write_misses",
+    "fabric",
+    "fabric_hits",
+    "fabric_lines",
+    "evicted",
+    "evicted_halves",
+    "l3_reads",
+    "hbm_reads",
+    "hbm_writes",
+)
 
 
 class FastDevice(Device):
@@ -41,7 +56,8 @@ class FastDevice(Device):
 
     def __init__(self, arch: Arch, max_trips: int | None, skipping: bool) -> None:
         super().__init__(arch, max_trips=max_trips)
-        self._skipping, self._one_in = skipping, 0
+        self._skipping = skipping
+        self._one_in = 0
         self._gap: Gap | None = None
 
     @property
@@ -66,9 +82,11 @@ class FastDevice(Device):
         kept = 1 - self.shortcuts.skipped
         distinct = sum(footprint(x.trace for x in programs).values()) / LINE_BYTES
         sparsest = min(
-            SPARSEST, total * kept / FEWEST_FOLLOWED, distinct * kept / FEWEST_DISTINCT,
+            SPARSEST,
+            total * kept / FEWEST_FOLLOWED,
+            distinct * kept / FEWEST_DISTINCT,
             *(_sparsest(self._code(x), each / max(total, 1)) for x, each in requests.items()),
-        )  # fmt: skip
+        )
         self._one_in = 1 << int(math.log2(max(sparsest, 1)))
         state.build_memory_system(self._memory, self.arch, self._one_in, kept)
         if self._one_in > 1:
@@ -85,24 +103,31 @@ class FastDevice(Device):
         index = super()._enter(program)
         self._spare_launches[program].append(index)
         loop.entry_points().survey(self._memory.table, index, SURVEYED_CTAS)
-        code, ctas = self._code(program), program.trace.ctas
+        code = self._code(program)
+        ctas = program.trace.ctas
         each = np.maximum(code["rows"], 1) * np.ceil(code["row_bytes"] / LINE_BYTES)
         return np.asarray(code["surveyed"] * each * (ctas / min(ctas, SURVEYED_CTAS)))
 
     def _enter(self, program: Program) -> int:
-        index, gap = super()._enter(program), self._gap
+        index = super()._enter(program)
+        gap = self._gap
         self._memory["skipper"][0] = 0
         if gap and gap.program is program:
             self._code(program)["shortened"][gap.edges] = 1
             self._code(program)["paces"][gap.pacing] = 1
             self._memory.set(
-                "skipper", launch=index, lead=gap.lead, gap=gap.trips, stand_ins=gap.stand_ins,
+                "skipper",
+                launch=index,
+                lead=gap.lead,
+                gap=gap.trips,
+                stand_ins=gap.stand_ins,
                 second_tally=len(program.steps),
-            )  # fmt: skip
+            )
         return index
 
     def _read(self, index: int, flight: InFlight, now: int) -> LaunchRecord:
-        memory, skipper = self._memory, self._memory["skipper"][0]
+        memory = self._memory
+        skipper = self._memory["skipper"][0]
         if skipper["teams_in"]:
             raise KernelError([Finding("error", "fast-mode", "a loop ended sooner than others")])
         banks = tallies(memory, index, flight.program)
@@ -114,11 +139,14 @@ class FastDevice(Device):
         skipped = float(skipper["skipped"])
         whole, busy = (1 + skipped / max(x, 1) for x in (run.time_ps, run.time_ps - fixed))
         return replace(
-            run, end_ps=run.end_ps + round(skipped), cycles=round(run.cycles * whole),
-            sm_cycles=run.sm_cycles * whole, sm_active_ps=round(run.sm_active_ps * busy),
+            run,
+            end_ps=run.end_ps + round(skipped),
+            cycles=round(run.cycles * whole),
+            sm_cycles=run.sm_cycles * whole,
+            sm_active_ps=round(run.sm_active_ps * busy),
             warp_ps=round(run.warp_ps * busy),
             written_sectors={name: round(x * writes) for name, x in run.written_sectors.items()},
-        )  # fmt: skip
+        )
 
 
 def _is_look_up(code: NDArray[Any]) -> NDArray[np.bool_]:

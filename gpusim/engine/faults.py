@@ -18,7 +18,9 @@ _FAULTS = {
     events.BARRIER_INDEX: ("out-of-bounds", "there is no barrier {value}", "wrap the index"),
     events.STAGE: ("out-of-bounds", "the buffer has no stage {value}", "wrap the index"),
     events.MISALIGNED: (
-        "misaligned", "a run starts at byte {value:,} of {tensor}", "use a smaller lane_bytes",
+        "misaligned",
+        "a run starts at byte {value:,} of {tensor}",
+        "use a smaller lane_bytes",
     ),
     events.SHARED_OFFSET: (
         "out-of-bounds",
@@ -27,10 +29,14 @@ _FAULTS = {
     ),
     events.PEER: ("cluster", "the cluster has no rank {value}", "launch with a larger cluster"),
     events.PEER_GONE: (
-        "cluster", "the CTA of rank {value} has exited", "end the kernel with k.cluster_sync()",
+        "cluster",
+        "the CTA of rank {value} has exited",
+        "end the kernel with k.cluster_sync()",
     ),
     events.MULTICAST: (
-        "cluster", "the mask {value:#b} names ranks outside the cluster", "use a larger cluster",
+        "cluster",
+        "the mask {value:#b} names ranks outside the cluster",
+        "use a larger cluster",
     ),
     events.TMA_START: (
         "tma.start",
@@ -56,18 +62,20 @@ _FAULTS = {
         "its loops make more than {value:,} trips",
         "check the loop's condition, or raise max_trips if it really is this long",
     ),
-}  # fmt: skip
+}
 
 
 class Inspector:
     """Reads the stopped GPU. `programs` holds those of the launches in flight."""
 
     def __init__(self, memory: Memory, programs: Mapping[int, Program]) -> None:
-        self._memory, self._programs = memory, programs
+        self._memory = memory
+        self._programs = programs
 
     def fault(self) -> list[Finding]:
         agenda = self._memory["agenda"][0]
-        code, value = int(agenda["fault"]), int(agenda["fault_value"])
+        code = int(agenda["fault"])
+        value = int(agenda["fault_value"])
         if code == events.TOO_MANY_EVENTS:
             message = f"more than {value:,} copies and arrivals are in flight at once"
             return [Finding("error", "limit", message, "wait for some before issuing more")]
@@ -104,7 +112,8 @@ class Inspector:
         return findings
 
     def _awaited(self, team: Any, op: ops.Op) -> tuple[str, str]:
-        memory, cta = self._memory, self._memory["ctas"][team["cta"]]
+        memory = self._memory
+        cta = self._memory["ctas"][team["cta"]]
         if isinstance(op, ops.Sync):
             arrived = memory["arrived_warps"][team["cta"] * barriers.NAMED + op.barrier]
             count = f"{arrived} of {op.warps or cta['live_warps']} warps"

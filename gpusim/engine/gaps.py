@@ -11,7 +11,8 @@ from gpusim.engine.lowering import Program
 from gpusim.engine.records import LAST_SCALAR
 from gpusim.engine.survey import END_TRIPS
 
-FEWEST_STAND_INS, STAND_IN_SHARE = 8, 1 / 8
+FEWEST_STAND_INS = 8
+STAND_IN_SHARE = 1 / 8
 FEWEST_BESIDE_OTHERS = 32
 """Where a role has no such loop: its work, an epilogue say, must still hide behind the loop."""
 SETTLING_TRIPS = 4
@@ -68,7 +69,8 @@ def _is_nested(code: NDArray[Any], edge: int, program: Program) -> bool:
 
 def _is_steady(jump: Any, body: NDArray[Any], lead: int) -> bool:
     """Whether the loop streams without spills, and each op is the same in nearly all trips."""
-    work, trips = body[body["kind"] > LAST_SCALAR], jump["surveyed"] / jump["loops"]
+    work = body[body["kind"] > LAST_SCALAR]
+    trips = jump["surveyed"] / jump["loops"]
     regular = abs(work["surveyed"] - trips * work["present"]) <= lead * work["present"]
     regular &= (work["resized"] == 0) | (work["resized"] >= jump["fewest"] - lead)
     return bool(regular.all() and not (body["returns"] | body["frame_bytes"]).any())

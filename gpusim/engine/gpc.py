@@ -57,9 +57,12 @@ class PendingRead:
 
 
 def build(memory: Memory, arch: Arch, one_in: int) -> None:
-    gpc, sizes, cycle = arch.gpc, arch.gpc_sizes, 1e6 / arch.l2.clock_mhz
+    gpc = arch.gpc
+    sizes = arch.gpc_sizes
+    cycle = 1e6 / arch.l2.clock_mhz
     wanted = max(gpc.merge_entries // max(one_in // _SPARE_SLOTS, 1), 1)
-    indices, entries = range(len(sizes)), round_up(wanted, 4)
+    indices = range(len(sizes))
+    entries = round_up(wanted, 4)
     memory.allocate("gpcs", len(sizes))
     memory.set(
         "gpcs",

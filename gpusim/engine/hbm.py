@@ -55,7 +55,8 @@ class Allocation:
 def build(memory: Memory, arch: Arch, one_in: int) -> None:
     hbm = arch.hbm
     per_partition, slower = fewer(hbm.bus_bits // hbm.channel_bits // arch.l2.partitions, one_in)
-    count, banks = per_partition * arch.l2.partitions, max(round(hbm.banks / slower), 1)
+    count = per_partition * arch.l2.partitions
+    banks = max(round(hbm.banks / slower), 1)
     interval = round(hbm.refresh_interval_ns * 1e3)
     memory.set(
         "dram",
@@ -93,11 +94,13 @@ def _transfer(g: Gpu, home: int, line: int, sectors: int, writes: bool, now: int
         channel.next_refresh = latest + dram.refresh_interval
     if bank.row != row:
         channel.activated = max(start, channel.activated + dram.activate)
-        bank.row, bank.opened = row, max(channel.activated, bank.opened + dram.row_cycle)
+        bank.row = row
+        bank.opened = max(channel.activated, bank.opened + dram.row_cycle)
     if writes:
         channel.written += sectors
     elif channel.written >= dram.write_batch:
-        channel.written, start = 0, start + dram.turnaround
+        channel.written = 0
+        start = start + dram.turnaround
     channel.free = start + int(sectors * dram.sector_time)
     g.regulator.hbm_sectors += sectors << g.sampler.shift
     return max(channel.free, bank.opened)
@@ -124,7 +127,8 @@ def _others_refresh(g: Gpu) -> int:
 @compiled
 def write(g: Gpu, home: int, line: int, mask: int, now: int, tally: Tally) -> int:
     """When the channel has taken the sectors."""
-    low, high = 0, g.sizes.allocations
+    low = 0
+    high = g.sizes.allocations
     while high - low > 1:
         middle = (low + high) >> 1
         if g.allocations[middle].first_line <= line << g.sampler.shift:

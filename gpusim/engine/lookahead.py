@@ -31,7 +31,8 @@ def count_trip(g: Gpu, index: int) -> None:
 def step(g: Gpu, index: int) -> bool:
     """Pass one instruction, without its time or its effects. Returns whether it jumped back."""
     team = g.teams[index]
-    op, pc = g.code[team.pc], team.pc
+    op = g.code[team.pc]
+    pc = team.pc
     if op.kind == JUMP and teams.value(g, team, op.a) == 0:
         team.pc = op.first
         return op.first <= pc
@@ -43,8 +44,11 @@ def step(g: Gpu, index: int) -> bool:
 
 @compiled
 def _run_ahead(g: Gpu, index: int) -> None:
-    team, trips = g.teams[index], 0
-    pc, own, spare = team.pc, team.registers, g.sm.count * g.sm.max_warps * g.sizes.registers
+    team = g.teams[index]
+    trips = 0
+    pc = team.pc
+    own = team.registers
+    spare = g.sm.count * g.sm.max_warps * g.sizes.registers
     for register in range(g.sizes.registers):
         g.registers[spare + register] = g.registers[own + register]
     team.registers = spare
@@ -53,4 +57,6 @@ def _run_ahead(g: Gpu, index: int) -> None:
         trips += step(g, index)
         if trips > g.sizes.max_trips:
             events.fail_at(g, events.ENDLESS, index, at, g.sizes.max_trips)
-    team.pc, team.registers, team.will_end = pc, own, 1
+    team.pc = pc
+    team.registers = own
+    team.will_end = 1

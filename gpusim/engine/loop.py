@@ -28,9 +28,15 @@ from gpusim.engine.state import Gpu
 from gpusim.support.files import cache_folder
 from gpusim.trace.ops import GIVEN_REGISTERS
 
-_COMPILED_SOURCES = ("engine/*.py", "rules/coalescing.py", "rules/mbarrier.py",
-                     "rules/occupancy.py", "rules/tma/formats.py", "arch/schema.py",
-                     "trace/arithmetic.py")  # fmt: skip
+_COMPILED_SOURCES = (
+    "engine/*.py",
+    "rules/coalescing.py",
+    "rules/mbarrier.py",
+    "rules/occupancy.py",
+    "rules/tma/formats.py",
+    "arch/schema.py",
+    "trace/arithmetic.py",
+)
 _as_gpu = state_view(Gpu)
 
 
@@ -44,12 +50,16 @@ def _run(table: Any, until: int, budget: int) -> int:
     agenda.finished = 0
     while agenda.count:
         first = events.upcoming(g)
-        now, what, data = first.time, first.what, first.data
+        now = first.time
+        what = first.what
+        data = first.data
         if budget == 0 or now >= until or agenda.finished | agenda.fault:
             return now
-        kind, index = what & (1 << events.KIND_BITS) - 1, what >> events.KIND_BITS
+        kind = what & (1 << events.KIND_BITS) - 1
+        index = what >> events.KIND_BITS
         events.remove_upcoming(g)
-        agenda.now, budget = now, budget - 1
+        agenda.now = now
+        budget = budget - 1
         if now >= g.regulator.last_tick + clock.TICK:
             recorder.sample(g, now)
             skipping.count_time(g, now)
@@ -99,7 +109,8 @@ def entry_points() -> EntryPoints:
     """As machine code, from the cache or compiled now."""
     folder = _cache_folder()
     arguments = (numba.int64[::1], numba.int64, numba.int64)
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
     try:
         jit = numba.njit(arguments, cache=True, **OPTIONS)
         with event.install_listener("numba:compile", _Announcer()):

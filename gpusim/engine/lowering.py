@@ -34,8 +34,20 @@ Fields = dict[str, Any]
 
 _GROUPS = {"cp_async": queues.CP_ASYNC, "mma": queues.MMA, "bulk": queues.BULK}
 _DIRECTIONS = {"store": r.WRITE, "atomic": r.ATOMIC, "reduce": r.ATOMIC, "send": r.SEND}
-_PRICED = ("size", "issue", "cycles", "latency", "fma", "alu", "mufu", "tensor", "port", "tmem",
-           "drain", "weight")  # fmt: skip
+_PRICED = (
+    "size",
+    "issue",
+    "cycles",
+    "latency",
+    "fma",
+    "alu",
+    "mufu",
+    "tensor",
+    "port",
+    "tmem",
+    "drain",
+    "weight",
+)
 _REGISTERS = {"a", "b", "c", "target", "stage", "offset", "barrier", "column"}
 _BLANK = dict.fromkeys(dtype_of(r.Instruction).names or (), 0)
 
@@ -46,7 +58,10 @@ class Program:
     def __init__(
         self, trace: Trace, arch: Arch, memory: Memory, addresses: Mapping[str, int]
     ) -> None:
-        self.trace, self._arch, self._memory, self._addresses = trace, arch, memory, addresses
+        self.trace = trace
+        self._arch = arch
+        self._memory = memory
+        self._addresses = addresses
         self.occupancy = trace_budget(trace, arch).occupancy
         self.steps: list[tuple[str, ops.Op | None, Price]] = []
         self.barriers = [(name, i) for name, b in trace.barriers.items() for i in range(b.size)]
@@ -68,11 +83,14 @@ class Program:
         self.launch = self._describe_launch(members)
 
     def _load_role(self, name: str) -> list[tuple[int, int, int]]:
-        role, arch, entry = self.trace.roles[name], self._arch, self.first_pc + len(self.steps)
+        role = self.trace.roles[name]
+        arch = self._arch
+        entry = self.first_pc + len(self.steps)
         arithmetic = None  # all of it costs the same
         for op in [*role.program, None]:
             if op is None:
-                cost, fields = Price(), dict[str, Any](kind=r.EXIT)
+                cost = Price()
+                fields = dict[str, Any](kind=r.EXIT)
             elif isinstance(op, ops.Arith):
                 cost = arithmetic = arithmetic or price(op, self.trace, role.team, arch)
                 fields = self._scalar(op)
@@ -85,7 +103,9 @@ class Program:
         return [(entry, role.team, number) for number in range(role.teams)]
 
     def _describe_launch(self, members: list[tuple[int, int, int]]) -> Fields:
-        trace, memory, sm = self.trace, self._memory, self._arch.sm
+        trace = self.trace
+        memory = self._memory
+        sm = self._arch.sm
         if len(self._registers) > MAX_REGISTERS:
             raise InputError(f"{trace.name} has more than the limit of {MAX_REGISTERS:,} values")
         teams = sm.count * sm.max_warps  # one more set of registers serves the look-ahead
@@ -159,7 +179,8 @@ class Program:
                 "barriers": self.trace.barriers[reference.barriers].size,
             }
         if name := self.trace.tensor_of(op):
-            tensor, address = self.trace.tensors[name], self._addresses[name]
+            tensor = self.trace.tensors[name]
+            address = self._addresses[name]
             fields["address"] = address
             fields["end"] = address + tensor.bytes_on(self._arch)
             fields["frame_bytes"] = tensor.bytes * tensor.local
@@ -182,16 +203,22 @@ class Program:
                 room = self.trace.room(op.shared)
                 self._make_room(op, room // LINE_BYTES + 2)
                 return self._copy(op) | {
-                    "kind": r.BULK_COPY, "a": op.offset, "b": op.bytes, "row_bytes": room,
-                }  # fmt: skip
+                    "kind": r.BULK_COPY,
+                    "a": op.offset,
+                    "b": op.bytes,
+                    "row_bytes": room,
+                }
             case ops.SharedAccess():
                 stores = shared_instruction(op.instruction).stores
                 if op.cta == ops.OWN_CTA:
                     return {"kind": r.WORK if stores else r.SHARED_LOAD}
                 return {
-                    "kind": r.PEER_ACCESS, "variant": r.WRITE if stores else r.READ,
-                    "first": 1, "c": op.cta, "row_bytes": cost.shared_bytes,
-                }  # fmt: skip
+                    "kind": r.PEER_ACCESS,
+                    "variant": r.WRITE if stores else r.READ,
+                    "first": 1,
+                    "c": op.cta,
+                    "row_bytes": cost.shared_bytes,
+                }
             case ops.Mma(op="wgmma"):
                 return {"kind": r.WGMMA, "queue": queues.MMA, "target": op.token}
             case ops.Mma(op="tcgen05") | ops.TmemTransfer(op="tmem_copy"):
@@ -200,10 +227,11 @@ class Program:
                 return {"kind": r.TMEM_ACCESS, "queue": queues.TMEM, "target": op.token}
             case ops.TmemLease():
                 return {
-                    "kind": r.ALLOCATE if op.op == "tmem_alloc" else r.RELEASE, "column": 0,
+                    "kind": r.ALLOCATE if op.op == "tmem_alloc" else r.RELEASE,
+                    "column": 0,
                     "allocation": self._bit(op.allocation),
                     "count": granted(self.trace.tmem[op.allocation]),
-                }  # fmt: skip
+                }
             case ops.MmaCommit():
                 return {"kind": r.MMA_COMMIT, "c": op.multicast}
             case ops.WaitCount(vm=int()):
@@ -222,10 +250,13 @@ class Program:
                 return {"kind": r.WAIT_GROUP, "variant": group, "queue": queue, "count": op.pending}
             case ops.Arrive():
                 return {
-                    "kind": r.ARRIVE, "variant": op.after_cp_async,
+                    "kind": r.ARRIVE,
+                    "variant": op.after_cp_async,
                     "count": op.arrivals(warps, self._arch.sm.warp_size),
-                    "a": op.tx, "first": op.cta != ops.OWN_CTA, "c": op.cta,
-                }  # fmt: skip
+                    "a": op.tx,
+                    "first": op.cta != ops.OWN_CTA,
+                    "c": op.cta,
+                }
             case ops.Init():
                 return {"kind": r.INIT, "count": op.count}
             case ops.Wait():
@@ -243,7 +274,8 @@ class Program:
         if isinstance(op, ops.Arith):
             operator = OPERATORS.index(op.operator)
             return {"kind": r.ARITH, "variant": operator, "a": op.a, "b": op.b, "target": op.target}
-        first, count = self._tables[op.table], self.trace.tensors[op.table].elements
+        first = self._tables[op.table]
+        count = self.trace.tensors[op.table].elements
         return {
             "kind": r.LOOKUP,
             "a": op.index,
@@ -307,9 +339,11 @@ class Program:
         tensor_map.require_modelled()
         if BITS[tensor_map.dtype] % 8:
             raise InputError(f"{op.source}: copies of packed types cannot be simulated")
-        rows, rank = math.prod(tensor_map.row_counts), len(op.start)
+        rows = math.prod(tensor_map.row_counts)
+        rank = len(op.start)
         self._make_room(op, rows * (tensor_map.row_bytes // LINE_BYTES + 2))
-        first, window = self._memory.reserve("axes", rank), self.trace.window_of(op)
+        first = self._memory.reserve("axes", rank)
+        window = self.trace.window_of(op)
         self._memory["axes"][first : first + rank] = list(
             zip(
                 map(self._register, op.start),

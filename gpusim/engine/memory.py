@@ -8,7 +8,8 @@ import numpy as np
 
 from gpusim.engine.native import fields_of
 
-_SMALL_BYTES, _WIPED_BYTES = 1 << 14, 8 << 20
+_SMALL_BYTES = 1 << 14
+_WIPED_BYTES = 8 << 20
 _spare_pages: dict[str, mmap.mmap] = {}
 
 
@@ -19,7 +20,8 @@ class Memory:
     """
 
     def __init__(self, layout: type, written_first: Collection[str]) -> None:
-        self._written_first, self._pages = written_first, dict[str, mmap.mmap]()
+        self._written_first = written_first
+        self._pages = dict[str, mmap.mmap]()
         self._fields, words = fields_of(layout)
         self._arrays: dict[str, Any] = {}
         self._used = dict.fromkeys(self._fields, 0)
@@ -43,7 +45,8 @@ class Memory:
         return array
 
     def _mapped(self, name: str, dtype: np.dtype[Any], count: int) -> Any:
-        size, pages = count * dtype.itemsize, _spare_pages.pop(name, None)
+        size = count * dtype.itemsize
+        pages = _spare_pages.pop(name, None)
         wipe = name not in self._written_first
         if pages is None or len(pages) < size or (wipe and size > _WIPED_BYTES):
             pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
@@ -64,7 +67,8 @@ class Memory:
 
     def reserve(self, name: str, count: int) -> int:
         """Room for `count` more rows at the end. Returns the first."""
-        first, old = self._used[name], self._arrays[name]
+        first = self._used[name]
+        old = self._arrays[name]
         self._used[name] += count
         if first + count > len(old):
             self.allocate(name, max(first + count, 2 * len(old)))[:first] = old[:first]

@@ -60,7 +60,8 @@ def dtype_of(kind: type) -> np.dtype[Any]:
 @functools.cache
 def fields_of(layout: type) -> tuple[dict[str, tuple[int, np.dtype[Any], bool]], int]:
     """Each field's word in the table, type and whether it is an array; and the table's words."""
-    fields, position = {}, 0
+    fields = {}
+    position = 0
     for name, hint in typing.get_type_hints(layout).items():
         many = typing.get_origin(hint) is Rows
         dtype = dtype_of(typing.get_args(hint)[0] if many else hint)

@@ -50,7 +50,8 @@ def _hold_up(g: Gpu, index: int, end: int, delay: int) -> None:
 def work(g: Gpu, index: int, op: Instruction, now: int) -> int:
     """Arithmetic, mma.sync, shuffles or shared stores: all of its pipes run at once."""
     team = g.teams[index]
-    sm, gpc = g.sms[team.sm], g.gpcs[team.gpc]
+    sm = g.sms[team.sm]
+    gpc = g.gpcs[team.gpc]
     if op.tensor > 0:
         clock.note_tensor_work(g, gpc, now, op.tensor)
     period = gpc.period
@@ -64,14 +65,16 @@ def work(g: Gpu, index: int, op: Instruction, now: int) -> int:
     end = max(max(fma, alu), max(mufu, tensor), max(shared, team.streamed))
     end = after(g, team, max(end, after(g, team, now, op.cycles)), op.latency)
     if end > sm.worked:
-        sm.worker, sm.worked = index, end
+        sm.worker = index
+        sm.worked = end
     return end
 
 
 @compiled
 def shared_load(g: Gpu, team: Team, op: Instruction, now: int) -> int:
     """Loads stream into the arithmetic that follows, which may start on the first of them."""
-    sm, follows_another = g.sms[team.sm], team.streamed > now
+    sm = g.sms[team.sm]
+    follows_another = team.streamed > now
     start = team.streamed if follows_another else after(g, team, now, op.latency)
     sm.port = after(g, team, max(sm.port, now), op.port)
     served = min(

@@ -25,7 +25,8 @@ class Placer:
 
 
 def build(memory: Memory, arch: Arch) -> None:
-    in_runs, spare = arch.gpc.dispatch == "runs", min(arch.gpc.spare_sms, arch.sm.count)
+    in_runs = arch.gpc.dispatch == "runs"
+    spare = min(arch.gpc.spare_sms, arch.sm.count)
     places = [place for size in arch.gpc_sizes for place in range(size)]
     rest = range(spare, arch.sm.count)
     # A GPC whose spare SMs went first starts again from its next one.
@@ -52,26 +53,33 @@ def _load(g: Gpu, sm: Sm, launch: Launch) -> int:
 
 @compiled
 def choose_in_gpc(g: Gpu, group: Gpc, launch: Launch) -> int:
-    least, chosen = FULL, NOWHERE
+    least = FULL
+    chosen = NOWHERE
     for index in range(group.first_sm, group.first_sm + group.sms):
         load = _load(g, g.sms[index], launch)
         if load < least:
-            least, chosen = load, index
+            least = load
+            chosen = index
     return chosen
 
 
 @compiled
 def choose_sms(g: Gpu, launch: Launch) -> int:
     """List the least loaded SMs in `g.chosen`, the spare ones first. Runs are spread evenly."""
-    least, count, spare = FULL - 1, 0, 0
+    least = FULL - 1
+    count = 0
+    spare = 0
     for place in range(g.sm.count):
         index = g.sm_order[place]
         load = _load(g, g.sms[index], launch)
         if load < least:
-            least, count, spare = load, 0, 0
+            least = load
+            count = 0
+            spare = 0
         if load == least:
             g.chosen[count] = index
-            count, spare = count + 1, spare + (index < g.gpc.spare_sms)
+            count = count + 1
+            spare = spare + (index < g.gpc.spare_sms)
     wanted = min(count, launch.ctas - launch.started)
     for position in range(spare, wanted if g.placer.in_runs else 0):
         g.chosen[position] = g.chosen[

@@ -70,7 +70,8 @@ def submit(g: Gpu, index: int, now: int) -> None:
 def pump(g: Gpu, index: int, now: int) -> None:
     port = g.ports[index]
     copy = g.copies[index * QUEUE + port.head % QUEUE]
-    op, team = g.code[copy.pc], g.teams[copy.team]
+    op = g.code[copy.pc]
+    team = g.teams[copy.team]
     tally = g.tallies[team.tally_offset + copy.pc]
     if not port.expanded:
         first = end = index * g.sizes.requests
@@ -80,7 +81,9 @@ def pump(g: Gpu, index: int, now: int) -> None:
         elif op.variant != SEND:
             end = addressing.expand_copy(g, op, copy, first)
         tally.requests += end - first
-        port.expanded, port.next_request, port.end_request = 1, 0, end - first
+        port.expanded = 1
+        port.next_request = 0
+        port.end_request = end - first
         port.free = port.done = max(port.free, now, copy.earliest)
         if port.holding and end > first:
             team.time = max(team.time, teams.after(g, team, port.free, op.latency))
@@ -103,8 +106,10 @@ def pump(g: Gpu, index: int, now: int) -> None:
 @compiled
 def _finish(g: Gpu, index: int, copy: Copy, op: Instruction, tally: Tally, now: int) -> None:
     """The last request has left: tell whoever depends on the operation when it will end."""
-    port, team = g.ports[index], g.teams[copy.team]
-    cta, queue = g.ctas[team.cta], copy.team * queues.QUEUES + op.queue
+    port = g.ports[index]
+    team = g.teams[copy.team]
+    cta = g.ctas[team.cta]
+    queue = copy.team * queues.QUEUES + op.queue
     if op.variant == WRITE or op.variant == ATOMIC:
         launch = g.launches[cta.launch]
         launch.last_write = max(launch.last_write, port.done)

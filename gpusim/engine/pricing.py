@@ -56,7 +56,8 @@ class Price:
 def price(op: ops.Op, trace: Trace, warps: int, arch: Arch) -> Price:
     """`cycles` is never below the time that the team needs to issue the op."""
     own = _Pricer(trace, warps, arch).price(op)
-    fmas, schedulers = own.fma * arch.pipes.fma / (warps * arch.sm.warp_size), arch.sm.schedulers
+    fmas = own.fma * arch.pipes.fma / (warps * arch.sm.warp_size)
+    schedulers = arch.sm.schedulers
     slots = (own.size - fmas) * arch.issue.slot + fmas * arch.issue.fma_slot
     cycles = max(own.cycles, own.size * arch.issue.vector, slots * cdiv(warps, schedulers))
     return replace(own, issue=slots * warps / schedulers, cycles=cycles)
@@ -69,7 +70,8 @@ class _Pricer:
     arch: Arch
 
     def price(self, op: ops.Op) -> Price:
-        arch, issue = self.arch, self.arch.issue
+        arch = self.arch
+        issue = self.arch.issue
         match op:
             case ops.Arith() | ops.Lookup():
                 return Price(size=0) if self.trace.compiler else Price(cycles=issue.control)
@@ -132,12 +134,14 @@ class _Pricer:
         return pipe_cycles * schedulers * cdiv(self.warps, schedulers) / self.warps
 
     def _compute(self, op: ops.Compute) -> Price:
-        arch, threads = self.arch, self.warps * self.arch.sm.warp_size
+        arch = self.arch
+        threads = self.warps * self.arch.sm.warp_size
         counts = dict.fromkeys(("fma", "alu", "mufu", "port"), 0.0)
         for name, times in op.counts.items():
             for pipe, instructions in _MATH[name].items():
                 counts[pipe] += self._per_thread(op.elements) * times * instructions
-        size, port = sum(counts.values()), counts.pop("port") * self.warps
+        size = sum(counts.values())
+        port = counts.pop("port") * self.warps
         fma, alu, mufu = (n * threads / getattr(arch.pipes, pipe) for pipe, n in counts.items())
         cycles = max(self._alone(max(fma, alu, mufu)), op.depth * arch.issue.scalar)
         cycles = max(cycles, size * arch.issue.scalar * op.chained)
@@ -168,8 +172,10 @@ class _Pricer:
         return size_bytes / (self.arch.smem.banks * banks.WORD_BYTES)
 
     def _mma(self, op: ops.Mma) -> Price:
-        tensor, size = self.arch.tensor, tensor_cores.operand_bits(*op.dtypes) / 8
-        flops, steps = 2 * op.m * op.n * op.k, op.k // tensor_cores.k_step(*op.dtypes)
+        tensor = self.arch.tensor
+        size = tensor_cores.operand_bits(*op.dtypes) / 8
+        flops = 2 * op.m * op.n * op.k
+        steps = op.k // tensor_cores.k_step(*op.dtypes)
         busy = flops / tensor_cores.flops_per_cycle(self.arch, *op.dtypes)
         down, across = tensor_cores.instruction_grid(op.op, op.m, op.n, self.warps)
         issuers = self.warps // tensor_cores.SHAPES[op.op].warps
@@ -185,7 +191,9 @@ class _Pricer:
         return Price(instructions, latency=queued, tensor=busy, port=port, flops=flops)
 
     def _tcgen05(self, op: ops.Mma) -> Price:
-        tensor, sms, depth = self.arch.tensor, 1 + op.pair, tensor_cores.k_step(*op.dtypes)
+        tensor = self.arch.tensor
+        sms = 1 + op.pair
+        depth = tensor_cores.k_step(*op.dtypes)
         m, n = tensor_cores.tcgen05_shape(op.m, op.n, op.pair)
         count = op.m // m * cdiv(op.n, n) * (op.k // depth)
         rate = tensor_cores.flops_per_cycle(self.arch, *op.dtypes)
@@ -193,17 +201,23 @@ class _Pricer:
         a, b = (self._port_cycles(x * tensor_cores.K_BYTES / sms) for x in (m * bool(op.a), n))
         interval = max(busy, a + b)
         return Price(
-            count * tensor.setup_instructions, latency=tensor.queue * interval,
-            tensor=count * sms * busy, port=count * sms * (a + b), flops=2 * op.m * op.n * op.k,
+            count * tensor.setup_instructions,
+            latency=tensor.queue * interval,
+            tensor=count * sms * busy,
+            port=count * sms * (a + b),
+            flops=2 * op.m * op.n * op.k,
             drain=a + busy - interval + tensor.latency + op.pair * tensor.pair_latency,
-        )  # fmt: skip
+        )
 
     def _transfer(self, op: ops.TmemTransfer) -> Price:
-        tensor, tmem, columns = self.arch.tensor, self.arch.tmem, op.columns.count
+        tensor = self.arch.tensor
+        tmem = self.arch.tmem
+        columns = op.columns.count
         assert tmem
         if op.shared:
             port = self._port_cycles(self.trace.room(op.shared))
-            size, queued = tensor.setup_instructions, tensor.queue * port
+            size = tensor.setup_instructions
+            queued = tensor.queue * port
             return Price(size, latency=queued, port=port * (1 + op.pair), drain=tensor.latency)
         rate = tmem.read_bytes if op.op == "tmem_load" else tmem.write_bytes
         alone = columns * LANES * banks.WORD_BYTES / rate

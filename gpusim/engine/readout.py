@@ -27,7 +27,8 @@ class Snapshot:
 
     @classmethod
     def take(cls, memory: Memory, now: int, tensors: list[str]) -> "Snapshot":
-        gpcs, sms = memory["gpcs"], memory["sms"]
+        gpcs = memory["gpcs"]
+        sms = memory["sms"]
         active = sms["active_time"] + (sms["ctas"] > 0) * (now - sms["active_since"])
         written: Counter[str] = Counter()
         for name, sectors in zip(tensors, memory["allocations"]["written_sectors"], strict=False):
@@ -44,13 +45,21 @@ def tallies(memory: Memory, index: int, program: Program) -> NDArray[Any]:
 
 
 def read_launch(
-    memory: Memory, index: int, program: Program, tallied: NDArray[Any], start: Snapshot,
+    memory: Memory,
+    index: int,
+    program: Program,
+    tallied: NDArray[Any],
+    start: Snapshot,
     end: Snapshot,
-) -> LaunchRecord:  # fmt: skip
-    launch, trace, names = memory["launches"][index], program.trace, tallied.dtype.names or ()
-    records, rows = [], tallied.view(np.int64).reshape(len(tallied), -1).tolist()
+) -> LaunchRecord:
+    launch = memory["launches"][index]
+    trace = program.trace
+    names = tallied.dtype.names or ()
+    records = []
+    rows = tallied.view(np.int64).reshape(len(tallied), -1).tolist()
     for (role, op, price), tally in zip(program.steps, rows, strict=True):
-        counts, executions = dict(zip(names, tally, strict=True)), tally[0]
+        counts = dict(zip(names, tally, strict=True))
+        executions = tally[0]
         for name, each in vars(price).items():
             counts[name] = each * executions
         counts["weight"] *= trace.roles[role].team

@@ -65,27 +65,36 @@ def note(g: Gpu, team: Team, pc: int, asynchronous: bool, start: int, end: int) 
     keep_apart()
     if end > start and g.recorder.spans < MAX_SPANS:
         span = g.spans[g.recorder.spans]
-        span.cta, span.team, span.pc = g.ctas[team.cta].index, team.number, pc
-        span.asynchronous, span.start, span.end = asynchronous, start, end
+        span.cta = g.ctas[team.cta].index
+        span.team = team.number
+        span.pc = pc
+        span.asynchronous = asynchronous
+        span.start = start
+        span.end = end
         g.recorder.spans += 1
 
 
 @compiled
 def _store(sample: Sample, time: int, tensor: int, l2: int, hbm: int, period: float) -> None:
-    sample.time, sample.tensor_time, sample.period = time, tensor, period
-    sample.l2_sectors, sample.hbm_sectors = l2, hbm
+    sample.time = time
+    sample.tensor_time = tensor
+    sample.period = period
+    sample.l2_sectors = l2
+    sample.hbm_sectors = hbm
 
 
 @compiled
 def sample(g: Gpu, now: int) -> None:
     """Before the regulator's tick, which forgets the work since the last."""
-    state, work = g.recorder, g.regulator
+    state = g.recorder
+    work = g.regulator
     state.tensor_time += work.tensor_time
     state.l2_sectors += work.l2_sectors
     state.hbm_sectors += work.hbm_sectors
     if state.ticks % state.stride == 0:
         if state.samples == MAX_SAMPLES:
-            state.samples, state.stride = MAX_SAMPLES // 2, 2 * state.stride
+            state.samples = MAX_SAMPLES // 2
+            state.stride = 2 * state.stride
             for index in range(state.samples):
                 x = g.samples[2 * index]
                 _store(

@@ -62,7 +62,8 @@ def _is_followed(granule: int, shift: int) -> int:
 def choose(g: Gpu, op: Instruction, first: int, runs: int, pace: int, tally: Tally) -> int:
     """Move the burst's followed requests to its front, and add a run for each. Returns how many."""
     keep_apart()
-    low, count = SECTORS + g.sampler.granule_shift, g.runs[runs - 1].end
+    low = SECTORS + g.sampler.granule_shift
+    count = g.runs[runs - 1].end
     op.unsampled &= count <= _LOOK_UP_REQUESTS
     shift = 0 if op.unsampled else g.sampler.shift
     asked = seen = kept = paced = granules = 0
@@ -78,13 +79,18 @@ def choose(g: Gpu, op: Instruction, first: int, runs: int, pace: int, tally: Tal
             followed &= followed - 1
             while g.runs[paced].end <= position:
                 paced += 1
-            request, run, within = g.requests[first + position], g.runs[runs + kept], g.runs[paced]
+            request = g.requests[first + position]
+            run = g.runs[runs + kept]
+            within = g.runs[paced]
             moved = request >> low + shift << low | request & (1 << low) - 1
             g.requests[first + kept] = moved + _APART * op.unsampled
-            run.start, run.end = kept, kept + 1
+            run.start = kept
+            run.end = kept + 1
             run.at = within.at + pace * (position - within.start)
-            kept, seen = kept + 1, seen + sector_count(request & ALL_SECTORS)
-    g.sampler.asked, g.sampler.others = asked, max(min(granules, 1 << shift) - 1, 0)
+            kept = kept + 1
+            seen = seen + sector_count(request & ALL_SECTORS)
+    g.sampler.asked = asked
+    g.sampler.others = max(min(granules, 1 << shift) - 1, 0)
     op.followed += seen
     tally.asked += asked
     tally.followed += seen

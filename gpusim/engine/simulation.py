@@ -32,7 +32,8 @@ def simulate(
         raise unknown("cache state", cache, ("cold", "warm"))
     if fast and (stepping or burst != BURST):
         raise InputError("stepping and burst are for exact mode; leave them out with fast=True")
-    gpu, workload = as_arch(arch), as_workload(work)
+    gpu = as_arch(arch)
+    workload = as_workload(work)
     plan = workload.plan(gpu)
     planned = Workload(workload.name, lambda _: plan)
     if not fast:

@@ -37,7 +37,8 @@ class Skipper:
 @inlined
 def count_trip(g: Gpu, index: int, op: Instruction) -> None:
     """At a jump back, which is about to be taken."""
-    team, skipper = g.teams[index], g.skipper
+    team = g.teams[index]
+    skipper = g.skipper
     team.trips = team.trips + 1 if team.loop == team.pc else 1
     team.loop = team.pc
     if op.shortened and team.trips == skipper.lead:
@@ -50,8 +51,10 @@ def count_trip(g: Gpu, index: int, op: Instruction) -> None:
 @compiled
 def _leave_out(g: Gpu, index: int, op: Instruction) -> None:
     keep_apart()
-    team, left = g.teams[index], g.skipper.gap
-    edge, team.pc = team.pc, op.first
+    team = g.teams[index]
+    left = g.skipper.gap
+    edge = team.pc
+    team.pc = op.first
     while left and op.first <= team.pc <= edge:
         left -= lookahead.step(g, index)
     team.pc = edge
@@ -61,10 +64,13 @@ def _leave_out(g: Gpu, index: int, op: Instruction) -> None:
 
 @compiled
 def _stand_in(g: Gpu, index: int, op: Instruction, change: int) -> None:
-    team, state = g.teams[index], g.skipper
-    cta, cluster = g.ctas[team.cta], g.launches[state.launch].cluster
+    team = g.teams[index]
+    state = g.skipper
+    cta = g.ctas[team.cta]
+    cluster = g.launches[state.launch].cluster
     if op.paces and cta.index % cluster == 0:
-        was_in, cta.pacers_in = cta.pacers_in > 0, cta.pacers_in + change
+        was_in = cta.pacers_in > 0
+        cta.pacers_in = cta.pacers_in + change
         state.ctas_in += ((cta.pacers_in > 0) - was_in) * cluster
     team.tally_offset += change * state.second_tally
     state.teams_in += change
@@ -75,7 +81,8 @@ def _stand_in(g: Gpu, index: int, op: Instruction, change: int) -> None:
 def count_time(g: Gpu, now: int) -> None:
     state = g.skipper
     state.skipped += (now - state.counted) * state.stretch
-    state.counted, state.stretch = now, 0.0
+    state.counted = now
+    state.stretch = 0.0
     if state.ctas_in:
         share = state.ctas_in / max(g.launches[state.launch].running, 1)
         state.stretch = min(share, 1.0) * state.gap / state.stand_ins

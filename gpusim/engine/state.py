@@ -131,11 +131,18 @@ def build(arch: Arch, burst: int, max_trips: int, timeline: bool) -> Memory:
             memory.set(name, **{x: getattr(section, x) for x in memory[name].dtype.names})
     sizes = arch.gpc_sizes
     memory.set(
-        "sizes", gpcs=len(sizes), atom_bytes=arch.hbm.atom_bytes, burst=burst, max_trips=max_trips,
-        l1_fetch_bytes=arch.l1.fetch_bytes, unified=not arch.has("lds"),
-        counts_stores=arch.has("waitcnt"), warp_size=arch.sm.warp_size,
-    )  # fmt: skip
-    ctas, teams = arch.sm.count * arch.sm.max_ctas, arch.sm.count * arch.sm.max_warps
+        "sizes",
+        gpcs=len(sizes),
+        atom_bytes=arch.hbm.atom_bytes,
+        burst=burst,
+        max_trips=max_trips,
+        l1_fetch_bytes=arch.l1.fetch_bytes,
+        unified=not arch.has("lds"),
+        counts_stores=arch.has("waitcnt"),
+        warp_size=arch.sm.warp_size,
+    )
+    ctas = arch.sm.count * arch.sm.max_ctas
+    teams = arch.sm.count * arch.sm.max_warps
     queues = teams * team_queues.QUEUES
     for name, count in {
         "sms": arch.sm.count,

@@ -22,7 +22,9 @@ PROBED_TRIP = 2 * END_TRIPS
 @compiled
 def survey(g: Gpu, index: int, most_ctas: int) -> None:
     """Count, for a few CTAs spread over an idle launch, each op's runs and each loop's trips."""
-    launch, team, budget = g.launches[index], g.teams[0], SURVEYED_TRIPS
+    launch = g.launches[index]
+    team = g.teams[0]
+    budget = SURVEYED_TRIPS
     for turn in range(min(most_ctas, launch.ctas)):
         cta = turn if launch.ctas <= most_ctas else int(turn * GOLDEN % 1 * launch.ctas)
         for member in range(launch.first_member, launch.first_member + launch.members):
@@ -33,8 +35,10 @@ def survey(g: Gpu, index: int, most_ctas: int) -> None:
                 if lookahead.step(g, 0):
                     if at != team.loop:
                         _note_loop(g, team.loop, team.trips)
-                        team.loop, team.trips = at, 0
-                    team.trips, budget = team.trips + 1, budget - 1
+                        team.loop = at
+                        team.trips = 0
+                    team.trips = team.trips + 1
+                    budget = budget - 1
             _note_loop(g, team.loop, team.trips)
     g.agenda.fault = events.NO_FAULT  # the run itself will meet it, and explain it
 
@@ -50,13 +54,16 @@ def _note_op(g: Gpu, op: Instruction, trips: int) -> None:
             op.repeats += start == op.last_start
             if size != op.last_size and trips > END_TRIPS:
                 op.resized = min(op.resized, trips) if op.resized else trips
-        op.last_start, op.last_size, op.last_trip = start, size, trips
+        op.last_start = start
+        op.last_size = size
+        op.last_trip = trips
 
 
 @compiled
 def _reach(g: Gpu, op: Instruction) -> tuple[int, int]:
     """Where an op starts, and a measure of how much of it is not masked."""
-    team, copy = g.teams[0], g.copies[0]
+    team = g.teams[0]
+    copy = g.copies[0]
     if op.kind == DELAY:
         return 0, value(g, team, op.a)
     if op.kind == BULK_COPY:
@@ -65,7 +72,9 @@ def _reach(g: Gpu, op: Instruction) -> tuple[int, int]:
         copy.bytes = op.rows * op.row_bytes
         addressing.clip_box(g, 0, op, copy, False)
         return copy.address, copy.fill_bytes
-    rows, start, columns = min(op.rows, value(g, team, op.b)), op.last_start, 0
+    rows = min(op.rows, value(g, team, op.b))
+    start = op.last_start
+    columns = 0
     for row in (rows - 1, 0):
         if rows > 0:
             g.registers[team.registers + ROW] = row
@@ -81,4 +90,5 @@ def _note_loop(g: Gpu, pc: int, trips: int) -> None:
     if trips:
         op = g.code[pc]
         op.fewest = min(op.fewest, trips) if op.loops else trips
-        op.most, op.loops = max(op.most, trips), op.loops + 1
+        op.most = max(op.most, trips)
+        op.loops = op.loops + 1

@@ -10,7 +10,8 @@ from gpusim.engine.native import Rows, compiled, count_bits, inlined
 SECTORS = 4
 ALL_SECTORS = (1 << SECTORS) - 1
 
-_TIME_SHIFT, _TAG_SHIFT = 2 * SECTORS, 35
+_TIME_SHIFT = 2 * SECTORS
+_TAG_SHIFT = 35
 _TIME_STEP = 10
 """Fill times are kept in steps of 2^10 ps."""
 _LAST_STEP = (1 << _TAG_SHIFT - _TIME_SHIFT) - 1

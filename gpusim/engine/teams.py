@@ -49,7 +49,9 @@ def after(g: Gpu, team: Team, time: int, cycles: float) -> int:
 def begin(g: Gpu, index: int, launch: Launch, member: Member, cta: int) -> None:
     """Put a team at the start of its program, with the registers of CTA number `cta`."""
     team = g.teams[index]
-    team.pc, team.trips, team.loop = member.pc, 0, 0
+    team.pc = member.pc
+    team.trips = 0
+    team.loop = 0
     team.registers = first = index * g.sizes.registers
     for register in range(launch.constants):
         g.registers[first + register] = g.tables[launch.first_constant + register]
@@ -69,7 +71,8 @@ def evaluate(g: Gpu, index: int, op: Instruction) -> None:
 @inlined
 def evaluate_in(g: Gpu, index: int, first: int, pc: int, op: Instruction) -> None:
     """The same, for callers that keep the team's first register and its place at hand."""
-    a, result = g.registers[first + op.a], 0
+    a = g.registers[first + op.a]
+    result = 0
     if op.kind == ARITH:
         b = g.registers[first + op.b]
         if op.variant <= MUL:  # the commonest, without a branch for each
@@ -103,7 +106,8 @@ def complete(g: Gpu, team: Team, time: int) -> None:
 def wake(g: Gpu, index: int, time: int) -> None:
     """Let a team try its current instruction again."""
     team = g.teams[index]
-    team.state, team.time = RUNNING, max(team.time, time)
+    team.state = RUNNING
+    team.time = max(team.time, time)
     events.schedule(g, team.time, events.TEAM, index, 0)
 
 

@@ -19,14 +19,16 @@ if TYPE_CHECKING:
 @compiled
 def allocate(g: Gpu, index: int, op: Instruction, now: int) -> int:
     team = g.teams[index]
-    sm, cta = g.sms[team.sm], g.ctas[team.cta]
+    sm = g.sms[team.sm]
+    cta = g.ctas[team.cta]
     if cta.allocations & op.allocation:
         events.fail(g, events.TMEM_HELD, index, 0)
         return BLOCKED
     if sm.tmem_columns + op.count > g.sm.tmem_columns:
         team.state = AT_TMEM
         return BLOCKED
-    sm.tmem_columns, cta.allocations = sm.tmem_columns + op.count, cta.allocations | op.allocation
+    sm.tmem_columns = sm.tmem_columns + op.count
+    cta.allocations = cta.allocations | op.allocation
     return after(g, team, now, op.cycles)
 
 
@@ -57,7 +59,8 @@ def reaches(g: Gpu, index: int, op: Instruction) -> bool:
 @compiled
 def access(g: Gpu, index: int, op: Instruction, now: int) -> int:
     team = g.teams[index]
-    sm, queue = g.sms[team.sm], index * queues.QUEUES + op.queue
+    sm = g.sms[team.sm]
+    queue = index * queues.QUEUES + op.queue
     sm.tmem = after(g, team, max(sm.tmem, now), op.tmem)
     g.registers[team.registers + op.target] = queues.issue(g, queue)
     queues.settle(g, queue, max(after(g, team, sm.tmem, op.drain), after(g, team, now, op.latency)))
@@ -83,7 +86,8 @@ def multiply(g: Gpu, index: int, op: Instruction, now: int) -> int:
     own.tensor = other.tensor = end
     if team.watched:
         recorder.note(g, team, team.pc, True, start, end)
-    queue, issued = index * queues.QUEUES + op.queue, after(g, team, now, op.cycles)
+    queue = index * queues.QUEUES + op.queue
+    issued = after(g, team, now, op.cycles)
     queues.issue(g, queue)
     queues.settle(g, queue, after(g, team, max(end, issued), op.drain))
     return max(issued, after(g, team, end, -op.latency))

@@ -33,11 +33,15 @@ class WarpgroupSoftmax:
     """With wgmma each warp owns whole rows, so a row's reductions stay inside it."""
 
     def __init__(self, k: Kernel, query: SharedTile, masks: int) -> None:
-        self._k, self._query, self._masks = k, query, masks
+        self._k = k
+        self._query = query
+        self._masks = masks
 
     def attend(self, keys: SharedTile, values: SharedTile) -> None:
-        k, dtype = self._k, self._query.dtype
-        (rows, dim), tokens = self._query.shape, keys.shape[0]
+        k = self._k
+        dtype = self._query.dtype
+        (rows, dim) = self._query.shape
+        tokens = keys.shape[0]
         k.wgmma(rows, tokens, dim, dtype, a=self._query, b=keys)
         k.commit("mma")
         k.wait_group("mma")
@@ -53,10 +57,16 @@ class RowSoftmax:
     """The same without wgmma: the query stays in registers, and every warp reads K and V whole."""
 
     def __init__(self, k: Kernel, arch: Arch, rows: int, masks: int) -> None:
-        self._k, self._arch, self._rows, self._masks = k, arch, rows, masks
+        self._k = k
+        self._arch = arch
+        self._rows = rows
+        self._masks = masks
 
     def attend(self, keys: SharedTile, values: SharedTile) -> None:
-        k, arch, rows, (tokens, dim) = self._k, self._arch, self._rows, keys.shape
+        k = self._k
+        arch = self._arch
+        rows = self._rows
+        (tokens, dim) = keys.shape
         parts.load_fragments(k, arch, keys, k.team_warps)
         parts.multiply_registers(k, arch, (rows, tokens, dim), keys.dtype)
         k.compute(rows * tokens, max=0.5, select=self._masks / 4)  # few blocks meet a mask
@@ -70,13 +80,19 @@ class WarpSoftmax:
     """With few rows the warps split the tokens, and meet in shared memory for every reduction."""
 
     def __init__(self, k: Kernel, arch: Arch, query: SharedTile, tokens: int, masks: int) -> None:
-        self._k, self._arch, self._query, self._masks = k, arch, query, masks
+        self._k = k
+        self._arch = arch
+        self._query = query
+        self._masks = masks
         self._weights = parts.swizzled(k, "weights", (query.shape[0], tokens), query.dtype)
         self._partial = k.shared("row_parts", (k.team_warps, arch.sm.warp_size), "fp32")
 
     def attend(self, keys: SharedTile, values: SharedTile) -> None:
-        k, arch, dtype = self._k, self._arch, self._query.dtype
-        (rows, dim), tokens = self._query.shape, keys.shape[0]
+        k = self._k
+        arch = self._arch
+        dtype = self._query.dtype
+        (rows, dim) = self._query.shape
+        tokens = keys.shape[0]
         parts.load_fragments(k, arch, self._query, k.team_warps)
         self._fragments(keys)
         parts.multiply_registers(k, arch, (rows, tokens, dim), dtype)

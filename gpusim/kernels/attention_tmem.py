@@ -44,7 +44,9 @@ class Shape:
     @property
     def products(self) -> list[tuple[int, int, int]]:
         """Of the scores, and of the output."""
-        rows, tokens, dim = self.rows, self.tokens, self.dim
+        rows = self.rows
+        tokens = self.tokens
+        dim = self.dim
         if self.transposed:
             return [(tokens, rows, dim), (self.value_dim, rows, tokens)]
         return [(rows, tokens, dim), (rows, dim, tokens)]
@@ -107,7 +109,9 @@ class Pipeline(Generic[T]):
     """Subclasses say what the items are, how their blocks are loaded, and where results go."""
 
     def __init__(self, shape: Shape, k: Kernel, items: int, stages: int) -> None:
-        self.shape, self.k, self._items = shape, k, items
+        self.shape = shape
+        self.k = k
+        self._items = items
         span = widest_swizzle(shape.dim * element_bytes(shape.dtype))
         self.query, self.keys, self.values = (
             k.shared(f"{name}_tiles", size, shape.dtype, depth, swizzle=span)
@@ -125,7 +129,8 @@ class Pipeline(Generic[T]):
         self._weighed = k.mbarriers("weights", TEAMS, WARPGROUP)
         scores, output = shape.columns
         self._tmem = k.tmem("accumulators", TEAMS * scores + shape.outputs * output)
-        self._scores, self._output = self._tmem.at(0, scores), self._tmem.at(TEAMS * scores, output)
+        self._scores = self._tmem.at(0, scores)
+        self._output = self._tmem.at(TEAMS * scores, output)
         if shape.transposed:
             size = (shape.rows, shape.tokens)
             self._weights = parts.swizzled(k, "weight_tiles", size, shape.dtype, TEAMS)
@@ -175,7 +180,8 @@ class Pipeline(Generic[T]):
     def _each(self) -> Iterator[tuple[T, Int, Int]]:
         """This CTA's items, with the items and the blocks that came before each."""
         k = self.k
-        count, blocks = k.var(0), k.var(0)
+        count = k.var(0)
+        blocks = k.var(0)
         for index in k.range(k.block_id, self._items, k.grid[0]):
             item = self.item(index)
             yield item, count, blocks
@@ -183,7 +189,8 @@ class Pipeline(Generic[T]):
             blocks += item.steps
 
     def _load_blocks(self, side: int, item: T, first: Int) -> None:
-        ring, to = self._blocks[side], (self.keys, self.values)[side]
+        ring = self._blocks[side]
+        to = (self.keys, self.values)[side]
         for step in self.k.range(item.steps):
             self.prepare(item, step)
             stage = ring.when_empty(first + step)
@@ -193,7 +200,8 @@ class Pipeline(Generic[T]):
         """Each block's scores are issued before the block before it is weighed."""
         k = self.k
         for item, count, first in self._each():
-            stage, last = self._queries.when_full(count), first + item.steps - 1
+            stage = self._queries.when_full(count)
+            last = first + item.steps - 1
             self._score(self.query[stage], first)
             self._results.when_empty(count)
             for block in k.range(first, last):
@@ -213,7 +221,9 @@ class Pipeline(Generic[T]):
         self._product(1, block, self._weights_of(team), output)
 
     def _product(self, side: int, block: Int, other: SharedTile | TmemTile, to: TmemTile) -> None:
-        k, shape, ring = self.k, self.shape, self._blocks[side]
+        k = self.k
+        shape = self.shape
+        ring = self._blocks[side]
         stage = ring.when_full(block)
         if shape.load in ("cp_async", "plain"):
             k.fence()
@@ -230,8 +240,11 @@ class Pipeline(Generic[T]):
         return self._scores[team].at(0, cdiv(self._scores.columns, 2))
 
     def _softmax(self) -> None:
-        k, shape, me = self.k, self.shape, self.k.team_id
-        size, weights = shape.rows * shape.tokens, self._weights_of(me)
+        k = self.k
+        shape = self.shape
+        me = self.k.team_id
+        size = shape.rows * shape.tokens
+        weights = self._weights_of(me)
         for item, _, first in self._each():
             for block in k.range(first + (me + first) % TEAMS, first + item.steps, TEAMS):
                 k.wait(self._scored[me], parity=block // TEAMS)
@@ -253,7 +266,8 @@ class Pipeline(Generic[T]):
                 k.arrive(self._weighed[me], by="warp")
 
     def _finish(self) -> None:
-        k, shape = self.k, self.shape
+        k = self.k
+        shape = self.shape
         for item, count, _ in self._each():
             stage = self._results.when_full(count)
             k.wait_for(k.tmem_load(self._output[stage]))

@@ -25,9 +25,12 @@ class Boxes:
         packed: int = 0,
         height: int = 0,
     ) -> None:
-        size, (length, width), (rows, columns) = element_bytes(tensor.dtype), tensor.shape, shape
+        size = element_bytes(tensor.dtype)
+        (length, width) = tensor.shape
+        (rows, columns) = shape
         span = max(SPANS) if packed else widest_swizzle(columns * size)
-        self._k, self._strip = k, packed or span // size or columns
+        self._k = k
+        self._strip = packed or span // size or columns
         strips = columns // self._strip
         # Triton has a warp for each strip; one copy with a third dimension costs the same.
         self._as_one = strips > 1 and width % self._strip == 0 and height in (0, rows)
@@ -41,9 +44,14 @@ class Boxes:
         self._strip_bytes = (height or rows) * self.pitch
 
     def load(
-        self, to: SharedTile, row: Int, column: Int, barrier: Mbarrier, mask: Int = 0,
+        self,
+        to: SharedTile,
+        row: Int,
+        column: Int,
+        barrier: Mbarrier,
+        mask: Int = 0,
         pair: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
         for part, start in self._pieces(to, row, column):
             self._k.tma_load(part, self._map, start, barrier=barrier, multicast=mask, pair=pair)
 

@@ -30,19 +30,24 @@ class _Gathered(pipelines.Operand):
 
 class Decode:
     def __init__(self, p: PagedAttention, arch: Arch) -> None:
-        self.p, self.arch = p, arch
+        self.p = p
+        self.arch = arch
         self.k = k = Kernel(
-            "paged_attention", (p.kv_heads, p.splits, len(p.lengths)), warps=p.warps,
-            registers=p.registers, smem_bytes=max(p.smem_bytes, p.ring_bytes),
+            "paged_attention",
+            (p.kv_heads, p.splits, len(p.lengths)),
+            warps=p.warps,
+            registers=p.registers,
+            smem_bytes=max(p.smem_bytes, p.ring_bytes),
             warp_size=arch.sm.warp_size,
-        )  # fmt: skip
+        )
         self.head, self.split, self.sequence = k.block_ids
         self.queries, self.caches, self.pages = p.inputs(k, p.dtype)
         self.start = self.split * p.span
         self.end = minimum(k.table("lengths", p.lengths)[self.sequence], self.start + p.span)
 
     def trace(self) -> Trace:
-        k, p = self.k, self.p
+        k = self.k
+        p = self.p
         k.exit(when=self.start >= self.end)
         first_row = (self.sequence * p.kv_heads + self.head) * p.group
         loop = self._counted if p.load in AMD_LOADS else _AsTriton(self).loop
@@ -80,7 +85,9 @@ class Decode:
 
     def _counted(self, body: pipelines.Body) -> None:
         """Each step's loads also bring the page numbers of the step that starts when they end."""
-        k, p, ahead = self.k, self.p, max(self.p.stages - 1, 1)
+        k = self.k
+        p = self.p
+        ahead = max(self.p.stages - 1, 1)
         assert p.load
 
         def operand(side: int) -> _Gathered:
@@ -93,14 +100,23 @@ class Decode:
 
         k.wait_for(k.load(self.page_ids(self.start), lane_bytes=4))
         pipelines.pipelined(
-            k, self.arch, [operand(0), operand(1)], self.steps(), p.load, p.stages, p.buffers, body,
+            k,
+            self.arch,
+            [operand(0), operand(1)],
+            self.steps(),
+            p.load,
+            p.stages,
+            p.buffers,
+            body,
             lambda step: [self.page_ids(self.start + (step + ahead) * p.block_n)],
             read_by_threads=True,
-        )  # fmt: skip
+        )
 
     def _store(self, first_row: Int) -> None:
-        k, p = self.k, self.p
-        last, (out, lse) = first_row + p.group, p.partials(k)
+        k = self.k
+        p = self.p
+        last = first_row + p.group
+        (out, lse) = p.partials(k)
         attention.normalise(k, p.rows, p.head_dim)
         parts.scalar_code(k, 60)
         rows = out.tile((first_row, self.split, 0), (p.rows, 1, p.head_dim), (last, None, None))
@@ -112,8 +128,12 @@ class _AsTriton:
     """The loop as Triton pipelines it: page numbers pass through shared memory."""
 
     def __init__(self, decode: Decode) -> None:
-        self.d, self.k, self.p = decode, decode.k, decode.p
-        k, p, shape = self.k, self.p, (decode.p.block_n, decode.p.head_dim)
+        self.d = decode
+        self.k = decode.k
+        self.p = decode.p
+        k = self.k
+        p = self.p
+        shape = (decode.p.block_n, decode.p.head_dim)
         self.rings = [
             parts.swizzled(k, f"{x.name}_tiles", shape, x.dtype, p.buffers) for x in decode.caches
         ]
@@ -125,7 +145,10 @@ class _AsTriton:
             self.boxes = [Boxes(k, cache, shape) for cache in decode.caches]
 
     def loop(self, body: pipelines.Body) -> None:
-        k, p, arch, by_tma = self.k, self.p, self.d.arch, self.p.load == "tma"
+        k = self.k
+        p = self.p
+        arch = self.d.arch
+        by_tma = self.p.load == "tma"
         for block in range(p.buffers if self.staged_ids else 0):
             self._fetch_ids(block)
         for block in range(p.buffers):
@@ -154,8 +177,11 @@ class _AsTriton:
         self.k.commit("cp_async")
 
     def _fill(self, block: Int) -> None:
-        k, p, d = self.k, self.p, self.d
-        token, slot = d.start + block * p.block_n, block % p.buffers
+        k = self.k
+        p = self.p
+        d = self.d
+        token = d.start + block * p.block_n
+        slot = block % p.buffers
         if self.staged_ids:
             k.shared_access("ld.b32", self.ids[slot], Layout((32, k.team_warps), (0, 0)))
         else:
@@ -172,7 +198,8 @@ class _AsTriton:
                     box.load(ring[slot], *place, full[slot])
         else:
             assert p.load
-            vectors, valid = self.rings[0].bytes // parts.VECTOR_BYTES, d.end - token
+            vectors = self.rings[0].bytes // parts.VECTOR_BYTES
+            valid = d.end - token
             for side, ring in enumerate(self.rings):
                 k.compute(vectors, integer=5)  # each vector's slot, mask and address
                 pipelines.copy_in(k, d.arch, ring[slot], d.rows(side, token, valid), p.load)

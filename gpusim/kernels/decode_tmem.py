@@ -43,7 +43,8 @@ def best_span(p: PagedAttention, arch: Arch) -> int:
     block_bytes = 2 * p.block_n * p.head_dim * element_bytes(p.kv_dtype or "")
     hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
     alone = max(2 * block_bytes / arch.gpc.sm_read_bytes, _BLOCK_CYCLES) / hz  # at half a link
-    shared, longest = block_bytes / arch.hbm.peak_bytes_per_second, max(p.lengths)
+    shared = block_bytes / arch.hbm.peak_bytes_per_second
+    longest = max(p.lengths)
     blocks = p.kv_heads * sum(cdiv(length, p.block_n) for length in p.lengths)
 
     def seconds(span: int) -> float:
@@ -76,7 +77,8 @@ class Decode(Pipeline[_Item]):
         super().__init__(
             shape, shape.kernel("paged_attention", items, p.stages, p), items, p.stages
         )
-        self._p, k = p, self.k
+        self._p = p
+        k = self.k
         self._q, self._caches, self._pages = p.inputs(k, shape.dtype)
         self._table = k.table("splits", sorted(splits, key=lambda split: -split[0]))
         self._piece = min(p.page_size, p.block_n) if p.load == "tma" else 1
@@ -89,7 +91,9 @@ class Decode(Pipeline[_Item]):
         return self.k.trace()
 
     def item(self, index: Int) -> _Item:
-        p, entry, head = self._p, index // self._p.kv_heads, index % self._p.kv_heads
+        p = self._p
+        entry = index // self._p.kv_heads
+        head = index % self._p.kv_heads
         steps = self._table[entry, 0]
         sequence, split, end = (self._table.peek(entry, field) for field in range(1, 4))
         query = ((sequence * p.kv_heads + head) * p.group, 0)
@@ -97,7 +101,8 @@ class Decode(Pipeline[_Item]):
 
     def prepare(self, item: _Item, step: Int) -> None:
         """Each lane fetches a page number, which may last for several blocks."""
-        k, tokens = self.k, self._p.block_n
+        k = self.k
+        tokens = self._p.block_n
         blocks = max(self.shape.arch.sm.warp_size * self._p.page_size // tokens, 1)
         with k.when(step % blocks == 0):
             token = item.start + step * tokens
@@ -107,8 +112,11 @@ class Decode(Pipeline[_Item]):
     def load(
         self, item: _Item, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int
     ) -> None:
-        k, p, full = self.k, self._p, ring.full[stage]
-        token, row_bytes = item.start + step * p.block_n, p.head_dim * element_bytes(to.dtype)
+        k = self.k
+        p = self._p
+        full = ring.full[stage]
+        token = item.start + step * p.block_n
+        row_bytes = p.head_dim * element_bytes(to.dtype)
         valid = minimum(item.end - token, p.block_n)
 
         def place(row: Int) -> tuple[Int, Int]:
@@ -134,7 +142,8 @@ class Decode(Pipeline[_Item]):
             ring.fill_by_threads(self.shape.arch, stage, [(to, rows)], self.shape.load)
 
     def store(self, item: _Item) -> None:
-        k, p = self.k, self._p
+        k = self.k
+        p = self._p
         if p.splits == 1:
             whole = k.tensor("out", self._q.shape, p.dtype, p.writes())
             k.store(whole.tile(item.query, (p.group, p.head_dim)))

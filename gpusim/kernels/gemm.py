@@ -34,8 +34,19 @@ _ROW_BYTES = 128
 _MOST_STAGES = {"tiled": 4, "persistent": 8, "tmem": 12}
 _FEW_ROWS = {"tiled": 128, "tmem": 192}
 """A step of no more rows is made twice as deep, to pay for its loop."""
-_TILED_HINTS = ("block_m", "block_n", "block_k", "stages", "warps", "group_m", "load", "registers",
-                "max_registers", "min_ctas", "spill_bytes")  # fmt: skip
+_TILED_HINTS = (
+    "block_m",
+    "block_n",
+    "block_k",
+    "stages",
+    "warps",
+    "group_m",
+    "load",
+    "registers",
+    "max_registers",
+    "min_ctas",
+    "spill_bytes",
+)
 
 
 class Gemm(Compiled):
@@ -65,11 +76,16 @@ class Gemm(Compiled):
     @classmethod
     def choices(cls, arch: Arch) -> Choices:
         found: Choices = {
-            "block_m": (16, 32, 64, 128, 256), "block_n": (32, 64, 128, 192, 256),
+            "block_m": (16, 32, 64, 128, 256),
+            "block_n": (32, 64, 128, 192, 256),
             "schedule": ("tiled", "persistent") if arch.has("wgmma") else (None,),
-            "block_k": (32, 64, 128, 256), "stages": (2, 3, 4, 5, 6, 8), "warps": (4, 8),
-            "group_m": (1, 4, 8, 16), "split_k": (1, 2, 4, 8), "load": loads(arch),
-        }  # fmt: skip
+            "block_k": (32, 64, 128, 256),
+            "stages": (2, 3, 4, 5, 6, 8),
+            "warps": (4, 8),
+            "group_m": (1, 4, 8, 16),
+            "split_k": (1, 2, 4, 8),
+            "load": loads(arch),
+        }
         return found | ({"cluster_m": (1, 2), "cluster_n": (1, 2)} if arch.has("clusters") else {})
 
     def formats(self, arch: Arch) -> Formats:
@@ -77,7 +93,8 @@ class Gemm(Compiled):
 
     def tiling(self, arch: Arch) -> Tiling:
         assert self.load
-        block, cap = (self.block_m, self.block_n, self.block_k), self.max_registers or 0
+        block = (self.block_m, self.block_n, self.block_k)
+        cap = self.max_registers or 0
         return Tiling(arch, *block, self.formats(arch), self.stages, self.warps, self.load, cap)
 
     def tuned(self, arch: Arch) -> Self:
@@ -101,9 +118,12 @@ class Gemm(Compiled):
         untouched = tile.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
         best = arch.has("tcgen05") or clustered or (untouched and load == "tma" and plain)
         it = self._defaults(
-            schedule="persistent" if best else "tiled", load=load, block_m=tile.block_m,
-            block_n=tile.block_n, split_k=tile.split_k,
-        )  # fmt: skip
+            schedule="persistent" if best else "tiled",
+            load=load,
+            block_m=tile.block_m,
+            block_n=tile.block_n,
+            split_k=tile.split_k,
+        )
         rows = it.block_m + it.block_n // (it.cluster_m or tile.cluster_m)
         few = _FEW_ROWS["tmem" if arch.has("tcgen05") else "tiled"]
         narrow = not (plain or formats.padded) and rows <= few and it.cluster_n <= 1
@@ -224,33 +244,44 @@ class Gemm(Compiled):
     def _tensors(self, k: Kernel, arch: Arch) -> tuple[GlobalTensor, GlobalTensor, GlobalTensor]:
         """a, b, and c or the partial products."""
         formats = self.formats(arch)
-        a, b = matrix(k, "a", self.m, self.k, formats.a), matrix(k, "b", self.n, self.k, formats.b)
+        a = matrix(k, "a", self.m, self.k, formats.a)
+        b = matrix(k, "b", self.n, self.k, formats.b)
         if self.split_k > 1:
             return a, b, k.tensor("partials", (self.split_k, self.m, self.n), "fp32")
         return a, b, k.tensor("c", (self.m, self.n), formats.output)
 
     def _work(self, down: Int, across: Int, split: Int) -> Work:
         """The tile at that place among the tiles."""
-        row, column, steps = down * self.block_m, across * self.block_n, cdiv(self.k, self.block_k)
+        row = down * self.block_m
+        column = across * self.block_n
+        steps = cdiv(self.k, self.block_k)
         each = cdiv(steps, self.split_k)
         first = split * each
         return Work(row, column, column, first, minimum(each, steps - first), split)
 
     def _persistent(self, arch: Arch) -> Trace:
-        problem, tiling = (self.m, self.n, self.k), self.tiling(arch)
+        problem = (self.m, self.n, self.k)
+        tiling = self.tiling(arch)
         shape = Persistent(tiling, problem, self.cluster_m, self.cluster_n, self.group_m)
         shape.require_valid()
         smem_bytes = max(self.smem_bytes, self.stages * tiling.stage_bytes)
         k = Kernel(
-            "gemm", shape.grid(arch), warps=gemm_persistent.WARPS, cluster=shape.cluster,
-            registers=self.registers, smem_bytes=smem_bytes,
-        )  # fmt: skip
+            "gemm",
+            shape.grid(arch),
+            warps=gemm_persistent.WARPS,
+            cluster=shape.cluster,
+            registers=self.registers,
+            smem_bytes=smem_bytes,
+        )
         shape.build(k, *self._tensors(k, arch))
         return k.trace()
 
     def _in_tmem(self, arch: Arch) -> Trace:
-        shape, high, wide = self._shape(arch), self.cluster_m, self.cluster_n
-        down, across = cdiv(self.m, self.block_m * high), cdiv(self.n, self.block_n * wide)
+        shape = self._shape(arch)
+        high = self.cluster_m
+        wide = self.cluster_n
+        down = cdiv(self.m, self.block_m * high)
+        across = cdiv(self.n, self.block_n * wide)
         tiles = down * across
         k = shape.kernel("gemm", tiles * self.split_k, self.schedule == "persistent", self)
 
@@ -267,7 +298,8 @@ class Gemm(Compiled):
         tiling = self.tiling(arch)
         if any(size % parts.VECTOR_BYTES for size in tiling.formats.row_bytes(self.block_k)):
             raise InputError(f"gemm: block_k={self.block_k} must make rows of 16 B or a multiple")
-        down, across = cdiv(self.m, self.block_m), cdiv(self.n, self.block_n)
+        down = cdiv(self.m, self.block_m)
+        across = cdiv(self.n, self.block_n)
         k = tiling.kernel("gemm", (down * across, self.split_k), self)
         a, b, c = self._tensors(k, arch)
         tile, split, _ = parts.block_ids(k, arch, self.xcd_remap)
@@ -283,11 +315,13 @@ class Gemm(Compiled):
 
     def _reduction(self, output: str) -> Trace:
         """Split-K's second pass: add the fp32 partial products."""
-        size, block = self.m * self.n, 1024
+        size = self.m * self.n
+        block = 1024
         k = Kernel("gemm_reduce", cdiv(size, block))
         partials = k.tensor("partials", (self.split_k, size), "fp32")
         c = k.tensor("c", (size,), output)
-        start, at_once = k.block_id * block, min(self.split_k, 8)
+        start = k.block_id * block
+        at_once = min(self.split_k, 8)
         for split in k.range(0, self.split_k, at_once):
             k.wait_for(k.load(partials.tile((split, start), (at_once, block))))
             k.compute(at_once * block, add=1)

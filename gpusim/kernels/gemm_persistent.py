@@ -46,7 +46,8 @@ class Persistent:
     @cached_property
     def part(self) -> tuple[int, int]:
         """The rows and columns that one consumer accumulates."""
-        m, n = self.tiling.m, self.tiling.n
+        m = self.tiling.m
+        n = self.tiling.n
         if not self.cooperative:
             return m, n
         return (m // CONSUMERS, n) if m % (CONSUMERS * ROWS) == 0 else (m, n // CONSUMERS)
@@ -66,7 +67,8 @@ class Persistent:
         return min(room, self.cluster_tiles[0] * self.cluster_tiles[1]) * self.cluster
 
     def require_valid(self) -> None:
-        tiling, (rows, columns) = self.tiling, self.part
+        tiling = self.tiling
+        (rows, columns) = self.part
         if tiling.load != "tma" or tiling.warps not in (WARPGROUP, CONSUMERS * WARPGROUP):
             raise InputError("gemm: the persistent schedule needs load=tma, and 4 or 8 warps")
         if rows % ROWS or columns % 8:
@@ -87,7 +89,9 @@ class Persistent:
 
 class _Program:
     def __init__(self, shape: Persistent, k: Kernel) -> None:
-        self.shape, self.k, tiling = shape, k, shape.tiling
+        self.shape = shape
+        self.k = k
+        tiling = shape.tiling
         self.a_ring, self.b_ring = (
             parts.swizzled(k, f"{name}_tiles", (rows, tiling.k), tiling.formats.a, tiling.stages)
             for name, rows in (("a", tiling.m), ("b", tiling.n))
@@ -98,13 +102,12 @@ class _Program:
         self.clusters = k.grid[0] // shape.cluster
         self.first_tile = k.block_id // shape.cluster
         self.tiles = shape.cluster_tiles[0] * shape.cluster_tiles[1]
-        self.rank_m, self.rank_n = (
-            k.cluster_rank % shape.cluster_m,
-            k.cluster_rank // shape.cluster_m,
-        )
+        self.rank_m = k.cluster_rank % shape.cluster_m
+        self.rank_n = k.cluster_rank // shape.cluster_m
 
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
-        k, clustered = self.k, self.shape.cluster > 1
+        k = self.k
+        clustered = self.shape.cluster > 1
         parts.scalar_code(k, 70)
         k.fence("mbarrier_init")
         k.cluster_sync(relaxed=True) if clustered else k.sync()
@@ -128,7 +131,9 @@ class _Program:
 
     def _produce(self, a: GlobalTensor, b: GlobalTensor) -> None:
         """Each CTA loads its share of a tile for all those that need the tile."""
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
         same_rows = sum(1 << i * shape.cluster_m for i in range(shape.cluster_n)) << self.rank_m
         same_columns = (1 << shape.cluster_m) - 1 << self.rank_n * shape.cluster_m
         sides = [
@@ -156,7 +161,9 @@ class _Program:
                 position.set(position + 1)
 
     def _consume(self, c: GlobalTensor) -> None:
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
         turns = 1 if shape.cooperative else CONSUMERS
         my_turn = k.mbarriers("turn", CONSUMERS, WARPGROUP)
         me = k.team_id % turns
@@ -186,14 +193,17 @@ class _Program:
 
     def _multiply(self, slot: Int) -> None:
         """A tall part is computed transposed: wide wgmmas read less shared memory."""
-        (m, n), a, b = self.shape.part, self.a_ring[slot], self.b_ring[slot]
+        (m, n) = self.shape.part
+        a = self.a_ring[slot]
+        b = self.b_ring[slot]
         if m > n and n % ROWS == 0:
             m, n, a, b = n, m, b, a
         self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.formats.a, a=a, b=b)
 
     def _release(self, position: Int) -> None:
         """To each CTA that fills this one's stage: those of its row and column of the cluster."""
-        shape, barrier = self.shape, self.empty[position % self.shape.tiling.stages]
+        shape = self.shape
+        barrier = self.empty[position % self.shape.tiling.stages]
         ranks: list[Int] = [*range(shape.cluster)]
         if shape.cluster_m > 1 and shape.cluster_n > 1:
             ranks = [self.rank_n * shape.cluster_m + i for i in range(shape.cluster_m)]
@@ -204,7 +214,9 @@ class _Program:
 
     def _store(self, c: GlobalTensor, row: Int, column: Int) -> None:
         """The consumer's part goes out piece by piece, through a small buffer of its own."""
-        k, shape, (rows, columns) = self.k, self.shape, self.shape.part
+        k = self.k
+        shape = self.shape
+        (rows, columns) = self.shape.part
         if shape.cooperative:
             row += k.team_id * (shape.tiling.m - rows)
             column += k.team_id * (shape.tiling.n - columns)

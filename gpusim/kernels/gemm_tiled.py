@@ -48,7 +48,8 @@ class Tiling:
     @property
     def smem_bytes(self) -> int:
         """The epilogue reuses the ring."""
-        output, by_tma = self.m * self.n * OUTPUT_BYTES, self.load == "tma"
+        output = self.m * self.n * OUTPUT_BYTES
+        by_tma = self.load == "tma"
         ring = self.buffers * (self.stage_bytes + BARRIER_BYTES * by_tma)
         return max(ring, output if by_tma else output // 2)
 
@@ -98,10 +99,13 @@ class Tiling:
 
     def kernel(self, name: str, grid: tuple[int, int], given: Compiled) -> Kernel:
         return Kernel(
-            name, grid, warps=self.warps, registers=given.registers,
+            name,
+            grid,
+            warps=self.warps,
+            registers=given.registers,
             smem_bytes=max(given.smem_bytes, self.buffers * self.stage_bytes),
             warp_size=self.arch.sm.warp_size,
-        )  # fmt: skip
+        )
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,8 @@ class Work:
 
 def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, Int]:
     """The row and column of a tile, walking down columns `group` tiles high."""
-    first, within = index // (group * across) * group, index % (group * across)
+    first = index // (group * across) * group
+    within = index % (group * across)
     height = minimum(down - first, group)
     return first + within % height, within // height
 
@@ -129,7 +134,8 @@ def multiply(
     k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work, given: Compiled
 ) -> None:
     """The main loop: accumulate the products of a's and b's tiles."""
-    arch, formats = tiling.arch, tiling.formats
+    arch = tiling.arch
+    formats = tiling.formats
 
     def operand(tensor: GlobalTensor, dtype: str, rows: int, row: Int, end: Int | None) -> Operand:
         _, depth = stored(dtype, tiling.k)
@@ -154,9 +160,17 @@ def multiply(
     ]
     scales = _scales(k, tiling, a, b, work)
     pipelines.pipelined(
-        k, arch, operands, work.steps, tiling.load, tiling.stages, tiling.buffers, step, scales,
+        k,
+        arch,
+        operands,
+        work.steps,
+        tiling.load,
+        tiling.stages,
+        tiling.buffers,
+        step,
+        scales,
         read_by_threads=formats.unpacked or not tiling.asynchronous,
-    )  # fmt: skip
+    )
     k.wait_group("mma")
 
 
@@ -164,9 +178,11 @@ def _scales(
     k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work
 ) -> pipelines.Beside:
     """Wide scales are fp32 matrices, read by every warp that needs them; others lie by tile."""
-    formats, steps = tiling.formats, cdiv(a.shape[1], stored(tiling.formats.a, tiling.k)[1])
+    formats = tiling.formats
+    steps = cdiv(a.shape[1], stored(tiling.formats.a, tiling.k)[1])
     if formats.scale_block == WIDE_SCALE and not formats.unpacked:
-        blocks, each = cdiv(a.shape[1], WIDE_SCALE), cdiv(tiling.k, WIDE_SCALE)
+        blocks = cdiv(a.shape[1], WIDE_SCALE)
+        each = cdiv(tiling.k, WIDE_SCALE)
         of_a = k.tensor("a_scales", (a.shape[0], blocks), "fp32")
         of_b = k.tensor("b_scales", (cdiv(b.shape[0], WIDE_SCALE), blocks), "fp32")
         readers = 1 if tiling.asynchronous else tiling.warps_across
@@ -181,12 +197,15 @@ def _scales(
     sides = [
         (k.tensor(f"{x.name}_scales", (cdiv(x.shape[0], rows), steps * size), "uint8"), at, size)
         for x, rows, row, size in zip(
-            (a, b), (tiling.m, tiling.n), (work.row, work.b_row),
-            formats.scale_bytes(tiling.m, tiling.n, tiling.k), strict=True,
+            (a, b),
+            (tiling.m, tiling.n),
+            (work.row, work.b_row),
+            formats.scale_bytes(tiling.m, tiling.n, tiling.k),
+            strict=True,
         )
         if size
         for at in [row // rows]
-    ]  # fmt: skip
+    ]
     return lambda step: [x.tile((at, (work.first + step) * n), (1, n)) for x, at, n in sides]
 
 
@@ -202,7 +221,8 @@ def _multiply_async(k: Kernel, tiling: Tiling, a: SharedTile, b: SharedTile) -> 
 
 
 def _multiply_registers(k: Kernel, tiling: Tiling, a: SharedTile, b: SharedTile) -> None:
-    arch, formats = tiling.arch, tiling.formats
+    arch = tiling.arch
+    formats = tiling.formats
     across = min(tiling.warps, max(tiling.n // 16, 1)) if formats.unpacked else tiling.warps_across
     parts.load_fragments(k, arch, a, across)
     parts.load_fragments(k, arch, b, tiling.warps // across)

@@ -54,7 +54,8 @@ def ranked(
 
 def _in_tmem(m: int, formats: Formats) -> Iterator[Choice]:
     """An MMA's columns come in fine steps. So an awkward m is cut evenly, and made the columns."""
-    shape, scaled = SHAPES["tcgen05"], formats.scale_block and not formats.unpacked
+    shape = SHAPES["tcgen05"]
+    scaled = formats.scale_block and not formats.unpacked
     heights = (LANES,) if scaled else (LANES, shape.m)
     for rows, cluster in itertools.product(heights, (2, 1)):
         step = shape.m if formats.scale_block else 32
@@ -66,10 +67,13 @@ def _in_tmem(m: int, formats: Formats) -> Iterator[Choice]:
 
 def _cycles(arch: Arch, problem: tuple[int, int, int], formats: Formats, choice: Choice) -> float:
     """The SMs' work in waves, or else the traffic; and split-K's second pass."""
-    (m, n, k), (rows, columns, cluster, splits) = problem, choice
+    (m, n, k) = problem
+    (rows, columns, cluster, splits) = choice
     ctas = cdiv(m, rows * cluster) * cluster * cdiv(n, columns) * splits
-    depth, (a, b) = k / splits, formats.row_bytes(cdiv(k, splits))
-    loaded, waves = rows * a + columns // cluster * b, cdiv(ctas, arch.sm.count)
+    depth = k / splits
+    (a, b) = formats.row_bytes(cdiv(k, splits))
+    loaded = rows * a + columns // cluster * b
+    waves = cdiv(ctas, arch.sm.count)
     hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
     feed = loaded / min(arch.l1.bytes, arch.gpc.sm_read_bytes)
     each_cell = 2 * depth / flops_per_cycle(arch, *formats.multiplied)

@@ -59,7 +59,8 @@ class Shape:
 
     @property
     def product(self) -> tuple[int, int]:
-        m, n = self.tiling.m * self.cluster_m, self.tiling.n
+        m = self.tiling.m * self.cluster_m
+        n = self.tiling.n
         return (n, m) if self.transposed else (m, n)
 
     @property
@@ -70,13 +71,15 @@ class Shape:
     @cached_property
     def row_bytes(self) -> tuple[int, int]:
         """Of a and of b, as they are loaded into shared memory."""
-        formats, padded = self.tiling.formats, self.tiling.k * self.tiling.formats.bits // 8
+        formats = self.tiling.formats
+        padded = self.tiling.k * self.tiling.formats.bits // 8
         return padded, formats.row_bytes(self.tiling.k)[1] if formats.unpacked else padded
 
     @cached_property
     def scale_lines(self) -> tuple[int, int]:
         """A step's scales for a and for b: a byte for each block of each of 128 rows."""
-        tiling, block = self.tiling, self.tiling.formats.scale_block
+        tiling = self.tiling
+        block = self.tiling.formats.scale_block
         each = cdiv(tiling.k, block) if block else 0
         return each * cdiv(tiling.m, LANES) * (not tiling.formats.unpacked), each * cdiv(
             tiling.n, LANES
@@ -84,7 +87,8 @@ class Shape:
 
     @property
     def stage_bytes(self) -> int:
-        (m, n), (a, b) = self.rows, self.row_bytes
+        (m, n) = self.rows
+        (a, b) = self.row_bytes
         widened = n * a + 2 * BARRIER_BYTES if self.tiling.formats.unpacked else 0
         return m * a + n * b + widened + sum(self.scale_lines) * LINE_BYTES + 2 * BARRIER_BYTES
 
@@ -131,12 +135,16 @@ class Shape:
         self._require_valid(name)
         room = max(concurrent_clusters(self.tiling.arch, self.cluster), 1) if persistent else tiles
         return Kernel(
-            name, min(room, tiles) * self.cluster, cluster=self.cluster, registers=given.registers,
+            name,
+            min(room, tiles) * self.cluster,
+            cluster=self.cluster,
+            registers=given.registers,
             smem_bytes=max(given.smem_bytes, self.smem_bytes),
-        )  # fmt: skip
+        )
 
     def _require_valid(self, name: str) -> None:
-        tiling, formats = self.tiling, self.tiling.formats
+        tiling = self.tiling
+        formats = self.tiling.formats
         rules = {
             "cluster_m is 1, or 2 for a CTA pair": self.cluster_m <= 2,
             f"block_m or block_n must be a multiple of {ROWS}": self.product[0] % ROWS == 0,
@@ -166,8 +174,12 @@ class Program:
     """`work(tile)` describes the tile that a CTA takes as its cluster's number `tile`."""
 
     def __init__(self, shape: Shape, k: Kernel, tiles: int, work: Callable[[Int], Work]) -> None:
-        self.shape, self.k, self._tiles, self._work = shape, k, tiles, work
-        tiling, formats = shape.tiling, shape.tiling.formats
+        self.shape = shape
+        self.k = k
+        self._tiles = tiles
+        self._work = work
+        tiling = shape.tiling
+        formats = shape.tiling.formats
         self.dtypes = [stored(dtype, 8)[0] for dtype in (formats.a, formats.b)]
         self.tiles = [
             parts.swizzled(
@@ -202,7 +214,9 @@ class Program:
 
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
         """`c` has a first dimension for the splits, if there are any."""
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
         with k.role("epilogue", warps=self.finishers):
             k.tmem_alloc(self.tmem, pair=shape.pair)
         parts.scalar_code(k, 50)
@@ -225,14 +239,17 @@ class Program:
 
     def _works(self) -> Iterator[tuple[Work, Int]]:
         """This CTA's tiles, and how many came before each."""
-        k, cluster = self.k, self.shape.cluster
+        k = self.k
+        cluster = self.shape.cluster
         count = k.var(0)
         for tile in k.range(k.block_id // cluster, self._tiles, k.grid[0] // cluster):
             yield self._work(tile), count
             count += 1
 
     def _load(self, a: GlobalTensor, b: GlobalTensor) -> None:
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
         depths = [stored(x, tiling.k)[1] for x in (tiling.formats.a, tiling.formats.b)]
         by_tma = self._tma_loader(a, b, depths) if tiling.load == "tma" else None
         position = k.var(0)
@@ -255,18 +272,23 @@ class Program:
     def _tma_loader(
         self, a: GlobalTensor, b: GlobalTensor, depths: list[int]
     ) -> Callable[[Work, Int, Int], None]:
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
-        packed, share = tiling.formats.row_bytes(tiling.k), tiling.m // shape.cluster_n
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
+        packed = tiling.formats.row_bytes(tiling.k)
+        share = tiling.m // shape.cluster_n
         boxes = [
             Boxes(k, x, (rows, depth), size * _SPAN // padded if size < padded else 0)
             for x, rows, depth, size, padded in zip(
                 (a, b), (share, shape.rows[1]), depths, packed, shape.row_bytes, strict=True
             )
         ]
-        steps, edges = cdiv(a.shape[1], depths[0]), (tiling.m, tiling.n)
+        steps = cdiv(a.shape[1], depths[0])
+        edges = (tiling.m, tiling.n)
         scales = {}
         for side, to in self.scales.items():
-            x, lines = (a, b)[side], to.shape[0]
+            x = (a, b)[side]
+            lines = to.shape[0]
             size = (cdiv(x.shape[0], edges[side]) * steps * lines, LINE_BYTES)
             scales[side] = k.tensor(f"{x.name}_scales", size, "uint8").tensor_map(to.shape)
         expected = sum(rows * size for rows, size in zip(shape.rows, packed, strict=True))
@@ -279,7 +301,8 @@ class Program:
             mask = same_rows << k.cluster_rank % shape.cluster_m
 
         def load(work: Work, step: Int, stage: Int) -> None:
-            full, pair = self.loads.full[stage], shape.pair
+            full = self.loads.full[stage]
+            pair = shape.pair
             if pair:
                 with k.when(self.leads):
                     k.arrive_expect_tx(full, 2 * expected)
@@ -289,14 +312,16 @@ class Program:
             boxes[0].load(to, work.row + mine, step * depths[0], full, mask, pair)
             boxes[1].load(self.tiles[1][stage], work.b_row, step * depths[1], full, 0, pair)
             for side, source in scales.items():
-                tile, lines = (work.row, work.column)[side] // edges[side], shape.scale_lines[side]
+                tile = (work.row, work.column)[side] // edges[side]
+                lines = shape.scale_lines[side]
                 start = ((tile * steps + step) * lines, 0)
                 k.tma_load(self.scales[side][stage], source, start, barrier=full, pair=pair)
 
         return load
 
     def _unpack(self) -> None:
-        k, tiling = self.k, self.shape.tiling
+        k = self.k
+        tiling = self.shape.tiling
         position = k.var(0)
         for work, _ in self._works():
             for _ in k.range(work.steps):
@@ -311,8 +336,11 @@ class Program:
                 position += 1
 
     def _multiply(self) -> None:
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
-        formats, order = tiling.formats, slice(None, None, -1 if shape.transposed else 1)
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
+        formats = tiling.formats
+        order = slice(None, None, -1 if shape.transposed else 1)
         first_scale = shape.accumulators * shape.columns
         scales = self.tmem.at(first_scale, shape.scale_columns) if shape.scale_columns else None
         everyone = (1 << shape.cluster) - 1 if shape.cluster > 1 else 0
@@ -330,22 +358,34 @@ class Program:
                     k.tmem_copy(
                         self.tmem.at(column, source.shape[0]), source[stage], pair=shape.pair
                     )
-                (left, right), (dtype, b_dtype) = self.operands[order], [*formats.multiplied][order]
+                (left, right) = self.operands[order]
+                (dtype, b_dtype) = [*formats.multiplied][order]
                 k.tcgen05(
-                    *shape.product, tiling.k, dtype, b_dtype=b_dtype, a=left[stage], b=right[stage],
-                    accumulator=accumulator, scales=scales, pair=shape.pair,
-                )  # fmt: skip
+                    *shape.product,
+                    tiling.k,
+                    dtype,
+                    b_dtype=b_dtype,
+                    a=left[stage],
+                    b=right[stage],
+                    accumulator=accumulator,
+                    scales=scales,
+                    pair=shape.pair,
+                )
                 k.tcgen05_commit(self.loads.empty[stage], multicast=everyone)
                 position += 1
             k.tcgen05_commit(self.results.full[result], multicast=own_pair)
 
     def _store(self, c: GlobalTensor) -> None:
-        k, shape, tiling = self.k, self.shape, self.shape.tiling
+        k = self.k
+        shape = self.shape
+        tiling = self.shape.tiling
         staging = self.staging if len(c.shape) == 2 else None
         rows = shape.piece_rows
         width = PIECE if tiling.n % PIECE == 0 and not shape.transposed else tiling.n
-        pieces, across = tiling.m // rows * (tiling.n // width), tiling.n // width
-        boxes, warps = staging and Boxes(k, c, (rows, width)), k.team_warps
+        pieces = tiling.m // rows * (tiling.n // width)
+        across = tiling.n // width
+        boxes = staging and Boxes(k, c, (rows, width))
+        warps = k.team_warps
         each = shape.columns // pieces
         for work, count in self._works():
             result = self.results.when_full(count)

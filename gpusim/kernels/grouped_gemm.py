@@ -43,12 +43,16 @@ class GroupedGemm(Compiled):
     @classmethod
     def choices(cls, arch: Arch) -> Choices:
         return {
-            "block_m": (16, 32, 64, 128), "block_n": (32, 64, 128, 256), "block_k": (32, 64, 128),
-            "stages": (2, 3, 4, 5, 6), "warps": (4, 8),
-        }  # fmt: skip
+            "block_m": (16, 32, 64, 128),
+            "block_n": (32, 64, 128, 256),
+            "block_k": (32, 64, 128),
+            "stages": (2, 3, 4, 5, 6),
+            "warps": (4, 8),
+        }
 
     def _tiling(self, arch: Arch) -> Tiling:
-        block, formats = (self.block_m, self.block_n, self.block_k), Formats(self.dtype, self.dtype)
+        block = (self.block_m, self.block_n, self.block_k)
+        formats = Formats(self.dtype, self.dtype)
         return Tiling(arch, *block, formats, self.stages, self.warps, best_load(arch, False))
 
     def tuned(self, arch: Arch) -> Self:
@@ -72,12 +76,14 @@ class GroupedGemm(Compiled):
         return None if self.dtype == "fp8" else "grouped_gemm"
 
     def useful(self, arch: Arch) -> Useful:
-        rows, experts = sum(self.lengths), int(np.count_nonzero(self.lengths))
+        rows = sum(self.lengths)
+        experts = int(np.count_nonzero(self.lengths))
         operands = (rows + experts * self.n) * self.k * element_bytes(self.dtype)
         return Useful(2 * rows * self.n * self.k, operands + rows * self.n * OUTPUT_BYTES)
 
     def launches(self, arch: Arch) -> list[Trace]:
-        tiling, rows = self._tiling(arch), sum(self.lengths)
+        tiling = self._tiling(arch)
+        rows = sum(self.lengths)
         count = sum(cdiv(length, tiling.m) for length in self.lengths)
         if count > MAX_GRID_YZ:
             raise InputError(
@@ -89,7 +95,8 @@ class GroupedGemm(Compiled):
             for expert, (length, end) in enumerate(zip(self.lengths, ends, strict=True))
             for first in range(end - length, end, tiling.m)
         ]
-        across, steps = cdiv(self.n, tiling.n), cdiv(self.k, tiling.k)
+        across = cdiv(self.n, tiling.n)
+        steps = cdiv(self.k, tiling.k)
         shape = gemm_tmem.Shape(tiling) if arch.has("tcgen05") else None
         if shape:
             k = shape.kernel("grouped_gemm", across * count, True, self)
@@ -102,7 +109,8 @@ class GroupedGemm(Compiled):
 
         def work(x: Int, y: Int) -> Work:
             expert, row, end = (tiles[y, field] for field in range(3))
-            column, weights = x * tiling.n, expert * self.n
+            column = x * tiling.n
+            weights = expert * self.n
             return Work(row, weights + column, column, 0, steps, a_end=end, b_end=weights + self.n)
 
         if shape:

@@ -89,7 +89,8 @@ class Transpose(Description):
         return "transpose"
 
     def launches(self, arch: Arch) -> list[Trace]:
-        edge, box = 32, (32, 32)
+        edge = 32
+        box = (32, 32)
         grid = (cdiv(self.cols, edge), cdiv(self.rows, edge))
         k = Kernel("transpose", grid, warps=_warps(arch), registers=24)
         source = k.tensor("in", (self.rows, self.cols), "fp32")
@@ -100,7 +101,8 @@ class Transpose(Description):
             "xor": SwizzledLayout(Swizzle(5, 0, 5), Layout.row_major(box)),
         }
         tile = k.shared("tile", box, "fp32", layout=layouts[self.smem])
-        row, column = k.block_ids[1] * edge, k.block_id * edge
+        row = k.block_ids[1] * edge
+        column = k.block_id * edge
         loaded = k.load(source.tile((row, column), box), lane_bytes=4)
         if self.smem == "xor":
             k.compute(edge * edge, integer=5)

@@ -52,10 +52,13 @@ class PagedAttention(attention.Attention):
     @classmethod
     def choices(cls, arch: Arch) -> Choices:
         return {
-            "block_n": (16, 32, 64, 128, 256), "split_len": (0, 128, 256, 512, 1024, 2048, 4096),
-            "merge": (True,), "stages": (2, 3, 5, 7), "warps": (2, 4, 8),
+            "block_n": (16, 32, 64, 128, 256),
+            "split_len": (0, 128, 256, 512, 1024, 2048, 4096),
+            "merge": (True,),
+            "stages": (2, 3, 5, 7),
+            "warps": (2, 4, 8),
             "load": loads(arch, "gather4"),
-        }  # fmt: skip
+        }
 
     @property
     def rows(self) -> int:
@@ -149,7 +152,8 @@ class PagedAttention(attention.Attention):
         return ("the splits are not merged, which merge=true adds",) * unmerged
 
     def useful(self, arch: Arch) -> Useful:
-        tokens, active = sum(self.lengths), int(np.count_nonzero(self.lengths))
+        tokens = sum(self.lengths)
+        active = int(np.count_nonzero(self.lengths))
         cache = 2 * tokens * self.kv_heads * self.head_dim * element_bytes(self.kv_dtype or "")
         query_and_output = 2 * active * self.q_heads * self.head_dim * element_bytes(self.dtype)
         return Useful(4 * tokens * self.q_heads * self.head_dim, cache + query_and_output)
@@ -170,8 +174,10 @@ class PagedAttention(attention.Attention):
             table = paging.made_up_table(self.lengths, self.page_size, self.placement == "shuffled")
         else:
             table = paging.checked_table(self.page_table, self.lengths, self.page_size)
-        tokens, by_head = (int(table.max()) + 1) * self.page_size, self.kv_layout == "HND"
-        heads, dim = self.kv_heads, self.head_dim
+        tokens = (int(table.max()) + 1) * self.page_size
+        by_head = self.kv_layout == "HND"
+        heads = self.kv_heads
+        dim = self.head_dim
         queries = k.tensor("q", (len(self.lengths) * self.q_heads, dim), query)
         shape = (tokens * heads, dim) if by_head else (tokens, heads * dim)
         caches = [k.tensor(name, shape, self.kv_dtype) for name in "kv"]
@@ -191,7 +197,9 @@ class PagedAttention(attention.Attention):
     def _merge(self) -> Trace:
         """The second pass: weigh each split's output by its share of the softmax."""
         k = Kernel("merge_splits", (self.q_heads, len(self.lengths)))
-        heads, dim, at_once = len(self.lengths) * self.q_heads, self.head_dim, 16
+        heads = len(self.lengths) * self.q_heads
+        dim = self.head_dim
+        at_once = 16
         lengths = k.table("lengths", self.lengths)
         partials, lse = self.partials(k)
         merged = k.tensor("merged", (heads, dim), self.dtype, self.writes())

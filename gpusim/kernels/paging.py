@@ -30,7 +30,8 @@ class Pages:
 
     def place(self, sequence: Int, head: Int, token: Int) -> tuple[Int, Int]:
         """Where a token's row lies in the caches: the page-table indirection."""
-        page, within = self.table.peek(sequence, token // self.size), token % self.size
+        page = self.table.peek(sequence, token // self.size)
+        within = token % self.size
         if self.by_head:
             return (page * self.heads + head) * self.size + within, 0
         return page * self.size + within, head * self.dim

@@ -67,9 +67,12 @@ Load = Literal["tma", "gather4", "cp_async", "buffer", "direct", "plain"]
 DenseLoad = Literal["tma", "cp_async", "buffer", "direct", "plain"]
 AMD_LOADS: tuple[Load, ...] = ("buffer", "direct")
 _LOAD_FEATURES: dict[Load, Feature] = {
-    "tma": "tma", "gather4": "tma_gather", "cp_async": "cp_async", "buffer": "buffer_loads",
+    "tma": "tma",
+    "gather4": "tma_gather",
+    "cp_async": "cp_async",
+    "buffer": "buffer_loads",
     "direct": "lds_direct",
-}  # fmt: skip
+}
 Half = Literal["bf16", "fp16"]
 Choices = dict[str, Sequence[Any]]
 

@@ -31,7 +31,8 @@ def block_ids(k: Kernel, arch: Arch, remap: bool | None) -> tuple[Int, ...]:
     """With `remap`, those of the tile that keeps neighbours in the grid on one XCD."""
     if not remap:
         return k.block_ids
-    (x, y, z), (across, down, _) = k.block_ids, k.grid
+    (x, y, z) = k.block_ids
+    (across, down, _) = k.grid
     index = remap_xcd((z * down + y) * across + x, math.prod(k.grid), len(arch.gpc_sizes))
     return index % across, index // across % down, index // (across * down)
 
@@ -70,7 +71,9 @@ def meet(k: Kernel, arch: Arch) -> None:
 
 def load_fragments(k: Kernel, arch: Arch, tile: SharedTile, times: int = 1) -> None:
     """An MMA's operand from a tile, which `times` warps each need whole."""
-    lanes, rows, side = matrix_lanes(tile), tile.shape[0], SHAPES["mfma"].m
+    lanes = matrix_lanes(tile)
+    rows = tile.shape[0]
+    side = SHAPES["mfma"].m
     if arch.has("lds"):
         down = Layout(max(rows // side, 1), side)
         lanes = Layout.of_modes([Layout(min(rows, side), 1), lanes.modes[1], down])

@@ -85,9 +85,17 @@ def pipelined(
 
 
 def _as_triton(
-    k: Kernel, arch: Arch, operands: Sequence[Operand], rings: list[SharedTile], steps: Int,
-    load: Load, ahead: int, buffers: int, body: Body, beside: Beside,
-) -> None:  # fmt: skip
+    k: Kernel,
+    arch: Arch,
+    operands: Sequence[Operand],
+    rings: list[SharedTile],
+    steps: Int,
+    load: Load,
+    ahead: int,
+    buffers: int,
+    body: Body,
+    beside: Beside,
+) -> None:
     if load == "tma":
         full = k.mbarriers("full", buffers)
         boxes = [Boxes(k, x.tensor, x.shape) for x in operands]
@@ -95,7 +103,8 @@ def _as_triton(
             k.sync()
 
     def fill(step: Int) -> None:
-        slot, active = step % buffers, step < steps
+        slot = step % buffers
+        active = step < steps
         if load == "tma":
             with k.when(active):
                 k.arrive_expect_tx(full[slot], sum(ring.bytes for ring in rings))
@@ -125,11 +134,20 @@ def _as_triton(
 
 
 def _counted(
-    k: Kernel, arch: Arch, operands: Sequence[Operand], rings: list[SharedTile], steps: Int,
-    load: Load, ahead: int, buffers: int, body: Body, beside: Beside,
-) -> None:  # fmt: skip
+    k: Kernel,
+    arch: Arch,
+    operands: Sequence[Operand],
+    rings: list[SharedTile],
+    steps: Int,
+    load: Load,
+    ahead: int,
+    buffers: int,
+    body: Body,
+    beside: Beside,
+) -> None:
     """AMD's: loads end in order, so s_waitcnt leaves just the later steps' pending."""
-    direct, threads = load == "direct", k.team_warps * arch.sm.warp_size
+    direct = load == "direct"
+    threads = k.team_warps * arch.sm.warp_size
     widths = [0] * len(operands)
 
     def instructions(tile: Tile, dtype: str, lane_bytes: int) -> int:

@@ -25,7 +25,9 @@ class _Item:
 
 def query_blocks(shape: Shape, lengths: list[int], causal: bool, kv_heads: int) -> list[list[int]]:
     """For each block and KV head: its steps, first row, head, and its sequence's rows."""
-    blocks, base, size = [], 0, 0
+    blocks = []
+    base = 0
+    size = 0
     for length in lengths:
         for head in range(kv_heads):
             for row in range(0, length, shape.rows):
@@ -39,17 +41,25 @@ def query_blocks(shape: Shape, lengths: list[int], causal: bool, kv_heads: int) 
 
 class Prefill(Pipeline[_Item]):
     def __init__(
-        self, shape: Shape, k: Kernel, stages: int, blocks: GlobalTensor, group: int,
+        self,
+        shape: Shape,
+        k: Kernel,
+        stages: int,
+        blocks: GlobalTensor,
+        group: int,
         tensors: list[GlobalTensor],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """`tensors` are the keys, the values and the output."""
         super().__init__(shape, k, blocks.shape[0] * group, stages)
-        self._table, self._group, (*self._caches, self._out) = blocks, group, tensors
+        self._table = blocks
+        self._group = group
+        (*self._caches, self._out) = tensors
         if shape.load == "tma":
             self._boxes = [Boxes(k, cache, self.keys.shape) for cache in self._caches]
 
     def item(self, index: Int) -> _Item:
-        block, dim = index // self._group, self.shape.dim
+        block = index // self._group
+        dim = self.shape.dim
         steps = self._table[block, 0]
         row, head, base, end = (self._table.peek(block, field) for field in range(1, 5))
         query = (row, (head * self._group + index % self._group) * dim)

@@ -33,7 +33,8 @@ class RegisterLadder(Description):
         return "register_ladder"
 
     def launches(self, arch: Arch) -> list[Trace]:
-        cap, needed = register_cap(arch, _THREADS, self.min_ctas), self.live + _OTHER_REGISTERS
+        cap = register_cap(arch, _THREADS, self.min_ctas)
+        needed = self.live + _OTHER_REGISTERS
         local = self.live if self.indexed else spilled_words(needed, cap)
         registers = min(round_up(needed, 8), cap)
         size = arch.sm.warp_size

@@ -50,9 +50,13 @@ class RaggedAttention(attention.Attention):
     @classmethod
     def choices(cls, arch: Arch) -> Choices:
         return {
-            "block_m": (32, 64, 128, 256), "block_n": (32, 64, 128), "warps": (4, 8),
-            "stages": (2, 3, 4), "load": loads(arch), "fastest_axis": ("block", "head"),
-        }  # fmt: skip
+            "block_m": (32, 64, 128, 256),
+            "block_n": (32, 64, 128),
+            "warps": (4, 8),
+            "stages": (2, 3, 4),
+            "load": loads(arch),
+            "fastest_axis": ("block", "head"),
+        }
 
     def tuned(self, arch: Arch) -> Self:
         narrow = self.head_dim <= 128
@@ -113,7 +117,8 @@ class RaggedAttention(attention.Attention):
         )
 
     def launches(self, arch: Arch) -> list[Trace]:
-        batches, launch = self._batches(), self._in_tmem if arch.has("tcgen05") else self._launch
+        batches = self._batches()
+        launch = self._in_tmem if arch.has("tcgen05") else self._launch
         return [
             launch(arch, lengths, f"_{lengths[0]}" if len(batches) > 1 else "")
             for lengths in batches
@@ -155,7 +160,8 @@ class RaggedAttention(attention.Attention):
 
     def _launch(self, arch: Arch, lengths: list[int], suffix: str) -> Trace:
         assert self.load
-        dim, tile = self.head_dim, (self.block_m, self.head_dim)
+        dim = self.head_dim
+        tile = (self.block_m, self.head_dim)
         # A remap keeps a head on one XCD, whichever axis the grid has first.
         order = slice(None, None, -1 if self.fastest_axis == "head" and not self.xcd_remap else 1)
         k = Kernel(
@@ -170,8 +176,10 @@ class RaggedAttention(attention.Attention):
         starts = k.table(f"starts{suffix}", np.cumsum([0, *lengths]))
         *axes, sequence = parts.block_ids(k, arch, self.xcd_remap)
         block, head = axes[order]
-        base, end = starts[sequence], starts[sequence + 1]
-        row, length = block * self.block_m, end - base
+        base = starts[sequence]
+        end = starts[sequence + 1]
+        row = block * self.block_m
+        length = end - base
         k.exit(when=row >= length)
 
         corner = (base + row, head * dim)
@@ -183,10 +191,8 @@ class RaggedAttention(attention.Attention):
         ]
         steps = cdiv(minimum(length, row + self.block_m) if self.causal else length, self.block_n)
 
-        buffers, asynchronous = (
-            self._buffers(arch),
-            parts.uses_wgmma(arch, self.block_m, self.warps),
-        )
+        buffers = self._buffers(arch)
+        asynchronous = parts.uses_wgmma(arch, self.block_m, self.warps)
 
         def step(tiles: list[SharedTile]) -> None:
             attend(*tiles)
@@ -197,9 +203,16 @@ class RaggedAttention(attention.Attention):
                 k.compute(self.block_m * self.block_n, integer=3)
 
         pipelines.pipelined(
-            k, arch, operands, steps, self.load, self.stages, buffers, step,
+            k,
+            arch,
+            operands,
+            steps,
+            self.load,
+            self.stages,
+            buffers,
+            step,
             read_by_threads=not asynchronous,
-        )  # fmt: skip
+        )
         k.wait_group("mma")
         attention.normalise(k, *tile)
         k.compute(self.block_m * dim, convert=1)
@@ -210,7 +223,8 @@ class RaggedAttention(attention.Attention):
         self, k: Kernel, arch: Arch, q: GlobalTensor, corner: tuple[Int, Int], end: Int
     ) -> Callable[[SharedTile, SharedTile], None]:
         """Load the query, and return what a block of keys and values is to go through."""
-        tile, masks = (self.block_m, self.head_dim), 1 + self.causal
+        tile = (self.block_m, self.head_dim)
+        masks = 1 + self.causal
         if self._warps_own_rows(arch):
             k.wait_for(k.load(q.tile(corner, tile, (end, None))))
             return attention.RowSoftmax(k, arch, self.block_m, masks).attend

@@ -29,8 +29,17 @@ WORKLOADS: dict[str, type[Description]] = {
     "transpose": Transpose,
     "register_ladder": RegisterLadder,
 }
-_CODE = {"block_m", "block_n", "block_k", "stages", "warps", "load", "schedule", "head_dim",
-         "dtype"}  # fmt: skip
+_CODE = {
+    "block_m",
+    "block_n",
+    "block_k",
+    "stages",
+    "warps",
+    "load",
+    "schedule",
+    "head_dim",
+    "dtype",
+}
 """Parameters that change what a compiler would make."""
 
 

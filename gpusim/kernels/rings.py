@@ -14,7 +14,8 @@ class Ring:
     def __init__(
         self, k: Kernel, name: str, stages: int, writers: int = 1, readers: int = 1
     ) -> None:
-        self._k, self.stages = k, stages
+        self._k = k
+        self.stages = stages
         self.full = k.mbarriers(f"{name}_full", stages, writers)
         self.empty = k.mbarriers(f"{name}_empty", stages, readers)
 

@@ -45,7 +45,8 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
     """
     for key in parameters.keys() & arch_parameters().keys():
         raise InputError(f"{key} belongs to the GPU; change it with --set, or load_arch")
-    name, function = str(source), None
+    name = str(source)
+    function = None
     if name in WORKLOADS:
         return workload(name, **parameters)
     if ".py:" in name:

@@ -61,8 +61,10 @@ class TmaStream(Description):
         ring = k.shared(
             "ring", (self.box_rows, self.box_cols), "bf16", self.stages, swizzle=swizzle
         )
-        full, empty = k.mbarriers("full", self.stages), k.mbarriers("empty", self.stages, cluster)
-        across, groups = self.cols // self.box_cols, self.ctas // self.readers
+        full = k.mbarriers("full", self.stages)
+        empty = k.mbarriers("empty", self.stages, cluster)
+        across = self.cols // self.box_cols
+        groups = self.ctas // self.readers
         tiles = across * (self.rows // self.box_rows)
         group = k.block_id // self.readers
         count = (self.passes * tiles - group + groups - 1) // groups
@@ -70,9 +72,11 @@ class TmaStream(Description):
         k.cluster_sync() if self.multicast else k.sync()
 
         with k.role("producer", warps=1):
-            my_row, my_byte = k.cluster_rank * my_rows, k.cluster_rank * (ring.bytes // cluster)
+            my_row = k.cluster_rank * my_rows
+            my_byte = k.cluster_rank * (ring.bytes // cluster)
             for i in k.range(count):
-                s, tile = i % self.stages, (group + i * groups) % tiles
+                s = i % self.stages
+                tile = (group + i * groups) % tiles
                 start = (tile // across * self.box_rows + my_row, tile % across * self.box_cols)
                 k.wait(empty[s], parity=i // self.stages + 1, diverged=True)
                 k.arrive_expect_tx(full[s], ring.bytes)

@@ -80,7 +80,8 @@ def to_strided(layout: AnyLayout) -> Layout | SwizzledLayout:
     """The same function of an index as shape:stride, after one swizzle if it needs one."""
     if not isinstance(layout, LinearLayout):
         return layout
-    columns, origin = layout.columns(), layout(0)
+    columns = layout.columns()
+    origin = layout(0)
     for swizzle in _swizzles(log2(layout.cosize)):
         parts = [swizzle(column) for column in (*columns, origin)]  # it is its own inverse
         if _disjoint(parts):

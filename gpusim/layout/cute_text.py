@@ -53,12 +53,14 @@ def read_cute(text: str, dtype: str | None, unit: Unit | None) -> Pasted:
         if swizzled or isinstance(source, _Pointer):
             raise InputError("a layout of coordinates takes no swizzle and no pointer")
         return Pasted(_coordinates(shape, stride, source or ()), dtype)
-    layout, notes = Layout(shape, stride), []
+    layout = Layout(shape, stride)
+    notes = []
     swizzle, spelling = swizzled or (None, "")
     if isinstance(source, _Pointer):
         if dtype and element_bits(dtype) != element_bits(source.dtype):
             raise InputError(f"the text has {element_bits(source.dtype)}-bit elements, not {dtype}")
-        dtype, swizzle = dtype or source.dtype, swizzle or source.swizzle
+        dtype = dtype or source.dtype
+        swizzle = swizzle or source.swizzle
         if swizzle is None:
             return Pasted(layout, dtype, source.space, (), source.address)
         offset = source.address % swizzle.period * 8 // element_bits(dtype)

@@ -68,7 +68,8 @@ class Encoding:
             bases = self.get("CGALayout", list, [])
             LinearLayout({BLOCK: bases}, [1 << 4] * rank)
             return [list(basis) for basis in bases]
-        counts, splits = self.sizes("CTAsPerCGA", rank), self.sizes("CTASplitNum", rank)
+        counts = self.sizes("CTAsPerCGA", rank)
+        splits = self.sizes("CTASplitNum", rank)
         return [
             [(1 << bit) % splits[dim] * (d == dim) for d in range(rank)]
             for dim in self.order("CTAOrder")[:rank]
@@ -110,7 +111,8 @@ def _laid_out(
 
 
 def _blocked(it: Encoding, shape: Shape | None) -> LinearLayout:
-    order, bits = it.order(), []
+    order = it.order()
+    bits = []
     for name, key in ((REGISTER, "sizePerThread"), (LANE, "threadsPerWarp"), (WARP, "warpsPerCTA")):
         sizes = it.sizes(key, len(order))
         bits += [bit for dim in order for bit in _bits(name, dim, sizes[dim])]
@@ -154,7 +156,8 @@ def _mfma_side(it: Encoding) -> int:
 
 
 def _amd_mfma(it: Encoding, shape: Shape | None) -> LinearLayout:
-    side, (warps, order) = _mfma_side(it), _warps(it)
+    side = _mfma_side(it)
+    (warps, order) = _warps(it)
     across, down = order[1::-1] if it.get("isTransposed", bool) else order[:2]
     bits = _bits(REGISTER, down, 4) + _bits(LANE, across, side) + _bits(LANE, down, 64 // side)
     bits += _bits(REGISTER, down, side * side // 256)
@@ -162,7 +165,8 @@ def _amd_mfma(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _dot_op(it: Encoding, shape: Shape | None) -> LinearLayout:
-    parent, operand = it.get("parent", Encoding), it.get("opIdx", int)
+    parent = it.get("parent", Encoding)
+    operand = it.get("opIdx", int)
     if parent.name not in ("nvidia_mma", "amd_mfma", "blocked") or operand not in (0, 1):
         raise InputError("dot_op needs opIdx 0 or 1, and an nvidia_mma, amd_mfma or blocked parent")
     rank = len(parent.layout().shape)
@@ -212,9 +216,13 @@ def _xored(plain: LinearLayout, column: int, phase: Callable[[int, Shape], int])
 
 
 def _swizzled_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
-    order, vector = it.order(), it.size("vec")
-    per_phase, phases = it.size("perPhase"), it.size("maxPhase")
-    column, row, cluster = order[0], order[1 % len(order)], it.cluster(len(order))
+    order = it.order()
+    vector = it.size("vec")
+    per_phase = it.size("perPhase")
+    phases = it.size("maxPhase")
+    column = order[0]
+    row = order[1 % len(order)]
+    cluster = it.cluster(len(order))
     period = _bits(OFFSET, column, vector * phases) + _bits(OFFSET, row, per_phase * phases)
     plain = _laid_out(
         [],
@@ -236,7 +244,8 @@ def _swizzled_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
-    span, bits = it.get("swizzlingByteWidth", int), it.size("elementBitWidth")
+    span = it.get("swizzlingByteWidth", int)
+    bits = it.size("elementBitWidth")
     rank = len(shape) if shape else it.get("rank", int, 2)
     transposed = it.get("transposed", bool, False)
     if span not in (0, 32, 64, 128) or not 8 <= bits <= 64 or not 1 <= rank <= 5:
@@ -244,7 +253,8 @@ def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
     if it.get("fp4Padded", bool, False) or (transposed and rank != 2) or it.cluster(rank):
         raise InputError("nvmma_shared: fp4Padded, clusters and 3-D transposes are unsupported")
     order = list(range(rank))[:: 1 if transposed else -1]
-    column, strip = order[0], max(span, 16) * 8 // bits
+    column = order[0]
+    strip = max(span, 16) * 8 // bits
     shape = shape or tuple(strip if dim == column else 8 for dim in range(rank))
     if span and (shape[column] < strip or math.prod(shape) // shape[column] < 8):
         raise InputError(f"a {span} B swizzle needs 8 rows of {strip} elements, unlike {shape}")
@@ -256,7 +266,8 @@ def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _tensor_memory(it: Encoding, shape: Shape | None) -> LinearLayout:
-    m, n = it.size("blockM"), it.size("blockN")
+    m = it.size("blockM")
+    n = it.size("blockN")
     shape = shape or (m, n)
     if m not in (64, 128) or len(shape) != 2 or shape[0] < m or shape[1] < n:
         raise InputError(f"tensor memory needs blockM 64 or 128, and whole blocks in {shape}")

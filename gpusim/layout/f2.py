@@ -41,5 +41,6 @@ class Span:
         subset = 0
         while vector.bit_length() in self._pivots:
             pivot, parts = self._pivots[vector.bit_length()]
-            vector, subset = vector ^ pivot, subset ^ parts
+            vector = vector ^ pivot
+            subset = subset ^ parts
         return vector, subset

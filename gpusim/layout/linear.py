@@ -21,7 +21,11 @@ from gpusim.support.integers import is_power_of_two, log2
 
 Basis = tuple[int, ...]
 
-REGISTER, LANE, WARP, BLOCK, OFFSET = "register", "lane", "warp", "block", "offset"
+REGISTER = "register"
+LANE = "lane"
+WARP = "warp"
+BLOCK = "block"
+OFFSET = "offset"
 MAX_BITS = 62
 
 
@@ -149,7 +153,8 @@ class LinearLayout(Pictured):
 
             return layout._mapped(move, shape, dims)
 
-        low, high = widened(self, {}), widened(outer, mine)
+        low = widened(self, {})
+        high = widened(outer, mine)
         bases = dict(low.bases)
         bases |= {name: bases.get(name, ()) + group for name, group in high.bases}
         return LinearLayout(bases, shape, _xor(low.origin, high.origin), dims)
@@ -180,7 +185,9 @@ class LinearLayout(Pictured):
 
     def vector_width(self, dim: int = -1) -> int:
         """The aligned run along a dimension that every thread holds in the same registers."""
-        dim, registers, width = self._dim(dim), self.columns(REGISTER), 1
+        dim = self._dim(dim)
+        registers = self.columns(REGISTER)
+        width = 1
         place = places(self.shape)[dim]
         others = [x for name in self.inputs if name != REGISTER for x in self.columns(name)]
         while width < self.shape[dim] and (step := place * width) in Span(registers):

@@ -41,7 +41,8 @@ def tuple_morphism(layout: Layout) -> TupleMorphism:
             )
             raise InputError(f"{layout} is not tractable: the stride {step} {cause}")
         codomain += [step // reach, extent] if step > reach else [extent]
-        targets[at], reach = len(codomain) - 1, step * extent
+        targets[at] = len(codomain) - 1
+        reach = step * extent
     return TupleMorphism(layout.shape, tuple(codomain), tuple(targets))
 
 

@@ -43,7 +43,8 @@ def read_pasted(
         raise InputError(f"a layout is text, not {type(text).__name__}")
     if swizzle_unit not in (None, "bytes", "elements"):
         raise unknown("swizzle unit", swizzle_unit, ("bytes", "elements"))
-    text, dtype = text.translate(_LOOKALIKES), dtype and dtype_name(dtype)
+    text = text.translate(_LOOKALIKES)
+    dtype = dtype and dtype_name(dtype)
     if is_triton(text):
         return read_triton(text, shape, dtype, definitions_in(module))
     return read_cute(text, dtype, swizzle_unit)

@@ -42,7 +42,8 @@ def to_strided(layout: LayoutLike) -> Layout | SwizzledLayout:
 
 def equivalent(a: LayoutLike, b: LayoutLike) -> Proof:
     """Whether two layouts are one function of an index. Register layouts must split it alike."""
-    first, second = as_given(a), as_given(b)
+    first = as_given(a)
+    second = as_given(b)
     if is_distributed(first) and is_distributed(second):
         mine, theirs = (
             {n: size for n, size in x.inputs.items() if size > 1} for x in (first, second)

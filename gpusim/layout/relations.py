@@ -66,14 +66,17 @@ class Relation:
 
     def equals(self, other: "Relation | LayoutLike") -> Proof:
         """By coordinate; by index where the ranks or sizes differ."""
-        a, b = self, to_relation(other)
+        a = self
+        b = to_relation(other)
         boxes = not any(x.map.dim(_isl().dim_type.param) for x in (a, b))
         if a._inputs != b._inputs or (boxes and a._extents() != b._extents()):
-            a, b = a._by_index(), b._by_index()
+            a = a._by_index()
+            b = b._by_index()
         with _solving():
             for first, second, name in ((a, b, "first"), (b, a, "second")):
                 if pair := _sample(first.map.subtract(second.map).wrap()):
-                    at, to = pair[: a._inputs], pair[a._inputs :]
+                    at = pair[: a._inputs]
+                    to = pair[a._inputs :]
                     return Proof(f"only the {name} sends {at} to {to}")
         return Proof()
 
@@ -181,7 +184,8 @@ def _offset(layout: Layout) -> str:
 def _swizzled(swizzle: Swizzle) -> str:
     terms = ["c0"]
     for bit in range(swizzle.base, swizzle.base + swizzle.bits):
-        low, high = 1 << bit, 1 << bit + abs(swizzle.shift)
+        low = 1 << bit
+        high = 1 << bit + abs(swizzle.shift)
         to, other = (low, high) if swizzle.shift > 0 else (high, low)
         terms.append(f"{to}*((floor(c0/{to}) + floor(c0/{other})) mod 2 - floor(c0/{to}) mod 2)")
     return " + ".join(terms)

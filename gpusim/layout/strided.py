@@ -110,7 +110,8 @@ class Layout(Pictured):
         *inner, (_, last_step) = self.leaves or [(1, 0)]
         offset = 0
         for extent, step in inner:
-            offset, at = offset + at % extent * step, at // extent
+            offset = offset + at % extent * step
+            at = at // extent
         return offset + at * last_step
 
     def coalesce(self) -> "Layout":
@@ -125,7 +126,8 @@ class Layout(Pictured):
 
     def complement(self, size: int = 1) -> "Layout":
         """The offsets at which copies of this layout tile 0..size, or just beyond, with no gap."""
-        leaves, reach = [], 1
+        leaves = []
+        reach = 1
         for step, extent, _ in self._ascending("complement", skip_broadcasts=True):
             if step % reach:
                 raise InputError(
@@ -139,7 +141,8 @@ class Layout(Pictured):
     def right_inverse(self) -> "Layout":
         """R with self(R(i)) = i, as far as modes continue one another from stride 1."""
         found = {step: (extent, place) for step, extent, place in self._placed() if extent > 1}
-        leaves, reach = [], 1
+        leaves = []
+        reach = 1
         while reach in found:
             leaves.append(found[reach])
             reach *= found[reach][0]
@@ -147,7 +150,10 @@ class Layout(Pictured):
 
     def left_inverse(self) -> "Layout":
         """L with L(self(i)) = i."""
-        leaves, previous, filled, place = [], 1, 1, 0
+        leaves = []
+        previous = 1
+        filled = 1
+        place = 0
         for step, extent, following in self.coalesce()._ascending("left inverse"):
             if step % previous or step < filled:
                 raise InputError(
@@ -155,7 +161,9 @@ class Layout(Pictured):
                     f"{filled} on, so its modes interleave or overlap"
                 )
             leaves.append((step // previous, place))
-            previous, filled, place = step, step * extent, following
+            previous = step
+            filled = step * extent
+            place = following
         return Layout.of_leaves(_merged([*leaves, (filled // previous, place)]))
 
     def logical_divide(self, tile: Tiler) -> "Layout":
@@ -203,7 +211,8 @@ class Layout(Pictured):
         """Exact at any size when `inner` splits along our modes and never carries between them."""
         *lower, (_, last_step) = self.leaves or [(1, 0)]
         digits = _merged([*lower, (1 << 128, last_step)])  # the last mode runs on without end
-        used, parts = [0] * len(digits), []
+        used = [0] * len(digits)
+        parts = []
         for count, step in inner.leaves:
             leaves = [] if step else [(count, 0)]
             for digit, (extent, stride) in enumerate(digits):
@@ -228,7 +237,8 @@ class Layout(Pictured):
                 f"index (the limit is {MAX_ENUMERATED:,})"
             )
         parts = [Layout.nearest(self(np.arange(extent) * step)) for extent, step in inner.leaves]
-        candidate, indices = _assembled(inner.shape, parts), np.arange(inner.size)
+        candidate = _assembled(inner.shape, parts)
+        indices = np.arange(inner.size)
         truth = self(inner(indices))
         for at in np.flatnonzero(candidate(indices) != truth)[:1].tolist():
             whole = Layout.nearest(truth)
@@ -272,7 +282,8 @@ def nested_text(nested: Any) -> str:
 
 
 def _assembled(shape: Nested, parts: Sequence[Layout]) -> Layout:
-    shapes, strides = [part.shape for part in parts], [part.stride for part in parts]
+    shapes = [part.shape for part in parts]
+    strides = [part.stride for part in parts]
     return Layout(nest_like(shape, shapes), nest_like(shape, strides))
 
 

@@ -13,7 +13,8 @@ _CONTEXT = 45
 def pointing(text: str, at: int, cause: str) -> InputError:
     """An error that shows the line with a caret under character `at`."""
     start = text.rfind("\n", 0, at) + 1
-    line, column = text[start:].split("\n")[0].replace("\t", " "), at - start
+    line = text[start:].split("\n")[0].replace("\t", " ")
+    column = at - start
     place = f"line {text.count(chr(10), 0, at) + 1}, " * ("\n" in text.strip())
     first = max(column - _CONTEXT, 0)
     shown = line[first : column + _CONTEXT]

@@ -73,7 +73,8 @@ def ownership(layout: AnyLayout, shape: Sequence[int] | None, warp_size: int) ->
         elements = values(layout)[: warps * lanes * registers]  # of the first CTA
         return Ownership(layout.shape, elements.reshape(warps, lanes, registers))
     shape = _tile_of(layout, shape)
-    table, threads = offsets(layout), layout.extents[0]
+    table = offsets(layout)
+    threads = layout.extents[0]
     if table.min() < 0 or table.max() >= math.prod(shape):
         raise InputError(f"{layout} reaches outside the tile {shape}")
     if threads > warp_size and threads % warp_size:
@@ -93,7 +94,8 @@ def as_distributed(layout: AnyLayout, shape: Sequence[int] | None, warp_size: in
         if shape is not None and tuple(shape) != layout.shape:
             raise InputError(f"the register layout covers {layout.shape}, not {tuple(shape)}")
         return LinearLayout({n: groups.get(n, ()) for n in HOLDERS}, layout.shape, layout.origin)
-    shape, linear = _tile_of(layout, shape), to_linear(layout)
+    shape = _tile_of(layout, shape)
+    linear = to_linear(layout)
     if linear.cosize > math.prod(shape) or not is_power_of_two(math.prod(shape)):
         raise InputError(f"{layout} needs a tile of {linear.cosize} elements or more, a power of 2")
     threads, held = ([coordinate_of(x, shape) for x in linear.columns(n)] for n in linear.inputs)

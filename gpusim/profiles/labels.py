@@ -2,7 +2,8 @@
 
 import re
 
-_ELAPSED, _ACTIVE = "avg.pct_of_peak_sustained_elapsed", "avg.pct_of_peak_sustained_active"
+_ELAPSED = "avg.pct_of_peak_sustained_elapsed"
+_ACTIVE = "avg.pct_of_peak_sustained_active"
 _UNITS = {"SM": "sm", "SMSP": "smsp", "L1": "l1tex", "L2": "lts", "DRAM": "dram"}
 
 METRICS = {

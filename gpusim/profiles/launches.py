@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from gpusim.support.files.tables import whole_number
 
-NSIGHT_COMPUTE, NSIGHT_SYSTEMS, ROCPROF = "Nsight Compute", "Nsight Systems", "rocprof"
+NSIGHT_COMPUTE = "Nsight Compute"
+NSIGHT_SYSTEMS = "Nsight Systems"
+ROCPROF = "rocprof"
 
 Shape = tuple[int, ...]
 

@@ -46,12 +46,14 @@ def details(sheet: Sheet) -> Iterator[Launch]:
 def raw(sheet: Sheet) -> Iterator[Launch]:
     """A row for each launch. Units are in the second row, or from the GUI in the header."""
     columns = [split_unit(title) for title in sheet.header]
-    launch_id, has_units = sheet.getter("ID"), any(unit for _, unit in columns)
+    launch_id = sheet.getter("ID")
+    has_units = any(unit for _, unit in columns)
     metrics = [_metric(*column) for column in columns]
     for line, cells in sheet.rows():
         if not launch_id(cells) and not any(cell[:1].isdigit() for cell in cells):
             columns = [(name, unit) for (name, _), unit in zip(columns, cells, strict=True)]
-            metrics, has_units = [_metric(*column) for column in columns], True
+            metrics = [_metric(*column) for column in columns]
+            has_units = True
             continue
         if not has_units:
             raise InputError(f"{sheet.place(line)}: the row of units under the header is missing")
@@ -95,6 +97,12 @@ def _launch(named: Iterable[tuple[str, str]], place: str) -> Launch:
     kernel = next(filter(None, (cells.get(key(name)) for name in NAMES)), "")
     grid, block = (shape(cells.get(key(name), "")) for name in _SHAPES)
     return Launch(
-        count(cells["id"], f"{place}, ID"), kernel, NSIGHT_COMPUTE, grid, block,
-        cells.get("devicename") or None, compute_capability(cells.get("cc", "")), kind_of(kernel),
-    )  # fmt: skip
+        count(cells["id"], f"{place}, ID"),
+        kernel,
+        NSIGHT_COMPUTE,
+        grid,
+        block,
+        cells.get("devicename") or None,
+        compute_capability(cells.get("cc", "")),
+        kind_of(kernel),
+    )

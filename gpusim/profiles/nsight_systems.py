@@ -19,7 +19,8 @@ _METRICS = {
 
 def launches(sheet: Sheet) -> Iterator[Launch]:
     """Copies and memsets, which have no grid, are left out."""
-    name, device = sheet.getter("Name"), sheet.getter("Device")
+    name = sheet.getter("Name")
+    device = sheet.getter("Device")
     extents = [sheet.getter(what + axis) for what in ("Grd", "Blk") for axis in "XYZ"]
     columns = [
         (metric, split_unit(sheet.header[at])[1], at)
@@ -32,7 +33,11 @@ def launches(sheet: Sheet) -> Iterator[Launch]:
     for index, (line, cells) in enumerate(kernels):
         sizes = tuple(count(extent(cells), sheet.place(line)) for extent in extents)
         yield Launch(
-            index, name(cells), NSIGHT_SYSTEMS, sizes[:3], sizes[3:],
+            index,
+            name(cells),
+            NSIGHT_SYSTEMS,
+            sizes[:3],
+            sizes[3:],
             re.sub(r" \(\d+\)$", "", device(cells)) or None,
             readings=[Reading(metric, unit, cells[at], line) for metric, unit, at in columns],
-        )  # fmt: skip
+        )

@@ -23,7 +23,8 @@ def launches(lines: Sequence[str]) -> Iterator[Launch]:
         launch = Launch(index, name, NSIGHT_COMPUTE, compute_capability=context[1])
         if shapes := _SHAPES.search(name):
             launch.kernel = name[: shapes.start()]
-            launch.grid, launch.block = shape(shapes[1]), shape(shapes[2])
+            launch.grid = shape(shapes[1])
+            launch.block = shape(shapes[2])
         launch.kind = kind_of(launch.kernel)
         body = [(at + 1, lines[at].rstrip()) for at in range(start + 1, end) if lines[at].strip()]
         for section, ruler, rows in _tables(body):
@@ -34,13 +35,17 @@ def launches(lines: Sequence[str]) -> Iterator[Launch]:
 def _tables(lines: Lines) -> Iterator[tuple[str, re.Match[str], Lines]]:
     """Rows follow the ruler under a header; versions before 2022 print no header."""
     headed = any(_HEADER.fullmatch(line) for _, line in lines)
-    section, previous, ruler, rows = "", "", None, Lines()
+    section = ""
+    previous = ""
+    ruler = None
+    rows = Lines()
     for number, line in lines:
         if found := _RULER.fullmatch(line):
             opens = _HEADER.fullmatch(previous) if headed else ruler is None
             if ruler:
                 yield section, ruler, rows
-            ruler, rows = found if opens else None, []
+            ruler = found if opens else None
+            rows = []
         elif ruler:
             rows.append((number, line))
         elif line.lstrip().startswith("Section: "):
@@ -58,7 +63,8 @@ def _readings(section: str, ruler: re.Match[str], rows: Lines) -> list[Reading]:
         gaps = line[:left] + line[name_end : name_end + 1] + line[unit_end:value_start]
         if gaps.strip() or not name_end < len(line.ljust(name_end + 1)) <= right:
             continue  # the program's own output
-        label, unit = line[:name_end].strip(), line[name_end:unit_end].strip()
+        label = line[:name_end].strip()
+        unit = line[name_end:unit_end].strip()
         value = line[value_start:].strip()
         if label and (unit or value or "__" in label):
             readings.append(Reading(metric_name(label, unit, section), unit, value, number))

@@ -31,7 +31,9 @@ def read_profile(path: PathLike, *, decimal: str | None = None) -> "pd.DataFrame
         raise InputError(f"expected the path of a profile, not {type(path).__name__}")
     if decimal not in (None, *MARKS):
         raise unknown("decimal mark", decimal, map(repr, MARKS))
-    name, launches, metrics = os.fspath(path), list[Launch](), set[str]()
+    name = os.fspath(path)
+    launches = list[Launch]()
+    metrics = set[str]()
     for launch in _launches(name):
         launches.append(launch)
         metrics.update(reading.metric for reading in launch.readings)

@@ -22,14 +22,17 @@ _NO_METRIC = re.compile(
 
 def launches(sheet: Sheet) -> Iterator[Launch]:
     """A row for each launch, or from rocprofv3 for each launch and counter."""
-    dispatch, process = sheet.getter(*IDS), sheet.getter("Process_Id", "pid")
+    dispatch = sheet.getter(*IDS)
+    process = sheet.getter("Process_Id", "pid")
     name, counter, value = map(sheet.getter, ("Kernel_Name", "Counter_Name", "Counter_Value"))
-    start, end = sheet.getter("Start_Timestamp", "BeginNs"), sheet.getter("End_Timestamp", "EndNs")
+    start = sheet.getter("Start_Timestamp", "BeginNs")
+    end = sheet.getter("End_Timestamp", "EndNs")
     timed = sheet.column("End_Timestamp", "EndNs") is not None
     grid = [sheet.getter(f"Grid_Size_{axis}") for axis in "XYZ"]
     block = [sheet.getter(f"Workgroup_Size_{axis}") for axis in "XYZ"]
     if sheet.column("Grid_Size_X") is None:
-        grid, block = [sheet.getter("Grid_Size", "grd")], [sheet.getter("Workgroup_Size", "wgr")]
+        grid = [sheet.getter("Grid_Size", "grd")]
+        block = [sheet.getter("Workgroup_Size", "wgr")]
     columns = [(at, x) for at, x in enumerate(sheet.header) if not _NO_METRIC.fullmatch(key(x))]
     found: dict[tuple[str, int], Launch] = {}
     for line, cells in sheet.rows():

@@ -13,7 +13,9 @@ def explain_calibration(it: Calibration) -> Answer:
         )
     else:
         verdict = "Unvalidated: no row was kept out of the fit."
-    answer, before, after = Answer(verdict), it.base.values(), it.arch.describe()
+    answer = Answer(verdict)
+    before = it.base.values()
+    after = it.arch.describe()
     if check and check.after > check.before:
         answer.notes.append(
             f"that is worse than {it.base.name} as it is; give more data, or keep it"

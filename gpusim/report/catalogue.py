@@ -12,12 +12,15 @@ from gpusim.results.accuracy import UNVALIDATED, measured_by
 def print_archs(out: Console, archs: Iterable[Arch]) -> None:
     rows = (
         (
-            arch.name, arch.title, arch.sm.count, f"{arch.l2.size_bytes >> 20} MiB",
+            arch.name,
+            arch.title,
+            arch.sm.count,
+            f"{arch.l2.size_bytes >> 20} MiB",
             scaled(arch.hbm.peak_bytes_per_second, "B/s"),
             ", ".join(who.split(" (")[0] for who in measured_by(arch)) or UNVALIDATED,
         )
         for arch in archs
-    )  # fmt: skip
+    )
     print_table(out, Table("GPUs", ("name", "", "SMs", "L2", "HBM", "measured by"), [*rows]))
     out.print("\n`gpusim archs NAME` lists every parameter; `--set key=value` changes one.")
 

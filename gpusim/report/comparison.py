@@ -27,7 +27,8 @@ _RESOURCES = {
 
 
 def answer(comparison: Comparison) -> Answer:
-    rows, excluded = comparison.rows, comparison.excluded
+    rows = comparison.rows
+    excluded = comparison.excluded
     cases = Counter((row.reason, _short(row.kernel), row.detail) for row in excluded)
     reasons = Counter(row.reason for row in excluded)
     why = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
@@ -55,7 +56,8 @@ def verdict(comparison: Comparison) -> str:
 
 
 def _headline(comparison: Comparison) -> str:
-    result, pairs = comparison.result, comparison.pairs
+    result = comparison.result
+    pairs = comparison.pairs
     subject = f"{result.workload} on {result.arch.name}"
     if comparison.absent:
         subject += f", {len(pairs)} of its {len(comparison.plan.traces)} launches"
@@ -70,11 +72,13 @@ def _diagnosis(comparison: Comparison) -> str:
     if reason := comparison.unexplained:
         return f"Unexplained {reason}. Calibration leaves such a launch out"
     if (largest := comparison.largest_gap) is None:
-        count, known = len(comparison.pairs[0].counters), len(comparison.availability)
+        count = len(comparison.pairs[0].counters)
+        known = len(comparison.availability)
         return f"No gap beyond the model's usual error; metrics compared: {count} of {known}"
     pair, gap = largest
     where = f" of {pair.name}" if len(comparison.pairs) > 1 else ""
-    real, ours = _shown(gap.metric, gap.measured), _shown(gap.metric, gap.simulated)
+    real = _shown(gap.metric, gap.measured)
+    ours = _shown(gap.metric, gap.simulated)
     return (
         f"Largest unexplained gap: {METRICS[gap.metric].label}{where}, {real} measured against "
         f"{ours}.\nLikely cause: {gap.cause}"
@@ -84,10 +88,15 @@ def _diagnosis(comparison: Comparison) -> str:
 def _side_by_side(pair: Pair) -> Table:
     off = {gap.metric for gap in pair.gaps}
     rows = [
-        (METRICS[name].label, _shown(name, real), _shown(name, ours), _error(name, real, ours),
-         "gap" if name in off else "")
+        (
+            METRICS[name].label,
+            _shown(name, real),
+            _shown(name, ours),
+            _error(name, real, ours),
+            "gap" if name in off else "",
+        )
         for name, (real, ours) in pair.counters.items()
-    ]  # fmt: skip
+    ]
     return Table(_title(pair), ("", "measured", "estimated", "error", ""), rows)
 
 
@@ -156,7 +165,9 @@ def save_plot(comparison: Comparison, path: PathLike) -> None:
 
 
 def _panel(axes: "Axes", pair: Pair) -> None:
-    off, counters, edge = {gap.metric for gap in pair.gaps}, pair.counters, 4
+    off = {gap.metric for gap in pair.gaps}
+    counters = pair.counters
+    edge = 4
     for y, (name, (real, ours)) in enumerate(counters.items()):
         metric = METRICS[name]
         low = min(real / (1 + metric.tolerance), real - metric.floor)

@@ -30,13 +30,12 @@ def explain_instruction(cost: BankCost, arch: Arch) -> Answer:
 
 
 def explain_banks(report: BankReport, arch: Arch) -> Answer:
-    now, best = report.current, report.best
+    now = report.current
+    best = report.best
     verdict = "No bank conflicts" if not now.conflicts else counted(now.conflicts, "bank conflict")
     answer = Answer(f"{verdict} on {arch.name}, in {counted(now.wavefronts, 'wavefront')} (exact).")
-    answer.subject, answer.facts = (
-        report,
-        {"wavefronts": now.wavefronts, "conflicts": now.conflicts},
-    )
+    answer.subject = report
+    answer.facts = {"wavefronts": now.wavefronts, "conflicts": now.conflicts}
     fix = f"use {best.layout}: {_cost(best.wavefronts, best.conflicts)}"
     if not report.expressible:
         cannot = ["TMA cannot write it"] * (not now.tma) + ["no MMA can read it"] * (not now.mma)
@@ -55,10 +54,18 @@ def explain_banks(report: BankReport, arch: Arch) -> Answer:
             Finding("warning", "banks", f"{worst.instruction} is {ways}-way", fix)
         )
     rows: list[Sequence[object]] = [
-        (x.kind, _access(x.writer), _access(x.reader),
-         x.conflicts, x.bytes, x.tma or "no", x.mma, x.layout)
+        (
+            x.kind,
+            _access(x.writer),
+            _access(x.reader),
+            x.conflicts,
+            x.bytes,
+            x.tma or "no",
+            x.mma,
+            x.layout,
+        )
         for x in (now, *report.better)
-    ]  # fmt: skip
+    ]
     header = (
         "kind",
         "writes: wavefronts",
@@ -195,7 +202,8 @@ def explain_matrix(
 
 def explain_tmem_access(access: TmemAccess, findings: list[Finding], arch: Arch) -> Answer:
     verdict = "Illegal" if errors(findings) else "Legal"
-    (low, first), (high, last) = access.cells.min(axis=(0, 1)), access.cells.max(axis=(0, 1))
+    (low, first) = access.cells.min(axis=(0, 1))
+    (high, last) = access.cells.max(axis=(0, 1))
     facts = {
         "registers": access.registers,
         "lanes": f"{low}..{high}",
@@ -206,10 +214,13 @@ def explain_tmem_access(access: TmemAccess, findings: list[Finding], arch: Arch)
 
 
 def explain_allocation(allocation: TmemAllocation) -> Answer:
-    arch, findings = allocation.arch, allocation.findings
+    arch = allocation.arch
+    findings = allocation.findings
     size = f"{allocation.columns} of {arch.sm.tmem_columns} columns"
     answer = Answer(f"{'Illegal' if findings else 'Fits'} on {arch.name}: {size} (exact).")
-    answer.findings, answer.tables, answer.subject = findings, [_tmem_table(allocation)], allocation
+    answer.findings = findings
+    answer.tables = [_tmem_table(allocation)]
+    answer.subject = allocation
     return _with_source(answer, arch)
 
 
@@ -248,7 +259,8 @@ def explain_kernel(
 
 
 def _add_budget(answer: Answer, budget: Budget, prefix: str) -> None:
-    occupancy, lanes = budget.occupancy, budget.arch.sm.warp_size
+    occupancy = budget.occupancy
+    lanes = budget.arch.sm.warp_size
     limits = ", ".join(f"{name} {ctas}" for name, ctas in occupancy.limits.items())
     answer.facts |= {
         f"{prefix}shared memory": f"{budget.smem_bytes:,} of {budget.limit:,} B",

@@ -8,7 +8,8 @@ from typing import TypeVar
 from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.results.timeline import Span, Timeline
 
-COPIES, PRODUCTS = "copies in flight", "MMAs running"
+COPIES = "copies in flight"
+PRODUCTS = "MMAs running"
 
 T = TypeVar("T")
 

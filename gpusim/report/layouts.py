@@ -31,7 +31,8 @@ _SHOWN = 16
 
 
 def describe(pasted: Pasted, arch: Arch) -> Answer:
-    layout, dtype = pasted.layout, pasted.dtype
+    layout = pasted.layout
+    dtype = pasted.dtype
     if isinstance(layout, Unresolved):
         facts = {"shape": layout.shape and by(layout.shape), "dtype": dtype}
         answer = Answer(f"Only part of this can be read: {layout.reason}, or give --module.")
@@ -73,10 +74,12 @@ def _linear(layout: LinearLayout, dtype: str | None) -> Answer:
 
 
 def _memory(given: AnyLayout, pasted: Pasted, arch: Arch) -> Answer:
-    layout, dtype = as_memory(given), pasted.dtype
+    layout = as_memory(given)
+    dtype = pasted.dtype
     size = f"{counted(layout.size, 'element')} ({by(layout.extents)})"
     answer = Answer(f"A layout of {size}, within {counted(layout.cosize, 'offset')} (exact).")
-    answer.subject, facts = layout, answer.facts
+    answer.subject = layout
+    facts = answer.facts
     facts["layout"] = layout
     if isinstance(layout, Layout | SwizzledLayout):
         facts["normal form"] = layout.coalesce()
@@ -94,7 +97,8 @@ def _memory(given: AnyLayout, pasted: Pasted, arch: Arch) -> Answer:
         lane, column = divmod((layout.cosize - 1) * element_bits(dtype or "fp32") // 32, 1 << 16)
         facts["tensor memory"] = f"lanes 0..{lane}, columns 0..{column}"
     elif dtype and pasted.space in (None, "smem"):
-        bits, kind = element_bits(dtype), matrix_kind(arch)
+        bits = element_bits(dtype)
+        kind = matrix_kind(arch)
         facts["bytes"] = -(-layout.cosize * bits // 8)
         if (tile := as_tile(layout)) != layout:
             facts["one stage as a tile"] = layout = tile

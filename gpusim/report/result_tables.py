@@ -51,7 +51,9 @@ def settings(result: Result) -> dict[str, str]:
 
 def work(result: Result) -> list[str]:
     """The arithmetic and the bytes, against what the job needs."""
-    waste, seconds, lines = result.waste, result.time_us * 1e-6, []
+    waste = result.waste
+    seconds = result.time_us * 1e-6
+    lines = []
     if result.flops:
         line = f"Arithmetic ({_counted(result)}): {scaled(result.flops, 'FLOP')} executed"
         if waste:
@@ -73,13 +75,19 @@ def launches(result: Result) -> Table:
         ("kernel", "time", "grid", "warps", "registers", "smem", "CTAs/SM", "limited by", "waves"),
         [
             (
-                launch["kernel"], duration(launch["time_us"]), by(launch["grid"]),
-                launch["warps"], launch["registers"], f"{launch['smem_bytes']:,} B",
-                launch["ctas_per_sm"], launch["limiter"], f"{launch['waves']:.2f}",
+                launch["kernel"],
+                duration(launch["time_us"]),
+                by(launch["grid"]),
+                launch["warps"],
+                launch["registers"],
+                f"{launch['smem_bytes']:,} B",
+                launch["ctas_per_sm"],
+                launch["limiter"],
+                f"{launch['waves']:.2f}",
             )
             for launch in result.launches
         ],
-    )  # fmt: skip
+    )
 
 
 def units(result: Result) -> Table:
@@ -88,13 +96,17 @@ def units(result: Result) -> Table:
         ("unit", "busy", "", "read", "written", "hit rate"),
         [
             (
-                unit.name, percent(unit.utilisation), Bar(unit.utilisation),
-                scaled(unit.read_bytes), scaled(unit.written_bytes), percent(unit.hit_rate),
+                unit.name,
+                percent(unit.utilisation),
+                Bar(unit.utilisation),
+                scaled(unit.read_bytes),
+                scaled(unit.written_bytes),
+                percent(unit.hit_rate),
             )
             for unit in result.units
             if unit.utilisation >= SMALLEST_SHARE or unit.read_bytes or unit.written_bytes
         ],
-    )  # fmt: skip
+    )
 
 
 def tensors(result: Result) -> Table:
@@ -111,7 +123,8 @@ def tensors(result: Result) -> Table:
 
 def activities_by_role(result: Result) -> dict[str, list[Activity]]:
     """Those worth a mention. A role is named with its kernel where there are several."""
-    activities, found = result.roles, dict[str, list[Activity]]()
+    activities = result.roles
+    found = dict[str, list[Activity]]()
     several = len({activity.kernel for activity in activities}) > 1
     for x in activities:
         if x.share >= SMALLEST_SHARE:
@@ -137,14 +150,16 @@ def source_lines(result: Result) -> Table:
         ("line", "time", "to SMs", "from HBM", "stored", "conflicts", "code"),
         [
             (
-                x.source, Share(x.share),
+                x.source,
+                Share(x.share),
                 *(scaled(n or None) for n in (x.delivered_bytes, x.hbm_read_bytes, x.stored_bytes)),
-                f"{x.conflicts:,}" if x.conflicts else "", Code(x.code),
+                f"{x.conflicts:,}" if x.conflicts else "",
+                Code(x.code),
             )
             for x in result.source_lines
             if x.share >= SMALLEST_SHARE or x.delivered_bytes or x.stored_bytes or x.conflicts
         ],
-    )  # fmt: skip
+    )
 
 
 def counters(result: Result) -> Table:

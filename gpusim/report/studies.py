@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TOP = 20
-_MOST_REASONS, _MOST_CHANGES = 8, 8
+_MOST_REASONS = 8
+_MOST_CHANGES = 8
 _TELLING = 1 / 3
 """A unit is named as a cause if its work changes by this share of the time's change."""
 
@@ -49,7 +50,8 @@ def explain_sweep(
     for row in _legal(frame):
         groups.setdefault(named(row, list(by)), []).append(row)
     ranks = [sorted(rows, key=lambda x: x["time_us"]) for rows in groups.values()]
-    legal, others = [x for rows in ranks for x in rows], [x for x in names if x not in by]
+    legal = [x for rows in ranks for x in rows]
+    others = [x for x in names if x not in by]
     if len(ranks) == 1:
         lines = _best_and_worst(legal, names, len(frame))
     else:
@@ -71,7 +73,8 @@ def explain_sweep(
 
 
 def _best_and_worst(ranked: list[Any], names: list[str], points: int) -> list[str]:
-    best, worst = ranked[0], ranked[-1]
+    best = ranked[0]
+    worst = ranked[-1]
     lines = [f"Fastest of {counted(points, 'point')}: {_timed(best, names)}.", best["bottleneck"]]
     if worst is not best:
         lines += [f"Slowest: {named(worst, names)}, {_against(worst, best)}.", worst["bottleneck"]]
@@ -83,8 +86,10 @@ def _timed(row: Any, names: list[str]) -> str:
 
 
 def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
-    frame, legal = it.frame, _legal(it.frame)
-    exact, best = [x for x in legal if not x["fast"]], legal[0]
+    frame = it.frame
+    legal = _legal(it.frame)
+    exact = [x for x in legal if not x["fast"]]
+    best = legal[0]
     gain = ""
     if it.default_us:
         ratio = it.default_us / it.time_us
@@ -103,7 +108,8 @@ def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
         )
     lines.append(f"Accuracy: {best['accuracy']}.")
     answer = Answer("\n".join(lines), tables=[_ranking([legal], varied(frame), top, ())])
-    refused, tried = int(frame["error"].notna().sum()), len(frame) + it.repeats
+    refused = int(frame["error"].notna().sum())
+    tried = len(frame) + it.repeats
     answer.notes.append(
         f"of {counted(tried, 'configuration')}, {refused:,} were illegal and {it.repeats:,} the "
         "same as another; the best passed gpusim check"
@@ -116,7 +122,8 @@ def explain_tuning(it: Tuning, top: int = FINALISTS) -> Answer:
 
 
 def explain_levers(it: Sensitivity) -> Answer:
-    base, legal = it.baseline, _legal(it.frame)
+    base = it.baseline
+    legal = _legal(it.frame)
     helpful = [x for x in legal if x["speedup"] > 1 + it.noise]
     subject = f"{base.workload} on {base.arch.name}"
     verdict = f"No one part, made {it.factor:g} times as good, speeds up {subject}."
@@ -130,12 +137,17 @@ def explain_levers(it: Sensitivity) -> Answer:
         f"Each part made {it.factor:g} times as good (estimated)",
         ("part", "time", "speed-up", "then bound by", "--set"),
         [
-            (x["lever"], duration(x["time_us"]), f"{x['speedup']:.2f}x", x["bound_by"],
-             x["changes"])
+            (
+                x["lever"],
+                duration(x["time_us"]),
+                f"{x['speedup']:.2f}x",
+                x["bound_by"],
+                x["changes"],
+            )
             for x in legal
             if abs(x["speedup"] - 1) > it.noise
         ],
-    )  # fmt: skip
+    )
     accuracy = f"Accuracy: changed GPUs are {UNVALIDATED}; as it is, {base.accuracy}."
     answer = Answer("\n".join([verdict, f"As it is: {base.bottleneck}", accuracy]), tables=[table])
     if idle := [x["lever"] for x in legal if abs(x["speedup"] - 1) <= it.noise]:
@@ -147,7 +159,9 @@ def explain_levers(it: Sensitivity) -> Answer:
 
 
 def explain_diff(it: Difference, counters: bool = False) -> Answer:
-    before, after, ratio = it.before, it.after, it.speedup
+    before = it.before
+    after = it.after
+    ratio = it.speedup
     how = f"{ratio:.2f}x as fast" if ratio > 1 else f"{1 / ratio:.2f}x as slow"
     times = f"{duration(after.time_us)} estimated, against {duration(before.time_us)}"
     how = "as fast as the first" if abs(ratio - 1) < 0.005 else how
@@ -211,12 +225,16 @@ def _excess(row: Any, best: Any) -> str:
 def _ranking(ranks: list[list[Any]], names: list[str], top: int, show: Sequence[str]) -> Table:
     rows = [
         (
-            *(label(x[name]) for name in names), duration(x["time_us"]), _excess(x, ranked[0]),
-            "tie" * _is_tied(x, ranked[0]), *(_cell(name, x[name]) for name in show), x["bound_by"],
+            *(label(x[name]) for name in names),
+            duration(x["time_us"]),
+            _excess(x, ranked[0]),
+            "tie" * _is_tied(x, ranked[0]),
+            *(_cell(name, x[name]) for name in show),
+            x["bound_by"],
         )
         for ranked in ranks
         for x in ranked[:top]
-    ]  # fmt: skip
+    ]
     count = sum(map(len, ranks))
     part = f", {len(rows):,} of {count:,}" * (count > len(rows))
     return Table(

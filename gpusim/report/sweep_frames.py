@@ -47,7 +47,8 @@ def table_format(path: PathLike) -> str:
 
 
 def save_table(frame: "pd.DataFrame", path: PathLike) -> None:
-    kind, plain = table_format(path), frame.copy()
+    kind = table_format(path)
+    plain = frame.copy()
     plain.attrs = {}
     for name in frame.columns:
         if len({type(x) for x in frame[name].dropna()}) > 1:  # Parquet takes one type to a column

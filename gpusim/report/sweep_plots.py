@@ -20,8 +20,11 @@ from gpusim.support.integers import cdiv
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_SERIES, MOST_PANELS = 10, 12
-_PANELS_ABREAST, _MOST_TICKS, _MOST_LABELLED = 3, 16, 200
+MOST_SERIES = 10
+MOST_PANELS = 12
+_PANELS_ABREAST = 3
+_MOST_TICKS = 16
+_MOST_LABELLED = 200
 _WIDE_RANGE = 8
 _ILLEGAL = "#dddddd"
 _MARKERS = "os^vD<>ph*"  # hollow, so that a line under another still shows
@@ -40,7 +43,8 @@ def plot_sweep(
 
     Further parameters make the lines, or the first of them a heat map's rows; GPUs make panels.
     """
-    kind, names = path and plot_format(path), varied(frame)
+    kind = path and plot_format(path)
+    names = varied(frame)
     require_figure(frame, y)
     if len(names) <= heat_map:
         raise InputError(
@@ -122,14 +126,17 @@ def _lines(
     axes: Axes, frame: "pd.DataFrame", x: str, inner: list[str], y: str, styles: dict[str, int]
 ) -> None:
     """Bars, where the values have no order."""
-    ticks, series = _ticks(frame[x]), _groups(frame, inner)
+    ticks = _ticks(frame[x])
+    series = _groups(frame, inner)
     ordered = None not in ticks.values()
     places = np.array(list(ticks.values()), float) if ordered else np.arange(len(ticks))
     width = 0.8 / len(series)
     for at, (name, part) in enumerate(series.items()):
-        xs, ys = places[_places(part[x], ticks)], part[y].to_numpy(float)
+        xs = places[_places(part[x], ticks)]
+        ys = part[y].to_numpy(float)
         style = styles.setdefault(name or "default", len(styles))
-        colour, marker = f"C{style}", _MARKERS[style % len(_MARKERS)]
+        colour = f"C{style}"
+        marker = _MARKERS[style % len(_MARKERS)]
         if ordered:
             axes.plot(np.sort(xs), ys[np.argsort(xs)], marker=marker, mfc="none", color=colour)
         else:
@@ -165,7 +172,8 @@ def _heat_map(
     axes: Axes, frame: "pd.DataFrame", x: str, down: str, y: str, known: list[float]
 ) -> None:
     """`known` are the values of every panel, which share a scale."""
-    columns, rows = _ticks(frame[x]), _ticks(frame[down])
+    columns = _ticks(frame[x])
+    rows = _ticks(frame[down])
     cells = np.full((len(rows), len(columns)), np.nan)
     cells[_places(frame[down], rows), _places(frame[x], columns)] = frame[y].to_numpy(float)
     wide = min(known) > 0 and max(known) / min(known) >= _WIDE_RANGE
@@ -180,9 +188,15 @@ def _heat_map(
     for (row, column), value in np.ndenumerate(cells) if cells.size <= _MOST_LABELLED else ():
         dark = value == value and scale(value) > 0.55
         axes.text(
-            column, row, _short(value) or "illegal", ha="center", va="center", size=8,
-            color="white" if dark else "black", weight="bold" if value == min(known) else "normal",
-        )  # fmt: skip
+            column,
+            row,
+            _short(value) or "illegal",
+            ha="center",
+            va="center",
+            size=8,
+            color="white" if dark else "black",
+            weight="bold" if value == min(known) else "normal",
+        )
     step_x, step_y = (cdiv(len(ticks), _MOST_TICKS) for ticks in (columns, rows))
     axes.set_xticks(range(len(columns))[::step_x], list(columns)[::step_x], **_slant(columns))
     axes.set_yticks(range(len(rows))[::step_y], list(rows)[::step_y])

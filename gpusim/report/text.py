@@ -41,8 +41,15 @@ def console(stderr: bool = False) -> Console:
 
 def captured(write: Callable[[Console], None], width: int = WIDTH) -> str:
     """What `write` prints, as plain text."""
-    out = Console(markup=False, highlight=False, emoji=False, width=width, file=io.StringIO(),
-                  force_jupyter=False, color_system=None)  # fmt: skip
+    out = Console(
+        markup=False,
+        highlight=False,
+        emoji=False,
+        width=width,
+        file=io.StringIO(),
+        force_jupyter=False,
+        color_system=None,
+    )
     with out.capture() as text:
         write(out)
     return "\n".join(line.rstrip() for line in text.get().splitlines())

@@ -8,7 +8,8 @@ from gpusim.support.diagnostics import Finding, errors
 
 
 def explain_tokens(tokens: Tokens) -> Answer:
-    races, pairs = len(errors(tokens.findings)), {(x.first, x.second) for x in tokens.required}
+    races = len(errors(tokens.findings))
+    pairs = {(x.first, x.second) for x in tokens.required}
     verdict = f"{counted(races, 'possible race')}" if races else "no race, in any schedule"
     rows = [(name, x.tokens, x.joins, x.edges, x.critical_path) for name, x in tokens.sizes.items()]
     return Answer(

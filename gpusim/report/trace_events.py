@@ -89,6 +89,7 @@ def _slice(
     pid: int, tid: int, when: Span | Stay | Timeline, name: str, category: str, args: Event
 ) -> Event:
     """Both ends are rounded to Perfetto's nanoseconds, so that neighbours still do not overlap."""
-    start, end = nanoseconds(when.start_us), nanoseconds(when.end_us)
+    start = nanoseconds(when.start_us)
+    end = nanoseconds(when.end_us)
     times = {"ts": start / 1e3, "dur": (end - start) / 1e3}
     return {"ph": "X", "pid": pid, "tid": tid, **times, "name": name, "cat": category, "args": args}

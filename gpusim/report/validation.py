@@ -104,17 +104,21 @@ def _panel(axes: "Axes", frame: "pd.DataFrame", name: str) -> None:
     from matplotlib import colormaps
 
     title, scale = HEADLINE[name]
-    families, archs = sorted(set(frame["family"])), sorted(set(frame["arch"]))
-    frame, colours = (
-        frame[frame["counter"] == name],
-        colormaps[f"tab{10 + 10 * (len(families) > 10)}"],
-    )
+    families = sorted(set(frame["family"]))
+    archs = sorted(set(frame["arch"]))
+    frame = frame[frame["counter"] == name]
+    colours = colormaps[f"tab{10 + 10 * (len(families) > 10)}"]
     for (arch, family), rows in frame.groupby(["arch", "family"]):
         axes.scatter(
-            rows["measured"] / scale, rows["simulated"] / scale, s=22, alpha=0.75, linewidths=0,
-            color=colours(families.index(family) % colours.N), marker="o^sD"[archs.index(arch) % 4],
+            rows["measured"] / scale,
+            rows["simulated"] / scale,
+            s=22,
+            alpha=0.75,
+            linewidths=0,
+            color=colours(families.index(family) % colours.N),
+            marker="o^sD"[archs.index(arch) % 4],
             label=f"{arch} {family}".replace("$", r"\$"),
-        )  # fmt: skip
+        )
     ends = [frame["measured"].min() / scale / 1.5, frame["measured"].max() / scale * 1.5]
     axes.fill_between(
         ends, [0.9 * e for e in ends], [1.1 * e for e in ends], color="0.88", zorder=0

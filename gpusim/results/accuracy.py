@@ -11,7 +11,9 @@ from gpusim.support.files import bundled, read_json
 TIME = "gpu__time_duration.sum"
 DEFAULT_TIME = "time of the default kernel"
 """Beside a time that is the best of a few tiles."""
-ALL, WARM, HELD_OUT = "all", "warm", "held out"
+ALL = "all"
+WARM = "warm"
+HELD_OUT = "held out"
 UNVALIDATED = "unvalidated"
 _SHORT_US = 20
 
@@ -96,7 +98,8 @@ def ranking_margin(expected_error: float | None) -> float:
 
 
 def _own(arch: Arch, family: str, cache: str) -> Accuracy | None:
-    kind, scores = family if cache == "cold" else WARM, _validation("accuracy")["archs"]
+    kind = family if cache == "cold" else WARM
+    scores = _validation("accuracy")["archs"]
     if compiled := cache == "cold" and scores.get(f"{arch.name} {family} second"):
         return _quoted(compiled[ALL][TIME], family, arch)
     for name in (f"{arch.name} fresh", arch.name, f"{arch.name} pressure"):
@@ -110,7 +113,8 @@ def _published_sets(arch: Arch) -> tuple[str, ...]:
 
 
 def _published(arch: Arch, family: str, cache: str, time_us: float) -> Accuracy | None:
-    document, kind = _validation("published"), by_length(family, time_us)
+    document = _validation("published")
+    kind = by_length(family, time_us)
     for name in _published_sets(arch):
         if cache == "cold" and (scores := document["archs"].get(name, {}).get(kind)):
             quoted, mean = _quoted(scores.get(DEFAULT_TIME, scores[TIME]), family, arch)

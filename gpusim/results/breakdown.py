@@ -67,7 +67,9 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     count = functools.partial(total, launches)
     seconds = sum(launch.time_ps for launch in launches) * 1e-12
     sm_cycles = sum(launch.sm_cycles for launch in launches)
-    l2_cycles, gpcs, tma = seconds * arch.l2.clock_mhz * 1e6, len(arch.gpc_sizes), arch.tma
+    l2_cycles = seconds * arch.l2.clock_mhz * 1e6
+    gpcs = len(arch.gpc_sizes)
+    tma = arch.tma
     twice = arch.l2.sharing == "homes"  # what crosses the fabric meets a second slice
 
     def sector_bytes(name: str) -> int:
@@ -75,7 +77,8 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
 
     delivered = round(count("delivered_bytes"))
     reads, writes, fabric = (sector_bytes(name) for name in ("l2_reads", "l2_writes", "fabric"))
-    hbm_reads, hbm_writes = sector_bytes("hbm_reads"), sector_bytes("hbm_writes")
+    hbm_reads = sector_bytes("hbm_reads")
+    hbm_writes = sector_bytes("hbm_writes")
     by_tma, tma_in, tma_out = (
         round(count(name, lambda record: isinstance(record.op, ops.Copy)))
         for name in ("requests", "delivered_bytes", "l2_writes")
@@ -138,7 +141,8 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
     ]
     if l3 := arch.l3:
-        asked, peak = sector_bytes("l3_reads"), l3.peak_bytes_per_second
+        asked = sector_bytes("l3_reads")
+        peak = l3.peak_bytes_per_second
         hit_rate = 1 - hbm_reads / asked if asked else None
         found.append(Unit("L3", ratio(asked, peak * seconds), asked, None, hit_rate))
     busy = ratio(hbm_reads + hbm_writes, arch.hbm.peak_bytes_per_second * seconds)

@@ -40,13 +40,18 @@ def source_lines(launches: Sequence[LaunchRecord]) -> list[SourceLine]:
     whole = sum(line["time"] for line in counts.values())
     return [
         SourceLine(
-            source, code_at(source), ratio(x["time"], whole), x["delivered_bytes"],
-            x["hbm_reads"] * SECTOR_BYTES, x["l2_writes"] * SECTOR_BYTES,
-            x["wavefronts"], x["conflicts"],
+            source,
+            code_at(source),
+            ratio(x["time"], whole),
+            x["delivered_bytes"],
+            x["hbm_reads"] * SECTOR_BYTES,
+            x["l2_writes"] * SECTOR_BYTES,
+            x["wavefronts"],
+            x["conflicts"],
         )
         for source, x in sorted(counts.items(), key=lambda item: _place(item[0]))
         if x.total()
-    ]  # fmt: skip
+    ]
 
 
 def _place(source: str) -> tuple[str, str]:

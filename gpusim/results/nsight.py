@@ -22,7 +22,9 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     count = functools.partial(total, launches)
     seconds = sum(launch.time_ps for launch in launches) * 1e-12
     sm_cycles = sum(launch.sm_cycles for launch in launches)
-    reads, writes, fabric = count("l2_reads"), count("l2_writes"), count("fabric")
+    reads = count("l2_reads")
+    writes = count("l2_writes")
+    fabric = count("fabric")
     write_hits = writes + count("fabric", lambda op: op.writes)
     hits = count("l2_hits") + count("fabric_hits") + write_hits
     warp_slots = sum(launch.sm_active_ps for launch in launches) * arch.sm.max_warps
@@ -62,7 +64,8 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
             name = f"sm__sass_inst_executed_op_tmem_{verb}.sum"
             whole[name] = count("warp_instructions", among(kind))
     if len(launches) == 1:
-        trace, limits = launches[0].trace, launches[0].occupancy.limits
+        trace = launches[0].trace
+        limits = launches[0].occupancy.limits
         whole |= {
             "launch__grid_size": trace.ctas,
             "launch__block_size": trace.warps * arch.sm.warp_size,

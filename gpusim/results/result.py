@@ -24,7 +24,8 @@ from gpusim.trace.workload import Plan
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, FORMAT_VERSION = "gpusim-result", 1
+FORMAT = "gpusim-result"
+FORMAT_VERSION = 1
 Table = Literal["counters", "units", "tensors", "roles", "source_lines", "launches"]
 
 
@@ -61,7 +62,8 @@ class Result:
     @property
     def overrides(self) -> dict[str, Any]:
         """The GPU's parameters that were changed for this run."""
-        values, provenance = self.arch.values(), self.arch.provenance
+        values = self.arch.values()
+        provenance = self.arch.provenance
         return {key: values[key] for key in values if provenance[key].origin == "override"}
 
     @property
@@ -186,11 +188,16 @@ class Result:
         if (useful := self._plan.useful) is None:
             return None
         sectors = total(self._launches, "hbm_reads") + total(self._launches, "l2_writes")
-        moved, flops = round(sectors) * SECTOR_BYTES, self.flops
+        moved = round(sectors) * SECTOR_BYTES
+        flops = self.flops
         return Waste(
-            useful.flops, flops, ratio(max(flops - useful.flops, 0), flops),
-            useful.bytes, moved, ratio(max(moved - useful.bytes, 0), moved),
-        )  # fmt: skip
+            useful.flops,
+            flops,
+            ratio(max(flops - useful.flops, 0), flops),
+            useful.bytes,
+            moved,
+            ratio(max(moved - useful.bytes, 0), moved),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data: what `gpusim run --json` prints."""

@@ -13,10 +13,14 @@ _SECTORS = LINE_BYTES // SECTOR_BYTES
 def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     """Sums over the launches. The launch's shape is given only for a single one."""
     count = functools.partial(total, launches)
-    loads, stores = among("load", "lds_load"), among("store")
-    reads, read_misses = count("l2_reads") / _SECTORS, count("l2_misses") / _SECTORS
-    writes, atomics = count("half_writes", stores), count("half_writes", among("atomic"))
-    requests, misses = reads + writes + atomics, read_misses + count("write_misses")
+    loads = among("load", "lds_load")
+    stores = among("store")
+    reads = count("l2_reads") / _SECTORS
+    read_misses = count("l2_misses") / _SECTORS
+    writes = count("half_writes", stores)
+    atomics = count("half_writes", among("atomic"))
+    requests = reads + writes + atomics
+    misses = read_misses + count("write_misses")
     halves = count("evicted_halves")
     whole = {
         "GRBM_GUI_ACTIVE": sum(x.sm_cycles for x in launches) / arch.sm.count * len(arch.gpc_sizes),

@@ -66,9 +66,12 @@ def roofline(launches: Sequence[LaunchRecord], arch: Arch) -> Roofline:
         reachable=ratio(least_cycles, sum(counts["tensor"] for _, counts in products)),
         levels=[
             Level(
-                name, moved[name], ratio(moved[name], seconds), level.peak_bytes_per_second,
+                name,
+                moved[name],
+                ratio(moved[name], seconds),
+                level.peak_bytes_per_second,
                 ratio(flops, moved[name]),
             )
             for name, level in (("HBM", arch.hbm), ("L2", arch.l2))
         ],
-    )  # fmt: skip
+    )

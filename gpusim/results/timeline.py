@@ -77,8 +77,10 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
     for cta, team, pc, apart, start, end in recording.spans.tolist():
         what = described[int(pc)]
         spans.append(Span(cta, team, *what, bool(apart), us(start), us(end)))
-    samples, l2_peak = recording.samples, arch.l2.peak_bytes_per_second
-    times, per_sector = samples["time"].tolist(), SECTOR_BYTES * 1e12
+    samples = recording.samples
+    l2_peak = arch.l2.peak_bytes_per_second
+    times = samples["time"].tolist()
+    per_sector = SECTOR_BYTES * 1e12
     tensor = _busy(times, samples["tensor_time"] / arch.sm.count)
     hbm = _busy(times, samples["hbm_sectors"] * per_sector / arch.hbm.peak_bytes_per_second)
     l2 = _busy(times, samples["l2_sectors"] * per_sector / l2_peak)
@@ -89,9 +91,15 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
         )
     ]
     return Timeline(
-        launch.trace.name, list(launch.trace.roles), recording.sm, us(launch.start_ps),
-        us(launch.end_ps), sorted(spans, key=lambda x: x.start_us), recording.truncated, load,
-    )  # fmt: skip
+        launch.trace.name,
+        list(launch.trace.roles),
+        recording.sm,
+        us(launch.start_ps),
+        us(launch.end_ps),
+        sorted(spans, key=lambda x: x.start_us),
+        recording.truncated,
+        load,
+    )
 
 
 def _busy(times: list[int], booked: NDArray[Any]) -> Iterator[float]:

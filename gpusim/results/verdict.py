@@ -53,9 +53,11 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     if top is None:
         ctas = longest.trace.ctas
         return Verdict("launch", f"Bound by the dispatch of {ctas:,} CTAs that do nothing.")
-    resident, limiter = longest.occupancy.ctas, longest.occupancy.limiter
+    resident = longest.occupancy.ctas
+    limiter = longest.occupancy.limiter
     if (launched := cdiv(longest.trace.ctas, arch.sm.count)) < resident:
-        resident, limiter = launched, "the grid"
+        resident = launched
+        limiter = "the grid"
     place = f" ({top.source})" if top.source else ""
     return Verdict(
         "latency",

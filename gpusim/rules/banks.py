@@ -140,7 +140,8 @@ def bank_conflicts(arch: ArchLike, instruction: str, offsets: Iterable[int | Non
     `ds_read2` and `ds_write2` take all the first offsets, then all the second.
     """
     arch = as_arch(arch)
-    kind, lanes = instruction_on(arch, instruction), list(offsets)
+    kind = instruction_on(arch, instruction)
+    lanes = list(offsets)
     whole = arch.sm.warp_size * kind.addresses
     used = kind.lanes or whole
     if len(lanes) not in (used, whole):
@@ -154,7 +155,9 @@ def bank_conflicts(arch: ArchLike, instruction: str, offsets: Iterable[int | Non
 
 def total_cost(arch: Arch, instruction: str, offsets: NDArray[np.int64]) -> BankCost:
     """The cost of many instructions, one to a row of `offsets`."""
-    kind, active, smem = instruction_on(arch, instruction), offsets != IDLE, arch.smem
+    kind = instruction_on(arch, instruction)
+    active = offsets != IDLE
+    smem = arch.smem
     banks = smem.write_banks if kind.stores or kind.lane_bytes == 12 else smem.banks
     for row, lane in np.argwhere(active & (offsets % kind.alignment != 0))[:1]:
         raise InputError(
@@ -175,7 +178,8 @@ def total_cost(arch: Arch, instruction: str, offsets: NDArray[np.int64]) -> Bank
     conflicts = np.maximum(cost - 1, 0).reshape(count, lanes).sum(axis=1)
     least = count * len(set(phase[0].tolist())) if kind.lds else np.count_nonzero(cost)
 
-    worst, phases = int(conflicts.argmax()), dict[int, dict[int, int]]()
+    worst = int(conflicts.argmax())
+    phases = dict[int, dict[int, int]]()
     for lane in np.flatnonzero(active[worst]).tolist():
         phases.setdefault(phase[worst, lane], {})[lane] = int(offsets[worst, lane])
     extra = int(conflicts.sum())

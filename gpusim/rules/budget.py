@@ -81,14 +81,20 @@ class Budget:
 
     @property
     def findings(self) -> list[Finding]:
-        sm, found = self.arch.sm, []
+        sm = self.arch.sm
+        found = []
         allows = f"that {self.arch.name} allows"
         for rule, what, asked, limit, fix in (
             ("smem", "B of shared memory", self.smem_bytes, self.limit, self._fewer_stages()),
             ("threads", "threads in a CTA", self.threads, sm.max_cta_threads, "use fewer warps"),
-            ("registers", "registers a thread", self.registers, sm.max_thread_registers,
-             "use a smaller tile, or more warps to share it"),
-        ):  # fmt: skip
+            (
+                "registers",
+                "registers a thread",
+                self.registers,
+                sm.max_thread_registers,
+                "use a smaller tile, or more warps to share it",
+            ),
+        ):
             if asked > limit:
                 whose = "given" if rule == "smem" and self.smem_limit is not None else allows
                 message = (
@@ -126,7 +132,8 @@ class Budget:
         )
 
     def _setmaxnreg_findings(self) -> Iterator[Finding]:
-        asking, first = [role for role in self.roles if role.registers], 0
+        asking = [role for role in self.roles if role.registers]
+        first = 0
         if asking and not self.arch.has("setmaxnreg"):
             yield Finding("error", "feature", f"{self.arch.name} has no setmaxnreg", "leave it out")
             return
@@ -201,7 +208,9 @@ def budget(
         notes.append(f"registers were not given; assuming {registers}, the most that can launch")
 
     def of(shape: Sequence[int], depth: int) -> Budget:
-        items, columns, accumulators = [], tmem_allocation(arch, tmem or {}).requests, 0
+        items = []
+        columns = tmem_allocation(arch, tmem or {}).requests
+        accumulators = 0
         if shape:
             m, n, k = shape
             sizes = {"a": m * k * element_bits(dtype), "b": n * k * element_bits(dtype)}
@@ -216,9 +225,16 @@ def budget(
         items += [SharedItem(*item) for item in others.items()]
         memory = tmem_allocation(arch, columns)
         return Budget(
-            arch, "the kernel", items, team, registers, memory, smem_limit=smem_limit,
-            notes=tuple(notes), accumulators=accumulators,
-        )  # fmt: skip
+            arch,
+            "the kernel",
+            items,
+            team,
+            registers,
+            memory,
+            smem_limit=smem_limit,
+            notes=tuple(notes),
+            accumulators=accumulators,
+        )
 
     shape = () if tile is None else _counts("tile", tile, 3, 3)
     if (asked := of(shape, stages)).fits or not shape:

@@ -64,7 +64,8 @@ def convert_layout(
     dtype: str,
     shape: Sequence[int] | None = None,
 ) -> Conversion:
-    arch, bits = as_arch(arch), _bits(dtype)
+    arch = as_arch(arch)
+    bits = _bits(dtype)
     a, b = (_distributed(arch, layout, shape) for layout in (source, target))
     if a.shape != b.shape or a.extents[1:] != b.extents[1:]:
         raise InputError(
@@ -89,7 +90,8 @@ def gather_layout(
     arch: ArchLike, layout: LayoutLike, axis: int, dtype: str, shape: Sequence[int] | None = None
 ) -> Conversion:
     """`out[i, j] = x[i, index[i, j]]` along `axis`, with all three in this layout."""
-    arch, words = as_arch(arch), cdiv(_bits(dtype), WORD_BITS)
+    arch = as_arch(arch)
+    words = cdiv(_bits(dtype), WORD_BITS)
     it = _distributed(arch, layout, shape)
     if not -len(it.shape) <= axis < len(it.shape):
         raise InputError(f"the shape {it.shape} has no axis {axis}")
@@ -150,7 +152,8 @@ def reach(a: LinearLayout, b: LinearLayout) -> Method:
 
 def _permutes(a: LinearLayout, b: LinearLayout, bits: int) -> dict[str, int]:
     """Renaming whole registers is free. Parts of one take a permute for each further source."""
-    span, each = Span(a.columns(REGISTER)), max(WORD_BITS // bits, 1)
+    span = Span(a.columns(REGISTER))
+    each = max(WORD_BITS // bits, 1)
     wanted = LinearLayout(
         {REGISTER: [[span.solve(x) or 0] for x in b.columns(REGISTER)]},
         [a.inputs[REGISTER]],
@@ -169,11 +172,13 @@ def _permutes(a: LinearLayout, b: LinearLayout, bits: int) -> dict[str, int]:
 
 def _by_shuffles(arch: Arch, a: LinearLayout, b: LinearLayout, bits: int) -> Route:
     """Elements that stay together travel together, a word in each round."""
-    mine, wanted = Span(a.columns(REGISTER)), Span(b.columns(REGISTER))
+    mine = Span(a.columns(REGISTER))
+    wanted = Span(b.columns(REGISTER))
     together = mine.rank + wanted.rank - Span([*a.columns(REGISTER), *b.columns(REGISTER)]).rank
     packed = min(1 << together, max(WORD_BITS // bits, 1))
     # A lane sends one word a round, so few senders take more rounds than the receivers need.
-    needed, senders = b.columns(REGISTER, LANE), a.columns(LANE)
+    needed = b.columns(REGISTER, LANE)
+    senders = a.columns(LANE)
     supplied = Span([*senders, *needed]).rank - Span(senders).rank - sum(not x for x in senders)
     rounds = (1 << max(wanted.rank, supplied)) // packed * cdiv(bits, WORD_BITS)
     steps = {"shuffles": rounds, "selects": 2 * rounds * (wanted.rank - together)}
@@ -208,7 +213,9 @@ def _stored(arch: Arch, layout: LinearLayout, bits: int) -> Access:
 def _route(
     arch: Arch, layout: LinearLayout, method: Method, steps: dict[str, int], wavefronts: int = 0
 ) -> Route:
-    warps, lanes, issue = layout.inputs[WARP], arch.sm.warp_size, arch.issue
+    warps = layout.inputs[WARP]
+    lanes = arch.sm.warp_size
+    issue = arch.issue
     integer = sum(steps.get(x, 0) for x in ("selects", "byte permutes", "shifts and masks"))
     port = wavefronts + steps.get("shuffles", 0) * warps * cdiv(lanes, arch.smem.banks)
     issued = sum(steps.values()) * cdiv(warps, arch.sm.schedulers)

@@ -117,15 +117,19 @@ class MatrixDescriptor:
     def _addresses(self, rows: int, bits: int) -> NDArray[np.int64]:
         if "atom" in self.swizzle:
             raise InputError("the addresses of operands with an atom swizzle are unsupported")
-        row, k = np.arange(rows)[:, None], np.arange(K_BYTES * 8 // bits)
-        span, leading, stride = span_of(self.swizzle), self.leading_bytes, self.stride_bytes
+        row = np.arange(rows)[:, None]
+        k = np.arange(K_BYTES * 8 // bits)
+        span = span_of(self.swizzle)
+        leading = self.leading_bytes
+        stride = self.stride_bytes
         width = span or CHUNK_BYTES
         if self.major == "K":
             along = k * bits // 8
             plain = row // GROUP * stride + row % GROUP * width
             plain = plain + along % width + along // width * leading
         else:
-            along, steps = row * bits // 8, (leading, stride) if span else (stride, leading)
+            along = row * bits // 8
+            steps = (leading, stride) if span else (stride, leading)
             plain = along % width + along // width * steps[0]
             plain = plain + k % GROUP * width + k // GROUP * steps[1]
         return _swizzled(self.start + plain, self.swizzle, self.base_offset)
@@ -167,11 +171,13 @@ def _descriptors(
     if len(memory.extents) != 2 or k_dim not in (0, 1):
         raise InputError(f"an operand has two modes, one of them K, unlike {memory}")
     table = address + (offsets(memory) if k_dim else offsets(memory).T) * bits // 8
-    rows, step = len(table), K_BYTES * 8 // bits
+    rows = len(table)
+    step = K_BYTES * 8 // bits
     if rows % GROUP or table.shape[1] % step:
         raise InputError(f"rows come in eights and K in steps of {step}, unlike {table.shape}")
     major: Major = "MN" if abs(table[1, 0] - table[0, 0]) < abs(table[0, 1] - table[0, 0]) else "K"
-    parts, closest = np.split(table, table.shape[1] // step, axis=1), (-1, "")
+    parts = np.split(table, table.shape[1] // step, axis=1)
+    closest = (-1, "")
     for swizzle in ("128B", "64B", "32B", "none"):
         base = address >> 7 & 7 if address % (GROUP * span_of(swizzle) or 1) else 0
         found = [_fitted(part, bits, swizzle, base, kind, major) for part in parts]
@@ -191,7 +197,8 @@ def _fitted(
     table: NDArray[np.int64], bits: int, swizzle: str, base: int, kind: Kind, major: Major
 ) -> MatrixDescriptor:
     """The only descriptor with this swizzle that can give these addresses."""
-    plain, span = _swizzled(table, swizzle, base), span_of(swizzle)
+    plain = _swizzled(table, swizzle, base)
+    span = span_of(swizzle)
     width = (span or CHUNK_BYTES) * 8 // bits
 
     def step(row: int, k: int) -> int:

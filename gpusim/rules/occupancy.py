@@ -37,7 +37,8 @@ def occupancy(
             "threads, registers and barriers must be positive, and smem_bytes at least 0"
         )
     arch = as_arch(arch)
-    sm, smem = arch.sm, arch.smem
+    sm = arch.sm
+    smem = arch.smem
     warps = cdiv(threads, sm.warp_size)
     warp_registers = round_up(registers * sm.warp_size, sm.register_granule)
     warps_by_registers = sm.registers // sm.schedulers // warp_registers * sm.schedulers
@@ -58,7 +59,8 @@ def occupancy(
 
 def concurrent_clusters(arch: Arch, size: int) -> int:
     """How many clusters of `size` SMs the GPCs hold at once."""
-    spare, count = arch.gpc.spare_sms if size > SPARE_CLUSTER else 0, 0
+    spare = arch.gpc.spare_sms if size > SPARE_CLUSTER else 0
+    count = 0
     for sms in arch.gpc_sizes:
         count += max(sms - spare, 0) // size
         spare = max(spare - sms, 0)

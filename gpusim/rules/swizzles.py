@@ -34,7 +34,8 @@ from gpusim.support.display import Pictured
 from gpusim.support.dtypes import element_bits
 from gpusim.support.integers import cdiv, is_power_of_two, log2
 
-TMA, MMA = "tma", "mma"
+TMA = "tma"
+MMA = "mma"
 _SAMPLED_INSTRUCTIONS = 4
 _SAMPLED_ELEMENTS = 512
 
@@ -98,7 +99,9 @@ def check_banks(
     `reader` and `writer` are register layouts, or "mma" and "tma". By default the writer's lanes
     take the rows in turn. `hardware` keeps to what both TMA and matrix descriptors express.
     """
-    arch, memory, bits = as_arch(arch), as_tile(as_layout(shared, None, dtype)), element_bits(dtype)
+    arch = as_arch(arch)
+    memory = as_tile(as_layout(shared, None, dtype))
+    bits = element_bits(dtype)
     if not is_power_of_two(bits):
         raise InputError(f"describe {dtype} tiles as the bytes that hold them")
     if not (apart := injective(memory)):
@@ -154,7 +157,8 @@ class Side:
     def access(self, arch: Arch, table: NDArray[np.int64], bits: int, sampled: bool) -> Access:
         """If `sampled`, an estimate from the first instructions of the first warp."""
         warps = cdiv(_SAMPLED_ELEMENTS, self.elements[0].size) if sampled else None
-        first, sample = self.elements[:warps], _SAMPLED_INSTRUCTIONS if sampled else None
+        first = self.elements[:warps]
+        sample = _SAMPLED_INSTRUCTIONS if sampled else None
         if self.narrower and not holds_vectors(table[first]):
             return self.narrower.access(arch, table, bits, sampled)
         found = tile_access(arch, table[first], bits, self.stores, self.instruction, sample)
@@ -175,7 +179,8 @@ class Search:
 
     def run(self) -> BankReport:
         current = self._priced("current", self.memory)
-        allowed, options = self._allowed(current), list[Option]()
+        allowed = self._allowed(current)
+        options = list[Option]()
         for kind, layouts in self._candidates():
             if kind != "hardware" and (self.needs_tma or self.needs_mma):
                 continue
@@ -196,7 +201,8 @@ class Search:
         return bool(option.tma or not self.needs_tma) and (option.mma or not self.needs_mma)
 
     def _priced(self, kind: str, layout: AnyLayout) -> Option:
-        table, boxes = values(layout), None
+        table = values(layout)
+        boxes = None
         priced = [side.access(self.arch, table, self.bits, False) for side in self.sides]
         with contextlib.suppress(InputError):
             boxes = find_boxes(self.arch, offsets(layout), self.bits)
@@ -217,7 +223,8 @@ class Search:
 
     def _candidates(self) -> Iterator[tuple[str, Iterator[AnyLayout]]]:
         order = _order(self.memory)
-        dense, bank_row = _dense(self.memory.extents, order), self.arch.smem.banks * WORD_BYTES * 8
+        dense = _dense(self.memory.extents, order)
+        bank_row = self.arch.smem.banks * WORD_BYTES * 8
         yield "swizzle", self._swizzles(dense, bank_row // self.bits)
         if self.arch.has("tma"):
             yield "hardware", _hardware_layouts(self.memory.extents, self.bits, order[0])
@@ -243,7 +250,8 @@ class Search:
             accesses = self._sampled(dense)
         except InputError:
             return
-        spans, vector = [], max(32 // self.bits, 1)
+        spans = []
+        vector = max(32 // self.bits, 1)
         for access in accesses:
             width = max(INSTRUCTIONS[access.instruction].alignment, WORD_BYTES) * 8 // self.bits
             first, *others = (x * 8 // self.bits for x in access.cost.phases[0].values())
@@ -288,7 +296,8 @@ def _total(accesses: Sequence[Access]) -> tuple[int, int]:
 
 def coalesced_writer(memory: AnyLayout, bits: int, lanes: int, instruction: str | None) -> Side:
     """A writer whose lanes take the rows in turn, in vectors as wide as a layout allows."""
-    order, side = _order(memory), None
+    order = _order(memory)
+    side = None
     elements = np.argsort(values(_dense(memory.extents, order)))
     widths = (
         [8 * shared_instruction(instruction).lane_bytes] if instruction else [8, 16, 32, 64, 128]

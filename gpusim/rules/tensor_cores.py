@@ -35,7 +35,8 @@ def shape_problem(
     instruction: str, m: int, n: int, k: int, dtypes: tuple[str, str], warps: int
 ) -> str | None:
     """Why `warps` warps cannot compute this tile with the instruction, if they cannot."""
-    shape, (dtype, other) = SHAPES[instruction], dtypes
+    shape = SHAPES[instruction]
+    (dtype, other) = dtypes
     for each in dtypes:
         if each not in (*DTYPES, *NARROW):
             return f"{instruction} takes {', '.join((*DTYPES, *NARROW))}, not {each}"
@@ -79,7 +80,8 @@ def accumulator_columns(m: int, n: int, pair: bool) -> int:
 def instruction_grid(instruction: str, m: int, n: int, warps: int) -> tuple[int, int]:
     """Instructions down and across a tile: the widest that still give every issuer one."""
     shape = SHAPES[instruction]
-    down, issuers = m // shape.m, warps // shape.warps
+    down = m // shape.m
+    issuers = warps // shape.warps
     across = cdiv(n, shape.max_n)
     while down * across % issuers and across < n // shape.n_step:
         across += 1
@@ -102,9 +104,11 @@ def tcgen05_problem(
     if pair and stationary:
         return "tcgen05.mma.ws has no form for a CTA pair"
     if stationary:
-        rows, columns = [32, 64, 128], [64, 128, 256]
+        rows = [32, 64, 128]
+        columns = [64, 128, 256]
     elif pair:
-        rows, columns = [128, 256], [*range(0, 257, 32 if integer else 16)][1:]
+        rows = [128, 256]
+        columns = [*range(0, 257, 32 if integer else 16)][1:]
     else:
         rows = [128] if scaled else [64, 128]
         columns = [x for x in range(8, 257, 8) if not integer or x <= 32 or x % 16 == 0]

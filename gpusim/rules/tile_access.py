@@ -16,7 +16,8 @@ Offsets = NDArray[np.int64]
 
 ROW_BITS = 128
 """The widest access, and a row of an ldmatrix."""
-_QUAD, _ROWS = 4, 8
+_QUAD = 4
+_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def tile_access(
     """
     if places.min() < 0 or places.max() * bits >> 35:
         raise InputError("the shared layout has offsets below 0, or beyond any shared memory")
-    places, options = _without_copies(places), []
+    places = _without_copies(places)
+    options = []
     for name, rows in _options(arch, places, bits, stores, instruction):
         lanes = banks.INSTRUCTIONS[name].lanes or arch.sm.warp_size
         offsets = np.full((len(rows[:sample]), lanes), IDLE)
@@ -129,7 +131,8 @@ def _matrix_rows(places: Offsets, bits: int, trans: bool) -> Offsets | None:
         if places.shape[2] % 2:
             return None
         rows = places.reshape(len(places), _ROWS, _QUAD, -1, 2).transpose(0, 3, 2, 4, 1)
-        rows, step = rows.reshape(-1, _ROWS, _ROWS), 1
+        rows = rows.reshape(-1, _ROWS, _ROWS)
+        step = 1
     elif (words := _runs(places, step := 32 // bits)) is not None:
         rows = words.reshape(-1, _ROWS, _QUAD)
     else:

@@ -54,7 +54,8 @@ class TmemAllocation(Pictured):
 
     @property
     def findings(self) -> list[Finding]:
-        sizes, limit = list(self.granted.values()), self.arch.sm.tmem_columns
+        sizes = list(self.granted.values())
+        limit = self.arch.sm.tmem_columns
         if not sizes or not limit:
             return list(_feature_findings(self.arch)) if sizes else []
         if self.columns > limit:
@@ -119,7 +120,8 @@ class TmemAccess(Pictured):
         repeats = [[0, width << bit] for bit in range(log2(self.repeats))]
         layout = LinearLayout({REGISTER: registers + repeats, LANE: threads})
         index = layout(np.arange(layout.size)).reshape(WARP_LANES, -1)
-        lanes, columns = index % layout.shape[0], index // layout.shape[0]
+        lanes = index % layout.shape[0]
+        columns = index // layout.shape[0]
         if self.shape == "16x32bx2":
             columns[WARP_LANES // 2 :] += self.repeats if self.split is None else self.split
         first = self.owned_lanes[0] if self.lane is None else self.lane
@@ -128,8 +130,10 @@ class TmemAccess(Pictured):
     def check(self, arch: ArchLike, allocated: int | None = None) -> list[Finding]:
         """`allocated` is the columns that the CTA holds, from column 0; by default all."""
         arch = as_arch(arch)
-        findings, owned = list(_feature_findings(arch)), self.owned_lanes
-        (low, _), (high, last) = self.cells.min(axis=(0, 1)), self.cells.max(axis=(0, 1))
+        findings = list(_feature_findings(arch))
+        owned = self.owned_lanes
+        (low, _) = self.cells.min(axis=(0, 1))
+        (high, last) = self.cells.max(axis=(0, 1))
         if self.registers > MAX_REGISTERS:
             message = (
                 f"{self.shape}.x{self.repeats} takes {self.registers} registers of {MAX_REGISTERS}"

@@ -92,7 +92,8 @@ def _candidates(tuner: Any, grid: Any, arguments: Arguments) -> list[Any]:
     if len(tuner.configs) == 1:
         return list(tuner.configs)
     if tuner.early_config_prune:  # it may look for a constexpr among the keywords
-        prune, constant = tuner.early_config_prune, tuner.nargs
+        prune = tuner.early_config_prune
+        constant = tuner.nargs
         tuner.early_config_prune = lambda configs, named, **x: prune(
             configs, named, **x | _constants(tuner, constant)
         )
@@ -137,12 +138,14 @@ def _times(
 
 class _Pruner:
     def __init__(self, keep: int, arch: Arch) -> None:
-        self._keep, self._arch = keep, arch
+        self._keep = keep
+        self._arch = arch
 
     def __call__(self, configs: Sequence[Any], named: Arguments, /, **keywords: Any) -> list[Any]:
         if len(configs) <= self._keep:
             return list(configs)
-        grid, _ = keywords.pop("grid"), keywords.pop("warmup", None)
+        grid = keywords.pop("grid")
+        _ = keywords.pop("warmup", None)
         times = _times(self._tuner(), grid, {**named, **keywords}, configs, self._arch)
         timed = sorted((x, at) for at, x in enumerate(times) if isinstance(x, float))
         unjudged = [at for at, x in enumerate(times) if isinstance(x, Refusal) or not timed]

@@ -25,7 +25,9 @@ class Cluster(Generic[Task, Value]):
         except ImportError:
             message = 'a scheduler needs Dask: pip install ".[dask]" in gpusim\'s clone'
             raise InputError(message) from None
-        self._dask, self._prepare, self._address = distributed, prepare, address
+        self._dask = distributed
+        self._prepare = prepare
+        self._address = address
         try:
             self._client = distributed.Client(
                 address, timeout=CONNECT_SECONDS, set_as_default=False
@@ -41,7 +43,8 @@ class Cluster(Generic[Task, Value]):
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Value | WorkerLostError]]:
         """Each task's place and its value, as they finish."""
-        waiting, places = iter(enumerate(tasks)), dict[Any, int]()
+        waiting = iter(enumerate(tasks))
+        places = dict[Any, int]()
         running = self._dask.as_completed(loop=self._client.loop)
         try:
             if not self._client.nthreads():

@@ -18,8 +18,12 @@ from gpusim.support.files.validation import invalid
 ResultLike = Result | Mapping[str, Any] | PathLike
 NOTICEABLE = 0.02
 _LAUNCH_FACTS = ("grid", "cluster", "warps", "registers", "smem_bytes", "ctas_per_sm", "waves")
-_TRAFFIC = {"delivered_bytes": "to SMs", "l2_read_bytes": "from L2", "hbm_read_bytes": "from HBM",
-            "stored_bytes": "stored"}  # fmt: skip
+_TRAFFIC = {
+    "delivered_bytes": "to SMs",
+    "l2_read_bytes": "from L2",
+    "hbm_read_bytes": "from HBM",
+    "stored_bytes": "stored",
+}
 
 
 class Saved(BaseModel):
@@ -139,7 +143,8 @@ def diff(before: ResultLike, after: ResultLike) -> Difference:
 def _saved(given: ResultLike, place: str) -> Saved:
     document: Any = given.to_dict() if isinstance(given, Result) else given
     if isinstance(given, str | os.PathLike):
-        document, place = read_json(given), str(given)
+        document = read_json(given)
+        place = str(given)
     if not isinstance(document, Mapping) or document.get("format") != FORMAT:
         raise InputError(f"{place} is no result; save one with gpusim run --json")
     check_version(document.get("version"), FORMAT_VERSION, place)

@@ -53,14 +53,16 @@ def fallback_cost(tensor_map: object, arch: ArchLike = DEFAULT_ARCH) -> Fallback
 
 
 def _stream(it: TensorMap, box: tuple[int, ...], load: Load, arch: Arch) -> tuple[Kernel, int]:
-    size, outer = it.element_bytes, Layout.of_leaves([*zip(it.dims[1:], it.strides, strict=True)])
+    size = it.element_bytes
+    outer = Layout.of_leaves([*zip(it.dims[1:], it.strides, strict=True)])
     (rows, pitch), *others = outer.coalesce().leaves
     plain = BITS[it.dtype] >= 8 and it.interleave == "none" and set(it.element_strides) == {1}
     if others or not plain or pitch % size or math.prod(box[1:]) > 256:
         raise InputError(
             "the comparison needs evenly spaced rows of whole bytes, at most 256 to a box"
         )
-    shape, pitch = (math.prod(box[1:]), box[0]), pitch // size or 16 * cdiv(it.dims[0], 16)
+    shape = (math.prod(box[1:]), box[0])
+    pitch = pitch // size or 16 * cdiv(it.dims[0], 16)
     across = cdiv(it.dims[0], shape[1])
     tiles = across * cdiv(rows, shape[0])
     ctas = min(tiles, 4 * arch.sm.count)
@@ -73,7 +75,8 @@ def _stream(it: TensorMap, box: tuple[int, ...], load: Load, arch: Arch) -> tupl
         return tile // across * shape[0], tile % across * shape[1]
 
     stages = max(min(STAGES, arch.max_cta_smem // (math.prod(shape) * size + 8)), 1)
-    steps, operand = cdiv(tiles - k.block_id, ctas), pipelines.Operand(tensor, shape, corner)
+    steps = cdiv(tiles - k.block_id, ctas)
+    operand = pipelines.Operand(tensor, shape, corner)
     pipelines.pipelined(
         k, arch, [operand], steps, load, stages, stages, lambda _: None, read_by_threads=False
     )

@@ -11,7 +11,8 @@ from gpusim.study.trials import Outcome
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, check_version, parse_json
 
-FORMAT, FORMAT_VERSION = "gpusim-sweep", 1
+FORMAT = "gpusim-sweep"
+FORMAT_VERSION = 1
 _HEADER = (json.dumps({"format": FORMAT, "version": FORMAT_VERSION}) + "\n").encode()
 _MAX_LINE_BYTES = 16 << 20
 
@@ -20,7 +21,8 @@ class Journal:
     """A later line replaces an earlier one. A line that a crash cut short is passed over."""
 
     def __init__(self, path: PathLike) -> None:
-        self._path, self._outcomes = path, dict[str, Outcome]()
+        self._path = path
+        self._outcomes = dict[str, Outcome]()
         try:
             if os.path.exists(path) and not os.path.isfile(path):
                 raise InputError(f"cannot store the sweep in {path}: it is no plain file")
@@ -44,9 +46,13 @@ class Journal:
 
     def add(self, point: Point, fast: bool, outcome: Outcome) -> None:
         entry = {
-            "key": _key(point, fast), "arch": point.base.name, "point": point.values,
-            "digest": outcome.digest, "figures": outcome.figures, "error": outcome.error,
-        }  # fmt: skip
+            "key": _key(point, fast),
+            "arch": point.base.name,
+            "point": point.values,
+            "digest": outcome.digest,
+            "figures": outcome.figures,
+            "error": outcome.error,
+        }
         self._append(json.dumps(entry, default=str).encode() + b"\n")
 
     def _append(self, data: bytes) -> None:

@@ -72,20 +72,25 @@ def sensitivity(
 
     if not (isinstance(factor, int | float) and math.isfinite(factor) and 1 < factor <= MAX_FACTOR):
         raise InputError(f"the factor must be above 1 and at most {MAX_FACTOR}, not {factor!r}")
-    gpu, workload = as_arch(arch), as_workload(work)
+    gpu = as_arch(arch)
+    workload = as_workload(work)
     baseline = simulate(workload, gpu, cache, fast=fast)  # type: ignore[arg-type]
     if not baseline.time_us:
         raise InputError(f"{workload.name} launches nothing, so nothing can speed it up")
     pinned = workload.varied(gpu, **baseline.parameters) if workload.rebuild else workload
     levers = {name: found for name in LEVERS if (found := _changes(name, gpu, factor))}
     frame = sweep(
-        pinned, gpu, [*levers.values(), *_RESHUFFLES], cache, fast=fast, jobs=jobs,
-        scheduler=scheduler, progress=progress,
-    )[["time_us", "bound_by", "error"]]  # fmt: skip
-    controls, frame = (
-        [*frame["time_us"][len(levers) :], baseline.time_us],
-        frame[: len(levers)].copy(),
-    )
+        pinned,
+        gpu,
+        [*levers.values(), *_RESHUFFLES],
+        cache,
+        fast=fast,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=progress,
+    )[["time_us", "bound_by", "error"]]
+    controls = [*frame["time_us"][len(levers) :], baseline.time_us]
+    frame = frame[: len(levers)].copy()
     noise = max(max(controls) / min(controls) - 1, LEAST_NOISE)
     frame.insert(0, "lever", list(levers))
     frame.insert(2, "speedup", baseline.time_us / frame["time_us"])

@@ -24,7 +24,8 @@ def needless_order(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Fi
 
     The kernel must pass `check` first.
     """
-    arch, work = as_arch(arch), as_workload(work)
+    arch = as_arch(arch)
+    work = as_workload(work)
     traces = work(arch)
     if wrong := errors(check(traces, arch)):
         raise KernelError(wrong)
@@ -41,7 +42,8 @@ def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
     """A note for each line of the source, which may have been traced several times."""
     if _reads_what_it_writes(trace):
         return
-    time, changes = _time_us(trace, arch), _Changes()
+    time = _time_us(trace, arch)
+    changes = _Changes()
     tolerated = {finding.rule for finding in order_findings(trace, arch)} - {"coverage"}
 
     def safe_forms(op: ops.Op, places: list[_Place]) -> Iterator[tuple[_Changes, str]]:
@@ -61,7 +63,8 @@ def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
                 changes, words = found[-1]
                 fixes.append((number, words))
         if fixes:
-            before, time = time, _time_us(edited(trace, changes), arch)
+            before = time
+            time = _time_us(edited(trace, changes), arch)
             gain = (
                 f"{before - time:.2f} us ({1 - time / before:.1%})" if time < before else "nothing"
             )
@@ -126,7 +129,8 @@ def _guards_only_memory(trace: Trace, name: str, at: int) -> bool:
 
 def _accumulators_used(role: Role, after: int, pending: int) -> bool:
     """Whether arithmetic or a store can come before another wait that is as strict."""
-    seen, todo = set[int](), [after + 1]
+    seen = set[int]()
+    todo = [after + 1]
     while todo:
         if (at := todo.pop()) in seen or at == len(role.program):
             continue
@@ -146,7 +150,8 @@ def _accumulators_used(role: Role, after: int, pending: int) -> bool:
 
 
 def _stages(work: Workload, arch: Arch) -> Iterator[Finding]:
-    current, times = work.settings(arch).get("stages"), {}
+    current = work.settings(arch).get("stages")
+    times = {}
     for stages in range(1, MOST_STAGES + 1) if isinstance(current, int) else ():
         try:
             traces = work.changed(arch, stages=stages)(arch)

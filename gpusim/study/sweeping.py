@@ -37,11 +37,13 @@ def sweep(
     `arch` may be a list. An illegal point is a row whose `error` says why. `store` names a file
     that takes each result as it finishes, and from which a later call takes what still holds.
     """
-    trial, grids = Trial(work), grids_of(arch, {} if space is None else space, cache)
+    trial = Trial(work)
+    grids = grids_of(arch, {} if space is None else space, cache)
     for grid in grids:
         trial.require_sense(grid)
     points = [point for grid in grids for point in grid]
-    outcomes, reused = [Outcome()] * len(points), 0
+    outcomes = [Outcome()] * len(points)
+    reused = 0
     with contextlib.ExitStack() as stack:
         stack.enter_context(workers := workers_for(trial, jobs, scheduler))
         journal = None if store is None else stack.enter_context(Journal(store))
@@ -53,9 +55,11 @@ def sweep(
         advance = stack.enter_context(progress_bar("sweeping", progress))
         advance(0, len(tasks))
         for done, (at, found) in enumerate(workers.run(tasks), 1):
-            outcome, known = as_outcome(found), stored[at]
+            outcome = as_outcome(found)
+            known = stored[at]
             if known and not outcome.figures and outcome.error == known.error:
-                outcome, reused = known, reused + 1
+                outcome = known
+                reused = reused + 1
             elif journal:
                 journal.add(points[at], fast, outcome)
             outcomes[at] = Outcome(outcome.figures, outcome.error)

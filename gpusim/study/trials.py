@@ -70,7 +70,8 @@ class Trial:
     def prepared(self, task: Task) -> Callable[[], Outcome]:
         """What is left once the user's code has run. It can be sent to another machine."""
         try:
-            arch, work = task.point.arch(), self.workload(task.point)
+            arch = task.point.arch()
+            work = self.workload(task.point)
             plan = work.plan(arch)
         except Exception as error:  # a user's kernel may refuse a point in any way
             return functools.partial(Outcome, error=reason(error))
@@ -110,7 +111,8 @@ def reason(error: Exception) -> str:
 
 
 def _figures(result: Result) -> dict[str, Any]:
-    waste, units = result.waste, {unit.name: unit for unit in result.units}
+    waste = result.waste
+    units = {unit.name: unit for unit in result.units}
     return {
         "time_us": result.time_us,
         "cycles": result.cycles,

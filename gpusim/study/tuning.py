@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 
 EXHAUSTIVE = 256
 """A space of no more points is searched whole."""
-SEEDED_KEYS, MOST_SEEDS = 3, 128
-BEAM, MOST_ROUNDS = 3, 8
+SEEDED_KEYS = 3
+MOST_SEEDS = 128
+BEAM = 3
+MOST_ROUNDS = 8
 FINALISTS = 8
 
 Values = dict[str, Any]
@@ -62,7 +64,9 @@ def tune(
     A built-in workload brings its own space: the tuning parameters that were not given. In
     `space`, a parameter with one value is fixed, and those with several are searched instead.
     """
-    gpu, trial, axes = as_arch(arch), Trial(work), axes_of(space or {})
+    gpu = as_arch(arch)
+    trial = Trial(work)
+    axes = axes_of(space or {})
     if "arch" in axes:
         raise InputError("tune works on one GPU; compare several with sweep")
     fixed = {key: x[0] for key, x in axes.items() if len(x) == 1}
@@ -90,9 +94,11 @@ def tune(
 
         def run(batch: list[Values], fast: bool = True) -> Tried:
             nonlocal done
-            found, total = {}, done + len(batch)
+            found = {}
+            total = done + len(batch)
             for at, outcome in workers.run([Task(point(x), fast) for x in batch]):
-                found[at], done = as_outcome(outcome), done + 1
+                found[at] = as_outcome(outcome)
+                done = done + 1
                 advance(done, total)
             return [(values, found[at]) for at, values in enumerate(batch)]
 
@@ -115,14 +121,20 @@ def tune(
     every = [*ranked, *slower, *(x for x in (*exact, *rest) if x[1].error)]
     frame = as_frame([Point(gpu, x, cache) for x, _ in every], [x for _, x in every])
     frame.insert(len(frame.columns) - 1, "fast", [x not in known for x, _ in every])
-    best, figures = ranked[0][0], ranked[0][1].figures
+    best = ranked[0][0]
+    figures = ranked[0][1].figures
     default_us = _time(default[0]) if default else None
     margin = ranking_margin(figures["expected_error"])
     return Tuning(
-        trial.workload(point(best)).name, best, figures["time_us"],
+        trial.workload(point(best)).name,
+        best,
+        figures["time_us"],
         [x[0] for x in ranked[1:] if _time(x) <= figures["time_us"] * (1 + margin)],
-        margin, default_us, len(exact) + len(rest) - len(every), frame,
-    )  # fmt: skip
+        margin,
+        default_us,
+        len(exact) + len(rest) - len(every),
+        frame,
+    )
 
 
 def _search(

@@ -5,13 +5,26 @@ import re
 from gpusim.support.diagnostics import InputError, unknown
 
 _BITS = {
-    "fp4": 4, "int4": 4, "uint4": 4, "fp6": 6,
-    "fp8": 8, "int8": 8, "uint8": 8,
-    "bf16": 16, "fp16": 16, "int16": 16, "uint16": 16,
-    "fp32": 32, "tf32": 32, "int32": 32, "uint32": 32,
-    "fp64": 64, "int64": 64, "uint64": 64,
+    "fp4": 4,
+    "int4": 4,
+    "uint4": 4,
+    "fp6": 6,
+    "fp8": 8,
+    "int8": 8,
+    "uint8": 8,
+    "bf16": 16,
+    "fp16": 16,
+    "int16": 16,
+    "uint16": 16,
+    "fp32": 32,
+    "tf32": 32,
+    "int32": 32,
+    "uint32": 32,
+    "fp64": 64,
+    "int64": 64,
+    "uint64": 64,
     "b128": 128,
-}  # fmt: skip
+}
 _SPELLINGS = (
     (r"(?:f|float|fp)(\d+)(?:_?e\d+m\d+\w*)?", r"fp\1"),
     (r"i(\d+)", r"int\1"),

@@ -15,12 +15,19 @@ def progress_bar(label: str, shown: bool = True) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    out, drawn = Console(stderr=True), 0.0
+    out = Console(stderr=True)
+    drawn = 0.0
     hidden = not (shown and (out.is_terminal or out.is_jupyter))
     with Progress(
-        *Progress.get_default_columns(), MofNCompleteColumn(), console=out, transient=True,
-        auto_refresh=False, disable=hidden, redirect_stdout=False, redirect_stderr=False,
-    ) as bar:  # fmt: skip
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=out,
+        transient=True,
+        auto_refresh=False,
+        disable=hidden,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
         task = bar.add_task(label, total=None)
 
         def advance(done: int, total: int | None) -> None:

@@ -114,7 +114,8 @@ class Workers(Generic[Task, Value]):
 
 
 def _emptied(items: list[Value]) -> Iterable[Value]:
-    taken, items[:] = items[:], []
+    taken = items[:]
+    items[:] = []
     return taken
 
 

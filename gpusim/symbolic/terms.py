@@ -23,11 +23,23 @@ _known: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 class Atom:
     """A leaf (`register`, `axis` or `base`, a tensor's address), or an operator on terms."""
 
-    __slots__ = ("__weakref__", "arguments", "high", "kind", "leaves", "low", "name", "serial",
-                 "varies")  # fmt: skip
+    __slots__ = (
+        "__weakref__",
+        "arguments",
+        "high",
+        "kind",
+        "leaves",
+        "low",
+        "name",
+        "serial",
+        "varies",
+    )
 
     def __init__(self, kind: str, name: Any, arguments: tuple[Term, ...], low: int, high: int):
-        self.kind, self.name, self.arguments, self.serial = kind, name, arguments, next(_serials)
+        self.kind = kind
+        self.name = name
+        self.arguments = arguments
+        self.serial = next(_serials)
         self.low, self.high = _bounded(low, high)
         self.leaves: frozenset[int] = frozenset([self.serial] * (not arguments)).union(
             *(x.leaves for x in arguments)
@@ -40,7 +52,8 @@ class Term:
     __slots__ = ("__weakref__", "constant", "high", "leaves", "low", "parts", "varies")
 
     def __init__(self, constant: int, parts: tuple[tuple[Atom, int], ...]) -> None:
-        self.constant, self.parts = constant, parts
+        self.constant = constant
+        self.parts = parts
         ends = [sorted((atom.low * times, atom.high * times)) for atom, times in parts]
         self.low, self.high = (_total(constant, [x[side] for x in ends]) for side in (0, 1))
         self.leaves: frozenset[int] = frozenset[int]().union(*(atom.leaves for atom, _ in parts))
@@ -83,7 +96,8 @@ class Term:
         return -self + other
 
     def __mul__(self, other: Term | int) -> Term:
-        a, b = self, as_term(other)
+        a = self
+        b = as_term(other)
         a, b = (a, b) if a.parts else (b, a)
         if not b.parts:
             times = b.constant
@@ -94,7 +108,8 @@ class Term:
             )
         if a is b and a.is_flag:
             return a
-        scale, (a, b) = a.grain * b.grain, sorted((a // a.grain, b // b.grain), key=_order)
+        scale = a.grain * b.grain
+        (a, b) = sorted((a // a.grain, b // b.grain), key=_order)
         corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
         return operator("*", (a, b), min(corners), max(corners)) * scale
 
@@ -159,7 +174,8 @@ def _constant(value: int) -> Term:
     return summed(value, ())
 
 
-ZERO, ONE = summed(0, ()), summed(1, ())
+ZERO = summed(0, ())
+ONE = summed(1, ())
 
 
 def operator(kind: str, arguments: tuple[Term, ...], low: int, high: int, name: Any = "") -> Term:
@@ -244,9 +260,11 @@ def select(flag: Term, yes: Term, no: Term) -> Term:
     if not (yes - no).parts or no is ZERO:
         return no + flag * (yes - no)
     common = summed(0, [x for x in set(yes.parts) & set(no.parts) if x[0].varies])
-    yes, no = yes - common, no - common
+    yes = yes - common
+    no = no - common
     grain = math.gcd(yes.grain, no.grain)
-    yes, no = yes // grain, no // grain
+    yes = yes // grain
+    no = no // grain
     either = operator("select", (flag, yes, no), min(yes.low, no.low), max(yes.high, no.high))
     return common + either * grain
 
@@ -254,7 +272,8 @@ def select(flag: Term, yes: Term, no: Term) -> Term:
 def bitwise(symbol: str, a: Term, b: Term) -> Term:
     a, b = (a, b) if a.parts else (b, a)
     if not a.parts:
-        x, y = a.constant, b.constant
+        x = a.constant
+        y = b.constant
         return as_term({"&": x & y, "|": x | y, "^": x ^ y}[symbol])
     if a.is_flag and b.is_flag:
         if symbol == "^":
@@ -280,10 +299,17 @@ def clamped(term: Term, low: int, high: int) -> Term:
 
 
 _REBUILD: dict[str, Callable[..., Term]] = {
-    "*": Term.__mul__, "//": Term.__floordiv__, "%": Term.__mod__, ">=0": at_least_zero,
-    "==0": lambda gap: equal(gap, 0), "min": minimum, "max": maximum, "select": select,
-    "1<<": power_of_two, **{x: functools.partial(bitwise, x) for x in "&|^"},
-}  # fmt: skip
+    "*": Term.__mul__,
+    "//": Term.__floordiv__,
+    "%": Term.__mod__,
+    ">=0": at_least_zero,
+    "==0": lambda gap: equal(gap, 0),
+    "min": minimum,
+    "max": maximum,
+    "select": select,
+    "1<<": power_of_two,
+    **{x: functools.partial(bitwise, x) for x in "&|^"},
+}
 
 
 def rebuilt(atom: Atom, arguments: Iterable[Term]) -> Term:
@@ -300,7 +326,8 @@ def substituted(term: Term, changes: Mapping[Term, Term]) -> Term:
     def whole(term: Term) -> Term:
         if touched.isdisjoint(term.leaves):
             return term
-        constant, parts = term.constant, list[tuple[Atom, int]]()
+        constant = term.constant
+        parts = list[tuple[Atom, int]]()
         for atom, times in term.parts:
             if touched.isdisjoint(atom.leaves):
                 parts.append((atom, times))
@@ -316,7 +343,8 @@ def substituted(term: Term, changes: Mapping[Term, Term]) -> Term:
 
 def atoms(term: Term) -> list[Atom]:
     """All within a term, each after those that it needs."""
-    found, todo = set[Atom](), [term]
+    found = set[Atom]()
+    todo = [term]
     while todo:
         fresh = [atom for atom, _ in todo.pop().parts if atom not in found]
         found.update(fresh)

@@ -47,11 +47,13 @@ def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
             stepper = Stepper(trace, cta, role, team)
             steps += 1
             for op in stepper:
-                tensor, kind = trace.tensor_of(op) or "", _EXPORTED.get(op.op, "load")
+                tensor = trace.tensor_of(op) or ""
+                kind = _EXPORTED.get(op.op, "load")
                 who = [launch, cta, inert(role), team, kind, inert(tensor)]
                 runs = [[*who, hex(bases[tensor] + at), size] for at, size in stepper.accesses(op)]
                 table.writerows(runs)
-                rows, steps = rows + len(runs), steps + 1
+                rows = rows + len(runs)
+                steps = steps + 1
                 if max(rows, steps) > MAX_ROWS:
                     raise InputError(
                         f"the address trace is above the limit of {MAX_ROWS:,} rows or ops; "
@@ -105,7 +107,8 @@ def import_addresses(path: PathLike) -> list[Trace]:
 
 def _replay(name: str, ctas: list[list[_Access]], memory_bytes: int) -> Trace:
     batches: list[list[int]] = []  # kind, first access, accesses
-    first_batch, count = [0], 0
+    first_batch = [0]
+    count = 0
     for accesses in ctas:
         for kind, _, _ in accesses:
             fresh = len(batches) == first_batch[-1]
@@ -118,7 +121,8 @@ def _replay(name: str, ctas: list[list[_Access]], memory_bytes: int) -> Trace:
     k = Kernel(name, len(ctas))
     memory = k.tensor("memory", (memory_bytes,), "uint8", "accumulated")
     table = k.table("accesses", np.concatenate(ctas)[:, 1:], "int64")
-    batch, starts = k.table("batches", batches), k.table("starts", first_batch)
+    batch = k.table("batches", batches)
+    starts = k.table("starts", first_batch)
     for i in k.range(starts.peek(k.block_id), starts.peek(k.block_id + 1)):
         batch_kind, first, rows = (batch.peek(i, column) for column in range(3))
         tile = memory.gather(

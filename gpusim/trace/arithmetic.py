@@ -2,8 +2,9 @@
 
 from typing import Literal, get_args
 
-Operator = Literal["+", "-", "*", "//", "%", "min", "max", "<", "<=", "==", "!=", "&", "|", "^",
-                   "<<", ">>"]  # fmt: skip
+Operator = Literal[
+    "+", "-", "*", "//", "%", "min", "max", "<", "<=", "==", "!=", "&", "|", "^", "<<", ">>"
+]
 OPERATORS: tuple[Operator, ...] = get_args(Operator)
 ADD, SUB, MUL, DIV, MOD, MIN, MAX, LT, LE, EQ, NE, AND, OR, XOR, SHL, SHR = range(len(OPERATORS))
 

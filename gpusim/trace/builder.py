@@ -115,7 +115,8 @@ class Kernel(Products):
         require(source, MapHandle, "a descriptor from tensor.tensor_map(box)")
         if len(shape := source.tensor.shape) != 2:
             raise InputError(f"gather4 needs a 2-D tensor, not one of shape {shape}")
-        column, chosen = current(column), list[Int]()
+        column = current(column)
+        chosen = list[Int]()
 
         def start(r: Value) -> Coordinate:
             chosen.append(at(r))
@@ -126,9 +127,12 @@ class Kernel(Products):
 
         region = source.tensor.gather(rows, start, source.map.box[0], valid_columns=width).region
         self._recorder.emit(
-            ops.TensorGather, descriptor=source.name, region=region, shared=self._slot(to),
+            ops.TensorGather,
+            descriptor=source.name,
+            region=region,
+            shared=self._slot(to),
             barrier=self._barrier(barrier),
-        )  # fmt: skip
+        )
 
     def tma_store(
         self, to: MapHandle, start: Sequence[Int], source: SharedTile, *, reduce: bool = False

@@ -70,7 +70,9 @@ class ControlFlow:
         if not isinstance(step, Value) and step == 0:
             raise InputError("a loop's step cannot be 0")
         down = not isinstance(step, Value) and step < 0
-        recorder, top, done = self._recorder, Label(), Label()
+        recorder = self._recorder
+        top = Label()
+        done = Label()
         index = Value(recorder, self.var(start).register)
         recorder.jump(done, unless=combine("<", stop, start) if down else combine("<", start, stop))
         recorder.place(top)
@@ -113,7 +115,9 @@ class ControlFlow:
     @contextlib.contextmanager
     def otherwise(self) -> Iterator[None]:
         """The `else` of the `k.when` just before."""
-        recorder, skipped, done = self._recorder, self._last_when, Label()
+        recorder = self._recorder
+        skipped = self._last_when
+        done = Label()
         if skipped is None or not recorder.reopen(skipped):
             raise InputError("k.otherwise must follow a k.when block directly")
         recorder.jump(done)

@@ -38,7 +38,9 @@ class Declarations(ControlFlow):
         warp_size: int = 32,
     ) -> None:
         super().__init__(4 if warps is None else warps)
-        self._asked_warps, self.registers, self.warp_size = warps, registers, warp_size
+        self._asked_warps = warps
+        self.registers = registers
+        self.warp_size = warp_size
         axes = extents("the grid", grid)
         self.grid = axes + (1,) * (3 - len(axes))
         self._launch = {

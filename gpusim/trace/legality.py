@@ -24,16 +24,23 @@ def trace_budget(trace: Trace, arch: Arch) -> Budget:
     roles = [RoleItem(name, role.warps, role.registers) for name, role in trace.roles.items()]
     used = [op.barrier + 1 for _, op in trace.all_ops() if isinstance(op, ops.Sync)]
     return Budget(
-        arch, trace.name, buffers, roles, trace.registers, _most_tmem(trace, arch),
-        named_barriers=max(used, default=1), requested_bytes=trace.shared_bytes,
-    )  # fmt: skip
+        arch,
+        trace.name,
+        buffers,
+        roles,
+        trace.registers,
+        _most_tmem(trace, arch),
+        named_barriers=max(used, default=1),
+        requested_bytes=trace.shared_bytes,
+    )
 
 
 def _most_tmem(trace: Trace, arch: Arch) -> TmemAllocation:
     """The allocations that are held when the most is, taking each role's ops as written."""
     most: dict[str, int] = {}
     for role in trace.roles.values():
-        held, peak = dict[str, int](), TmemAllocation(arch, {})
+        held = dict[str, int]()
+        peak = TmemAllocation(arch, {})
         for op in role.program:
             if op.op == "tmem_alloc":
                 held = held | {op.allocation: trace.tmem[op.allocation]}

@@ -21,12 +21,27 @@ _MOST_ROWS = 1 << 20
 _VECTORISED = dict(
     zip(
         arithmetic.OPERATORS,
-        (np.add, np.subtract, np.multiply, np.floor_divide, np.mod, np.minimum, np.maximum, np.less,
-         np.less_equal, np.equal, np.not_equal, np.bitwise_and, np.bitwise_or, np.bitwise_xor,
-         np.left_shift, np.right_shift),
+        (
+            np.add,
+            np.subtract,
+            np.multiply,
+            np.floor_divide,
+            np.mod,
+            np.minimum,
+            np.maximum,
+            np.less,
+            np.less_equal,
+            np.equal,
+            np.not_equal,
+            np.bitwise_and,
+            np.bitwise_or,
+            np.bitwise_xor,
+            np.left_shift,
+            np.right_shift,
+        ),
         strict=True,
     )
-)  # fmt: skip
+)
 
 
 class Lockstep:
@@ -36,7 +51,9 @@ class Lockstep:
     """
 
     def __init__(self, trace: Trace, role: str) -> None:
-        self._trace, self._role, self.role = trace, trace.roles[role], role
+        self._trace = trace
+        self._role = trace.roles[role]
+        self.role = role
         self._active: slice | Values = slice(None)
 
     def __iter__(self) -> Iterator[ops.Op]:
@@ -93,7 +110,8 @@ class Lockstep:
             starts, sizes = _box_rows(box, op.start, self._trace.window_of(op), column)
             return starts // size, sizes // size
         assert isinstance(op, ops.RowAccess)
-        region, rows = op.region, np.arange(op.region.rows)[None]
+        region = op.region
+        rows = np.arange(op.region.rows)[None]
         valid = np.minimum(column(region.valid_rows), region.rows)
         if only_outermost and not region.per_row and region.rows > 2:
             rows = np.maximum(valid - 1, 0) * np.arange(2)
@@ -108,7 +126,8 @@ class Lockstep:
         return value(region.offset) + rows * region.pitch, sizes
 
     def _run(self, teams: Values) -> Iterator[ops.Op]:
-        program, places = self._role.program, np.zeros_like(teams)
+        program = self._role.program
+        places = np.zeros_like(teams)
         self._teams = teams
         self._ctas, number = np.divmod(teams, self._role.teams)
         self._registers: dict[str, Values] = defaultdict(lambda: np.zeros_like(teams))
@@ -133,7 +152,8 @@ class Lockstep:
     ) -> Values:
         """Only what is `live` can fault."""
         if isinstance(op, ops.Lookup):
-            table, index = self._trace.tensors[op.table].values, value(op.index)
+            table = self._trace.tensors[op.table].values
+            index = value(op.index)
             index = index if live is None else np.where(live, index, 0)
             assert table is not None
             for wrong in index[(index < 0) | (index >= len(table))][:1]:
@@ -158,10 +178,12 @@ def _box_rows(
     start, dims, strides = (
         [*map(value, x)] for x in (corner, window.dims, (window.pitch, *box.strides[1:]))
     )
-    first, end = np.maximum(start[0], 0), np.minimum(start[0] + box.box[0], dims[0])
+    first = np.maximum(start[0], 0)
+    end = np.minimum(start[0] + box.box[0], dims[0])
     offsets = value(window.address) + first * box.element_bytes
     sizes = (end - first) * box.element_bytes
     for dim, rows in enumerate(np.indices(box.row_counts), 1):
         at = start[dim] + rows.ravel() * box.element_strides[dim]
-        offsets, sizes = offsets + at * strides[dim - 1], sizes * (at >= 0) * (at < dims[dim])
+        offsets = offsets + at * strides[dim - 1]
+        sizes = sizes * (at >= 0) * (at < dims[dim])
     return offsets, sizes

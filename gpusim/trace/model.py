@@ -113,7 +113,8 @@ class Trace(Node):
 
     @cached_property
     def buffer_addresses(self) -> dict[str, int]:
-        addresses, end = {}, 0
+        addresses = {}
+        end = 0
         for name, buffer in self.buffers.items():
             addresses[name] = round_up(end, buffer.alignment)
             end = addresses[name] + buffer.stages * buffer.stage_bytes

@@ -24,10 +24,19 @@ Problem = tuple[str, str, str]
 """A rule, a message and a fix."""
 
 _FEATURES: dict[str, Feature] = {
-    "cp_async": "cp_async", "lds_load": "lds_direct", "waitcnt": "waitcnt", "wgmma": "wgmma",
-    "mma_sync": "mma_sync", "mfma": "mfma", "tcgen05": "tcgen05", "tcgen05_commit": "tcgen05",
-    "tma_gather": "tma_gather", "arrive": "mbarrier", "wait": "mbarrier", "init": "mbarrier",
-}  # fmt: skip
+    "cp_async": "cp_async",
+    "lds_load": "lds_direct",
+    "waitcnt": "waitcnt",
+    "wgmma": "wgmma",
+    "mma_sync": "mma_sync",
+    "mfma": "mfma",
+    "tcgen05": "tcgen05",
+    "tcgen05_commit": "tcgen05",
+    "tma_gather": "tma_gather",
+    "arrive": "mbarrier",
+    "wait": "mbarrier",
+    "init": "mbarrier",
+}
 
 
 def features(op: ops.Op) -> Iterator[Feature]:
@@ -48,10 +57,8 @@ def op_problems(trace: Trace, role: Role, op: ops.Op, arch: Arch) -> Iterator[Pr
         message = f"it works on a CTA pair, in a cluster of {trace.cluster}"
         yield "cluster", message, "launch with an even cluster"
     for place in ops.columns(op):
-        first, size = (
-            place.first if isinstance(place.first, int) else 0,
-            trace.tmem[place.allocation],
-        )
+        first = place.first if isinstance(place.first, int) else 0
+        size = trace.tmem[place.allocation]
         if not 0 <= first <= size - place.count:
             message = f"{place.count} columns from {first} leave the {size} of {place.allocation}"
             yield "tmem.columns", message, "allocate more"
@@ -75,7 +82,8 @@ def op_problems(trace: Trace, role: Role, op: ops.Op, arch: Arch) -> Iterator[Pr
             message = f"its place in {op.shared.buffer} is byte {start:,}, no multiple of {grain}"
             yield "tma.smem-alignment", message, f"move it to byte {round_up(start, grain):,}"
         elif buffer.stages > 1 and buffer.stage_bytes % grain:
-            second, padded = start + buffer.stage_bytes, round_up(buffer.stage_bytes, grain)
+            second = start + buffer.stage_bytes
+            padded = round_up(buffer.stage_bytes, grain)
             message = f"stage 1 of {op.shared.buffer} is at byte {second:,}, no multiple of {grain}"
             yield "tma.smem-alignment", message, f"pad each stage to {padded:,} B"
     if isinstance(op, ops.SharedAccess):
@@ -142,7 +150,8 @@ def shared_alignment(op: ops.Op) -> int:
 
 def lane_offsets(trace: Trace, op: ops.SharedAccess, arch: Arch) -> NDArray[np.int64]:
     """Each lane's shared address, an instruction to a row."""
-    buffer, kind = trace.buffers[op.shared.buffer], shared_instruction(op.instruction)
+    buffer = trace.buffers[op.shared.buffer]
+    kind = shared_instruction(op.instruction)
     lanes = kind.lanes or arch.sm.warp_size
     if op.lanes.size > MAX_LANES:
         raise InputError(f"above the limit of {MAX_LANES:,} lane accesses")
@@ -160,7 +169,8 @@ def lane_offsets(trace: Trace, op: ops.SharedAccess, arch: Arch) -> NDArray[np.i
 
 def wavefronts_and_conflicts(trace: Trace, op: ops.SharedAccess, arch: Arch) -> tuple[int, int]:
     """Remembered, since the points of a sweep share most of their accesses."""
-    buffer, start = trace.buffers[op.shared.buffer], trace.buffer_addresses[op.shared.buffer]
+    buffer = trace.buffers[op.shared.buffer]
+    start = trace.buffer_addresses[op.shared.buffer]
     place = (start % (arch.smem.banks * WORD_BYTES) + op.shared.least_offset, trace.room(op.shared))
     gpu = (arch.smem, arch.sm.warp_size, arch.has("lds"))
     key = (op.instruction, op.lanes, buffer.layout, buffer.dtype, *place, *gpu)

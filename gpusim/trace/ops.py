@@ -14,7 +14,9 @@ from gpusim.trace.arithmetic import Operator
 from gpusim.trace.fields import AnyDtype, LayoutField, Node, Offset, Operand, Size, Whole
 
 BLOCK = ("block_x", "block_y", "block_z")
-CLUSTER_RANK, TEAM, ROW = "cluster_rank", "team", "row"
+CLUSTER_RANK = "cluster_rank"
+TEAM = "team"
+ROW = "row"
 GIVEN_REGISTERS = (*BLOCK, CLUSTER_RANK, TEAM, ROW)
 
 MAX_PENDING_GROUPS = 63
@@ -22,8 +24,21 @@ OWN_CTA = -1
 
 Arriver = Literal["team", "warp", "thread"]
 Queue = Literal["cp_async", "mma", "bulk"]
-Math = Literal["add", "multiply", "fma", "max", "compare", "select", "integer", "convert", "exp",
-               "log", "divide", "special", "shuffle"]  # fmt: skip
+Math = Literal[
+    "add",
+    "multiply",
+    "fma",
+    "max",
+    "compare",
+    "select",
+    "integer",
+    "convert",
+    "exp",
+    "log",
+    "divide",
+    "special",
+    "shuffle",
+]
 
 
 class Located(Node):
@@ -379,11 +394,33 @@ class Fence(Located):
 
 
 Op = Annotated[
-    Arith | Lookup | Jump | GlobalAccess | TensorCopy | BulkCopy | SharedAccess | Mma | Compute
-    | Shuffle | Delay | Await | Commit | WaitGroup | Arrive | Wait | Sync | ClusterSync | Fence
-    | TensorGather | MmaCommit | TmemLease | TmemTransfer | WaitCount | Init,
+    Arith
+    | Lookup
+    | Jump
+    | GlobalAccess
+    | TensorCopy
+    | BulkCopy
+    | SharedAccess
+    | Mma
+    | Compute
+    | Shuffle
+    | Delay
+    | Await
+    | Commit
+    | WaitGroup
+    | Arrive
+    | Wait
+    | Sync
+    | ClusterSync
+    | Fence
+    | TensorGather
+    | MmaCommit
+    | TmemLease
+    | TmemTransfer
+    | WaitCount
+    | Init,
     Field(discriminator="op"),
-]  # fmt: skip
+]
 
 
 def slots(op: Op) -> list[Slot]:

@@ -47,10 +47,19 @@ class Products(Declarations):
             {"a_columns": self._columns(a)} if isinstance(a, TmemTile) else {"a": self._slot(a)}
         )
         self._recorder.emit(
-            ops.Mma, op="tcgen05", m=m, n=n, k=k, dtype=dtype, b_dtype=b_dtype, **source,
-            b=self._slot(b), accumulator=self._columns(accumulator),
-            scales=scales and self._columns(scales), pair=pair,
-        )  # fmt: skip
+            ops.Mma,
+            op="tcgen05",
+            m=m,
+            n=n,
+            k=k,
+            dtype=dtype,
+            b_dtype=b_dtype,
+            **source,
+            b=self._slot(b),
+            accumulator=self._columns(accumulator),
+            scales=scales and self._columns(scales),
+            pair=pair,
+        )
 
     def tcgen05_commit(self, barrier: Mbarrier, *, multicast: Int = 0) -> None:
         """Arrive when this team's earlier MMAs and copies end, here or in the ranks of a mask."""

@@ -89,5 +89,6 @@ def row_lanes(tile: SharedTile, lane_bytes: int) -> Layout:
 def matrix_lanes(tile: SharedTile) -> Layout:
     """Lanes down the rows and then at the next 16 bytes, as ldmatrix and stmatrix take them."""
     *outer, columns = tile.shape
-    rows, step = math.prod(outer), CHUNK_BYTES // element_bytes(tile.dtype)
+    rows = math.prod(outer)
+    step = CHUNK_BYTES // element_bytes(tile.dtype)
     return Layout((rows, cdiv(columns, step)), (1, rows * step))

@@ -37,7 +37,8 @@ class Stepper:
                     self._registers[token] = tokens = tokens + 1
                 yield op
             elif not self.value(op.unless):
-                at, jumps = op.to, jumps + 1
+                at = op.to
+                jumps = jumps + 1
                 if jumps > MAX_IDLE_JUMPS:
                     raise fault("endless-loop", op, f"{MAX_IDLE_JUMPS:,} jumps that did nothing")
 
@@ -80,12 +81,14 @@ class Stepper:
 
     def _evaluate(self, op: ops.Arith | ops.Lookup) -> None:
         if op.op == "lookup":
-            values, index = self._trace.tensors[op.table].values, self.value(op.index)
+            values = self._trace.tensors[op.table].values
+            index = self.value(op.index)
             if values is None or not 0 <= index < len(values):
                 raise fault("out-of-bounds", op, f"index {index:,} is outside {op.table}")
             self._registers[op.target] = int(values[index])
             return
-        operator, b = _OPERATORS[op.operator], self.value(op.b)
+        operator = _OPERATORS[op.operator]
+        b = self.value(op.b)
         if not arithmetic.defined(operator, b):
             raise fault("arithmetic", op, f"cannot compute x {op.operator} {b}")
         exact = arithmetic.apply(operator, self.value(op.a), b)

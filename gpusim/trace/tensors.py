@@ -57,7 +57,8 @@ class GlobalTensor(Indexed):
         ends: Sequence[Int | None] | None = None,
     ) -> Tile:
         """The box of `shape` at `start`, masked at the tensor's far edges or at ragged `ends`."""
-        modes, shape = self.layout.modes, extents(f"a tile of {self.name}", shape)
+        modes = self.layout.modes
+        shape = extents(f"a tile of {self.name}", shape)
         start = list(start) if isinstance(start, Sequence) else [start]
         ends = [None] * len(modes) if ends is None else ends
         if not len(start) == len(shape) == len(ends) == len(modes):
@@ -87,7 +88,8 @@ class GlobalTensor(Indexed):
         def coordinate(row: Int) -> tuple[Int, ...]:
             at = list(start)
             for dim in reversed(outer):
-                at[dim], row = start[dim] + row % shape[dim], row // shape[dim]
+                at[dim] = start[dim] + row % shape[dim]
+                row = row // shape[dim]
             return tuple(at)
 
         def inside(row: Int) -> Int:
@@ -133,7 +135,8 @@ class GlobalTensor(Indexed):
 
     def __getitem__(self, coordinate: Coordinate) -> Value:
         """Load a table's value from global memory. Its first use waits for the load."""
-        recorder, index = self.recorder, self._index(coordinate)
+        recorder = self.recorder
+        index = self._index(coordinate)
         tile = self._rows_so_far(recorder.rows or Rows(1, 1, []), index, 1, 1)
         token = recorder.new_register()
         recorder.emit(

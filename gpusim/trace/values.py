@@ -35,19 +35,32 @@ class Value:
         self.token = token
         """The load that brings the value: its first use waits for it."""
 
-    __add__, __radd__ = _method("+"), _method("+", True)
-    __sub__, __rsub__ = _method("-"), _method("-", True)
-    __mul__, __rmul__ = _method("*"), _method("*", True)
-    __floordiv__, __rfloordiv__ = _method("//"), _method("//", True)
-    __mod__, __rmod__ = _method("%"), _method("%", True)
-    __and__, __rand__ = _method("&"), _method("&", True)
-    __or__, __ror__ = _method("|"), _method("|", True)
-    __xor__, __rxor__ = _method("^"), _method("^", True)
-    __lshift__, __rlshift__ = _method("<<"), _method("<<", True)
-    __rshift__, __rrshift__ = _method(">>"), _method(">>", True)
-    __lt__, __gt__ = _method("<"), _method("<", True)
-    __le__, __ge__ = _method("<="), _method("<=", True)
-    __eq__, __ne__ = _method("=="), _method("!=")
+    __add__ = _method("+")
+    __radd__ = _method("+", True)
+    __sub__ = _method("-")
+    __rsub__ = _method("-", True)
+    __mul__ = _method("*")
+    __rmul__ = _method("*", True)
+    __floordiv__ = _method("//")
+    __rfloordiv__ = _method("//", True)
+    __mod__ = _method("%")
+    __rmod__ = _method("%", True)
+    __and__ = _method("&")
+    __rand__ = _method("&", True)
+    __or__ = _method("|")
+    __ror__ = _method("|", True)
+    __xor__ = _method("^")
+    __rxor__ = _method("^", True)
+    __lshift__ = _method("<<")
+    __rlshift__ = _method("<<", True)
+    __rshift__ = _method(">>")
+    __rrshift__ = _method(">>", True)
+    __lt__ = _method("<")
+    __gt__ = _method("<", True)
+    __le__ = _method("<=")
+    __ge__ = _method("<=", True)
+    __eq__ = _method("==")
+    __ne__ = _method("!=")
 
     def __neg__(self) -> Int:
         return combine("-", 0, self)
@@ -93,10 +106,16 @@ def _in_place(symbol: Operator) -> Any:
 class Variable(Value):
     """A value that loops and branches may change, by `.set(...)` or by `+=` and its like."""
 
-    __iadd__, __isub__, __imul__ = _in_place("+"), _in_place("-"), _in_place("*")
-    __ifloordiv__, __imod__ = _in_place("//"), _in_place("%")
-    __iand__, __ior__, __ixor__ = _in_place("&"), _in_place("|"), _in_place("^")
-    __ilshift__, __irshift__ = _in_place("<<"), _in_place(">>")
+    __iadd__ = _in_place("+")
+    __isub__ = _in_place("-")
+    __imul__ = _in_place("*")
+    __ifloordiv__ = _in_place("//")
+    __imod__ = _in_place("%")
+    __iand__ = _in_place("&")
+    __ior__ = _in_place("|")
+    __ixor__ = _in_place("^")
+    __ilshift__ = _in_place("<<")
+    __irshift__ = _in_place(">>")
 
     def set(self, value: Int) -> None:
         self.recorder.assign(self.register, value)
@@ -134,7 +153,8 @@ def combine(symbol: Operator, a: Int, b: Int) -> Int:
     if not isinstance(a, Value) and isinstance(b, Value) and symbol in _COMMUTATIVE:
         a, b = b, a
     if not isinstance(b, Value):
-        b, code = constant(b), OPERATORS.index(symbol)
+        b = constant(b)
+        code = OPERATORS.index(symbol)
         if not arithmetic.defined(code, b):
             raise InputError(f"cannot compute x {symbol} {b}")
         if not isinstance(a, Value):

@@ -125,7 +125,8 @@ def _traces(launches: object) -> list[Trace]:
 class Allocator:
     """Gives tensors addresses as a caching allocator would: the same name, the same memory."""
 
-    SMALL_BLOCK, LARGE_BLOCK = 512, 2 << 20
+    SMALL_BLOCK = 512
+    LARGE_BLOCK = 2 << 20
 
     def __init__(self) -> None:
         self.end = self.LARGE_BLOCK

@@ -17,7 +17,7 @@ from gpusim.calibration.published.table import (
     Timed,
     cut_down,
     time_ns,
-)  # fmt: skip
+)
 from gpusim.kernels import gemm_tiles
 from gpusim.kernels.formats import Formats
 from gpusim.results.accuracy import DEFAULT_TIME, TIME
@@ -36,7 +36,9 @@ def _around_attention_ns(arch: Arch, new_bytes: int) -> float:
 
 
 class Gemm(Timed):
-    stem, arch, kind = "gemm_bf16_aiconfigurator", "b200", "gemm"
+    stem = "gemm_bf16_aiconfigurator"
+    arch = "b200"
+    kind = "gemm"
 
     m: Count
     n: Count
@@ -58,7 +60,8 @@ class Gemm(Timed):
         warm = _OPERAND_SETS * size(**whole) <= arch.l2.size_bytes // arch.l2.partitions
         least = [("k", 4096), ("m", 4096), ("n", 4096)]
         cut, scale = cut_down(whole, least[: 1 + 2 * (min(self.m, self.n) >= 2048)], too_large)
-        problem, formats = (cut["m"], cut["n"], cut["k"]), Formats("bf16", "bf16")
+        problem = (cut["m"], cut["n"], cut["k"])
+        formats = Formats("bf16", "bf16")
         times = [
             time_ns(arch, "gemm", scale, warm, **cut, **choice._asdict())
             for choice in gemm_tiles.ranked(arch, problem, formats, pairs=True)[:_SHORT_LIST]
@@ -67,7 +70,9 @@ class Gemm(Timed):
 
 
 class Decode(Timed):
-    stem, arch, kind = "attention_decode_paged_aiconfigurator", "b200", "paged_attention"
+    stem = "attention_decode_paged_aiconfigurator"
+    arch = "b200"
+    kind = "paged_attention"
 
     batch: Annotated[int, Field(ge=1, le=65535)]
     kv_len: Count
@@ -86,15 +91,21 @@ class Decode(Timed):
         )
         warm = cut["batch"] * cut["length"] * token <= 2 * arch.l2.size_bytes
         decode = time_ns(
-            arch, "paged_attention", scale, warm, lengths=[cut["length"]] * cut["batch"],
-            page_size=self.page_tokens, kv_layout="HND",
+            arch,
+            "paged_attention",
+            scale,
+            warm,
+            lengths=[cut["length"]] * cut["batch"],
+            page_size=self.page_tokens,
+            kv_layout="HND",
             **self.model_dump(include={"q_heads", "kv_heads", "head_dim", "kv_dtype"}),
-        )  # fmt: skip
+        )
         return {TIME: decode + _around_attention_ns(arch, self.batch * token)}
 
 
 class PagedPrefill(Prefill):
-    stem, arch = "attention_prefill_aiconfigurator", "b200"
+    stem = "attention_prefill_aiconfigurator"
+    arch = "b200"
 
     def simulated(self, arch: Arch) -> Figures:
         new_bytes = 4 * self.batch * self.seq_len * self.kv_heads * self.head_dim
@@ -104,7 +115,9 @@ class PagedPrefill(Prefill):
 class FlashInfer(Row):
     """Several kernels for each problem. Keys and values of two widths run at their mean."""
 
-    stem, arch, kind = "attention_ragged_flashinfer", "b200", "flashinfer"
+    stem = "attention_ragged_flashinfer"
+    arch = "b200"
+    kind = "flashinfer"
 
     kv_lens: str
     q_heads: Few

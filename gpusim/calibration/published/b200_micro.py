@@ -14,7 +14,7 @@ from gpusim.calibration.published.table import (
     Row,
     growth,
     time_ns,
-)  # fmt: skip
+)
 from gpusim.results.accuracy import TIME
 from gpusim.rules.tensor_cores import K_BYTES
 from gpusim.support.integers import cdiv
@@ -47,9 +47,11 @@ class _Boxes(Row):
     def stream(self, arch: Arch, stages: int, steps: int) -> Kernel:
         """One thread of each SM keeps `stages` boxes in flight."""
         k = Kernel("stream", arch.sm.count, warps=1, smem_bytes=arch.max_cta_smem)
-        box, stride = (self.box_rows, self.box_cols_fp32), arch.sm.count * self.box_rows
+        box = (self.box_rows, self.box_cols_fp32)
+        stride = arch.sm.count * self.box_rows
         x = k.tensor("x", (stride * (steps + 1), box[1]), "fp32").tensor_map(box, l2_promotion=0)
-        ring, full = k.shared("ring", box, "fp32", stages), k.mbarriers("full", stages)
+        ring = k.shared("ring", box, "fp32", stages)
+        full = k.mbarriers("full", stages)
         first = k.block_id * self.box_rows
         for i in k.range(steps):
             stage = i % stages
@@ -60,7 +62,8 @@ class _Boxes(Row):
 
 
 class TmaBandwidth(_Boxes):
-    stem, kind = "tma_bandwidth_semianalysis", "tma_bandwidth"
+    stem = "tma_bandwidth_semianalysis"
+    kind = "tma_bandwidth"
 
     stages: Few
     dram_read_gb_per_s: Positive
@@ -75,7 +78,8 @@ class TmaBandwidth(_Boxes):
 
 
 class TmaLatency(_Boxes):
-    stem, kind = "tma_latency_semianalysis", "tma_latency"
+    stem = "tma_latency_semianalysis"
+    kind = "tma_latency"
 
     median_cycles: Positive
 
@@ -87,7 +91,8 @@ class TmaLatency(_Boxes):
 
 
 class Sharing(_Boxes):
-    stem, kind = "tma_sharing_counters_semianalysis", "tma_sharing"
+    stem = "tma_sharing_counters_semianalysis"
+    kind = "tma_sharing"
 
     mode: Literal["multicast", "same_tile_in_cluster", "same_tile_no_cluster"]
     ctas_sharing: Few
@@ -109,8 +114,10 @@ class Sharing(_Boxes):
         }
 
     def simulated(self, arch: Arch) -> Figures:
-        groups, clustered = arch.sm.count // self.ctas_sharing, self.mode != "same_tile_no_cluster"
-        ctas, step_bytes = groups * self.ctas_sharing, 4 * self.box_bytes
+        groups = arch.sm.count // self.ctas_sharing
+        clustered = self.mode != "same_tile_no_cluster"
+        ctas = groups * self.ctas_sharing
+        step_bytes = 4 * self.box_bytes
         stride = ctas if clustered else groups  # clusters skip the tiles of their other CTAs
 
         def make(steps: int) -> Kernel:
@@ -118,13 +125,13 @@ class Sharing(_Boxes):
             k = Kernel("share", ctas, cluster=cluster, smem_bytes=arch.max_cta_smem)
             box = (self.box_rows, self.box_cols_fp32)
             x = k.tensor("x", (steps * stride * 4 * box[0], box[1]), "fp32")
-            source, tiles = x.tensor_map(box, l2_promotion=0), k.shared("tiles", box, "fp32", 4)
-            full, everyone = (
-                k.mbarriers("full", 4),
-                ((1 << cluster) - 1) * (self.mode == "multicast"),
-            )
+            source = x.tensor_map(box, l2_promotion=0)
+            tiles = k.shared("tiles", box, "fp32", 4)
+            full = k.mbarriers("full", 4)
+            everyone = ((1 << cluster) - 1) * (self.mode == "multicast")
             with k.role("warp", warps=4, team=1):
-                me, group = k.warp_id, k.block_id // self.ctas_sharing
+                me = k.warp_id
+                group = k.block_id // self.ctas_sharing
                 k.cluster_sync()
                 for i in k.range(steps):
                     k.arrive_expect_tx(full[me], tiles.bytes)
@@ -148,7 +155,8 @@ class _CpAsync(Row):
 
     def stream(self, arch: Arch, stages: int, steps: int) -> Kernel:
         """Each thread keeps `stages` loads in flight."""
-        ctas, size = arch.sm.count * self.ctas_per_sm, arch.sm.warp_size * self.load_bytes
+        ctas = arch.sm.count * self.ctas_per_sm
+        size = arch.sm.warp_size * self.load_bytes
         warps = cdiv(self.threads_per_cta, arch.sm.warp_size)
         k = Kernel("stream", ctas)
         x = k.tensor("x", (steps + 1) * ctas * warps * size, "uint8")
@@ -164,7 +172,8 @@ class _CpAsync(Row):
 
 
 class CpAsyncBandwidth(_CpAsync):
-    stem, kind = "cp_async_bandwidth_semianalysis", "cp_async_bandwidth"
+    stem = "cp_async_bandwidth_semianalysis"
+    kind = "cp_async_bandwidth"
 
     stages: Few
     dram_read_gb_per_s: Positive
@@ -178,7 +187,8 @@ class CpAsyncBandwidth(_CpAsync):
 
 
 class CpAsyncLatency(_CpAsync):
-    stem, kind = "cp_async_latency_semianalysis", "cp_async_latency"
+    stem = "cp_async_latency_semianalysis"
+    kind = "cp_async_latency"
 
     median_cycles: Positive
 
@@ -190,7 +200,9 @@ class CpAsyncLatency(_CpAsync):
 
 
 class Tcgen05(Row):
-    stem, arch, kind = "tcgen05_mma_semianalysis", "b200", "tcgen05"
+    stem = "tcgen05_mma_semianalysis"
+    arch = "b200"
+    kind = "tcgen05"
 
     format: Literal["bf16", "e4m3", "s8", "f4", "mxf8", "mxf4"]
     a_source: Literal["smem", "tmem"]
@@ -216,16 +228,23 @@ class Tcgen05(Row):
         pair = self.cta_group == 2
         k = Kernel("burst", self.cta_group, warps=1, cluster=self.cta_group)
         a, b = (k.shared(x, (256, K_BYTES), "uint8", swizzle=K_BYTES) for x in "ab")
-        tmem, done = k.tmem("tmem", 512), k.mbarriers("done")
+        tmem = k.tmem("tmem", 512)
+        done = k.mbarriers("done")
         k.tmem_alloc(tmem, pair=pair)
         k.cluster_sync(relaxed=True)
         with k.when(k.cluster_rank == 0):
             for _ in range(length):
                 k.tcgen05(
-                    self.m, self.n, self.k, dtype, b=b, accumulator=tmem.at(0, 256), pair=pair,
+                    self.m,
+                    self.n,
+                    self.k,
+                    dtype,
+                    b=b,
+                    accumulator=tmem.at(0, 256),
+                    pair=pair,
                     a=a if self.a_source == "smem" else tmem.at(256, 8),
                     scales=tmem.at(264, 8) if self.format.startswith("mx") else None,
-                )  # fmt: skip
+                )
             if length:
                 k.tcgen05_commit(done)
                 k.wait(done, parity=0)
@@ -235,7 +254,9 @@ class Tcgen05(Row):
 
 
 class OneCta(Row):
-    stem, arch, kind = "gemm_one_cta_cutlass_semianalysis", "b200", "gemm_one_cta"
+    stem = "gemm_one_cta_cutlass_semianalysis"
+    arch = "b200"
+    kind = "gemm_one_cta"
 
     m: Count
     n: Count

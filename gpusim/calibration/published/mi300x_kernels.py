@@ -12,7 +12,7 @@ from gpusim.calibration.published.table import (
     Timed,
     cut_down,
     time_ns,
-)  # fmt: skip
+)
 from gpusim.results.accuracy import TIME
 
 _WAVES = 12
@@ -41,15 +41,24 @@ class _Gemm(Timed):
             )
 
         cut, scale = cut_down({"m": self.m}, [("m", 8 * self.tile_m)], too_large)
-        return cut["m"], scale, {
-            "n": self.n, "k": self.k, "block_m": self.tile_m, "block_n": self.tile_n,
-            "block_k": self.tile_k, "warps": max(self.threads // arch.sm.warp_size, 1),
-            "stages": 2 if self.ck_pipeline.endswith("v1") else 3,  # v1 loads one step ahead
-        }  # fmt: skip
+        return (
+            cut["m"],
+            scale,
+            {
+                "n": self.n,
+                "k": self.k,
+                "block_m": self.tile_m,
+                "block_n": self.tile_n,
+                "block_k": self.tile_k,
+                "warps": max(self.threads // arch.sm.warp_size, 1),
+                "stages": 2 if self.ck_pipeline.endswith("v1") else 3,  # v1 loads one step ahead
+            },
+        )
 
 
 class ScaledGemm(_Gemm):
-    stem, kind = "gemm_fp8_blockscale_aiter", "gemm fp8"
+    stem = "gemm_fp8_blockscale_aiter"
+    kind = "gemm fp8"
 
     def simulated(self, arch: Arch) -> Figures:
         m, scale, tiles = self._tiled(arch, 1)
@@ -57,7 +66,8 @@ class ScaledGemm(_Gemm):
 
 
 class BatchedGemm(_Gemm):
-    stem, kind = "gemm_bf16_batched_aiter", "gemm"
+    stem = "gemm_bf16_batched_aiter"
+    kind = "gemm"
 
     batch: Few
 
@@ -67,7 +77,8 @@ class BatchedGemm(_Gemm):
 
 
 class DensePrefill(Prefill):
-    stem, arch = "attention_prefill_aiter", "mi300x"
+    stem = "attention_prefill_aiter"
+    arch = "mi300x"
 
     def simulated(self, arch: Arch) -> Figures:
         return {TIME: self.attention_ns(arch)}

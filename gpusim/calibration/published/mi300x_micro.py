@@ -14,7 +14,7 @@ from gpusim.calibration.published.table import (
     Positive,
     Row,
     growth,
-)  # fmt: skip
+)
 from gpusim.engine import simulate
 from gpusim.kernels import parts, workload
 from gpusim.results.accuracy import TIME
@@ -36,8 +36,10 @@ def _beyond_the_caches(arch: Arch) -> int:
 
 def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) -> float:
     """GB/s when each thread handles one double of each array, and the grid wraps round them."""
-    (reads, writes), size = _ARRAYS[kernel], min(size, _beyond_the_caches(arch))
-    each, piece = (reads + writes) * threads * _DOUBLE, 1 << 13
+    (reads, writes) = _ARRAYS[kernel]
+    size = min(size, _beyond_the_caches(arch))
+    each = (reads + writes) * threads * _DOUBLE
+    piece = 1 << 13
     blocks = round_up(max(size // each, 1), len(arch.gpc_sizes))
 
     def launch(ctas: int, elements: int, warps: int, smem_bytes: int) -> Kernel:
@@ -62,7 +64,9 @@ def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) 
 
 
 class Bandwidth(Row):
-    stem, arch, kind = "bandwidth_vs_working_set_gpubenches", "mi300x", "bandwidth"
+    stem = "bandwidth_vs_working_set_gpubenches"
+    arch = "mi300x"
+    kind = "bandwidth"
 
     kernel: Literal["read", "scale", "triad", "write"]
     threads_per_block: Few
@@ -79,7 +83,9 @@ class Bandwidth(Row):
 
 
 class Occupancy(Row):
-    stem, arch, kind = "bandwidth_vs_occupancy_gpubenches", "mi300x", "occupancy"
+    stem = "bandwidth_vs_occupancy_gpubenches"
+    arch = "mi300x"
+    kind = "occupancy"
 
     threads_per_block: Few
     blocks_per_cu: Few
@@ -97,7 +103,9 @@ class Occupancy(Row):
 
 
 class Latency(Row):
-    stem, arch, kind = "latency_vs_working_set_gpubenches", "mi300x", "latency"
+    stem = "latency_vs_working_set_gpubenches"
+    arch = "mi300x"
+    kind = "latency"
 
     working_set_kib: Kib
     median_cycles: Positive
@@ -124,7 +132,8 @@ class Latency(Row):
 
 
 class SharedBuffer(Row):
-    stem, arch = "bandwidth_shared_buffer_gpubenches", "mi300x"
+    stem = "bandwidth_shared_buffer_gpubenches"
+    arch = "mi300x"
     kind = "shared_buffer"
 
     working_set_kib: Kib
@@ -157,7 +166,9 @@ class SharedBuffer(Row):
 class Copy(Row):
     """A dispatch of `c[i] = a[i]` over 2^20 doubles. The file has a column for each."""
 
-    stem, arch, kind = "counters_vcopy_rocprofiler_compute", "mi300x", "copy counters"
+    stem = "counters_vcopy_rocprofiler_compute"
+    arch = "mi300x"
+    kind = "copy counters"
 
     counters: dict[str, float]
 
@@ -171,10 +182,21 @@ class Copy(Row):
 
 
 _SCORED = (
-    "duration_ns", "SQ_WAVES", "SQ_INSTS_VMEM_RD", "SQ_INSTS_VMEM_WR", "TCP_TCC_READ_REQ_sum",
-    "TCP_TCC_WRITE_REQ_sum", "TCC_REQ_sum", "TCC_READ_sum", "TCC_WRITE_sum", "TCC_HIT_sum",
-    "TCC_MISS_sum", "TCC_EA0_RDREQ_sum", "TCC_BUBBLE_sum", "TCC_EA0_WRREQ_sum",
+    "duration_ns",
+    "SQ_WAVES",
+    "SQ_INSTS_VMEM_RD",
+    "SQ_INSTS_VMEM_WR",
+    "TCP_TCC_READ_REQ_sum",
+    "TCP_TCC_WRITE_REQ_sum",
+    "TCC_REQ_sum",
+    "TCC_READ_sum",
+    "TCC_WRITE_sum",
+    "TCC_HIT_sum",
+    "TCC_MISS_sum",
+    "TCC_EA0_RDREQ_sum",
+    "TCC_BUBBLE_sum",
+    "TCC_EA0_WRREQ_sum",
     "TCC_EA0_WRREQ_64B_sum",
-)  # fmt: skip
+)
 
 TABLES = (Latency, Bandwidth, Occupancy, SharedBuffer, Copy)

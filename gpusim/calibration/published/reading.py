@@ -48,21 +48,29 @@ def read_tables(path: PathLike) -> Iterator[Measurement]:
             except ValidationError as error:
                 raise invalid(error, place) from None
             yield Measurement(
-                id=f"{table.kind} row {number}", arch=table.arch, family=row.family(),
-                workload=table.stem, params=row.model_dump(), counters={**row.measured()},
-            )  # fmt: skip
+                id=f"{table.kind} row {number}",
+                arch=table.arch,
+                family=row.family(),
+                workload=table.stem,
+                params=row.model_dump(),
+                counters={**row.measured()},
+            )
 
 
 def _rows(file: Path, table: type[Row]) -> Iterator[tuple[str, dict[str, Any]]]:
-    rows, fields = list(read_rows(file, table.model_fields)), table.model_fields
+    rows = list(read_rows(file, table.model_fields))
+    fields = table.model_fields
     mark = _decimal_mark(rows)
     for place, cells in rows:
         if any(map(SUMMARY.match, cells.values())):
             raise InputError(f"{place}: a summary is no measurement; remove that row")
-        yield place, {
-            x: cells[x].lower() if field.annotation is str else _value(cells[x], mark, place)
-            for x, field in fields.items()
-        }  # fmt: skip
+        yield (
+            place,
+            {
+                x: cells[x].lower() if field.annotation is str else _value(cells[x], mark, place)
+                for x, field in fields.items()
+            },
+        )
 
 
 def _dispatches(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:

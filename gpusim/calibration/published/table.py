@@ -11,7 +11,8 @@ from gpusim.kernels import workload
 from gpusim.results.accuracy import TIME, by_length
 from gpusim.trace import Kernel
 
-BANDWIDTH, CYCLES = "bandwidth", "cycles"
+BANDWIDTH = "bandwidth"
+CYCLES = "cycles"
 """In GB/s, and of the SM."""
 MOST_FLOPS = 2.5e11
 MOST_BYTES = 1 << 29
@@ -88,7 +89,8 @@ def cut_down(
     sizes: dict[str, int], least: Iterable[tuple[str, int]], too_large: Callable[..., bool]
 ) -> tuple[dict[str, int], float]:
     """Halve sizes in that order, none below its least. Returns them, and the scale of the rest."""
-    sizes, scale = dict(sizes), 1.0
+    sizes = dict(sizes)
+    scale = 1.0
     for name, floor in least:
         while (
             too_large(**sizes) and (half := (sizes[name] + 1) // 2) >= floor and half < sizes[name]
@@ -120,7 +122,12 @@ class Prefill(Timed):
         whole = {"batch": self.batch, "kv_heads": self.kv_heads, "group": group}
         cut, scale = cut_down(whole, ((name, 1) for name in whole), too_large)
         return time_ns(
-            arch, "ragged_attention", scale, lengths=[self.seq_len] * cut["batch"],
-            q_heads=cut["kv_heads"] * cut["group"], kv_heads=cut["kv_heads"],
-            head_dim=self.head_dim, causal=self.causal,
-        )  # fmt: skip
+            arch,
+            "ragged_attention",
+            scale,
+            lengths=[self.seq_len] * cut["batch"],
+            q_heads=cut["kv_heads"] * cut["group"],
+            kv_heads=cut["kv_heads"],
+            head_dim=self.head_dim,
+            causal=self.causal,
+        )

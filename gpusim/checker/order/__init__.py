@@ -34,12 +34,10 @@ class Verdict:
 
 
 def order_verdict(trace: Trace, arch: Arch, paths: list[Path]) -> Verdict:
-    script, found, checked, room = (
-        Script(trace, arch),
-        Witnesses(trace.name),
-        list[Path](),
-        MAX_STEPS,
-    )
+    script = Script(trace, arch)
+    found = Witnesses(trace.name)
+    checked = list[Path]()
+    room = MAX_STEPS
     for path in paths:
         try:
             run = Run(script, path.cluster, found, room)

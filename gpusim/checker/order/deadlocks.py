@@ -26,7 +26,8 @@ def _report(
     root: Agent, stuck: dict[Agent, Obstacle], awaited: dict[Agent, list[Agent]], found: Witnesses
 ) -> None:
     lack, fix = _lack(stuck[root])
-    lines, chain = [f"{told(root.now())} waits for ever: {lack}"], _chain(root, awaited)
+    lines = [f"{told(root.now())} waits for ever: {lack}"]
+    chain = _chain(root, awaited)
     if root in awaited[chain[-1]]:
         links = "".join(f" waits for {agent.name}, which" for agent in chain[1:])
         lines.append(f"  The cycle: {root.name}{links} waits for {root.name}.")
@@ -84,7 +85,8 @@ def _lack(obstacle: Obstacle) -> tuple[str, str]:
         )
         lack = f"{obstacle.arrived} of {needed} warps have come to {obstacle.meeting.name}"
         return lack, "bring the rest to it, or count only those that come"
-    missing, tx = obstacle.pending, obstacle.tx
+    missing = obstacle.pending
+    tx = obstacle.tx
     owed = f"{tx:,} B outstanding" if tx > 0 else f"{-tx:,} B never expected"
     lack = (
         f"phase {obstacle.phase} of {obstacle.name} has {missing or 'no'} "

@@ -15,7 +15,8 @@ from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
 from gpusim.trace.op_rules import bytes_moved, lane_offsets, operand_bytes
 
-UNTOUCHED, SEVERAL = -1, -2
+UNTOUCHED = -1
+SEVERAL = -2
 
 Owners = NDArray[np.int64]
 """For each byte, the number of the team's instruction that touches it."""
@@ -41,8 +42,10 @@ def overlap(a: Footprint, b: Footprint, shift: int, across_warps: bool) -> tuple
 
     With `across_warps`, a byte does not count if it is in the same instruction of both.
     """
-    start, end = max(a.start, b.start + shift), min(a.end, b.end + shift)
-    mine, theirs = a.owners[start:end], b.owners[start - shift : end - shift]
+    start = max(a.start, b.start + shift)
+    end = min(a.end, b.end + shift)
+    mine = a.owners[start:end]
+    theirs = b.owners[start - shift : end - shift]
     both = (mine != UNTOUCHED) & (theirs != UNTOUCHED)
     found = np.flatnonzero(both & ((mine != theirs) | (mine == SEVERAL)) if across_warps else both)
     return (start + int(found[0]), start + int(found[-1])) if len(found) else None
@@ -55,7 +58,8 @@ def run_of(size: int) -> Footprint:
 
 class Footprints:
     def __init__(self, trace: Trace, arch: Arch) -> None:
-        self._trace, self._arch = trace, arch
+        self._trace = trace
+        self._arch = arch
         self._known: dict[tuple[int, int], Footprint] = {}
         self._tx_bytes = {name: x.map.tx_bytes for name, x in trace.descriptors.items()}
 
@@ -80,18 +84,18 @@ class Footprints:
         offsets = lane_offsets(self._trace, op, self._arch)
         numbers = np.nonzero(offsets != IDLE)[0]
         place = self._trace.buffer_addresses[op.shared.buffer] + op.shared.least_offset
-        starts, size = (
-            offsets[offsets != IDLE] - place,
-            shared_instruction(op.instruction).lane_bytes,
-        )
+        starts = offsets[offsets != IDLE] - place
+        size = shared_instruction(op.instruction).lane_bytes
         end = int(starts.max()) + size
         owners = functools.partial(_owners, starts, numbers, size, end)
         return Footprint(int(starts.min()), end, owners, len(offsets) == 1)
 
     def _rows(self, op: ops.GlobalAccess | ops.TensorGather, slot: ops.Slot) -> Footprint:
         """A whole tile lands by the buffer's layout, anything else as it comes."""
-        buffer, region = self._trace.buffers[slot.buffer], op.region
-        size, element = bytes_moved(self._trace, op), element_bytes(buffer.dtype)
+        buffer = self._trace.buffers[slot.buffer]
+        region = op.region
+        size = bytes_moved(self._trace, op)
+        element = element_bytes(buffer.dtype)
         each = size // region.rows * GATHERED_ROWS
         if isinstance(op, ops.GlobalAccess):
             each = op.lane_bytes * self._arch.sm.warp_size
@@ -99,7 +103,8 @@ class Footprints:
         end = buffer.stage_bytes if whole else size
 
         def owners() -> Owners:
-            extents, order = buffer.layout.extents, np.arange(size // element)
+            extents = buffer.layout.extents
+            order = np.arange(size // element)
             places = buffer.layout(order.reshape(extents[::-1]).T.ravel()) if whole else order
             return _owners(places * element, order * element // each, element, end)
 
@@ -107,7 +112,8 @@ class Footprints:
 
     def _operand_reach(self, op: ops.Mma, slot: ops.Slot) -> int:
         """Only whole rows of a tile of one strip are contiguous."""
-        buffer, rows = self._trace.buffers[slot.buffer], op.m if slot is op.a else op.n
+        buffer = self._trace.buffers[slot.buffer]
+        rows = op.m if slot is op.a else op.n
         depth = op.k * operand_bits(*op.dtypes) // 8
         extents = buffer.layout.extents
         if self._trace.compiler or depth == extents[-1] * element_bytes(buffer.dtype) <= max(SPANS):
@@ -116,7 +122,8 @@ class Footprints:
 
 
 def _owners(starts: NDArray[np.int64], numbers: NDArray[np.int64], size: int, end: int) -> Owners:
-    places, numbers = (starts[:, None] + np.arange(size)).ravel(), np.repeat(numbers, size)
+    places = (starts[:, None] + np.arange(size)).ravel()
+    numbers = np.repeat(numbers, size)
     owners = np.full(end, UNTOUCHED)
     owners[places] = numbers
     owners[places[owners[places] != numbers]] = SEVERAL

@@ -11,7 +11,8 @@ from gpusim.trace import Trace
 
 class Leases:
     def __init__(self, trace: Trace, arch: Arch) -> None:
-        self._trace, self._arch = trace, arch
+        self._trace = trace
+        self._arch = arch
         threads = trace.warps * arch.sm.warp_size
         self._resident = occupancy(arch, threads, trace.registers, trace.shared_bytes).ctas
         self.held: dict[int, dict[str, Moment]] = defaultdict(dict)
@@ -19,11 +20,10 @@ class Leases:
 
     def refusal(self, rank: int, name: str) -> str | None:
         """Why the CTA may wait, if it may: all CTAs of an SM can hold what this one does."""
-        trace, columns = self._trace, self._arch.sm.tmem_columns
-        held, wanted = (
-            sum(granted(trace.tmem[x]) for x in self.held[rank]),
-            granted(trace.tmem[name]),
-        )
+        trace = self._trace
+        columns = self._arch.sm.tmem_columns
+        held = sum(granted(trace.tmem[x]) for x in self.held[rank])
+        wanted = granted(trace.tmem[name])
         if not held:
             return None
         ctas = max(min(self._resident, trace.ctas, columns // held), 1)

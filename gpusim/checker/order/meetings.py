@@ -29,11 +29,15 @@ class Round:
 
 class Meeting:
     def __init__(self, name: str, members: list[Agent], blank: Clock, found: Witnesses) -> None:
-        self.name, self.members, self._blank, self._found = name, members, blank, found
+        self.name = name
+        self.members = members
+        self._blank = blank
+        self._found = found
         self._last, self._open = Round(self, blank), Round(self, blank)
 
     def arrive(self, agent: Agent, warps: int = 0, releases: bool = True) -> Round:
-        moment, joined = agent.now(), self._open
+        moment = agent.now()
+        joined = self._open
         rivals = [x for x in self._last.arrivals if not agent.follows([[x.mark]])]
         rivals += [x for x in joined.arrivals if x.agent is agent or joined.warps != warps]
         if rivals:
@@ -41,7 +45,8 @@ class Meeting:
             self._found.add("barrier.mixed", both, lambda: self._mixed(*both))
         joined.arrivals.append(moment)
         clock = moment.told() if releases else order_only(moment.told())
-        joined.warps, joined.clock = warps, np.maximum(joined.clock, clock)
+        joined.warps = warps
+        joined.clock = np.maximum(joined.clock, clock)
         self.open_if_full()
         return joined
 

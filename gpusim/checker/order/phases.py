@@ -41,7 +41,9 @@ class Barrier:
 
     def __init__(self, name: str, count: int, blank: Clock, found: Witnesses) -> None:
         mbarrier.init(self, count)
-        self.name, self._blank, self._found = name, blank, found
+        self.name = name
+        self._blank = blank
+        self._found = found
         self._before, self._last, self.open = (Phase(blank) for _ in range(3))
         self.sleepers: list[Agent] = []
         self._trusted = True
@@ -73,7 +75,8 @@ class Barrier:
 
     def ledger(self, phase: Phase | None = None) -> str:
         """Who has arrived, expected bytes and delivered them."""
-        signals, parts = (phase or self.open).signals, list[str]()
+        signals = (phase or self.open).signals
+        parts = list[str]()
         for what, amounts in (
             (f"of {self.expected:,} arrivals", [x.arrivals for x in signals]),
             ("B expected", [max(x.tx, 0) for x in signals]),
@@ -102,7 +105,9 @@ class Barrier:
         for signal in closed.signals:
             if signal.tx > 0 and not signal.arrivals and self._can_close_without(signal):
                 self._report("mbarrier.phase", [signal.moment], partial(self._late, signal, number))
-        self._before, self._last, self.open = self._last, closed, Phase(self._blank)
+        self._before = self._last
+        self._last = closed
+        self.open = Phase(self._blank)
 
     def _can_close_without(self, expectation: Signal) -> bool:
         free = [x for x in self.open.signals if not knows(x.clock, [expectation.moment.mark])]

@@ -41,16 +41,20 @@ class Access:
 
 class Memory:
     def __init__(self, first_cta: int, found: Witnesses) -> None:
-        self._first_cta, self._found = first_cta, found
+        self._first_cta = first_cta
+        self._found = found
         self._history: dict[Place, dict[Hashable, Access]] = defaultdict(dict)
 
     def access(self, place: Place, new: Access) -> None:
-        agent, op = new.moment.agent, new.moment.step.op
-        start, end = new.offset + new.footprint.start, new.offset + new.footprint.end
+        agent = new.moment.agent
+        op = new.moment.step.op
+        start = new.offset + new.footprint.start
+        end = new.offset + new.footprint.end
         by_proxy = place.space == "shared" and not isinstance(
             op, ops.SharedAccess | ops.GlobalAccess
         )
-        history, new.unwritten = self._history[place], True
+        history = self._history[place]
+        new.unwritten = True
         for old in history.values():
             if not (old.writes or new.writes):
                 continue
@@ -66,7 +70,8 @@ class Memory:
         history[agent.number, id(op), new.offset, new.footprint] = new  # it ends after its like
 
     def _report(self, place: Place, old: Access, new: Access, fenced: bool) -> None:
-        shift, siblings = new.offset - old.offset, old.moment.agent.sibling is new.moment.agent
+        shift = new.offset - old.offset
+        siblings = old.moment.agent.sibling is new.moment.agent
         ops_ = (old.moment.step.op, new.moment.step.op)
         if siblings and fenced and _by_own_lanes(place, *ops_, shift):
             return
@@ -122,8 +127,11 @@ def _fix(old: Access, new: Access) -> str:
     else:  # a read of nothing has come too early
         backwards = old.unwritten and not old.writes
     old, new = (new, old) if backwards else (old, new)
-    first, second = old.moment, new.moment
-    op, agent, before = first.step.op, second.agent, f"before {action(second.step)}"
+    first = old.moment
+    second = new.moment
+    op = first.step.op
+    agent = second.agent
+    before = f"before {action(second.step)}"
     if isinstance(op, ops.Copy) and op.barrier:
         return f"wait for that copy's phase of {barrier_name(first.step, op.barrier)} {before}"
     row, _, count = old.ends[0][0]

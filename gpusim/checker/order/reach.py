@@ -25,9 +25,13 @@ class Reach:
     def __init__(
         self, script: Script, agents: list[Agent], first_cta: int, found: Witnesses
     ) -> None:
-        self._trace, self.footprints = script.trace, script.footprints
-        self._agents, self._first_cta, self._found = agents, first_cta, found
-        self._memory, self._leases = Memory(first_cta, found), Leases(script.trace, script.arch)
+        self._trace = script.trace
+        self.footprints = script.footprints
+        self._agents = agents
+        self._first_cta = first_cta
+        self._found = found
+        self._memory = Memory(first_cta, found)
+        self._leases = Leases(script.trace, script.arch)
         self._addressed: dict[Hashable, tuple[Moment, int, Ends]] = {}
 
     def require(self, agent: Agent, holds: bool, cause: str, rule: str = "out-of-bounds") -> None:
@@ -54,8 +58,11 @@ class Reach:
     def shared(
         self, agent: Agent, rank: int, slot: ops.Slot, writes: bool, ends: Ends, stream: int = -1
     ) -> None:
-        step, buffer = agent.step, self._trace.buffers[slot.buffer]
-        op, stage, offset = step.op, step[slot.stage], step[slot.offset]
+        step = agent.step
+        buffer = self._trace.buffers[slot.buffer]
+        op = step.op
+        stage = step[slot.stage]
+        offset = step[slot.offset]
         footprint = (
             run_of(step[op.bytes]) if isinstance(op, ops.BulkCopy) else self.footprints.of(op, slot)
         )
@@ -74,7 +81,8 @@ class Reach:
     def tmem(
         self, agent: Agent, rank: int, columns: ops.Columns, writes: bool, ends: Ends, stream: int
     ) -> None:
-        name, first = columns.allocation, agent.step[columns.first]
+        name = columns.allocation
+        first = agent.step[columns.first]
         inside = 0 <= first <= self._trace.tmem[name] - columns.count
         self.require(agent, inside, f"from column {first} it leaves its allocation")
         access = Access(agent.now(), run_of(columns.count), first, writes, ends, stream)
@@ -83,7 +91,9 @@ class Reach:
 
     def lease(self, agent: Agent, step: Step, op: ops.TmemLease) -> str | None:
         """Both count as writes of every column. Freeing for a pair needs the peer's lease too."""
-        name, held, moment = op.allocation, self._leases.held[agent.rank], agent.now()
+        name = op.allocation
+        held = self._leases.held[agent.rank]
+        moment = agent.now()
         if op.op == "tmem_alloc":
             self.require(agent, name not in held, "the CTA holds it already", "tmem.allocation")
             if refusal := self._leases.refusal(agent.rank, name):
@@ -102,13 +112,15 @@ class Reach:
 
     def _require_held(self, agent: Agent, rank: int, name: str) -> None:
         if name not in self._leases.held[rank]:
-            moment, rule = agent.now(), "tmem.allocation"
+            moment = agent.now()
+            rule = "tmem.allocation"
             cause = f"can come while CTA {self._first_cta + rank} does not hold it"
             self._found.add(rule, [moment], lambda: (f"{told(moment)} {cause}", _FIXES[rule]))
 
     def address(self, agent: Agent, rank: int, ends: Ends) -> None:
         """The step needs that CTA to have started, and not to exit until `ends`."""
-        moment, step = agent.now(), agent.step
+        moment = agent.now()
+        step = agent.step
         key = (agent.number, id(step.op), rank, *step.values.values())
         first = key not in self._addressed
         self._addressed[key] = (moment, rank, ends)  # it ends after its like
@@ -128,7 +140,8 @@ class Reach:
 
     def _report_exit(self, moment: Moment, rank: int) -> None:
         message = f"CTA {self._first_cta + rank} can exit before {told(moment)} is done with it"
-        op, fix = moment.step.op, "end the kernel with k.cluster_sync()"
+        op = moment.step.op
+        fix = "end the kernel with k.cluster_sync()"
         if isinstance(op, ops.Copy):
             wait = (
                 "wait on its barrier"

@@ -25,7 +25,9 @@ class Run:
     """No team takes more than `most` steps."""
 
     def __init__(self, script: Script, cluster: int, found: Witnesses, most: int) -> None:
-        self._trace, self._arch, self._found = script.trace, script.arch, found
+        self._trace = script.trace
+        self._arch = script.arch
+        self._found = found
         self._first_cta = cluster * script.trace.cluster
         self._agents = self._start(script, most)
         self.length = sum(len(agent.steps) for agent in self._agents)
@@ -36,25 +38,41 @@ class Run:
         self._meetings: dict[Hashable, Meeting] = {}
         self._rounds: dict[tuple[Agent, bool], Round] = {}
         self._in_flight: deque[tuple[Barrier, Signal]] = deque()
-        self._eagerly, self._counted = False, script.arch.has("waitcnt")
+        self._eagerly = False
+        self._counted = script.arch.has("waitcnt")
         self._handlers: dict[type, Callable[[Agent, Step, Any], Obstacle | None]] = {
-            ops.SharedAccess: self._shared, ops.GlobalAccess: self._global, ops.Mma: self._mma,
-            ops.TensorCopy: self._copy, ops.BulkCopy: self._copy, ops.TensorGather: self._copy,
-            ops.TmemTransfer: self._transfer, ops.TmemLease: self._reach.lease,
-            ops.MmaCommit: self._commit_mma, ops.Commit: self._commit, ops.Await: self._await,
-            ops.WaitGroup: self._wait_group, ops.WaitCount: self._wait_count,
-            ops.Arrive: self._arrive, ops.Wait: self._wait, ops.Sync: self._sync,
-            ops.ClusterSync: self._cluster_sync, ops.Fence: self._fence, ops.Compute: self._use,
+            ops.SharedAccess: self._shared,
+            ops.GlobalAccess: self._global,
+            ops.Mma: self._mma,
+            ops.TensorCopy: self._copy,
+            ops.BulkCopy: self._copy,
+            ops.TensorGather: self._copy,
+            ops.TmemTransfer: self._transfer,
+            ops.TmemLease: self._reach.lease,
+            ops.MmaCommit: self._commit_mma,
+            ops.Commit: self._commit,
+            ops.Await: self._await,
+            ops.WaitGroup: self._wait_group,
+            ops.WaitCount: self._wait_count,
+            ops.Arrive: self._arrive,
+            ops.Wait: self._wait,
+            ops.Sync: self._sync,
+            ops.ClusterSync: self._cluster_sync,
+            ops.Fence: self._fence,
+            ops.Compute: self._use,
             ops.Init: self._init,
-        }  # fmt: skip
+        }
 
     def _start(self, script: Script, most: int) -> list[Agent]:
-        trace, started = self._trace, list[Agent]()
+        trace = self._trace
+        started = list[Agent]()
         count = trace.cluster * sum(x.teams * len(warps_apart(x)) for x in trace.roles.values())
         blank = np.zeros((agents.ROWS, count), np.int32)
         for rank, name, number in self._members():
-            role, cta = trace.roles[name], self._first_cta + rank
-            steps, sizes = script.steps(cta, name, number, most), warps_apart(role)
+            role = trace.roles[name]
+            cta = self._first_cta + rank
+            steps = script.steps(cta, name, number, most)
+            sizes = warps_apart(role)
             most = max(most - len(steps), 0)
             team = f"CTA {cta} {name}" + f" {number}" * (role.teams > 1)
             parts = [", warp 0", ", other warps"] if len(sizes) > 1 else [""]
@@ -64,7 +82,8 @@ class Run:
                     Agent(len(started), rank, team, part, warps, leads, steps, blank, number)
                 )
             if len(sizes) > 1:
-                started[-1].sibling, started[-2].sibling = started[-2], started[-1]
+                started[-1].sibling = started[-2]
+                started[-2].sibling = started[-1]
         return started
 
     def _members(self) -> Iterator[tuple[int, str, int]]:
@@ -74,11 +93,13 @@ class Run:
 
     def finish(self, eagerly: bool) -> None:
         """Copies and MMAs end at once if `eagerly`, and else only when nobody can go on."""
-        self._eagerly, log = eagerly, self._found.log
+        self._eagerly = eagerly
+        log = self._found.log
         log.clear()
         try:
             while True:
-                done, stuck = len(log), dict[Agent, Obstacle]()
+                done = len(log)
+                stuck = dict[Agent, Obstacle]()
                 live = [agent for agent in self._agents if not agent.exited]
                 for agent in live:
                     if obstacle := self._advance(agent):
@@ -170,7 +191,8 @@ class Run:
         elif isinstance(op, ops.BulkCopy):
             size = step[op.bytes]
         else:  # each warp gathers its share
-            size, warps = bytes_moved(self._trace, op), agent.team_warps
+            size = bytes_moved(self._trace, op)
+            warps = agent.team_warps
             others = size * (warps - 1) // warps if agent.sibling else 0
             size = size - others if agent.leads else others
         for rank in self._reach.ranks(agent, step[op.multicast]):
@@ -222,7 +244,8 @@ class Run:
     # Mbarriers
 
     def _barrier(self, agent: Agent, rank: int, reference: ops.BarrierRef) -> Barrier:
-        index, array = agent.step[reference.index], self._trace.barriers[reference.barriers]
+        index = agent.step[reference.index]
+        array = self._trace.barriers[reference.barriers]
         if (key := (rank, reference.barriers, index)) not in self._barriers:
             self._reach.require(agent, 0 <= index < array.size, "there is no such barrier")
             name = f"{reference.barriers}[{index}] in CTA {self._first_cta + rank}"
@@ -235,11 +258,19 @@ class Run:
         self._barriers[key] = Barrier(name, op.count, self._blank, self._found)
 
     def _signal(
-        self, agent: Agent, rank: int, reference: ops.BarrierRef, arrivals: int, tx: int,
-        ends: Ends, later: bool = False, after: int = ORDER,
-    ) -> None:  # fmt: skip
+        self,
+        agent: Agent,
+        rank: int,
+        reference: ops.BarrierRef,
+        arrivals: int,
+        tx: int,
+        ends: Ends,
+        later: bool = False,
+        after: int = ORDER,
+    ) -> None:
         """A signal that comes `later` may also tell that all of the queue `after` has ended."""
-        barrier, moment = self._barrier(agent, rank, reference), agent.now()
+        barrier = self._barrier(agent, rank, reference)
+        moment = agent.now()
         signal = Signal(moment, moment.told(), arrivals, tx, ends)
         if after != ORDER:
             signal.clock[after, agent.number] = agent.issued[after]
@@ -261,7 +292,8 @@ class Run:
             sleeper.at += 1
 
     def _arrive(self, agent: Agent, step: Step, op: ops.Arrive) -> None:
-        rank, tx = self._reach.rank(agent, step[op.cta]), step[op.tx] * agent.leads
+        rank = self._reach.rank(agent, step[op.cta])
+        tx = step[op.tx] * agent.leads
         arrivals = op.arrivals(agent.warps, self._arch.sm.warp_size)
         if op.after_cp_async:
             self._signal(agent, rank, op.barrier, arrivals, tx, [], True, agents.CP_ASYNC)

@@ -11,10 +11,21 @@ from gpusim.trace.model import Role
 from gpusim.trace.stepper import Stepper
 
 _ORDERING = (
-    ops.SharedAccess, ops.Copy, ops.TmemTransfer, ops.TmemLease, ops.MmaCommit, ops.Commit,
-    ops.WaitGroup, ops.WaitCount, ops.Arrive, ops.Wait, ops.Sync, ops.ClusterSync, ops.Fence,
+    ops.SharedAccess,
+    ops.Copy,
+    ops.TmemTransfer,
+    ops.TmemLease,
+    ops.MmaCommit,
+    ops.Commit,
+    ops.WaitGroup,
+    ops.WaitCount,
+    ops.Arrive,
+    ops.Wait,
+    ops.Sync,
+    ops.ClusterSync,
+    ops.Fence,
     ops.Init,
-)  # fmt: skip
+)
 
 
 @dataclass(slots=True)
@@ -79,7 +90,9 @@ class Script:
     """A launch, with what does not differ between its clusters."""
 
     def __init__(self, trace: Trace, arch: Arch) -> None:
-        self.trace, self.arch, self.footprints = trace, arch, Footprints(trace, arch)
+        self.trace = trace
+        self.arch = arch
+        self.footprints = Footprints(trace, arch)
         self._registers = watched(trace, arch)
         for role in trace.roles.values():
             if any(id(op) in self._registers and getattr(op, "token", "") for op in role.program):
@@ -90,7 +103,8 @@ class Script:
                         self._registers[id(op)].append(token)
 
     def steps(self, cta: int, role: str, team: int, most: int) -> list[Step]:
-        stepper, registers = Stepper(self.trace, cta, role, team), self._registers
+        stepper = Stepper(self.trace, cta, role, team)
+        registers = self._registers
         steps = (
             Step(op, {name: stepper.value(name) for name in registers[id(op)]})
             for op in stepper

@@ -35,7 +35,8 @@ def action(step: Step) -> str:
 
 
 def told(moment: Moment) -> str:
-    step, agent = moment.step, moment.agent
+    step = moment.step
+    agent = moment.agent
     earlier = sum(x.op is step.op for x in agent.steps[: moment.at])
     return f"{action(step)} ({agent.name}{f', trip {earlier}' * bool(earlier)})"
 

@@ -105,7 +105,8 @@ class Accesses:
             first, end, step = (
                 None if (x := self._values[b]).terms else x.constant for b in bounds
             )
-            index, trips = Symbol(name, loops, least=-math.inf if first is None else first), None
+            index = Symbol(name, loops, least=-math.inf if first is None else first)
+            trips = None
             if first is not None and step and step > 0:
                 trips = None if end is None else max(-((first - end) // step), 0)
                 last = math.inf if trips is None else first + (trips - 1) * step
@@ -174,7 +175,8 @@ class Accesses:
         target = indexed[1] if indexed else op.operands[0]
         access = Access(op, frozenset(self._bases.get(target) or {ANYWHERE}))
         if indexed and target in self._views:
-            (view, tile), index = self._views[target], self._list(indexed[2])
+            (view, tile) = self._views[target]
+            index = self._list(indexed[2])
             return (
                 replace(access, view=view, tile=tile, index=index)
                 if len(index) == len(tile)

@@ -66,11 +66,13 @@ class Tokens:
         """A counterexample for each two ops that lack order; or else the edges to spare."""
         found = [
             Finding(
-                "error", "tokens.self-overlap", f"the {store} writes one element several times",
+                "error",
+                "tokens.self-overlap",
+                f"the {store} writes one element several times",
                 "give the array a stride, or store a tile of one element along that axis",
             )
             for store in overlapping_stores(self._conflicts.accesses.values())
-        ]  # fmt: skip
+        ]
         races: dict[frozenset[int], Pair] = {}
         for pair in sorted(
             self._order.unordered & self._required, key=lambda x: (x.loop, x.far, x)
@@ -97,15 +99,17 @@ class Tokens:
         if wrong := errors(self.findings):
             raise KernelError(wrong)
         return certificates.Certificate(
-            format="gpusim-token-certificate", version=certificates.VERSION,
+            format="gpusim-token-certificate",
+            version=certificates.VERSION,
             sha256=certificates.digest(self._program, self._assumed),
-            aliases=self._assumed.aliases, given=dict(self._assumed.given),
+            aliases=self._assumed.aliases,
+            given=dict(self._assumed.given),
             invariants={
                 line: {token: sorted(missed) for token, missed in head.items()}
                 for line, head in self._order.heads.items()
             },
             unordered=[(*x, self._excuses[x] or "") for x in sorted(self._order.unordered)],
-        ).model_dump(mode="json")  # fmt: skip
+        ).model_dump(mode="json")
 
     def save_certificate(self, path: PathLike) -> None:
         write_atomically(path, json.dumps(self.certificate()) + "\n")

@@ -67,7 +67,8 @@ def verify(program: Program, certificate: Certificate) -> None:
 
 class _Walk:
     def __init__(self, certificate: Certificate, always_entered: set[int]) -> None:
-        self._invariants, self._always_entered = certificate.invariants, always_entered
+        self._invariants = certificate.invariants
+        self._always_entered = always_entered
         self.unordered: set[Pair] = set()
         self.loops: set[int] = set()
 
@@ -93,7 +94,8 @@ class _Walk:
 
     def _loop(self, loop: Op, state: State) -> State:
         self.loops.add(loop.line)
-        entry, inside = _union(state, loop.arguments, [(loop, state)]), every_op(loop.regions[0])
+        entry = _union(state, loop.arguments, [(loop, state)])
+        inside = every_op(loop.regions[0])
         head = {x: set(missed) for x, missed in self._invariants.get(loop.line, {}).items()}
         if head.keys() != entry.keys():
             raise Rejected(f"the invariant of the loop at line {loop.line} names other tokens")

@@ -48,7 +48,8 @@ class Assumptions:
 class Conflicts:
     def __init__(self, program: Program, assumptions: Assumptions) -> None:
         found = Accesses(program, assumptions.given)
-        self.accesses, self.loops = found.of, found.loops
+        self.accesses = found.of
+        self.loops = found.loops
         pointers = [name[1:] for name, kind in program.parameters.items() if "ptr" in kind]
         self._groups = [pointers if ALL in group else group for group in assumptions.aliases]
         for name in {name for group in self._groups for name in group} - {*pointers}:
@@ -56,7 +57,8 @@ class Conflicts:
 
     def excuse(self, pair: Pair) -> str | None:
         """Why the two cannot race, if they cannot."""
-        first, second = self.accesses[pair.first], self.accesses[pair.second]
+        first = self.accesses[pair.first]
+        second = self.accesses[pair.second]
         if not (first.writes or second.writes):
             return "neither writes"
         if not self.may_alias(first, second):
@@ -89,7 +91,8 @@ class Conflicts:
         for tried in itertools.islice(itertools.product(*map(_domain, symbols)), _MOST_TRIES):
             values = dict(zip(symbols, tried, strict=True))
             if loop and indices:
-                apart, step = values[indices[0]] - values[indices[1]], loop.step or 1
+                apart = values[indices[0]] - values[indices[1]]
+                step = loop.step or 1
                 if not (apart > step if pair.far else apart == step):
                     continue
             try:
@@ -101,7 +104,8 @@ class Conflicts:
 
     def comparable(self, pair: Pair) -> bool:
         """Whether both index one and the same view."""
-        first, second = self.accesses[pair.first], self.accesses[pair.second]
+        first = self.accesses[pair.first]
+        second = self.accesses[pair.second]
         if first.view is None or first.view != second.view:
             return False
         parts = (first.view.base, *first.view.shape, *first.view.strides)
@@ -110,12 +114,14 @@ class Conflicts:
 
     def _gaps(self, pair: Pair, earlier: Callable[[Symbol], Sum]) -> list[Sum]:
         """They touch one element only where all of these are 0."""
-        first, second = self.accesses[pair.first], self.accesses[pair.second]
+        first = self.accesses[pair.first]
+        second = self.accesses[pair.second]
         if not (first.view and self.comparable(pair)):
             return []
         gaps = []
         for dim, stride in enumerate(first.view.strides):
-            a, b = first.index[dim], second.index[dim]
+            a = first.index[dim]
+            b = second.index[dim]
             if first.tile[dim] != second.tile[dim]:
                 a, b = (_coordinate(x, dim) for x in (first, second))
             gaps += [a.substituted(earlier) - b] * (stride != Sum(0))
@@ -125,7 +131,8 @@ class Conflicts:
         return lambda x: Sum.of(_prime(x) if x.per_element or pair.loop in x.loops else x)
 
     def _stepped_back(self, pair: Pair) -> Callable[[Symbol], Sum]:
-        loop, primed = self.loops.get(pair.loop), self._primed(pair)
+        loop = self.loops.get(pair.loop)
+        primed = self._primed(pair)
         if not (loop and loop.index):
             return primed
         back = Sum.of(Symbol("distance", least=1 + pair.far, most=(loop.trips or math.inf) - 1))

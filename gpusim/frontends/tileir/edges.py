@@ -39,8 +39,11 @@ class _Threader:
     def __init__(
         self, program: Program, feeds: Mapping[int, int], needs: Mapping[int, list[int]]
     ) -> None:
-        self.program, self._feeds, self._needs = copy.deepcopy(program), feeds, needs
-        self._names, self._variables = new_names(program), sorted(set(feeds.values()))
+        self.program = copy.deepcopy(program)
+        self._feeds = feeds
+        self._needs = needs
+        self._names = new_names(program)
+        self._variables = sorted(set(feeds.values()))
         start = Op("make_token", results=[next(self._names)], text=f": {TOKEN}")
         self._thread(self.program.body, dict.fromkeys(self._variables, start.results[0]))
         self.program.body.insert(0, start)

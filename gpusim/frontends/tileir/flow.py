@@ -71,11 +71,13 @@ class _Flow(Generic[V]):
 
     def _loop(self, op: Op, state: dict[str, V]) -> list[dict[str, V]]:
         head: dict[str, V] | None = _passed(op, state, state, op.arguments)
-        trips, exits = 0, defaultdict[str, list[tuple[Op, dict[str, V]]]](list)
+        trips = 0
+        exits = defaultdict[str, list[tuple[Op, dict[str, V]]]](list)
         while head is not None:
             exits.clear()
             self.walk(op.regions[0], head, exits)
-            again, trips = [_passed(*x, state, op.arguments) for x in exits["continue"]], trips + 1
+            again = [_passed(*x, state, op.arguments) for x in exits["continue"]]
+            trips = trips + 1
             head = self.next_head(op, head, self.merged(again), trips) if again else None
         ways_out = exits["break"]
         if op.name == "for":

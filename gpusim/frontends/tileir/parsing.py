@@ -63,7 +63,8 @@ def _clean(line: str) -> str:
 
 def _split(text: str) -> list[str]:
     """At the commas outside any brackets."""
-    parts, depth = [""], 0
+    parts = [""]
+    depth = 0
     for character in text:
         depth += (character in "<([") - (character in ">)]")
         if character == "," and depth == 0:
@@ -75,8 +76,12 @@ def _split(text: str) -> list[str]:
 
 class _Reader:
     def __init__(self, lines: list[str], at: int, source: str, names: set[str]) -> None:
-        self._lines, self.at, self._source = lines, at, source
-        self._written, self._defined, self._tokens = names, set[str](), set[str]()
+        self._lines = lines
+        self.at = at
+        self._source = source
+        self._written = names
+        self._defined = set[str]()
+        self._tokens = set[str]()
         self._line = at
 
     def _error(self, cause: str) -> InputError:
@@ -88,11 +93,14 @@ class _Reader:
             self.at += 1
         if self.at == len(self._lines):
             raise self._error("the text ends inside a block")
-        text, self._line, self.at = self._lines[self.at].strip(), self.at + 1, self.at + 1
+        text = self._lines[self.at].strip()
+        self._line = self.at + 1
+        self.at = self.at + 1
         while self.at < len(self._lines) and not (text.endswith("{") or text == "}"):
             if _STARTS.match(following := self._lines[self.at].strip()):
                 break
-            text, self.at = f"{text} {following}".strip(), self.at + 1
+            text = f"{text} {following}".strip()
+            self.at = self.at + 1
         return text
 
     def block(self, scope: dict[str, str], implied_exit: str, depth: int) -> list[Op]:
@@ -133,21 +141,26 @@ class _Reader:
         """The lines of a reduction's region, which touches no memory."""
         depth = 1
         while depth > 0 and self.at < len(self._lines):
-            line, self.at = self._lines[self.at], self.at + 1
+            line = self._lines[self.at]
+            self.at = self.at + 1
             depth += line.count("{") - line.count("}")
             yield line
 
     def _plain(self, op: Op, text: str, scope: dict[str, str]) -> None:
         op.text = self._renamed(text, scope, must_exist="\n" not in text)
         if op.name in ORDERED:
-            op.tokens, op.text = TOKEN_CLAUSE.findall(op.text), TOKEN_CLAUSE.sub("", op.text)
+            op.tokens = TOKEN_CLAUSE.findall(op.text)
+            op.text = TOKEN_CLAUSE.sub("", op.text)
             least = {"print_tko": 0, "store_view_tko": 2, "store_ptr_tko": 2}.get(op.name, 1)
             if len(op.operands) < least or len(op.tokens) > 1:
                 raise self._error(f"{op.name} lacks operands, or has several tokens")
         elif op.name == "join_tokens":
-            op.tokens, op.text = op.operands, ""
+            op.tokens = op.operands
+            op.text = ""
         elif op.name in EXITS:
-            op.values, op.types, op.text = op.operands, _split(op.text.partition(":")[2]), ""
+            op.values = op.operands
+            op.types = _split(op.text.partition(":")[2])
+            op.text = ""
         elif op.name != "make_token" and (
             op.name == "call"
             or re.search(r"_tko\b|\btoken\b", re.sub(_STRING, "", f"{op.name} {text}"))

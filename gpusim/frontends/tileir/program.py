@@ -104,7 +104,8 @@ def _lines(block: list[Op], indent: str) -> Iterator[str]:
 
 
 def _rest(op: Op) -> str:
-    types, results = ", ".join(op.types), ", ".join(op.result_types)
+    types = ", ".join(op.types)
+    results = ", ".join(op.result_types)
     pairs = ", ".join(f"{name} = {x}" for name, x in zip(op.arguments, op.values, strict=False))
     if op.name in ORDERED and op.tokens:
         at = (

@@ -39,7 +39,8 @@ class Rewriter:
     """Every result orders the `required` pairs."""
 
     def __init__(self, required: Set[Pair], loops: Mapping[int, Loop]) -> None:
-        self._required, self._loops = required, loops
+        self._required = required
+        self._loops = loops
 
     def _missing(self, program: Program) -> set[Pair]:
         return Order(program, self._loops).unordered & self._required
@@ -60,7 +61,8 @@ class Rewriter:
         self, program: Program, may_change: Callable[[Op], bool] = lambda _: True
     ) -> tuple[Program, list[tuple[str, Op]]]:
         """Without the inputs that it can spare, which are listed with their users."""
-        program, spared = copy.deepcopy(program), []
+        program = copy.deepcopy(program)
+        spared = []
         new = {op.results[0] for op in program.ops() if op.name == "make_token"}
         for op in filter(may_change, reversed(list(program.ops()))):
             for token in [x for x in op.tokens if x not in new]:

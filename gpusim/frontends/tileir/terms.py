@@ -71,7 +71,8 @@ class Sum:
             if isinstance(atom, Symbol):
                 total += replace(atom) * factor
             else:
-                a, b = atom.a.substituted(replace), atom.b.substituted(replace)
+                a = atom.a.substituted(replace)
+                b = atom.b.substituted(replace)
                 total += applied(atom.operation, a, b) * factor
         return total
 
@@ -88,10 +89,8 @@ class Sum:
         least = most = float(self.constant)
         for atom, factor in self.terms:
             ends = (atom.least, atom.most) if isinstance(atom, Symbol) else (-math.inf, math.inf)
-            least, most = (
-                least + min(factor * x for x in ends),
-                most + max(factor * x for x in ends),
-            )
+            least = least + min(factor * x for x in ends)
+            most = most + max(factor * x for x in ends)
         divisor = math.gcd(*(factor for _, factor in self.terms))
         return least > 0 or most < 0 or bool(divisor and self.constant % divisor) or self._apart()
 
@@ -104,7 +103,8 @@ class Sum:
             or sum(n for _, n in self.terms)
         ):
             return False
-        gap, modulus = atoms[0].a - atoms[1].a, atoms[0].b
+        gap = atoms[0].a - atoms[1].a
+        modulus = atoms[0].b
         known = modulus == atoms[1].b and not (gap.terms or modulus.terms) and modulus.constant
         return bool(known and gap.constant % modulus.constant)
 

@@ -98,7 +98,8 @@ def _defined_before(program: Program, name: str) -> set[str]:
 def _drop_unused(program: Program, root: str) -> None:
     sources = {op.results[0]: op.tokens for op in program.ops() if op.name == "join_tokens"}
     sources |= {name: slot.sources for slot in _slots(program) for name in slot.defined}
-    used, todo = set[str](), [root, *(x for op in program.accesses().values() for x in op.tokens)]
+    used = set[str]()
+    todo = [root, *(x for op in program.accesses().values() for x in op.tokens)]
     while todo:
         if (name := todo.pop()) not in used:
             used.add(name)

@@ -23,9 +23,13 @@ def table(uses: list[SharedUse]) -> Table:
         ("line", "instruction", "buffer", "wavefronts", "conflicts", "worst phase"),
         [
             (
-                x.source, x.instruction, x.buffer, f"{x.wavefronts:,}", f"{x.conflicts:,}",
+                x.source,
+                x.instruction,
+                x.buffer,
+                f"{x.wavefronts:,}",
+                f"{x.conflicts:,}",
                 f"{max(map(len, stacks(x.worst)))}-way",
             )
             for x in uses
         ],
-    )  # fmt: skip
+    )

@@ -40,7 +40,9 @@ def chart(result: Result) -> Chart:
 
 
 def _places(arch: Arch, units: dict[str, Unit]) -> list[Place]:
-    l2, fabric, amd = arch.l2, units["L2 fabric"], arch.has("lds")
+    l2 = arch.l2
+    fabric = units["L2 fabric"]
+    amd = arch.has("lds")
     private = l2.sharing == "private"  # then the fabric lies behind L2, and not between its parts
     sm = [
         f"{arch.sm.count} {'CUs' if amd else 'SMs'}, each with {_binary(4 * arch.sm.registers)} of "
@@ -52,10 +54,12 @@ def _places(arch: Arch, units: dict[str, Unit]) -> list[Place]:
         Place("SM", sm, units=in_sm),
         Place("GPC", [counted(len(arch.gpc_sizes), "XCD" if amd else "GPC")], units["SM links"]),
         Place(
-            "L2", [_binary(l2.size_bytes), counted(l2.partitions, "partition")],
-            units["GPC links"], [in_l2],
+            "L2",
+            [_binary(l2.size_bytes), counted(l2.partitions, "partition")],
+            units["GPC links"],
+            [in_l2],
         ),
-    ]  # fmt: skip
+    ]
     if arch.l3:
         link = fabric if private else units["L3"]
         places.append(Place("L3", [_binary(arch.l3.size_bytes)], link, [[units["L3"]]]))

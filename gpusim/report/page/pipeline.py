@@ -17,7 +17,8 @@ SPANS_IN_VIEW = 56
 def pipelines(result: Result, colours: Colours) -> list[dict[str, Any]]:
     """Of the longest launches, as many as keep the page small; the longest first."""
     numbered = sorted(enumerate(result.timeline, 1), key=lambda x: x[1].start_us - x[1].end_us)
-    found, room = [], MOST_SPANS
+    found = []
+    room = MOST_SPANS
     for number, timeline in numbered[:MOST_LAUNCHES]:
         if (room := room - len(timeline.spans)) < 0:
             break
@@ -33,13 +34,17 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
 
     def packed(row: list[Span]) -> list[int]:
         """Four numbers a span: its kind, and how far its CTA, start and end are from the last."""
-        numbers, cta, end = [], 0, 0
+        numbers = []
+        cta = 0
+        end = 0
         for x in row:
             state = "under way" if x.asynchronous else x.activity
             kind = (title(x), x.activity, state, colours.of(x.activity), x.role, x.source)
-            index, start = kinds.setdefault(kind, len(kinds)), ns(x.start_us)
+            index = kinds.setdefault(kind, len(kinds))
+            start = ns(x.start_us)
             numbers += [index, x.cta - cta, start - end, ns(x.end_us) - start]
-            cta, end = x.cta, ns(x.end_us)
+            cta = x.cta
+            end = ns(x.end_us)
         return numbers
 
     resident = slots(timeline)
@@ -61,12 +66,16 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
         "slots": drawn,
         "load": [
             (
-                ns(x.start_us), ns(x.end_us), round(100 * x.tensor), round(100 * x.hbm),
-                round(x.l2_read_bytes_per_second / 1e12, 2), round(x.sm_mhz),
+                ns(x.start_us),
+                ns(x.end_us),
+                round(100 * x.tensor),
+                round(100 * x.hbm),
+                round(x.l2_read_bytes_per_second / 1e12, 2),
+                round(x.sm_mhz),
             )
             for x in timeline.load
         ],
-    }  # fmt: skip
+    }
 
 
 def _opening_view(timeline: Timeline, resident: list[Slot]) -> tuple[float, float]:

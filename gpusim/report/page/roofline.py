@@ -8,7 +8,8 @@ from gpusim.report.text import Table, percent, scaled
 from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.results.roofline import Level, Roofline
 
-WIDTH, HEIGHT = 440, 290
+WIDTH = 440
+HEIGHT = 290
 _MOST_TICKS = 7
 
 

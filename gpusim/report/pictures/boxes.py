@@ -40,24 +40,25 @@ def _over_tensor(axes: Axes, placement: Placement) -> None:
     """Dimensions 0 and 1; for a column of pixels, 1 and 2."""
     it = placement.map
     pixels = isinstance(it, Im2colMap)
-    sizes, width = (*it.dims, 1)[pixels:], 1 if pixels else it.row_elements
+    sizes = (*it.dims, 1)[pixels:]
+    width = 1 if pixels else it.row_elements
     rows = [(*at, 0)[pixels:] for at in placement.rows]
     cells = list(dict.fromkeys(at[:2] for at in rows if not pixels or at[2:] == rows[0][2:]))
     axes.add_patch(Rectangle((0, 0), sizes[0], sizes[1], facecolor="0.93", edgecolor="0.3"))
     for number, (x, y) in enumerate(cells):
         axes.add_patch(Rectangle((x, y), width, 1, facecolor=ALARM, alpha=0.3, linewidth=0))
-        first, last = max(x, 0), min(x + width, sizes[0])
+        first = max(x, 0)
+        last = min(x + width, sizes[0])
         if 0 <= y < sizes[1] and first < last:
             axes.add_patch(Rectangle((first, y), last - first, 1, color=PALETTE[4], linewidth=0.4))
         if pixels and len(cells) <= 256:
             axes.text(x + 0.5, y + 0.5, str(number), ha="center", va="center", size=7)
     for axis, size in enumerate(sizes[:2]):
-        low, high = (
-            min(at[axis] for at in cells),
-            max(at[axis] for at in cells) + (1 if axis else width),
-        )
+        low = min(at[axis] for at in cells)
+        high = max(at[axis] for at in cells) + (1 if axis else width)
         near = 8 * (high - low)  # of a large tensor, only the box's surroundings
-        low, high = min(low, max(low - near, 0)), max(high, min(high + near, size))
+        low = min(low, max(low - near, 0))
+        high = max(high, min(high + near, size))
         margin = 0.03 * (high - low)
         ends = (low - margin, high + margin)
         axes.set(**({"ylim": ends[::-1]} if axis else {"xlim": ends}))
@@ -77,14 +78,19 @@ def _in_shared_memory(axes: Axes, placement: Placement) -> None:
     addresses = [int(address or 0) for address, _, _ in placement.chunks]
     first = min(addresses, default=0) // SMEM_ALIGNMENT
     lines = min(max(addresses, default=0) // SMEM_ALIGNMENT - first + 1, _LINES)
-    pieces, labels = np.full((lines, each), EMPTY), {}
+    pieces = np.full((lines, each), EMPTY)
+    labels = {}
     for address, (_, source, _) in zip(addresses, placement.chunks, strict=True):
         line, column = divmod(address // CHUNK_BYTES - first * each, each)
         if line < lines:
             row, pieces[line, column] = placement.piece_at(address)
             labels[line, column] = "fill" if source is None else f"{row}.{pieces[line, column]}"
     draw_cells(
-        axes, pieces, lambda r, c: labels[r, c], 8, xlabel="16 B piece",
+        axes,
+        pieces,
+        lambda r, c: labels[r, c],
+        8,
+        xlabel="16 B piece",
         title="the first lines of shared memory, as row.piece of the box",
-    )  # fmt: skip
+    )
     axes.set_yticks(range(lines), [f"{(first + n) * SMEM_ALIGNMENT:,} B" for n in range(lines)])

@@ -34,10 +34,14 @@ def picture(layout: AnyLayout, shape: Sequence[int] | None) -> Figure:
         max(min(0.42 * columns + 1, 15), 5), 0.3 * rows + 1.4, f"Offsets of {by(table.shape)}{part}"
     )
     draw_cells(
-        figure.subplots(), corner // 8 % 8, lambda r, c: corner[r, c], 7 if columns <= 32 else 5.5,
+        figure.subplots(),
+        corner // 8 % 8,
+        lambda r, c: corner[r, c],
+        7 if columns <= 32 else 5.5,
         title="a colour for each run of 8 offsets, repeating every 64",
-        xlabel="mode 1", ylabel="mode 0",
-    )  # fmt: skip
+        xlabel="mode 1",
+        ylabel="mode 0",
+    )
     return figure
 
 
@@ -60,10 +64,13 @@ def _owners(held: Ownership) -> Figure:
         left.annotate(f"w{number}", (column, row), (2, -9), textcoords="offset points", size=8)
     corner = lane[: _CORNER[0], : _CORNER[1]]
     draw_cells(
-        right, np.where(corner == EMPTY, EMPTY, corner + corner // 8),
-        lambda r, c: f"{lane[r, c]}:{register[r, c]}", 6.5,
-        title=f"the first {by(corner.shape)}, as lane:register", xlabel="dimension 1",
-    )  # fmt: skip
+        right,
+        np.where(corner == EMPTY, EMPTY, corner + corner // 8),
+        lambda r, c: f"{lane[r, c]}:{register[r, c]}",
+        6.5,
+        title=f"the first {by(corner.shape)}, as lane:register",
+        xlabel="dimension 1",
+    )
     return figure
 
 

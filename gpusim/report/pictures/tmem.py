@@ -26,7 +26,8 @@ def allocation_picture(allocation: TmemAllocation) -> Figure:
 
 
 def _blocks(axes: Axes, allocation: TmemAllocation, title: str) -> None:
-    first, limit = 0, allocation.arch.sm.tmem_columns
+    first = 0
+    limit = allocation.arch.sm.tmem_columns
     for number, (name, asked) in enumerate(allocation.requests.items()):
         granted = allocation.granted[name]
         axes.add_patch(
@@ -38,10 +39,16 @@ def _blocks(axes: Axes, allocation: TmemAllocation, title: str) -> None:
             )
         )
         axes.text(
-            first + granted / 2, LANES / 2, f"{name[:40]}: {asked} of {granted}", size=9,
-            ha="center", va="center", rotation=90 * (granted <= 64), parse_math=False,
+            first + granted / 2,
+            LANES / 2,
+            f"{name[:40]}: {asked} of {granted}",
+            size=9,
+            ha="center",
+            va="center",
+            rotation=90 * (granted <= 64),
+            parse_math=False,
             bbox={"facecolor": "white", "linewidth": 0, "pad": 1.5},
-        )  # fmt: skip
+        )
         first += granted
     axes.axvline(limit, color=ALARM, linewidth=2)
     axes.set_title(
@@ -60,11 +67,16 @@ def access_picture(access: TmemAccess) -> Figure:
     threads, registers = np.full((2, WARP_LANES, width), EMPTY)
     for (thread, register), lane in np.ndenumerate(cells[..., 0]):
         if (column := cells[thread, register, 1] - left) < width:
-            threads[lane - top, column], registers[lane - top, column] = thread, register
+            threads[lane - top, column] = thread
+            registers[lane - top, column] = register
     title = f"tcgen05.ld/st {access.shape}.x{access.repeats} by warp {access.warp}"
     figure = figure_of(max(0.55 * width + 1.2, 4.5), 7, title)
     draw_cells(
-        figure.subplots(), threads, lambda r, c: f"{threads[r, c]}:{registers[r, c]}",
-        title="thread:register", xlabel=f"column, from {left}", ylabel=f"lane, from {top}",
-    )  # fmt: skip
+        figure.subplots(),
+        threads,
+        lambda r, c: f"{threads[r, c]}:{registers[r, c]}",
+        title="thread:register",
+        xlabel=f"column, from {left}",
+        ylabel=f"lane, from {top}",
+    )
     return figure

@@ -25,7 +25,8 @@ def check_agreement(
     misplaced = list(smem_findings(smem_offset))
     if misplaced or (reader is None and not smem_offset % PERIOD):
         return misplaced
-    size, rows = descriptor.element_bytes, descriptor.row_count
+    size = descriptor.element_bytes
+    rows = descriptor.row_count
     if reader is None:
         swizzle = on_elements(SWIZZLES[descriptor.swizzle], 8 * size)
         reader = SwizzledLayout(swizzle, Layout.row_major((rows, descriptor.pitch // size)))
@@ -46,7 +47,8 @@ def disagreement(
         raise InputError("describe packed elements as bytes to compare a box with a layout")
     if tensor_map.smem_bytes > MAX_TILE:
         raise InputError(f"a box of {tensor_map.smem_bytes:,} B fits no shared memory")
-    size, swizzle = bits // 8, SWIZZLES[tensor_map.swizzle]
+    size = bits // 8
+    swizzle = SWIZZLES[tensor_map.swizzle]
     rows = np.arange(tensor_map.row_count)[:, None] * tensor_map.pitch
     meant = within + rows + np.arange(0, tensor_map.row_bytes, size)
 
@@ -80,7 +82,8 @@ def disagreement(
 
 
 def _cures(tensor_map: Descriptor, swizzle: str, tile: AnyLayout, within: int) -> bool:
-    other, size = tensor_map._changed(swizzle=swizzle), tensor_map.element_bytes
+    other = tensor_map._changed(swizzle=swizzle)
+    size = tensor_map.element_bytes
     meant = np.arange(other.row_count)[:, None] * other.pitch + np.arange(0, other.row_bytes, size)
     fits = other.row_bytes <= (other.swizzle_span or other.row_bytes)
     return fits and _is_a_box(other, tile, SWIZZLES[swizzle](within + meant) // size)

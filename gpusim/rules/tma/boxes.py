@@ -60,7 +60,8 @@ def find_boxes(arch: Arch, table: NDArray[np.int64], bits: int, along: int | Non
 
 
 def _boxes(plain: NDArray[np.int64], bits: int, swizzle: str, inner: int) -> Iterator[Boxes]:
-    span, chunk = span_of(swizzle) * 8 // bits, 8 * CHUNK_BYTES // bits
+    span = span_of(swizzle) * 8 // bits
+    chunk = 8 * CHUNK_BYTES // bits
     longest = _run(plain, inner, 1, min(span or MAX_BOX, MAX_BOX))
     whole_row = longest == plain.shape[inner]
     steps = [
@@ -69,11 +70,13 @@ def _boxes(plain: NDArray[np.int64], bits: int, swizzle: str, inner: int) -> Ite
     wider = [int(x) for x in steps if whole_row and longest < x <= min(span or MAX_BOX, MAX_BOX)]
     narrower = [n for n in range(longest, 0, -1) if longest % n == 0]
     for width in (n for n in (*narrower, *wider) if n % chunk == 0):
-        box, pitch = {inner: min(width, longest)}, span or width
+        box = {inner: min(width, longest)}
+        pitch = span or width
         while rest := [dim for dim in range(plain.ndim) if dim not in box]:
             runs = {dim: _run(plain, dim, pitch, MAX_BOX) for dim in rest}
             dim = max(runs, key=runs.__getitem__)
-            box[dim], pitch = runs[dim], pitch * runs[dim]
+            box[dim] = runs[dim]
+            pitch = pitch * runs[dim]
         corners = plain[tuple(slice(None, None, box[dim]) for dim in range(plain.ndim))] * bits // 8
         apart = np.diff(np.sort(corners.ravel())).min(initial=1 << 40) >= pitch * bits // 8
         if not (corners % SMEM_ALIGNMENT).any() and (apart or width <= longest):

@@ -154,7 +154,8 @@ class Descriptor(Pictured):
             yield from self._row_findings()
 
     def _row_findings(self) -> Iterator[Finding]:
-        size, widest = f"{self._row_bits / 8:g} B", self.swizzle_span * 8 // self._shared_bits
+        size = f"{self._row_bits / 8:g} B"
+        widest = self.swizzle_span * 8 // self._shared_bits
         fix = f"make rows of {self._repaired_row()} elements"
         if self._row_bits % (8 * CHUNK_BYTES):
             yield error("inner-box", f"the box's rows of {size} are no multiple of 16", fix)
@@ -200,7 +201,8 @@ class Descriptor(Pictured):
         return PADDED_ROW if self.dtype in PADDED else self._chunk_elements
 
     def _row_at(self, at: Sequence[int]) -> BoxRow:
-        first, last = max(at[0], 0), min(at[0] + self.row_elements, self.dims[0])
+        first = max(at[0], 0)
+        last = min(at[0] + self.row_elements, self.dims[0])
         inside = all(0 <= i < size for i, size in zip(at[1:], self.dims[1:], strict=True))
         offset = first * BITS[self.dtype] // 8 + sum(map(int.__mul__, at[1:], self.strides))
         return BoxRow(offset, first - at[0], max(last - first, 0) if inside else 0)
@@ -213,7 +215,9 @@ class Descriptor(Pictured):
             raise InputError(f"this copy cannot run: {problem.message}")
         if self.smem_bytes > 1 << 20:
             raise InputError(f"this copy cannot run: its box takes {self.smem_bytes:,} B")
-        swizzle, each, starts = formats.SWIZZLES[self.swizzle], self._chunk_elements, list(rows)
+        swizzle = formats.SWIZZLES[self.swizzle]
+        each = self._chunk_elements
+        starts = list(rows)
         chunks: list[list[int | None]] = []
         for number, row in enumerate(map(self._row_at, starts)):
             for chunk in range(self.row_elements // each):

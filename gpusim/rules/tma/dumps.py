@@ -16,16 +16,30 @@ from gpusim.support.integers import cdiv
 MAX_LENGTH = 1 << 20
 
 _CUTLASS = {
-    "format": "dtype", "dim": "rank", "gmem_address": "address", "globalDim": "dims",
-    "globalStrides": "strides", "boxDim": "box", "elementStrides": "element_strides",
-    "interleave": "interleave", "swizzle": "swizzle", "l2Promotion": "l2_promotion",
+    "format": "dtype",
+    "dim": "rank",
+    "gmem_address": "address",
+    "globalDim": "dims",
+    "globalStrides": "strides",
+    "boxDim": "box",
+    "elementStrides": "element_strides",
+    "interleave": "interleave",
+    "swizzle": "swizzle",
+    "l2Promotion": "l2_promotion",
     "oobFill": "oob_fill",
-}  # fmt: skip
+}
 _TRITON = {
-    "elemType": "dtype", "rank": "rank", "global_address": "address", "elemSize": "size",
-    "swizzle": "swizzle", "shape": "dims", "strides": "strides", "blockSize": "box",
-    "elementStrides": "element_strides", "fill": "oob_fill",
-}  # fmt: skip
+    "elemType": "dtype",
+    "rank": "rank",
+    "global_address": "address",
+    "elemSize": "size",
+    "swizzle": "swizzle",
+    "shape": "dims",
+    "strides": "strides",
+    "blockSize": "box",
+    "elementStrides": "element_strides",
+    "fill": "oob_fill",
+}
 _ENUMS: dict[str, Collection[str]] = {
     "dtype": formats.BITS,
     "interleave": formats.INTERLEAVES,
@@ -60,7 +74,9 @@ def parse_tensor_map(text: str) -> TensorMap:
     triton = "elemType" in text
     if len(re.findall("TMA Desc Addr|elemType", text)) > 1:
         raise _several(text, [*re.finditer("TMA Desc Addr|elemType", text)][1].start())
-    keys, fields, places = _TRITON if triton else _CUTLASS, {}, {}
+    keys = _TRITON if triton else _CUTLASS
+    fields = {}
+    places = {}
     for key, name in keys.items():
         lead = rf"\b{key}\s*=\s*" if triton else rf"(?:^|(?<=[\]:)]))[ \t]*{key}[ \t]+"
         matches = list(re.finditer(lead, text, re.MULTILINE))
@@ -70,7 +86,8 @@ def parse_tensor_map(text: str) -> TensorMap:
             raise InputError(f"the dump lacks its {key}; paste all of it")
         places[name] = matches[0].end()
         fields[name] = _value(text, places[name], name, r"(?=\s|,|$)" if triton else r"(?=\s*$)")
-    rank, size = fields.pop("rank"), cdiv(formats.BITS[fields["dtype"]], 8)
+    rank = fields.pop("rank")
+    size = cdiv(formats.BITS[fields["dtype"]], 8)
     if fields.pop("size", size) != size:
         raise pointing(text, places["size"], f"{fields['dtype']} has elements of {size} B")
     if not triton and fields["strides"][:1] not in ([size], [0]):

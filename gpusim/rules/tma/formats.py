@@ -16,10 +16,23 @@ CHUNK_BYTES = 16
 SMEM_ALIGNMENT = 128
 
 BITS = {
-    "uint8": 8, "uint16": 16, "uint32": 32, "int32": 32, "uint64": 64, "int64": 64,
-    "float16": 16, "float32": 32, "float64": 64, "bfloat16": 16, "float32_ftz": 32,
-    "tfloat32": 32, "tfloat32_ftz": 32, "16u4_align8b": 4, "16u4_align16b": 4, "16u6_align16b": 6,
-}  # fmt: skip
+    "uint8": 8,
+    "uint16": 16,
+    "uint32": 32,
+    "int32": 32,
+    "uint64": 64,
+    "int64": 64,
+    "float16": 16,
+    "float32": 32,
+    "float64": 64,
+    "bfloat16": 16,
+    "float32_ftz": 32,
+    "tfloat32": 32,
+    "tfloat32_ftz": 32,
+    "16u4_align8b": 4,
+    "16u4_align16b": 4,
+    "16u6_align16b": 6,
+}
 PADDED = ("16u4_align16b", "16u6_align16b")
 """Sixteen of these values take 16 B of shared memory."""
 
@@ -41,16 +54,21 @@ PROMOTIONS = {"none": 0, "64B": 64, "128B": 128, "256B": 256}
 FILLS = ("zero", "nan")
 
 _DRIVER_NAMES = {
-    "bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64",
-    "tf32": "tfloat32", "fp6": "16u6_align16b",
-}  # fmt: skip
+    "bf16": "bfloat16",
+    "fp16": "float16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "tf32": "tfloat32",
+    "fp6": "16u6_align16b",
+}
 
 
 def driver_dtype(dtype: str) -> str:
     """The type under which TMA copies these elements."""
     if dtype in BITS:
         return dtype
-    name, bits = dtype_name(dtype), element_bits(dtype)
+    name = dtype_name(dtype)
+    bits = element_bits(dtype)
     if bits > 64:
         raise InputError(f"TMA has no type of {bits} bits; describe the tensor as uint64")
     return _DRIVER_NAMES.get(name, "16u4_align8b" if bits == 4 else f"uint{bits}")
@@ -72,7 +90,8 @@ def widest_swizzle(row_bytes: int) -> int:
 
 def strips(shape: Sequence[int], bits: int, span: int, along: int = -1) -> Layout | SwizzledLayout:
     """A tile as TMA writes and MMAs read it: strips `span` bytes wide, or 16 B if unswizzled."""
-    along, width = along % len(shape), max(span, CHUNK_BYTES) * 8 // bits
+    along = along % len(shape)
+    width = max(span, CHUNK_BYTES) * 8 // bits
     others = [dim for dim in reversed(range(len(shape))) if dim != along]
     *steps, whole = places([width, *(shape[dim] for dim in others), 1])[1:]
     modes = {dim: Layout(shape[dim], step) for dim, step in zip(others, steps, strict=True)}

@@ -100,7 +100,8 @@ class Im2colMap(Descriptor):
         return integers("start", start, len(self.dims)), shifts
 
     def _walk(self, start: Sequence[int], offsets: Sequence[int]) -> Iterator[tuple[int, ...]]:
-        at, ends = list(start[1:]), self._ends
+        at = list(start[1:])
+        ends = self._ends
         for _ in range(self.pixels):
             yield start[0], *map(int.__add__, at, (*offsets, 0))
             for dim, step in enumerate(self.element_strides[1:]):

@@ -35,7 +35,8 @@ class TmaPlan(Pictured):
 
 def plan_tma(arch: ArchLike, tensor: LayoutLike, shared: LayoutLike, dtype: str) -> TmaPlan:
     """Can TMA copy tiles of `tensor` to the layout `shared`? Their modes must correspond."""
-    arch, source = as_arch(arch), as_layout(tensor, None, dtype)
+    arch = as_arch(arch)
+    source = as_layout(tensor, None, dtype)
     tile = as_memory(as_layout(shared, None, dtype))
     tile = tile if len(tile.extents) == len(source.extents) else as_tile(tile)
     if not isinstance(source, Layout):
@@ -56,7 +57,8 @@ def plan_tma(arch: ArchLike, tensor: LayoutLike, shared: LayoutLike, dtype: str)
 
 
 def _plan(arch: Arch, tensor: Layout, shared: AnyLayout, dtype: str) -> TmaPlan:
-    bits, findings = element_bits(dtype), []
+    bits = element_bits(dtype)
+    findings = []
     try:
         leaves, spans = _dimensions(tensor, shared)
     except InputError as problem:
@@ -99,7 +101,8 @@ def _plan(arch: Arch, tensor: Layout, shared: AnyLayout, dtype: str) -> TmaPlan:
 
 def _dimensions(tensor: Layout, shared: AnyLayout) -> tuple[list[Leaf], list[int]]:
     """The tensor's innermost modes, and how far the tile spans each."""
-    leaves, spans = [], []
+    leaves = []
+    spans = []
     for mode, left in zip(tensor.modes, shared.extents, strict=True):
         parts = mode.coalesce().leaves if mode.size > 1 else mode.leaves[:1]
         for at, (extent, step) in enumerate(parts, 1):
@@ -113,16 +116,19 @@ def _dimensions(tensor: Layout, shared: AnyLayout) -> tuple[list[Leaf], list[int
 
 def _padded(tensor: Layout, bits: int) -> Layout:
     """With its smallest stride made 1 and the others aligned."""
-    sizes, steps = flatten(tensor.shape), [abs(step) for step in flatten(tensor.stride)]
+    sizes = flatten(tensor.shape)
+    steps = [abs(step) for step in flatten(tensor.stride)]
     inner = min(range(len(steps)), key=lambda dim: (sizes[dim] == 1 or not steps[dim], steps[dim]))
-    row, _ = sizes.pop(inner), steps.pop(inner)
+    row = sizes.pop(inner)
+    _ = steps.pop(inner)
     steps = padded_strides(sizes, steps, 8 * formats.CHUNK_BYTES // bits, row, row)
     return Layout(tensor.shape, nest_like(tensor.shape, [*steps[:inner], 1, *steps[inner:]]))
 
 
 def _usual(tensor: Layout, shared: AnyLayout, dtype: str) -> Iterator[AnyLayout]:
     """The tile with its rows along the tensor's: swizzled, plain, then in eights of rows."""
-    bits, shape = element_bits(dtype), list(shared.extents)
+    bits = element_bits(dtype)
+    shape = list(shared.extents)
     firsts = [mode.coalesce().leaves[0][1] for mode in tensor.modes]
     along = firsts.index(1) if 1 in firsts else len(shape) - 1
     shape[along] += -shape[along] % (8 * formats.CHUNK_BYTES // bits)

@@ -51,7 +51,8 @@ def _split(term: Term) -> tuple[Term, dict[Atom, Term]]:
     scalar = terms.summed(term.constant, [x for x in term.parts if not x[0].varies])
     factors: dict[Atom, Term] = {}
     for atom, times in (x for x in term.parts if x[0].varies):
-        inner, scale = {atom: ONE}, terms.as_term(times)
+        inner = {atom: ONE}
+        scale = terms.as_term(times)
         if atom.kind == "*" and not all(x.varies for x in atom.arguments):
             factor, varying = sorted(atom.arguments, key=lambda x: x.varies)
             rest, inner = _split(varying)
@@ -72,7 +73,8 @@ def _outline(atom: Atom) -> Hashable:
 
 def _term(a: Term | None, b: Term | None, join: Join) -> Term:
     (first, mine), (second, theirs) = (_split(x) if x else (None, {}) for x in (a, b))
-    whole, spare = join(first, second), [x for x in theirs if x not in mine]
+    whole = join(first, second)
+    spare = [x for x in theirs if x not in mine]
     pairs: list[tuple[Atom | None, Atom | None]] = []
     for atom in mine:
         alike = (x for x in spare if _outline(x) == _outline(atom))
@@ -90,7 +92,8 @@ def _atom(a: Atom | None, b: Atom | None, join: Join) -> Term:
     if not one.arguments:
         return terms.summed(0, [(one, 1)])
     absent = (None,) * len(one.arguments)
-    mine, theirs = a.arguments if a else absent, b.arguments if b else absent
+    mine = a.arguments if a else absent
+    theirs = b.arguments if b else absent
     if a and b and a.kind == "*":
         outlines = [{*map(_outline, _split(x.arguments[0])[1])} for x in (a, b)]
         theirs = theirs[:: 1 if outlines[0] == outlines[1] else -1]
@@ -111,9 +114,12 @@ def carry(
 
     `trip` gives the values at the end of the body. Its last call is with the formulas returned.
     """
-    state, firsts, growth = dict(start), dict[Term, Term](), dict.fromkeys(start, 0)
+    state = dict(start)
+    firsts = dict[Term, Term]()
+    growth = dict.fromkeys(start, 0)
     for _ in range(MAX_ROUNDS):
-        after, attempt = trip(state), _Attempt(firsts)
+        after = trip(state)
+        attempt = _Attempt(firsts)
         wider = {key: merged(state[key], after[key], attempt.join) for key in state}
         if not attempt.widened and all(type(wider[key]) is type(state[key]) for key in state):
             return state, list(attempt.kept.values())
@@ -133,7 +139,8 @@ class _Attempt:
     """Checks that each register can hold its next value, and else makes a roomier one."""
 
     def __init__(self, firsts: dict[Term, Term]) -> None:
-        self._firsts, self._made = firsts, dict[tuple[Term | None, Term], Term]()
+        self._firsts = firsts
+        self._made = dict[tuple[Term | None, Term], Term]()
         self._leaves = frozenset(x.atom.serial for x in firsts)
         self.kept: dict[Term, Carried] = {}
         self.widened = False
@@ -155,7 +162,8 @@ class _Attempt:
         self.widened = True
         now = now or terms.as_term(min(max(0, then.low), then.high))
         grain = math.gcd(now.grain, then.grain, _MOST_GRAIN)
-        low, high = min(now.low, then.low), max(now.high, then.high)
+        low = min(now.low, then.low)
+        high = max(now.high, then.high)
         if not self._leaves.isdisjoint(now.leaves):  # it has outgrown a register once
             low = low if low == now.low else 0 if low >= 0 else -ANY
             high = high if high == now.high else ANY

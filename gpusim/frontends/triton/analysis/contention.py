@@ -60,7 +60,8 @@ class Counters:
     """The results of atomic additions. All programs do one such op before any does the next."""
 
     def __init__(self, program_ids: Sequence[Term], memory: Memory) -> None:
-        self._ids, self._memory = program_ids[::-1], memory
+        self._ids = program_ids[::-1]
+        self._memory = memory
         self._after: dict[str, dict[Op, Array | None]] = {}
         """For each tensor, what each op that writes it leaves there, where that is known."""
         self._rounds: dict[str, Op] = {}
@@ -72,7 +73,8 @@ class Counters:
     def add(
         self, access: Access, pointer: Term, amount: Fact, mask: Fact, scopes: Sequence[Scope]
     ) -> Fact:
-        op, (flags, offset) = access.op, targets(pointer)
+        op = access.op
+        (flags, offset) = targets(pointer)
         factors = [amount, mask, *(x.entered for x in scopes)]
         if unknown := [x for x in factors if not isinstance(x, Term)]:
             return unknown[0]
@@ -86,14 +88,16 @@ class Counters:
         decided = cases.are_few and cases.decide(offset) and cases.decide(added)
         if len(flags) != 1 or not in_turn or not decided:
             return undecided(op)
-        (name,), size = flags, access.element_bytes
+        (name,) = flags
+        size = access.element_bytes
         if isinstance(unread := self._memory.read(name, offset, size), Unknown):
             return unread
         before = self._before(op, name, loops[0].op if loops else op)
         if before is None or self._rounds.get(name, op) is not op:
             return undecided(op)
         places = cases.values(offset // size, self._memory).clip(0, len(before) - 1).ravel()
-        amounts, totals = cases.values(added, self._memory).ravel(), np.zeros_like(before)
+        amounts = cases.values(added, self._memory).ravel()
+        totals = np.zeros_like(before)
         np.add.at(totals, places, amounts)
         self._after[name][op] = before + totals
         first = (before[places] + _earlier(places, amounts)).reshape(cases.shape)
@@ -108,7 +112,8 @@ class Counters:
         """None if an earlier op, or any in the same loop, leaves unknown values."""
         if any(self._after[name].get(x, ()) is None for x in walk([loop]) if x is not op):
             return None
-        writers, values = list(self._after[name]), self._memory[name].values
+        writers = list(self._after[name])
+        values = self._memory[name].values
         assert values is not None
         at = writers.index(op)
         return self._after[name][writers[at - 1]] if at else values.astype(np.int64)
@@ -117,6 +122,7 @@ class Counters:
 def _earlier(places: Array, amounts: Array) -> Array:
     """For each addition, the sum of those before it at the same place."""
     order = np.argsort(places, kind="stable")
-    sums, found = np.cumsum(amounts[order]) - amounts[order], np.empty_like(amounts)
+    sums = np.cumsum(amounts[order]) - amounts[order]
+    found = np.empty_like(amounts)
     found[order] = sums - sums[np.searchsorted(places[order], places[order])]
     return found

@@ -46,16 +46,22 @@ class Evaluation:
     """`program_ids` are formulas, and `grid` counts programs."""
 
     def __init__(
-        self, module: Module, arguments: Sequence[Fact], memory: Memory,
-        program_ids: Sequence[Term], grid: Sequence[int],
-    ) -> None:  # fmt: skip
+        self,
+        module: Module,
+        arguments: Sequence[Fact],
+        memory: Memory,
+        program_ids: Sequence[Term],
+        grid: Sequence[int],
+    ) -> None:
         self.facts: dict[Value, Fact] = dict(zip(module.body.arguments, arguments, strict=True))
         self.loops: dict[Op, Loop] = {}
         self.conditions: dict[Op, Fact] = {}
         """Of each `if` and `while`."""
         self.assumptions: dict[Op, str] = {}
-        self.needed, self.memory = steering(module), memory
-        self._ids, self._grid = program_ids, grid
+        self.needed = steering(module)
+        self.memory = memory
+        self._ids = program_ids
+        self._grid = grid
         self._written: dict[str, str] = {}
         self._maps: dict[Value, Fact] = {}
         self._state: State = {
@@ -67,7 +73,9 @@ class Evaluation:
         self._polls = {x for op in walk(module.body.ops) for x in polls(op)}
         self._extremes = extremes(module)
         for _ in range(1 + bool(self._polls)):  # what follows a wait may see any other's stores
-            self._contended, self._written, self._waited = self._written, {}, False
+            self._contended = self._written
+            self._written = {}
+            self._waited = False
             self._counters = Counters(program_ids, memory)
             self._run(module.body, [])
 
@@ -115,7 +123,8 @@ class Evaluation:
         return self._value(op) if self.needed.intersection(op.results) else []
 
     def _value(self, op: Op) -> Sequence[Fact]:
-        given, kind = self._of(op.operands), op.result.type
+        given = self._of(op.operands)
+        kind = op.result.type
         if op.name in ("ttng.warp_group_dot_wait", "ub.poison"):
             return given or [None]
         if kind.kind in ("scalar", "tensor") and not (kind.is_integer or kind.is_pointer):
@@ -161,11 +170,15 @@ class Evaluation:
     # Control flow
 
     def _branch(self, op: Op) -> Sequence[Fact]:
-        flag, before, written = self.facts[op.operands[0]], self._state, self._written
-        self.conditions[op], sides = self._taken(op, flag), []
+        flag = self.facts[op.operands[0]]
+        before = self._state
+        written = self._written
+        self.conditions[op] = self._taken(op, flag)
+        sides = []
         flags = flag, terms.negated(flag) if isinstance(flag, Term) else flag
         for block, entered in zip((*op.blocks, Block()), flags, strict=False):
-            self._state, self._written = dict(before), dict(written)
+            self._state = dict(before)
+            self._written = dict(written)
             sides.append((self._within(Scope(op, entered), block, []), self._state, self._written))
         (yes, mine, first), (no, theirs, second) = sides
         self._written = first | second
@@ -187,25 +200,31 @@ class Evaluation:
         """It ends as soon as it has polled once."""
         self.assumptions[op] = f"the wait at {op.source} is taken to end at its first try"
         entered = self._run(op.blocks[0], self._of(op.operands))[0]
-        polled, tried = Unknown(f"what the wait at {op.source} reads"), terms.register(0, 1)
+        polled = Unknown(f"what the wait at {op.source} reads")
+        tried = terms.register(0, 1)
         for block in op.blocks:
             self._run(block, [polled] * len(block.arguments))
         self.conditions[op] = entered * (1 - tried) if isinstance(entered, Term) else ZERO
-        self.loops[op], self._waited = Loop([Carried(tried, ZERO, ONE)]), True
+        self.loops[op] = Loop([Carried(tried, ZERO, ONE)])
+        self._waited = True
         return [polled] * len(op.results)
 
     def _loop(self, op: Op) -> Sequence[Fact]:
-        first, last, counted = op.blocks[0], op.blocks[-1], op.name == "scf.for"
+        first = op.blocks[0]
+        last = op.blocks[-1]
+        counted = op.name == "scf.for"
         index, trip, trips = self._index(op) if counted else (None, terms.register(0), ZERO)
         inside = terms.less(trip, trips) if isinstance(index, Term) else index or ONE
         scope = Scope(op, inside, trip)
         starts = self._of(op.operands[3 * counted :])
-        results, ended = list[Fact](), State()
+        results = list[Fact]()
+        ended = State()
 
         def run(state: State) -> Mapping[Hashable, Fact]:
             nonlocal results, ended
             self._state = {key: state[key] for key in self._state}
-            results, ended = [state[at] for at in range(len(starts))], dict(self._state)
+            results = [state[at] for at in range(len(starts))]
+            ended = dict(self._state)
             if not counted:
                 self.conditions[op], *results = self._within(scope, first, results)
                 ended = dict(self._state)
@@ -219,7 +238,8 @@ class Evaluation:
                 break
         if not counted and any("atomic" in x.name and decides(x, op) for x in walk([op])):
             carried.append(Carried(trip, ZERO, trip + 1))
-        self.loops[op], self._state = Loop(carried, trip, trips), ended
+        self.loops[op] = Loop(carried, trip, trips)
+        self._state = ended
         return results
 
     def _with_state(self, facts: Sequence[Fact]) -> State:
@@ -237,7 +257,8 @@ class Evaluation:
         return start + trip * step, trip, trips
 
     def _specialise(self, op: Op) -> Sequence[Fact]:
-        results, captured = list[Fact](), self._of(op.operands)
+        results = list[Fact]()
+        captured = self._of(op.operands)
         lost = dict.fromkeys(self._state, Unknown("values that pass between warp partitions"))
         for block in op.blocks[::-1]:
             self._state = dict(lost)
@@ -248,7 +269,8 @@ class Evaluation:
     # Memory
 
     def _access(self, access: Access) -> Fact:
-        op, pointer = access.op, self.pointer(access)
+        op = access.op
+        pointer = self.pointer(access)
         if access.kind in ("store", "atomic"):
             names = targets(pointer)[0] if isinstance(pointer, Term) else {}
             self._written = dict.fromkeys(names, op.source) | self._written
@@ -262,7 +284,8 @@ class Evaluation:
         return self._loaded(access, pointer) if op.result in self.needed else None
 
     def _counted(self, access: Access, pointer: Fact) -> Fact:
-        op, adds = access.op, access.op.form.split(",")[0].strip() == "add"
+        op = access.op
+        adds = access.op.form.split(",")[0].strip() == "add"
         if not (adds and access.data) or op in self._polls or not isinstance(pointer, Term):
             return undecided(op)
         self.assumptions[op] = f"programs are taken to reach the counter at {op.source} in turn"
@@ -283,7 +306,8 @@ class Evaluation:
             return Unknown(f"what other programs write ({access.op.source})")
         if not isinstance(pointer, Term) or isinstance(mask, Unknown):
             return mask if isinstance(pointer, Term) else pointer
-        (flags, offset), value = targets(pointer), ZERO
+        (flags, offset) = targets(pointer)
+        value = ZERO
         for name, flag in flags.items():
             if self._waited and name in self._contended:
                 return Guarded(f"{name}, which other programs write ({self._contended[name]})")

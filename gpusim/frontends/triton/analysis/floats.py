@@ -23,16 +23,35 @@ _TYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 _MOVES = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans", CONVERT)
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("sitofp", "extf", "truncf", "fptosi", "fptoui"), np.asarray),
-    "uitofp": np.asarray, "addf": np.add, "subf": np.subtract, "mulf": np.multiply,
-    "divf": np.divide, "precise_divf": np.divide, "negf": np.negative, "absf": np.abs,
-    "minnumf": np.fmin, "maxnumf": np.fmax, "minimumf": np.minimum, "maximumf": np.maximum,
-    "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint, "nearbyint": np.rint,
-    "sqrt": np.sqrt, "precise_sqrt": np.sqrt, "select": np.where,
-}  # fmt: skip
+    "uitofp": np.asarray,
+    "addf": np.add,
+    "subf": np.subtract,
+    "mulf": np.multiply,
+    "divf": np.divide,
+    "precise_divf": np.divide,
+    "negf": np.negative,
+    "absf": np.abs,
+    "minnumf": np.fmin,
+    "maxnumf": np.fmax,
+    "minimumf": np.minimum,
+    "maximumf": np.maximum,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "rint": np.rint,
+    "nearbyint": np.rint,
+    "sqrt": np.sqrt,
+    "precise_sqrt": np.sqrt,
+    "select": np.where,
+}
 _RELATIONS: dict[str, Callable[..., Array]] = {
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
     "ge": np.greater_equal,
-}  # fmt: skip
+}
 
 
 class _NoTableError(Exception):
@@ -63,7 +82,8 @@ def _given(value: Value, fact: Fact, user: Op, memory: Memory) -> Table | None:
     if isinstance(fact, Term):
         cases = _few([fact], user)
         return cases, cases.of(fact)
-    kind, op = _TYPES.get(value.type.element), value.op
+    kind = _TYPES.get(value.type.element)
+    op = value.op
     if kind and op and op.name not in (*CONTROL, *GLOBAL_OPS):
         return None
     if not kind or value.sources or not isinstance(fact, Floating) or fact.value is None:
@@ -95,7 +115,8 @@ def _function(op: Op) -> Callable[..., Array] | None:
         return _FUNCTIONS.get(library_function(op))
     if op.name != "arith.cmpf":
         return _FUNCTIONS.get(op.name.split(".")[-1])
-    order, relation = op.form.strip()[0], _RELATIONS.get(op.form.strip()[1:3])
+    order = op.form.strip()[0]
+    relation = _RELATIONS.get(op.form.strip()[1:3])
     if relation is None:
         return None
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), order == "u", relation(a, b))

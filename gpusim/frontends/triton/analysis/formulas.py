@@ -12,11 +12,32 @@ from gpusim.symbolic.terms import ANY, ZERO, Term, as_term, axis, less, select, 
 MAX_FOLDED = 1024
 """Elements that one reduction or scan may combine into an address."""
 
-_SAME = ("tt.splat", "tt.unsplat", "tt.broadcast", "tt.bitcast", "tt.ptr_to_int", CONVERT,
-         "amdg.in_thread_transpose", "arith.index_cast", "arith.bitcast")  # fmt: skip
-_OVERFLOW_MATTERS = ("arith.muli", "arith.shli", "arith.shrsi", "arith.divsi", "arith.remsi",
-                     "arith.minsi", "arith.maxsi", "arith.cmpi", "arith.extui",
-                     "arith.andi", "arith.ori", "arith.xori", "math.absi")  # fmt: skip
+_SAME = (
+    "tt.splat",
+    "tt.unsplat",
+    "tt.broadcast",
+    "tt.bitcast",
+    "tt.ptr_to_int",
+    CONVERT,
+    "amdg.in_thread_transpose",
+    "arith.index_cast",
+    "arith.bitcast",
+)
+_OVERFLOW_MATTERS = (
+    "arith.muli",
+    "arith.shli",
+    "arith.shrsi",
+    "arith.divsi",
+    "arith.remsi",
+    "arith.minsi",
+    "arith.maxsi",
+    "arith.cmpi",
+    "arith.extui",
+    "arith.andi",
+    "arith.ori",
+    "arith.xori",
+    "math.absi",
+)
 """A sum may outgrow its type until one of these reads it."""
 
 
@@ -82,7 +103,9 @@ def _upper_half(op: Op, a: Term, b: Term) -> Term:
     """Of a product, in two parts that each fit 64 bits."""
     if op.result.type.bits != 32:
         raise op.refusal("it steers the kernel, and is not of 32 bits")
-    a, b, half = a % (1 << 32), b % (1 << 32), 1 << 16
+    a = a % (1 << 32)
+    b = b % (1 << 32)
+    half = 1 << 16
     return (a * (b // half) + a * (b % half) // half) // half
 
 
@@ -124,12 +147,14 @@ def _expanded(op: Op, term: Term) -> Term:
 
 
 def _transposed(op: Op, term: Term) -> Term:
-    order, new = op.numbers("order"), axes(op.result.type.shape)
+    order = op.numbers("order")
+    new = axes(op.result.type.shape)
     return at(term, op.operands[0].type.shape, [new[order.index(d)] for d in range(len(new))])
 
 
 def _reshaped(op: Op, term: Term) -> Term:
-    old, new = op.operands[0].type.shape, op.result.type.shape
+    old = op.operands[0].type.shape
+    new = op.result.type.shape
     flat = sum((x * math.prod(new[d + 1 :]) for d, x in enumerate(axes(new))), ZERO)
     return at(term, old, [flat // math.prod(old[d + 1 :]) % size for d, size in enumerate(old)])
 
@@ -142,7 +167,8 @@ def _along(term: Term, kind: Type, dim: int, index: Term, result: Type) -> Term:
 
 
 def _halves(op: Op, term: Term) -> list[Term]:
-    kind, result = op.operands[0].type, op.result.type
+    kind = op.operands[0].type
+    result = op.result.type
     return [_along(term, kind, len(result.shape), as_term(half), result) for half in (0, 1)]
 
 
@@ -151,7 +177,8 @@ def _gathered(op: Op, term: Term, index: Term) -> Term:
 
 
 def _elements(op: Op, given: Sequence[Term]) -> list[list[Term]]:
-    kind, dim = op.operands[0].type, op.number("axis")
+    kind = op.operands[0].type
+    dim = op.number("axis")
     if kind.shape[dim] > MAX_FOLDED:
         raise op.refusal(f"it steers the kernel, and combines over {MAX_FOLDED:,} elements")
     return [
@@ -181,9 +208,11 @@ def _reduced(op: Op, *given: Term) -> list[Term]:
 
 
 def _scanned(op: Op, *given: Term) -> list[Term]:
-    index, elements = axes(op.result.type.shape)[op.number("axis")], _elements(op, given)
+    index = axes(op.result.type.shape)[op.number("axis")]
+    elements = _elements(op, given)
     if op.flag("reverse"):
-        index, elements = len(elements) - 1 - index, elements[::-1]
+        index = len(elements) - 1 - index
+        elements = elements[::-1]
     prefixes = [elements[0]]
     for element in elements[1:]:
         prefixes.append(combined(op, prefixes[-1], element))
@@ -191,7 +220,8 @@ def _scanned(op: Op, *given: Term) -> list[Term]:
     def chosen(options: Sequence[Term], first: int) -> Term:
         if not (half := len(options) // 2):
             return options[0]
-        lower, upper = chosen(options[:half], first), chosen(options[half:], first + half)
+        lower = chosen(options[:half], first)
+        upper = chosen(options[half:], first + half)
         return select(less(index, first + half), lower, upper)
 
     return [chosen(options, 0) for options in zip(*prefixes, strict=True)]

@@ -67,7 +67,8 @@ class Memory(dict[str, Allocation]):
             return address - start + terms.base(f"*{start:#x}")
         if len(tables) != 1:
             return Unknown("an address that is neither an argument's nor a table's")
-        (table,), name = tables, f"*{tables[0].name}"
+        (table,) = tables
+        name = f"*{tables[0].name}"
         values = self[table.name].values
         assert values is not None
         distinct, which = np.unique(values.astype(np.int64), return_inverse=True)

@@ -19,7 +19,8 @@ SAME_BITS = ("tt.bitcast", "tt.splat", CONVERT)
 
 def steering(module: Module) -> set[Value]:
     """The values whose formulas are needed."""
-    ops, roots = list(walk(module.body.ops)), list[Value]()
+    ops = list(walk(module.body.ops))
+    roots = list[Value]()
     for op in ops:
         if access := access_of(op):
             roots += [*access.steering, *op.of_kind("shared")]

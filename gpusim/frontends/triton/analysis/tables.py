@@ -18,10 +18,19 @@ Array = NDArray[Any]
 MAX_CASES = 1 << 21
 
 _OPERATORS: dict[str, Callable[..., Array]] = {
-    "*": np.multiply, "//": np.floor_divide, "%": np.mod, "min": np.minimum, "max": np.maximum,
-    "&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "select": np.where,
-    ">=0": lambda x: x >= 0, "==0": lambda x: x == 0, "1<<": lambda x: 1 << x,
-}  # fmt: skip
+    "*": np.multiply,
+    "//": np.floor_divide,
+    "%": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "select": np.where,
+    ">=0": lambda x: x >= 0,
+    "==0": lambda x: x == 0,
+    "1<<": lambda x: 1 << x,
+}
 
 
 class Cases:
@@ -68,7 +77,8 @@ def _evaluated(term: Term, known: dict[Atom, Array], memory: Memory) -> Array:
 
 def folded(op: Op, given: Sequence[Term], memory: Memory) -> list[Term] | None:
     """A reduction or scan of what tables hold. None if it has too many cases, or reads no table."""
-    axes, dim = formulas.axes(op.operands[0].type.shape), op.number("axis")
+    axes = formulas.axes(op.operands[0].type.shape)
+    dim = op.number("axis")
     cases = Cases([axes[dim], *(leaf for x in given for leaf in terms.leaves(x))])
     kinds = {atom.kind for x in given for atom in terms.atoms(x)}
     if not (cases.are_few and axes[dim].parts) or "lookup" not in kinds or "base" in kinds:
@@ -89,7 +99,8 @@ def _prefixes(op: Op, arrays: list[Array], memory: Memory) -> list[Array]:
         [terms.register(0, 1) if x.type.bits == 1 else terms.register() for x in op.operands]
         for _ in range(2)
     )
-    combiner, step = formulas.combined(op, left, right), 1
+    combiner = formulas.combined(op, left, right)
+    step = 1
     while step < len(arrays[0]):
         known = {x.atom: array[:-step] for x, array in zip(left, arrays, strict=True)}
         known |= {x.atom: array[step:] for x, array in zip(right, arrays, strict=True)}

@@ -10,7 +10,8 @@ from gpusim.symbolic.terms import Term
 
 
 def view_of(op: Op, view: View, given: Sequence[Fact]) -> Fact:
-    source, result = op.operands[0].type, op.result.type
+    source = op.operands[0].type
+    result = op.result.type
     if op.name == "ttg.memdesc_index":
         index = given[1]
         return (
@@ -29,7 +30,8 @@ def view_of(op: Op, view: View, given: Sequence[Fact]) -> Fact:
     if op.name != "ttg.memdesc_subslice":
         return view
     corner = tuple(int(x) for x in op.form.split("[")[1].strip("] ").split(","))
-    tile, staged = tiles.tile_of(source), tiles.is_staged(source)
+    tile = tiles.tile_of(source)
+    staged = tiles.is_staged(source)
     return View(
         view.allocation,
         view.start + corner[0] * staged * tiles.extent(tile),

@@ -13,7 +13,10 @@ import numpy as np
 from gpusim.support.diagnostics import InputError
 
 _REGISTER_COUNT = 0x2F
-_LOAD_LOCAL, _STORE_LOCAL, _BRANCH, _WAIT_MMA = 0x983, 0x387, 0x947, 0x9C5
+_LOAD_LOCAL = 0x983
+_STORE_LOCAL = 0x387
+_BRANCH = 0x947
+_WAIT_MMA = 0x9C5
 _INSTRUCTION_BYTES = 16
 
 
@@ -79,10 +82,8 @@ def _spills(
 
 
 def _sections(elf: bytes) -> Iterator[tuple[str, bytes]]:
-    (table,), (size, count, names) = (
-        struct.unpack_from("<Q", elf, 40),
-        struct.unpack_from("<3H", elf, 58),
-    )
+    (table,) = struct.unpack_from("<Q", elf, 40)
+    (size, count, names) = struct.unpack_from("<3H", elf, 58)
     headers = [struct.unpack_from("<II4Q", elf, table + at * size) for at in range(count)]
     for name, _, _, _, start, length in headers:
         first = headers[names][4] + name

@@ -26,8 +26,9 @@ DESCRIPTOR_BYTES = 128
 class Step:
     """`count` is each warp's instructions; for `combine`, each thread's calls of the combiner."""
 
-    kind: Literal["store", "load", "peer load", "sync", "cluster sync", "shuffle", "integer",
-                  "combine"]  # fmt: skip
+    kind: Literal[
+        "store", "load", "peer load", "sync", "cluster sync", "shuffle", "integer", "combine"
+    ]
     count: int = 1
     width: int = WORD_BYTES
     """Of an access: a lane's bytes."""
@@ -46,7 +47,8 @@ class Exchange:
         return any(step.kind.endswith("sync") for step in self.steps)
 
 
-SYNC, CLUSTER_SYNC = Step("sync"), Step("cluster sync")
+SYNC = Step("sync")
+CLUSTER_SYNC = Step("cluster sync")
 
 
 def exchange_of(op: Op, module: Module) -> Exchange | None:
@@ -69,7 +71,9 @@ def _words(op: Op) -> int:
 
 def _conversion(op: Op, module: Module) -> Exchange:
     kind = op.result.type
-    a, b, size = held(op.operands[0].type), held(kind), kind.element_bytes
+    a = held(op.operands[0].type)
+    b = held(kind)
+    size = kind.element_bytes
     needs = "registers" if a == b else reach(a, b)
     if needs == "registers":
         return Exchange()
@@ -94,14 +98,19 @@ def _conversion(op: Op, module: Module) -> Exchange:
     each = [
         Step("store", cdiv(sent // rounds, width), min(width, sent // rounds)),
         *meeting,
-        Step("peer load" if needs == "cluster" else "load", cdiv(received // rounds, width),
-             min(width, received // rounds)),
-    ]  # fmt: skip
+        Step(
+            "peer load" if needs == "cluster" else "load",
+            cdiv(received // rounds, width),
+            min(width, received // rounds),
+        ),
+    ]
     return Exchange(each + (meeting + each) * (rounds - 1), (size << tile) // rounds)
 
 
 def _reduction(op: Op, module: Module) -> Exchange:
-    kind, dim, words = op.operands[0].type, op.number("axis"), _words(op)
+    kind = op.operands[0].type
+    dim = op.number("axis")
+    words = _words(op)
     layout = held(kind)
     own, lanes, warps, ctas = (_along(layout, x, dim) for x in (REGISTER, LANE, WARP, BLOCK))
     kept = layout.inputs[REGISTER] // own
@@ -130,16 +139,17 @@ def _reduction(op: Op, module: Module) -> Exchange:
 
 
 def _scan(op: Op, module: Module) -> Exchange:
-    kind, dim, words = op.operands[0].type, op.number("axis"), _words(op)
+    kind = op.operands[0].type
+    dim = op.number("axis")
+    words = _words(op)
     layout = held(kind)
-    lanes, warps, registers = (
-        _along(layout, LANE, dim),
-        _along(layout, WARP, dim),
-        layout.inputs[REGISTER],
-    )
+    lanes = _along(layout, LANE, dim)
+    warps = _along(layout, WARP, dim)
+    registers = layout.inputs[REGISTER]
     others = [x[dim] for name in (LANE, WARP) for x in bases(layout, name) if x[dim]]
     run = min(others, default=kind.shape[dim])
-    chunks, rounds = registers // run, log2(lanes)
+    chunks = registers // run
+    rounds = log2(lanes)
     steps = [Step("combine", registers - chunks, rounds=run - 1)]
     if lanes > 1:
         steps += [Step("shuffle", chunks * words, rounds=rounds + (run > 1))]
@@ -152,8 +162,10 @@ def _scan(op: Op, module: Module) -> Exchange:
 
 
 def _gather(op: Op, module: Module) -> Exchange:
-    kind, dim = op.operands[0].type, op.number("axis")
-    source, wanted = held(kind), held(op.result.type).inputs[REGISTER]
+    kind = op.operands[0].type
+    dim = op.number("axis")
+    source = held(kind)
+    wanted = held(op.result.type).inputs[REGISTER]
     if _along(source, WARP, dim) == 1:
         tries = wanted * _along(source, REGISTER, dim)
         return Exchange([Step("integer", 2 * tries), Step("shuffle", tries)])
@@ -163,8 +175,10 @@ def _gather(op: Op, module: Module) -> Exchange:
 
 
 def _histogram(op: Op, module: Module) -> Exchange:
-    bins, values = op.result.type.size, held(op.operands[0].type).inputs[REGISTER]
-    own, wanted = cdiv(bins, module.warp_size), held(op.result.type).inputs[REGISTER]
+    bins = op.result.type.size
+    values = held(op.operands[0].type).inputs[REGISTER]
+    own = cdiv(bins, module.warp_size)
+    wanted = held(op.result.type).inputs[REGISTER]
     votes = Step("integer", values * (2 + own) * math.ceil(math.log2(max(bins, 2))))
     steps = [votes, Step("store", wanted), SYNC, Step("store", own), SYNC, Step("load", wanted)]
     return Exchange(steps, max(bins, module.warp_size) * WORD_BYTES)

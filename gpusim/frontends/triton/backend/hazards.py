@@ -23,15 +23,31 @@ from gpusim.frontends.triton.ttgir.ir import (
 
 _WAITS = ("ttg.async_wait", "amdg.async_wait", "ttng.async_tma_store_wait")
 _TMA_LOADS = ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
-_PRODUCTS = ("ttng.warp_group_dot", "ttng.tc_gen5_mma", "ttng.tc_gen5_mma_scaled", "ttng.tmem_copy",
-             "ttng.tc_gen5_commit")  # fmt: skip
+_PRODUCTS = (
+    "ttng.warp_group_dot",
+    "ttng.tc_gen5_mma",
+    "ttng.tc_gen5_mma_scaled",
+    "ttng.tmem_copy",
+    "ttng.tc_gen5_commit",
+)
 _TMA_STORES = ("ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce")
 _SETUP = ("ttng.init_barrier", "ttng.inval_barrier")
-_WAIT, _ARRIVE, _EXPECT = "ttng.wait_barrier", "ttng.arrive_barrier", "ttng.barrier_expect"
+_WAIT = "ttng.wait_barrier"
+_ARRIVE = "ttng.arrive_barrier"
+_EXPECT = "ttng.barrier_expect"
 _READERS = ("ttg.local_load", "ttng.tmem_load", *_PRODUCTS, *_TMA_STORES)
-_WRITERS = ("ttg.local_store", "ttg.async_copy_global_to_local", "amdg.buffer_load_to_local",
-            "ttng.tmem_store", "ttng.async_copy_mbarrier_arrive", *_TMA_LOADS, *_SETUP, _WAIT,
-            _ARRIVE, _EXPECT)  # fmt: skip
+_WRITERS = (
+    "ttg.local_store",
+    "ttg.async_copy_global_to_local",
+    "amdg.buffer_load_to_local",
+    "ttng.tmem_store",
+    "ttng.async_copy_mbarrier_arrive",
+    *_TMA_LOADS,
+    *_SETUP,
+    _WAIT,
+    _ARRIVE,
+    _EXPECT,
+)
 
 
 @dataclass(frozen=True)
@@ -62,8 +78,12 @@ class Hazards:
     def __init__(
         self, module: Module, places: Mapping[str, Places], exchanges: Mapping[Op, Exchange]
     ) -> None:
-        self._module, self._places, self._exchanges = module, places, exchanges
-        self.fenced, self.synced, self.followed = set[Op](), set[Op](), set[Op]()
+        self._module = module
+        self._places = places
+        self._exchanges = exchanges
+        self.fenced = set[Op]()
+        self.synced = set[Op]()
+        self.followed = set[Op]()
         self._known: dict[Op, Pending] = {}
         self._next: dict[Op, str] = {}
         self._follow(module.body, frozenset(), self._barrier)
@@ -95,7 +115,8 @@ class Hazards:
         return pending
 
     def _barrier(self, op: Op, pending: Pending) -> Pending:
-        early, touches = self._module.early, self._touches(op)
+        early = self._module.early
+        touches = self._touches(op)
         if op.name in BARRIERS or op.name == "ttng.tensormap_fenceproxy_acquire":
             return frozenset()
         if op.name in _WAITS:
@@ -120,7 +141,8 @@ class Hazards:
         return pending | touches
 
     def _needs_barrier(self, old: Touch, new: Touch) -> bool:
-        first, second = old.op.name, new.op.name
+        first = old.op.name
+        second = new.op.name
         if old.space == "tmem":  # each warp keeps to its lanes, and MMAs end on an mbarrier
             return first not in _PRODUCTS and second in _PRODUCTS and old.clashes(new)
         signalled = second == _WAIT and (

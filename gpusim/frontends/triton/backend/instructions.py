@@ -22,7 +22,10 @@ class Mix(NamedTuple):
     special: float = 0
 
 
-FMA, INTEGER, SPECIAL, FREE = Mix(1), Mix(0, 1), Mix(0, 0, 1), Mix()
+FMA = Mix(1)
+INTEGER = Mix(0, 1)
+SPECIAL = Mix(0, 0, 1)
+FREE = Mix()
 
 
 def _each(names: str, mix: Mix) -> dict[str, Mix]:
@@ -43,13 +46,27 @@ _FUNCTIONS = {
     **_each("asin acos", Mix(12, 4, 1)),
     **_each("sqrt_rn frcp_rn frsqrt_rn fsqrt_rn", Mix(5, 6, 1)),
     **_each("round llround llrint float2int_rn", Mix(1, 1, 1)),
-    "tan": Mix(15, 12, 2), "expm1": Mix(14, 9, 2), "tanh": Mix(11, 7, 2), "sinh": Mix(17, 11, 3),
-    "cosh": Mix(10, 6, 3), "atan": Mix(19, 20, 2), "asinh": Mix(26, 24, 4), "acosh": Mix(38, 25, 1),
-    "atanh": Mix(21, 18, 1), "erf": Mix(17.5, 9.5, 1), "erfc": Mix(36, 8, 4), "cbrt": Mix(6, 3, 3),
-    "erfinv": Mix(21, 11, 3), "pow": Mix(58, 52, 5), "atan2": Mix(26, 30, 2), "hypot": Mix(7, 8, 1),
-    "fmod": Mix(25, 31, 4), "lgamma": Mix(133, 61, 5), "fdiv_rn": Mix(7, 5, 1),
+    "tan": Mix(15, 12, 2),
+    "expm1": Mix(14, 9, 2),
+    "tanh": Mix(11, 7, 2),
+    "sinh": Mix(17, 11, 3),
+    "cosh": Mix(10, 6, 3),
+    "atan": Mix(19, 20, 2),
+    "asinh": Mix(26, 24, 4),
+    "acosh": Mix(38, 25, 1),
+    "atanh": Mix(21, 18, 1),
+    "erf": Mix(17.5, 9.5, 1),
+    "erfc": Mix(36, 8, 4),
+    "cbrt": Mix(6, 3, 3),
+    "erfinv": Mix(21, 11, 3),
+    "pow": Mix(58, 52, 5),
+    "atan2": Mix(26, 30, 2),
+    "hypot": Mix(7, 8, 1),
+    "fmod": Mix(25, 31, 4),
+    "lgamma": Mix(133, 61, 5),
+    "fdiv_rn": Mix(7, 5, 1),
     "fast_pow": Mix(1, 0, 2),
-}  # fmt: skip
+}
 """Of the device libraries, and of the `math` dialect."""
 
 _OPS = {
@@ -60,17 +77,30 @@ _OPS = {
     **_each("constant bitcast trunci extui negf absf index_cast poison make_range", FREE),
     **_each("int_to_ptr ptr_to_int get_program_id get_num_programs", FREE),
     **_each("divsi divui remsi remui floordivsi ceildivsi", Mix(9, 12, 3)),
-    "extsi": Mix(0, 0.5), "addptr": Mix(1, 1), "clampf": Mix(0, 2), "extf": Mix(0.5, 0.5),
-    "truncf": Mix(0, 0.5), "fp_to_fp": Mix(0.5, 1), "fp4_to_fp": Mix(0, 2), "exp": Mix(3, 1, 1),
-    "divf": Mix(5, 2.5, 1), "approx_divf": Mix(1, 0, 1), "precise_divf": _FUNCTIONS["fdiv_rn"],
-    "precise_sqrt": _FUNCTIONS["sqrt_rn"], "remf": _FUNCTIONS["fmod"],
-    "scaled_upcast_fp8": Mix(1, 2), **_each("scaled_upcast_fp4 upcast_mxfp", Mix(1, 3)),
-}  # fmt: skip
+    "extsi": Mix(0, 0.5),
+    "addptr": Mix(1, 1),
+    "clampf": Mix(0, 2),
+    "extf": Mix(0.5, 0.5),
+    "truncf": Mix(0, 0.5),
+    "fp_to_fp": Mix(0.5, 1),
+    "fp4_to_fp": Mix(0, 2),
+    "exp": Mix(3, 1, 1),
+    "divf": Mix(5, 2.5, 1),
+    "approx_divf": Mix(1, 0, 1),
+    "precise_divf": _FUNCTIONS["fdiv_rn"],
+    "precise_sqrt": _FUNCTIONS["sqrt_rn"],
+    "remf": _FUNCTIONS["fmod"],
+    "scaled_upcast_fp8": Mix(1, 2),
+    **_each("scaled_upcast_fp4 upcast_mxfp", Mix(1, 3)),
+}
 
 _DIVISIONS = ("divsi", "divui", "remsi", "remui")
 _BY_SHARED_DIVISOR = {"divf": Mix(3, 1), **_each(" ".join(_DIVISIONS), Mix(4, 9))}
-_BY_CONSTANT, _BY_POWER_OF_TWO = Mix(2.5, 2), Mix(0, 3)
-_WIDE_INTEGER, _DOUBLE, _DOUBLE_FUNCTION = 2, 2, 8
+_BY_CONSTANT = Mix(2.5, 2)
+_BY_POWER_OF_TWO = Mix(0, 3)
+_WIDE_INTEGER = 2
+_DOUBLE = 2
+_DOUBLE_FUNCTION = 8
 """64-bit work against 32-bit work. The last is a rough figure."""
 
 
@@ -90,7 +120,8 @@ def instructions(op: Op, only_addresses: bool) -> Counter[str] | None:
         return Counter({pipe: n * calls for pipe, n in each.items()})
     if (mix := _mix(op)) is None:
         return None
-    result, name = op.result, op.name.split(".")[-1]
+    result = op.result
+    name = op.name.split(".")[-1]
     count = float(tiles.per_thread(result))
     if only_addresses and result.type.shape:
         count = 0 if name in ("addptr", "andi", "extsi") else count / _vector(result)
@@ -160,7 +191,8 @@ def _division(op: Op, name: str) -> Mix:
         digits = re.sub(r"dense<|>|\s", "", divisor.op.form)
         shifts = digits.isdigit() and is_power_of_two(int(digits))
         return FMA if name == "divf" else _BY_POWER_OF_TWO if shifts else _BY_CONSTANT
-    own, shared = _OPS[name], _BY_SHARED_DIVISOR[name]
+    own = _OPS[name]
+    shared = _BY_SHARED_DIVISOR[name]
     share = tiles.per_thread(divisor) / tiles.per_thread(op.result)
     return Mix(*(b + (a - b) * share for a, b in zip(own, shared, strict=True)))
 

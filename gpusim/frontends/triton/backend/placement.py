@@ -35,7 +35,8 @@ def place(module: Module, exchanges: Mapping[Op, Exchange]) -> dict[str, Places]
             for owner in (x.op for x in allocations_of(view) if x.op):
                 lives[owner] = range(lives[owner].start, order[op] + 1)
     for op in (op for op in reversed(ops) if op.name in (*LOOPS, SPECIALISE)):
-        start, end = order[op], order[op] + len(list(walk([op])))
+        start = order[op]
+        end = order[op] + len(list(walk([op])))
         for owner, life in lives.items():
             at_once = op.name == SPECIALISE and start <= life.start < end
             if at_once or life.start < start < life.stop:

@@ -24,12 +24,16 @@ MAX_STEERING_FLOATS = 1 << 16
 """A larger tensor of floats is data, whose values are not worth copying."""
 
 _TORCH_NAMES = (
-    (r"(?:f|fp)(16|32|64)", r"float\1"), ("bf16", "bfloat16"), (r"i(8|16|32|64)", r"int\1"),
-    (r"ui?(8|16|32|64)", r"uint\1"), ("i1|u1|bool_", "bool"),
+    (r"(?:f|fp)(16|32|64)", r"float\1"),
+    ("bf16", "bfloat16"),
+    (r"i(8|16|32|64)", r"int\1"),
+    (r"ui?(8|16|32|64)", r"uint\1"),
+    ("i1|u1|bool_", "bool"),
     ("fp8|f8e4m3fn|fp8e4nv", "float8_e4m3fn"),
-    ("f8e5m2|fp8e5", "float8_e5m2"), ("f8e4m3fnuz|fp8e4b8", "float8_e4m3fnuz"),
+    ("f8e5m2|fp8e5", "float8_e5m2"),
+    ("f8e4m3fnuz|fp8e4b8", "float8_e4m3fnuz"),
     ("f8e5m2fnuz|fp8e5b16", "float8_e5m2fnuz"),
-)  # fmt: skip
+)
 
 
 class Dtype(str):
@@ -68,9 +72,15 @@ class TensorSpec:
     offset: int = field(repr=False)
 
     def __init__(
-        self, shape: int | Sequence[int], dtype: object, strides: Sequence[int] | None = None,
-        values: Any = None, *, storage: object = None, offset: int = 0,
-    ) -> None:  # fmt: skip
+        self,
+        shape: int | Sequence[int],
+        dtype: object,
+        strides: Sequence[int] | None = None,
+        values: Any = None,
+        *,
+        storage: object = None,
+        offset: int = 0,
+    ) -> None:
         sizes = _whole("a shape", [shape] if isinstance(shape, Integral) else shape)
         packed = [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
         steps = _whole("strides", packed if strides is None else strides)
@@ -112,9 +122,13 @@ class TensorSpec:
         )
         values = given.detach().cpu().numpy() if readable else None
         return cls(
-            given.shape, given.dtype, given.stride(), values,
-            storage=given.untyped_storage()._cdata, offset=given.storage_offset(),
-        )  # fmt: skip
+            given.shape,
+            given.dtype,
+            given.stride(),
+            values,
+            storage=given.untyped_storage()._cdata,
+            offset=given.storage_offset(),
+        )
 
     @property
     def end(self) -> int:
@@ -287,10 +301,8 @@ def _descriptor(it: Described, address: terms.Term, parameters: Sequence[Value])
 
 
 def _allocation(views: Sequence[TensorSpec]) -> Allocation:
-    size, tables = (
-        max(x.end for x in views),
-        [x for x in views if x.values is not None and x.numel()],
-    )
+    size = max(x.end for x in views)
+    tables = [x for x in views if x.values is not None and x.numel()]
     if len(tables) < len(views) or len({x.dtype for x in tables}) != 1:
         return Allocation(size)
     first = tables[0].values

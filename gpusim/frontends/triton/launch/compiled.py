@@ -39,7 +39,8 @@ class Compiled:
     @classmethod
     def read(cls, files: Mapping[str, bytes], place: str) -> "Compiled":
         """From the files of Triton's cache, by their suffixes. Only the TTGIR is required."""
-        module, resources = parse_module(decoded(files[".ttgir"], place), place), Resources()
+        module = parse_module(decoded(files[".ttgir"], place), place)
+        resources = Resources()
         stem = os.path.splitext(place)[0]
         try:
             if (suffix := ".cubin") in files:
@@ -58,10 +59,14 @@ class Compiled:
         return cls(module, resources)
 
     def plan(
-        self, arch: Arch, grid: Sequence[int], arguments: Sequence[tuple[str, Any]],
+        self,
+        arch: Arch,
+        grid: Sequence[int],
+        arguments: Sequence[tuple[str, Any]],
         parameters: Mapping[str, Any],
-    ) -> Plan:  # fmt: skip
-        module, resources = self.module, self.resources
+    ) -> Plan:
+        module = self.module
+        resources = self.resources
         if module.target != target_of(arch):
             raise InputError(
                 f"{module.name} was compiled for {module.target}, and {arch.name} runs "

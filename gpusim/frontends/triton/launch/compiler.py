@@ -55,9 +55,10 @@ def _standing_in(target: str) -> Iterator[None]:
     gpu = (name, 64) if backend == "hip" else (int(name), 32)
     chosen = importlib.import_module("triton.backends.compiler").GPUTarget(backend, *gpu)
     driver = SimpleNamespace(
-        get_current_target=lambda: chosen, get_current_device=lambda: 0,
+        get_current_target=lambda: chosen,
+        get_current_device=lambda: 0,
         get_current_stream=lambda _=0: 0,
-    )  # fmt: skip
+    )
     with _lock, contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(import_triton().runtime.driver, "_active", driver))
         if backend == "hip":  # Triton 3.6 imports PyTorch to ask this
@@ -95,7 +96,8 @@ class Call:
     """`function[grid](**arguments)` of a plain `triton.jit` function; options are arguments too."""
 
     def __init__(self, function: Any, grid: Any, arguments: Mapping[str, Any]) -> None:
-        self._function, self._grid = function, grid
+        self._function = function
+        self._grid = grid
         defaults = {x.name: x.default for x in function.params if x.has_default}
         self._given = defaults | dict(arguments)
         constant = {x.name for x in function.params if x.is_constexpr}
@@ -111,7 +113,8 @@ class Call:
     def compile(self, target: str) -> Any:
         """Triton's CompiledKernel. The user's function keeps its own caches as they were."""
         function = copy.copy(self._function)
-        function.device_caches, function.pre_run_hooks = defaultdict(function.create_binder), []
+        function.device_caches = defaultdict(function.create_binder)
+        function.pre_run_hooks = []
         try:
             with _standing_in(target):
                 return function.run(grid=(1,), warmup=True, **self._arguments)
@@ -132,7 +135,8 @@ class Call:
             raise InputError(f"the grid's function raised {error!r}") from error
 
     def plan(self, arch: Arch) -> Plan:
-        kernel, function = self.compile(target_of(arch)), self._function
+        kernel = self.compile(target_of(arch))
+        function = self._function
         found_at(function.fn.__code__.co_filename)
         paths = map(Path, kernel.metadata_group.values())
         files = {path.suffix: path.read_bytes() for path in paths if path.suffix in SUFFIXES}

@@ -36,7 +36,8 @@ def parameters_of(compiled: Compiled) -> dict[str, list[Value]]:
 
 
 def cached_workload(compiled: Compiled, given: Mapping[str, Any], read: ReadValues) -> Workload:
-    name, parameters = compiled.module.name, parameters_of(compiled)
+    name = compiled.module.name
+    parameters = parameters_of(compiled)
     for key in given.keys() - {*parameters, *_OWN}:
         error = unknown(f"{name} argument", key, [*parameters, *_OWN])
         raise InputError(f"{error} (constexprs, and arguments that were 1, are compiled in)")

@@ -71,12 +71,18 @@ class Role:
     """Loads go ahead of arithmetic that waits for other loads, as in the compiler's schedule."""
 
     def __init__(self, launch: Launch, name: str, warps: int, barrier: int) -> None:
-        self.launch, self.name, self.warps, self._barrier = launch, name, warps, barrier
-        self.arch, self.program = launch.arch, Program(launch.evaluation.memory)
-        self.emit, self.threads = self.program.emit, warps * launch.module.warp_size
+        self.launch = launch
+        self.name = name
+        self.warps = warps
+        self._barrier = barrier
+        self.arch = launch.arch
+        self.program = Program(launch.evaluation.memory)
+        self.emit = self.program.emit
+        self.threads = warps * launch.module.warp_size
         self.tokens: dict[Value, frozenset[str]] = {}
         """The loads that each value waits for."""
-        self._ready, self._waiting = Batch(), Batch()
+        self._ready = Batch()
+        self._waiting = Batch()
 
     # Values
 
@@ -99,8 +105,10 @@ class Role:
 
     def slot(self, op: Op, value: Value, offset: int = 0) -> Any:
         view = self.known(op, value, View, "buffer")
-        kind, name = view.allocation.type, self.launch.name(view.allocation)
-        whole, stage = tiles.extent(kind), tiles.extent(tiles.tile_of(kind))
+        kind = view.allocation.type
+        name = self.launch.name(view.allocation)
+        whole = tiles.extent(kind)
+        stage = tiles.extent(tiles.tile_of(kind))
         if any(x.name == "ttg.memdesc_reinterpret" for x in view.allocation.users):
             stage = whole
         self.launch.buffers[name] = bytes_buffer(stage, whole // stage)
@@ -109,12 +117,14 @@ class Role:
 
     def mbarrier(self, op: Op, value: Value) -> Any:
         view = self.known(op, value, View, "mbarrier")
-        name, size = self.launch.name(view.allocation), tiles.extent(view.allocation.type)
+        name = self.launch.name(view.allocation)
+        size = tiles.extent(view.allocation.type)
         self.launch.barriers[name] = Barriers(size=size // BARRIER_BYTES, count=1)
         return self.program.make(ops.BarrierRef, barriers=name, index=view.start // BARRIER_BYTES)
 
     def columns(self, op: Op, value: Value) -> Any:
-        view, kind = self.known(op, value, View, "tensor memory"), value.type
+        view = self.known(op, value, View, "tensor memory")
+        kind = value.type
         assert view.allocation.op
         first = view.start + self.launch.places["tmem"][view.allocation.op].start
         count = max(tiles.extent(kind) * kind.shape[-1] // kind.whole[-1], 1)
@@ -136,7 +146,8 @@ class Role:
         length = max(chain, counts.total() * issue.slot / issue.scalar)
         depth = max(batch.depths.get(x, 0) for x in (*op.operands, *op.results)) + length
         for result in op.results:
-            self.tokens[result], batch.depths[result] = tokens, depth
+            self.tokens[result] = tokens
+            batch.depths[result] = depth
         if total := counts.total():
             batch.counts.update(counts)
             batch.lines[op.source] += total
@@ -145,7 +156,8 @@ class Role:
 
     def settle(self, values: Iterable[Value] = (), only_needed: bool = False) -> None:
         """Write the arithmetic so far, and wait for the loads behind these values."""
-        source, tokens = self.program.source, self.awaited(values)
+        source = self.program.source
+        tokens = self.awaited(values)
         self._ready = self._write(self._ready)
         if tokens or not only_needed:
             self._waiting = self._write(self._waiting)
@@ -159,10 +171,13 @@ class Role:
         if total := batch.lines.total():
             lines = {line: share / total for line, share in batch.lines.most_common()}
             self.emit(
-                ops.Compute, elements=self.threads, counts=dict(batch.counts),
-                depth=math.ceil(batch.depth), lines=lines if len(lines) > 1 else {},
+                ops.Compute,
+                elements=self.threads,
+                counts=dict(batch.counts),
+                depth=math.ceil(batch.depth),
+                lines=lines if len(lines) > 1 else {},
                 source=next(iter(lines)),
-            )  # fmt: skip
+            )
         return Batch()
 
     # Barriers

@@ -35,7 +35,8 @@ def lower_access(role: Role, op: Op) -> None:
 
 def _ordered_atomics(role: Role, access: Access, tensor: str, tile: Tile) -> None:
     """Each instruction has its own fence before it, and is waited for. This is the default."""
-    order, pieces = access.op.form, tile.instructions(role.threads)
+    order = access.op.form
+    pieces = tile.instructions(role.threads)
     piece = terms.register(0, max(pieces - 1, 1))
     with role.program.counted(piece, terms.as_term(pieces)):
         if "release" in order or "acq_rel" in order:
@@ -46,7 +47,8 @@ def _ordered_atomics(role: Role, access: Access, tensor: str, tile: Tile) -> Non
 
 def _emit(role: Role, access: Access, tensor: str, rows: Rows) -> set[str]:
     """Returns the token of what it brings to registers."""
-    op, kind = access.op, access.kind
+    op = access.op
+    kind = access.kind
     fields: dict[str, Any] = {"region": region(role, tensor, rows), "lane_bytes": rows.lane_bytes}
     if kind in ("load", "atomic"):
         fields["token"] = role.program.new_register()
@@ -67,9 +69,15 @@ def region(role: Role, tensor: str, rows: Rows) -> ops.Region:
     valid = role.program.operand(rows.valid)
     (offset, width), per_row = role.program.per_row(rows.start // unit, rows.width // unit)
     return ops.Region(
-        tensor=tensor, rows=rows.count, columns=rows.run // unit, offset=offset,
-        pitch=rows.pitch // unit, valid_rows=valid, valid_columns=width, per_row=per_row,
-    )  # fmt: skip
+        tensor=tensor,
+        rows=rows.count,
+        columns=rows.run // unit,
+        offset=offset,
+        pitch=rows.pitch // unit,
+        valid_rows=valid,
+        valid_columns=width,
+        per_row=per_row,
+    )
 
 
 def _commit(role: Role, op: Op) -> None:

@@ -33,13 +33,18 @@ _BESIDE_DATA = 24
 
 
 def lower(
-    module: Module, resources: Resources, arguments: Sequence[Fact], memory: Memory,
-    grid: Sequence[int], arch: Arch,
-) -> tuple[Trace, list[str]]:  # fmt: skip
+    module: Module,
+    resources: Resources,
+    arguments: Sequence[Fact],
+    memory: Memory,
+    grid: Sequence[int],
+    arch: Arch,
+) -> tuple[Trace, list[str]]:
     """And what had to be assumed."""
     ids = [terms.register(0, n - 1, name) for n, name in zip(grid, ops.BLOCK, strict=True)]
     ids[0] = terms.register(0, grid[0] * module.ctas - 1, ops.BLOCK[0]) // module.ctas
-    evaluation, exchanges = Evaluation(module, arguments, memory, ids, grid), {}
+    evaluation = Evaluation(module, arguments, memory, ids, grid)
+    exchanges = {}
     for op in walk(module.body.ops):
         with blaming(op):
             if exchange := exchange_of(op, module):
@@ -47,9 +52,17 @@ def lower(
     places = place(module, exchanges)
     rank = terms.register(0, module.ctas - 1, ops.CLUSTER_RANK)
     launch = Launch(
-        module, arch, resources, evaluation, exchanges, places, Hazards(module, places, exchanges),
-        rank, _data(module), _units(module, evaluation),
-    )  # fmt: skip
+        module,
+        arch,
+        resources,
+        evaluation,
+        exchanges,
+        places,
+        Hazards(module, places, exchanges),
+        rank,
+        _data(module),
+        _units(module, evaluation),
+    )
     writers = [Writer(launch, *role, number) for number, role in enumerate(_roles(module).items())]
     roles = {
         x.role.name: Role(warps=x.role.warps, team=x.role.warps, program=tuple(x.write()))
@@ -139,8 +152,10 @@ def _local(roles: dict[str, Role]) -> dict[str, Tensor]:
 
 def _estimated_registers(module: Module) -> int:
     """The most data that a thread holds at once, and a few more for addresses and control."""
-    ops_, data = list(walk(module.body.ops)), _data(module)
-    order, live = {op: at for at, op in enumerate(ops_)}, [0.0] * (len(ops_) + 1)
+    ops_ = list(walk(module.body.ops))
+    data = _data(module)
+    order = {op: at for at, op in enumerate(ops_)}
+    live = [0.0] * (len(ops_) + 1)
     for op in ops_:
         for value in (*op.results * (not op.blocks), *(x for b in op.blocks for x in b.arguments)):
             if value in data and value.type.kind == "tensor" and value.type.bits > 1 and value.dims:

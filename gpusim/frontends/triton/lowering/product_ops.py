@@ -31,8 +31,10 @@ def _own_part(result: Type) -> tuple[int, int]:
 
 
 def _dot(role: Role, op: Op) -> None:
-    a, result = op.operands[0].type, op.result.type
-    each, depth = tiles.held(result).inputs[REGISTER], a.shape[-1]
+    a = op.operands[0].type
+    result = op.result.type
+    each = tiles.held(result).inputs[REGISTER]
+    depth = a.shape[-1]
     encoding = tiles.encoding_of(result.encoding).name
     full_precision = a.bits == 64 or (a.bits == 32 and "tf32" not in op.form)
     if encoding == "blocked" or full_precision:  # where matrix cores take these, it is at that rate
@@ -40,7 +42,8 @@ def _dot(role: Role, op: Op) -> None:
         return
     role.settle(op.operands)
     name = "mfma" if encoding == "amd_mfma" else "mma_sync"
-    shape, dtype = tensor_cores.SHAPES[name], _dtype(a)
+    shape = tensor_cores.SHAPES[name]
+    dtype = _dtype(a)
     m = round_up(_own_part(result)[0], shape.m)
     n = round_up(each * role.threads // m, shape.n_step)  # warps that hold copies work as well
     role.emit(
@@ -54,8 +57,10 @@ def _operand(role: Role, op: Op, view: Value) -> Any:
 
 def _wgmma(role: Role, op: Op) -> None:
     role.settle(op.operands)
-    (a, b), (m, n) = op.operands[:2], _own_part(op.result.type)
-    dtype, depth = _dtype(a.type), a.type.shape[-1]
+    (a, b) = op.operands[:2]
+    (m, n) = _own_part(op.result.type)
+    dtype = _dtype(a.type)
+    depth = a.type.shape[-1]
     serial = role.launch.resources.serial_wgmma
     step = tensor_cores.k_step(dtype) if serial else depth
     places = {
@@ -102,11 +107,18 @@ def _tcgen05(role: Role, op: Op) -> None:
         scaled = scales and scales[0].type.kind == "tmem"
         for _ in range(blocks):  # two blocks of 64 rows share their columns
             role.emit(
-                ops.Mma, op="tcgen05", m=m // blocks if m > 64 else m,
-                n=n if m > 64 else n // blocks, k=depth, dtype=dtypes[0], b_dtype=dtypes[1],
-                b=_operand(role, op, b), accumulator=columns, **source,
+                ops.Mma,
+                op="tcgen05",
+                m=m // blocks if m > 64 else m,
+                n=n if m > 64 else n // blocks,
+                k=depth,
+                dtype=dtypes[0],
+                b_dtype=dtypes[1],
+                b=_operand(role, op, b),
+                accumulator=columns,
+                **source,
                 scales=role.columns(op, scales[0]) if scaled else None,
-            )  # fmt: skip
+            )
         for barrier, flag in zip(signals, flags[1:], strict=True):
             with role.program.when(flag):
                 role.emit(ops.MmaCommit, barrier=role.mbarrier(op, barrier))
@@ -122,7 +134,8 @@ def _transfer(role: Role, op: Op) -> None:
     if op.name == "ttng.tmem_alloc" and not op.operands:
         return
     role.settle(op.operands)
-    view, token = (op.of_kind("tmem") or op.results)[0], role.program.new_register()
+    view = (op.of_kind("tmem") or op.results)[0]
+    token = role.program.new_register()
     kind = "tmem_load" if op.name == "ttng.tmem_load" else "tmem_store"
     with role.program.when(role.predicate(op)):
         role.emit(ops.TmemTransfer, op=kind, columns=role.columns(op, view), token=token)

@@ -21,7 +21,8 @@ class Program:
         self.ops: list[ops.Op] = []
         self.source = ""
         self.tables: set[str] = set()
-        self._memory, self._count = memory, 0
+        self._memory = memory
+        self._count = 0
         self._scopes: list[dict[object, Operand]] = [{}]
         self._names: dict[Atom, str] = {}
         self._per_row: list[ops.Arith | ops.Lookup] = []
@@ -73,7 +74,8 @@ class Program:
     def counted(self, trip: Term, trips: Term, carried: Sequence[Carried] = ()) -> Iterator[None]:
         carried = [*carried, Carried(trip, ZERO, trip + 1)]
         self._assign([(x.register, x.first) for x in carried])
-        count, source = self.operand(trips), self.source
+        count = self.operand(trips)
+        source = self.source
         with self.when(terms.less(0, trips)), self._scope():
             top = len(self.ops)
             yield
@@ -85,7 +87,8 @@ class Program:
     def repeated(self, carried: Sequence[Carried]) -> Iterator[Callable[[Term], None]]:
         """Gives a function that leaves the loop unless a flag is set."""
         self._assign([(x.register, x.first) for x in carried])
-        top, exits = len(self.ops), list[int]()
+        top = len(self.ops)
+        exits = list[int]()
         with self._scope():
             yield lambda flag: exits.append(self._jump(flag))
             self._assign([(x.register, x.following) for x in carried])
@@ -175,7 +178,8 @@ class Program:
     def _lookup(self, atom: Atom, index: Operand) -> Operand:
         """The load beside it faults, if the index is out of range and not masked."""
         self.tables.add(atom.name)
-        values, target = self._memory[atom.name].values, self.new_register()
+        values = self._memory[atom.name].values
+        target = self.new_register()
         assert values is not None
         index = self._arith("min", index, len(values) - 1, atom.varies)
         lookup = ops.Lookup(target=target, table=atom.name, index=index, source=self.source)

@@ -48,9 +48,15 @@ class Tile:
 
     def __init__(self, access: Access, start: Term, mask: Term, rank: Term, arch: Arch) -> None:
         self._merged = arch.l1.merged_stores
-        self._access, self._start, self._mask = access, start, mask
-        self._shape, self._size = access.tile.shape, access.element_bytes
-        self._corner, self._order, self._gap, self._vector = list[Term](), list[Bit](), 1, 1
+        self._access = access
+        self._start = start
+        self._mask = mask
+        self._shape = access.tile.shape
+        self._size = access.element_bytes
+        self._corner = list[Term]()
+        self._order = list[Bit]()
+        self._gap = 1
+        self._vector = 1
         if self._shape:
             layout = tiles.held(access.tile)
             self._corner = cluster_corner(tiles.bases(layout, BLOCK), rank, len(self._shape))
@@ -62,7 +68,8 @@ class Tile:
     def _arrange(self, widest: int) -> None:
         layout = tiles.held(self._access.tile)
         registers, lanes, blocks = (_bits(tiles.bases(layout, x)) for x in (REGISTER, LANE, BLOCK))
-        dim, share = (registers or lanes or [(0, 1)])[0][0], 1
+        dim = (registers or lanes or [(0, 1)])[0][0]
+        share = 1
         while share < self._shape[dim] and registers[log2(share) :][:1] == [(dim, share)]:
             share *= 2
         self._vector = self._widest(dim, min(share, max(widest // self._size, 1)))
@@ -98,7 +105,8 @@ class Tile:
 
     def _moves_whole(self, dim: int, vector: int) -> bool:
         """Whether each vector's elements are neighbours, with one mask."""
-        place, within = formulas.axes(self._shape), axis("column", vector)
+        place = formulas.axes(self._shape)
+        within = axis("column", vector)
         place[dim] = axis("row", self._shape[dim] // vector) * vector + within
         start, mask = (formulas.at(x, self._shape, place) for x in (self._start, self._mask))
         return not ((start - within * self._size).uses(within) or mask.uses(within))
@@ -120,10 +128,14 @@ class Tile:
 
     def _with_runs(self, run: int, order: list[Bit], piece: Term) -> Rows | None:
         count = (1 << len(order)) // run
-        row, column = axis("row", count), axis("column", run)
+        row = axis("row", count)
+        column = axis("column", run)
         place = list(self._corner)
-        for index, bits in ((column, order[: log2(run)]), (row, order[log2(run) :]),
-                            (piece, self._order[len(order) :])):  # fmt: skip
+        for index, bits in (
+            (column, order[: log2(run)]),
+            (row, order[log2(run) :]),
+            (piece, self._order[len(order) :]),
+        ):
             _spread(index, bits, place)
         start, mask = (formulas.at(x, self._shape, place) for x in (self._start, self._mask))
         repeats = run > 1 and self._access.kind == "load" and not start.uses(column)
@@ -142,9 +154,16 @@ class Tile:
         passes = max(min(gap, run // self._vector, SECTOR_BYTES // lane_bytes), 1)
         passes = 1 if self._access.kind == "store" and passes <= self._merged else passes
         return Rows(
-            count, run * self._size, start - row * pitch + first * self._size, pitch, valid,
-            (end - first) * self._size, row, min(lane_bytes * passes, VECTOR_BYTES), passes,
-        )  # fmt: skip
+            count,
+            run * self._size,
+            start - row * pitch + first * self._size,
+            pitch,
+            valid,
+            (end - first) * self._size,
+            row,
+            min(lane_bytes * passes, VECTOR_BYTES),
+            passes,
+        )
 
 
 def _widest_bytes(access: Access, arch: Arch) -> int:
@@ -178,7 +197,10 @@ def _limits(
     mask: Term, row: Term, column: Term, rows: int, run: int
 ) -> tuple[Term, Term, Term] | None:
     """The valid rows, and each row's first and end column. None if a run can have holes."""
-    valid, first, end, flags = as_term(rows), ZERO, as_term(run), list[Term]()
+    valid = as_term(rows)
+    first = ZERO
+    end = as_term(run)
+    flags = list[Term]()
     for factor in terms.factors(mask):
         index = column if factor.uses(column) else row
         margin = factor.atom.arguments[0] if factor.is_atom and factor.atom.kind == ">=0" else ZERO

@@ -30,15 +30,31 @@ WHOLE_CTA = 1
 """The named barrier at which the partitions start and end."""
 
 _HANDLERS: dict[str, Callable[[Role, Op], None]] = {
-    **global_ops.HANDLERS, **shared_ops.HANDLERS, **tma_ops.HANDLERS, **product_ops.HANDLERS,
-}  # fmt: skip
+    **global_ops.HANDLERS,
+    **shared_ops.HANDLERS,
+    **tma_ops.HANDLERS,
+    **product_ops.HANDLERS,
+}
 _NOTHING = (
-    *TERMINATORS, "ttg.local_dealloc", "ttng.inval_barrier", "ttg.global_scratch_alloc",
-    "ttng.reinterpret_tensor_descriptor", "tt.assert", "llvm.intr.assume", "rocdl.s.setprio",
-    "rocdl.sched.barrier", "rocdl.sched.group.barrier", "rocdl.iglp.opt", "amdg.cond_barrier",
-    "amdg.instruction_sched_hint", "ttng.fence_mbarrier_init_release_cluster", "ttng.tmem_wait",
-    "tt.grid_dependency_launch_dependents", "tt.grid_dependency_wait", "tt.print",
-)  # fmt: skip
+    *TERMINATORS,
+    "ttg.local_dealloc",
+    "ttng.inval_barrier",
+    "ttg.global_scratch_alloc",
+    "ttng.reinterpret_tensor_descriptor",
+    "tt.assert",
+    "llvm.intr.assume",
+    "rocdl.s.setprio",
+    "rocdl.sched.barrier",
+    "rocdl.sched.group.barrier",
+    "rocdl.iglp.opt",
+    "amdg.cond_barrier",
+    "amdg.instruction_sched_hint",
+    "ttng.fence_mbarrier_init_release_cluster",
+    "ttng.tmem_wait",
+    "tt.grid_dependency_launch_dependents",
+    "tt.grid_dependency_wait",
+    "tt.print",
+)
 """These take no time worth counting, and order nothing in one launch."""
 
 
@@ -51,14 +67,17 @@ class Writer:
 
     def __init__(self, launch: Launch, name: str, warps: int, partition: int) -> None:
         self.role = Role(launch, name, warps, partition + (partition > 0))
-        self._launch, self._program, self._partition = launch, self.role.program, partition
+        self._launch = launch
+        self._program = self.role.program
+        self._partition = partition
         self._active = partition == 0
         loops = [op for op in walk(launch.module.body.ops) if op.name in LOOPS]
         inner = [x for x in loops if not any(y.name in LOOPS for y in [*walk([x])][1:])]
         self._hottest = max(inner, key=lambda x: len([*walk([x])]), default=None)
 
     def write(self) -> list[ops.Op]:
-        role, body = self.role, self._launch.module.body
+        role = self.role
+        body = self._launch.module.body
         leases = self._active and bool(self._launch.places["tmem"])
         self._program.source = body.ops[0].source if body.ops else ""
         if leases:
@@ -85,7 +104,8 @@ class Writer:
         self.role.settle()
 
     def _op(self, op: Op) -> None:
-        role, launch = self.role, self._launch
+        role = self.role
+        launch = self._launch
         if op in launch.hazards.fenced or op in launch.hazards.synced or op.name in BARRIERS:
             role.settle(op.operands)
         if op in launch.hazards.fenced:
@@ -124,7 +144,8 @@ class Writer:
         return self.role.known(op, self._launch.evaluation.conditions[op], terms.Term, "condition")
 
     def _branch(self, op: Op) -> None:
-        role, flag = self.role, self._condition(op)
+        role = self.role
+        flag = self._condition(op)
         role.settle(op.operands)
         tokens = self._token_registers(op.results)
         for block, taken in zip(op.blocks, (flag, terms.negated(flag)), strict=False):
@@ -135,8 +156,12 @@ class Writer:
                     self._hand_on(block.yielded, tokens)
 
     def _loop(self, op: Op) -> None:
-        role, loop, counted = self.role, self._launch.evaluation.loops[op], op.name == "scf.for"
-        first, body, starts = op.blocks[0], op.blocks[-1], op.operands[3 * counted :]
+        role = self.role
+        loop = self._launch.evaluation.loops[op]
+        counted = op.name == "scf.for"
+        first = op.blocks[0]
+        body = op.blocks[-1]
+        starts = op.operands[3 * counted :]
         role.settle(op.operands[: 3 if counted else None])
         tokens = self._token_registers(first.arguments[counted:])
         role.tokens.update((op.results[at], frozenset([x])) for at, x in tokens.items() if counted)
@@ -175,14 +200,16 @@ class Writer:
             self._program.move(register, max(pending, key=lambda x: int(x[1:]), default=0))
 
     def _specialise(self, op: Op) -> None:
-        role, outside = self.role, self._active
+        role = self.role
+        outside = self._active
         role.settle(op.operands)
         for _ in range(2):
             role.emit(ops.Sync, barrier=WHOLE_CTA)
         if self._partition < len(op.blocks):
             self._active = True
             self._block(op.blocks[self._partition])
-        self._active, self._program.source = outside, op.source
+        self._active = outside
+        self._program.source = op.source
         role.emit(ops.Sync, barrier=WHOLE_CTA)
         if self._partition and self._launch.evaluation.needed.intersection(op.results):
             self._block(op.blocks[0])

@@ -35,7 +35,8 @@ class _Gpu:
     """Equal for GPUs whose shared memories behave alike."""
 
     def __init__(self, arch: Arch) -> None:
-        self.arch, self._key = arch, (arch.sm.warp_size, arch.smem.banks, arch.smem.write_banks)
+        self.arch = arch
+        self._key = (arch.sm.warp_size, arch.smem.banks, arch.smem.write_banks)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -49,7 +50,8 @@ def _lanes(
     gpu: _Gpu, tensor: Type, view: Type, corner: int, stores: bool
 ) -> tuple[str, LinearLayout]:
     """The instruction, and each lane's byte."""
-    layout, size = tiles.held(tensor), tensor.element_bytes
+    layout = tiles.held(tensor)
+    size = tensor.element_bytes
     holders = {
         x: [[tiles.offset_of(view, b)] for b in tiles.bases(layout, x)]
         for x in (REGISTER, LANE, WARP)
@@ -93,17 +95,20 @@ def _exchange_step(role: Role, step: Step) -> None:
     elif step.kind == "cluster sync":
         role.cluster_sync()
     else:
-        lanes, stores = role.launch.module.warp_size, step.kind == "store"
-        name, half = f"scratch of {role.name}", lanes * VECTOR_BYTES
+        lanes = role.launch.module.warp_size
+        stores = step.kind == "store"
+        name = f"scratch of {role.name}"
+        half = lanes * VECTOR_BYTES
         # Loads have a half of their own: which bytes meet which is the compiler's business.
         role.launch.buffers[name] = bytes_buffer(2 * half)
         peer = terms.bitwise("^", role.launch.rank, terms.ONE)
         role.emit(
-            ops.SharedAccess, instruction=plain_instruction(role.arch, step.width, stores),
+            ops.SharedAccess,
+            instruction=plain_instruction(role.arch, step.width, stores),
             shared=ops.Slot(buffer=name, offset=0 if stores else half),
             lanes=Layout((lanes, step.count * role.warps), (step.width, 0)),
             cta=peer if step.kind == "peer load" else ops.OWN_CTA,
-        )  # fmt: skip
+        )
 
 
 HANDLERS = {

@@ -43,21 +43,32 @@ def _described(role: Role, op: Op, box: list[int], span: int) -> tuple[str, str,
     flags, start = targets(it.address)
     if len(flags) != 1 or any(x.parts for x in it.strides[1:]):
         raise op.refusal("its descriptor's tensor or outer strides vary")
-    (tensor,), size = flags, op.of_kind("descriptor")[0].type.element_bytes
-    window, dims, strides = None, [x.constant for x in it.dims], [x.constant for x in it.strides]
+    (tensor,) = flags
+    size = op.of_kind("descriptor")[0].type.element_bytes
+    window = None
+    dims = [x.constant for x in it.dims]
+    strides = [x.constant for x in it.strides]
     if any(x.parts for x in (start, *it.dims, *it.strides)):
         window = role.program.make(
-            ops.Window, address=start, dims=tuple(map(role.program.operand, it.dims)),
+            ops.Window,
+            address=start,
+            dims=tuple(map(role.program.operand, it.dims)),
             pitch=next(iter(it.strides), 0),
-        )  # fmt: skip
+        )
         dims = [least if x.parts else x.constant for x, least in zip(it.dims, box, strict=True)]
         if strides and it.strides[0].parts:
             strides[0] = round_up(dims[0] * size, CHUNK_BYTES)
     tensor_map = TensorMap(
-        _DTYPES[size], tuple(dims), tuple(strides), tuple(box), 0 if window else start.constant,
-        swizzle=swizzle_name(span), l2_promotion="128B",
-    )  # fmt: skip
-    known, wanted = role.launch.descriptors, Descriptor(tensor=tensor, map=tensor_map)
+        _DTYPES[size],
+        tuple(dims),
+        tuple(strides),
+        tuple(box),
+        0 if window else start.constant,
+        swizzle=swizzle_name(span),
+        l2_promotion="128B",
+    )
+    known = role.launch.descriptors
+    wanted = Descriptor(tensor=tensor, map=tensor_map)
     name = next((x for x in known if known[x] == wanted), f"{tensor}.map{len(known)}")
     known[name] = wanted
     return name, tensor, Map(start, it.dims, it.strides), window
@@ -87,10 +98,15 @@ def _copy(role: Role, op: Op) -> None:
         steps = itertools.product(*map(range, [0] * len(box), part, box))
         for number, step in enumerate(steps):
             role.emit(
-                ops.TensorCopy, op=_KINDS[op.name], descriptor=name, window=window, barrier=signal,
+                ops.TensorCopy,
+                op=_KINDS[op.name],
+                descriptor=name,
+                window=window,
+                barrier=signal,
                 start=tuple(role.program.operand(x + y) for x, y in zip(start, step, strict=True)),
-                shared=role.slot(op, view, first + number * size), abreast=number % role.warps > 0,
-            )  # fmt: skip
+                shared=role.slot(op, view, first + number * size),
+                abreast=number % role.warps > 0,
+            )
     if not barrier:
         role.emit(ops.Commit, queue="bulk")
 
@@ -98,9 +114,11 @@ def _copy(role: Role, op: Op) -> None:
 def _gather(role: Role, op: Op) -> None:
     _refuse_sharing(op)
     role.settle(op.operands)
-    (view, barrier), (rows, column) = op.of_kind("shared"), op.picked(r"\[(.*?)\]")
+    (view, barrier) = op.of_kind("shared")
+    (rows, column) = op.picked(r"\[(.*?)\]")
     (across, count), (box, _), span = _box(view.type, 2)
-    row, size = terms.axis("row", count), view.type.element_bytes
+    row = terms.axis("row", count)
+    size = view.type.element_bytes
     index = formulas.at(role.term(op, rows, "rows"), rows.type.shape, [row])
     with role.program.when(role.predicate(op)):
         name, tensor, it, _ = _described(role, op, [box, 1], span)
@@ -111,10 +129,12 @@ def _gather(role: Role, op: Op) -> None:
             width = (it.dims[0] - first) * size * inside
             gathered = Rows(count, box * size, start, 0, terms.as_term(count), width, row, size)
             role.emit(
-                ops.TensorGather, descriptor=name, region=region(role, tensor, gathered),
+                ops.TensorGather,
+                descriptor=name,
+                region=region(role, tensor, gathered),
                 shared=role.slot(op, view, strip * count * box * size),
                 barrier=role.mbarrier(op, barrier),
-            )  # fmt: skip
+            )
 
 
 def _scatter(role: Role, op: Op) -> None:

@@ -146,26 +146,73 @@ class Module:
         return self.target.startswith("hip")
 
 
-TERMINATORS = ("scf.yield", "scf.condition", "tt.return", "ttg.warp_yield", "ttg.warp_return",
-               "tt.reduce.return", "tt.scan.return", "tt.map_elementwise.return")  # fmt: skip
+TERMINATORS = (
+    "scf.yield",
+    "scf.condition",
+    "tt.return",
+    "ttg.warp_yield",
+    "ttg.warp_return",
+    "tt.reduce.return",
+    "tt.scan.return",
+    "tt.map_elementwise.return",
+)
 LOOPS = ("scf.for", "scf.while")
 SPECIALISE = "ttg.warp_specialize"
 CONTROL = (*LOOPS, "scf.if", SPECIALISE)
-RESHAPES = ("tt.splat", "tt.unsplat", "tt.broadcast", "tt.expand_dims", "tt.trans", "tt.reshape",
-            "tt.split", "tt.join", "tt.cat", "amdg.in_thread_transpose", "amdg.extract_slice",
-            "amdg.concat")  # fmt: skip
+RESHAPES = (
+    "tt.splat",
+    "tt.unsplat",
+    "tt.broadcast",
+    "tt.expand_dims",
+    "tt.trans",
+    "tt.reshape",
+    "tt.split",
+    "tt.join",
+    "tt.cat",
+    "amdg.in_thread_transpose",
+    "amdg.extract_slice",
+    "amdg.concat",
+)
 """These only rename registers."""
-VIEWS = ("ttg.memdesc_index", "ttg.memdesc_trans", "ttg.memdesc_reshape", "ttg.memdesc_subslice",
-         "ttg.memdesc_reinterpret", "ttng.tmem_subslice")  # fmt: skip
+VIEWS = (
+    "ttg.memdesc_index",
+    "ttg.memdesc_trans",
+    "ttg.memdesc_reshape",
+    "ttg.memdesc_subslice",
+    "ttg.memdesc_reinterpret",
+    "ttng.tmem_subslice",
+)
 ALLOCATIONS = ("ttg.local_alloc", "ttng.tmem_alloc")
 CONVERT = "ttg.convert_layout"
 FOLDS = ("tt.reduce", "tt.scan")
-BARRIERS = ("gpu.barrier", "ttg.barrier", "ttg.local_barrier", "rocdl.s.barrier", "rocdl.barrier",
-            "ttng.cluster_barrier")  # fmt: skip
-PURE = ("arith.", "math.", "tt.addptr", "tt.bitcast", "tt.mulhiui", "tt.int_to_ptr", "tt.assert",
-        "tt.ptr_to_int", "tt.print", "llvm.intr.assume", "tt.extern_elementwise", "tt.clampf",
-        "tt.precise_", "tt.map_elementwise", "tt.fp_to_fp",
-        "tt.elementwise_inline_asm", *RESHAPES, *TERMINATORS)  # fmt: skip
+BARRIERS = (
+    "gpu.barrier",
+    "ttg.barrier",
+    "ttg.local_barrier",
+    "rocdl.s.barrier",
+    "rocdl.barrier",
+    "ttng.cluster_barrier",
+)
+PURE = (
+    "arith.",
+    "math.",
+    "tt.addptr",
+    "tt.bitcast",
+    "tt.mulhiui",
+    "tt.int_to_ptr",
+    "tt.assert",
+    "tt.ptr_to_int",
+    "tt.print",
+    "llvm.intr.assume",
+    "tt.extern_elementwise",
+    "tt.clampf",
+    "tt.precise_",
+    "tt.map_elementwise",
+    "tt.fp_to_fp",
+    "tt.elementwise_inline_asm",
+    *RESHAPES,
+    *TERMINATORS,
+)
 """The starts of the names of ops that need no operand's value to be simulated."""
 
 
@@ -184,7 +231,8 @@ def walk(ops: Iterable[Op]) -> Iterator[Op]:
 
 def reached(values: Iterable[Value], through: tuple[str, ...] | None = None) -> list[Value]:
     """These values and all that they come from, by control flow and the ops named (or any)."""
-    found, todo = dict[Value, None](), list(values)
+    found = dict[Value, None]()
+    todo = list(values)
     while todo:
         if (value := todo.pop()) not in found:
             found[value] = None

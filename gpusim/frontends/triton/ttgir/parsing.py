@@ -48,17 +48,22 @@ def parse_module(text: str, place: str) -> Module:
         return int(found[1]) if (found := re.search(rf'ttg\.{name}" = (\d+)', header)) else default
 
     return Module(
-        reader.kernel, structured(reader.functions, reader.kernel), target[1],
-        setting("num-warps", 4), setting("num-ctas", 1), setting("threads-per-warp", 32),
+        reader.kernel,
+        structured(reader.functions, reader.kernel),
+        target[1],
+        setting("num-warps", 4),
+        setting("num-ctas", 1),
+        setting("threads-per-warp", 32),
         bool(_EARLY.search(text)),
-    )  # fmt: skip
+    )
 
 
 def _split(text: str, separator: str) -> list[str]:
     """At separators outside brackets and strings."""
     if separator not in text:
         return [text.strip()]
-    marked, depth = [], 0
+    marked = []
+    depth = 0
     for piece in _PIECES.findall(text):
         depth += (piece in "([{<") - (piece in ")]}>")
         marked.append(piece if depth or piece[0] == '"' else piece.replace(separator, "\0"))
@@ -126,7 +131,8 @@ class _Reader:
     def _function(self, line: str, text: str) -> None:
         name = re.findall(r'@("[^"]*"|[\w.$]+)', text)[0]
         self.kernel = self.kernel or name * ("tt.func private" not in text)
-        self._values, function = {}, Op("tt.func")
+        self._values = {}
+        function = Op("tt.func")
         self.open = [(function, "")]
         self._block(text[text.index(name) + len(name) :])
         self.functions[name] = function.blocks
@@ -135,7 +141,8 @@ class _Reader:
             value.name = written or value.name
 
     def _block(self, text: str) -> None:
-        op, block = self.open[-1][0], Block(label=text)
+        op = self.open[-1][0]
+        block = Block(label=text)
         listed = _split(text[text.index("(") :], " ")[0].rstrip(":")[1:-1] if "(" in text else ""
         for argument in filter(None, _split(listed, ",")):
             name, _, rest = argument.partition(": ")

@@ -60,12 +60,18 @@ class _Copier:
     """Code after a branch is copied into both of its sides."""
 
     def __init__(self, functions: Mapping[str, list[Block]]) -> None:
-        self._functions, self._copied = functions, 0
+        self._functions = functions
+        self._copied = 0
 
     def flow(
-        self, blocks: list[Block], block: Block, given: list[Value], renamed: Renamed,
-        into: list[Op], depth: int,
-    ) -> list[Value]:  # fmt: skip
+        self,
+        blocks: list[Block],
+        block: Block,
+        given: list[Value],
+        renamed: Renamed,
+        into: list[Op],
+        depth: int,
+    ) -> list[Value]:
         """Copy all from `block` to the function's end. Returns what the function returns."""
         if not block.ops or len(given) != len(block.arguments):
             raise InputError("a block of the TTGIR is empty, or entered with the wrong arguments")
@@ -96,7 +102,8 @@ class _Copier:
         for op in ops:
             if (count := self._copied + 1) > MAX_OPS:
                 raise InputError(f"with its calls inlined, the kernel has over {MAX_OPS:,} ops")
-            self._copied, operands = count, [renamed[x] for x in op.operands]
+            self._copied = count
+            operands = [renamed[x] for x in op.operands]
             if op.name == "tt.call":
                 callee = self._functions[op.form[1:].rsplit("(", 1)[0]]
                 returned = self.flow(callee, callee[0], operands, {}, into, depth + 1)

@@ -66,7 +66,8 @@ def cluster_bases(kind: Type) -> list[list[int]]:
 
 def cta_shape(kind: Type) -> tuple[int, ...]:
     """One CTA's part of a tile in shared or tensor memory."""
-    encoding, rank = encoding_of(kind.encoding), len(kind.whole)
+    encoding = encoding_of(kind.encoding)
+    rank = len(kind.whole)
     splits = [
         1 << max((x[d] for x in encoding.cluster(rank)), default=0).bit_length()
         for d in range(rank)
@@ -83,14 +84,17 @@ def padding(kind: Type) -> int:
 
 def extent(kind: Type) -> int:
     """What a buffer takes in each CTA: bytes of shared memory, or columns of tensor memory."""
-    stages, tile = stage_count(kind), tile_of(kind)
-    shape, encoding = cta_shape(tile), encoding_of(kind.encoding)
+    stages = stage_count(kind)
+    tile = tile_of(kind)
+    shape = cta_shape(tile)
+    encoding = encoding_of(kind.encoding)
     if kind.kind == "shared":
         return stages * math.prod(shape) * kind.element_bytes * padding(kind)
     rows, columns = shape
     if "scales" in encoding.name:
         return stages * cdiv(rows, 32) * cdiv(columns, 4)
-    block_m, block_n = encoding.size("blockM"), min(encoding.size("blockN"), columns)
+    block_m = encoding.size("blockM")
+    block_n = min(encoding.size("blockN"), columns)
     blocks = cdiv(cdiv(rows, block_m) * cdiv(columns, block_n), LANES // block_m)
     bits = kind.bits * encoding.size("colStride", 1)
     return stages * cdiv(blocks * block_n * bits, _COLUMN_BITS)
