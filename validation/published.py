@@ -6,7 +6,8 @@ import sys
 from report import DOCS, ROOT, fill_in, table
 
 import gpusim
-from gpusim.results.accuracy import ALL, HELD_OUT, TIME
+from gpusim.arch.counters import TIME
+from gpusim.results.accuracy import ALL, HELD_OUT
 from gpusim.support.files import write_atomically
 
 SHOWN_FOR_THE_COPY = ("TCC_BUBBLE_sum", "TCC_EA0_WRREQ_64B_sum", "TCC_HIT_sum", TIME)

@@ -7,11 +7,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import gpusim
+from gpusim.arch.counters import TIME
 from gpusim.calibration import Validation
 from gpusim.calibration.metrics import HIT_RATE
 from gpusim.report.figures import rendered
 from gpusim.report.validation import save_scatter
-from gpusim.results.accuracy import ALL, TIME, WARM
+from gpusim.results.accuracy import ALL, WARM
 from gpusim.support.files import write_atomically
 
 ROOT = Path(__file__).parent.parent

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusim.arch import Arch, ArchLike, as_arch, load_arch
+from gpusim.arch.counters import TIME
 from gpusim.arch.saving import save_arch
 from gpusim.arch.schema import Provenance, bounds, parameters
 from gpusim.calibration.fitting import Vector, fit, held_out
@@ -20,7 +21,6 @@ from gpusim.calibration.readings import Probes
 from gpusim.calibration.replays import REPLAYS
 from gpusim.calibration.runner import Run, running
 from gpusim.calibration.scoring import scored
-from gpusim.results.accuracy import TIME
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpusim.arch.counters import TIME
 from gpusim.calibration.local_memory import local_memory
 from gpusim.calibration.metrics import (
     CLOCK,
@@ -18,7 +19,6 @@ from gpusim.calibration.metrics import (
     METRICS,
     TENSOR,
 )
-from gpusim.results.accuracy import TIME
 
 FAR = 2.5
 """Beyond what 64-byte DRAM accesses to 32-byte sectors, or the model's own error, can add."""

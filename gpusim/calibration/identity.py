@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.metrics import METRICS, TENSOR, numbers
 from gpusim.profiles.launches import ROCPROF
-from gpusim.results.accuracy import TIME
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import Trace
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpusim.arch.counters import TIME
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.results.accuracy import TIME
 
 CLOCK = "sm__cycles_elapsed.avg.per_second"
 CYCLES = "sm__cycles_elapsed.max"

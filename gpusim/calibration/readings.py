@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.probes import FORMAT, FORMAT_VERSION, MANIFEST, PROBES
 from gpusim.calibration.replays import BOXES
-from gpusim.results.accuracy import TIME
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import check_version, parse_json, read_json, read_text
 

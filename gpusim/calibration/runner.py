@@ -7,12 +7,12 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.compiled import WORKLOAD, compiled_workload
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.published import TABLES
 from gpusim.calibration.replays import REPLAYS
 from gpusim.kernels import workload
-from gpusim.results.accuracy import TIME
 from gpusim.support.diagnostics import GpusimError
 from gpusim.support.files.validation import invalid
 from gpusim.support.workers import Workers

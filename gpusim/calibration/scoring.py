@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpusim.arch import ArchLike, load_arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.compiled import TUNED_SETS, compiled_rows
 from gpusim.calibration.measurements import (
     FILE_NAME,
@@ -19,7 +20,7 @@ from gpusim.calibration.measurements import (
 from gpusim.calibration.metrics import HBM_READ, HBM_WRITTEN, HIT_RATE, METRICS
 from gpusim.calibration.published import TABLES, read_tables
 from gpusim.calibration.runner import running
-from gpusim.results.accuracy import ALL, HELD_OUT, TIME, WARM
+from gpusim.results.accuracy import ALL, HELD_OUT, WARM
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike
 

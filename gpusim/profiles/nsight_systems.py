@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from gpusim.arch.counters import TIME
 from gpusim.profiles.launches import NSIGHT_SYSTEMS, Launch, Reading, count
 from gpusim.profiles.sheets import Sheet
 from gpusim.profiles.units import split_unit
-from gpusim.results.accuracy import TIME
 from gpusim.support.diagnostics import InputError
 
 _METRICS = {

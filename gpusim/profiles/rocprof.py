@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
+from gpusim.arch.counters import TIME
 from gpusim.profiles.launches import ROCPROF, Launch, Reading, Shape, count
 from gpusim.profiles.sheets import Sheet, key
-from gpusim.results.accuracy import TIME
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import cdiv
 

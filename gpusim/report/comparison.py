@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from gpusim.arch.counters import TIME
 from gpusim.calibration.comparison import Comparison, Pair
 from gpusim.calibration.identity import gpu_evidence
 from gpusim.calibration.local_memory import local_memory
@@ -12,7 +13,6 @@ from gpusim.profiles.launches import NSIGHT_SYSTEMS
 from gpusim.report.answer import Answer
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import Table, duration, scaled
-from gpusim.results.accuracy import TIME
 from gpusim.support.files import PathLike, write_atomically
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpusim.arch import Arch, arch_names, load_arch
+from gpusim.arch.counters import TIME
 from gpusim.support.files import bundled, read_json
 
-TIME = "gpu__time_duration.sum"
 DEFAULT_TIME = "time of the default kernel"
 """Beside a time that is the best of a few tiles."""
 ALL = "all"

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, OpRecord, among, ratio, total
 from gpusim.rules.banks import shared_instruction
@@ -75,7 +76,7 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
             **{f"launch__occupancy_limit_{key}": limits[name] for key, name in _LIMITS.items()},
         }
     return {
-        "gpu__time_duration.sum": sum(launch.time_ps for launch in launches) / 1e3,
+        TIME: sum(launch.time_ps for launch in launches) / 1e3,
         "sm__cycles_elapsed.avg.per_second": ratio(sm_cycles / arch.sm.count, seconds),
         "lts__cycles_elapsed.avg.per_second": arch.l2.clock_mhz * 1e6,
         "lts__t_sector_hit_rate.pct": 100 * ratio(hits, reads + writes + fabric),

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, among, ratio, total
 
@@ -55,7 +56,7 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     duration = sum(launch.time_ps for launch in launches) / 1e3
     return {
         "duration_ns": duration,
-        "gpu__time_duration.sum": duration,  # as `read_profile` also gives it
+        TIME: duration,  # as `read_profile` also gives it
         "L2CacheHit": 100 * ratio(requests - misses, requests),
         **{name: round(value) for name, value in whole.items()},
     }

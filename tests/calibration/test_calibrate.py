@@ -6,9 +6,9 @@ import pytest
 from support import HBM_WRITTEN, L2_WRITES, ROOT
 
 import gpusim
+from gpusim.arch.counters import TIME
 from gpusim.calibration.fitting import REACH, fit
 from gpusim.cli import main
-from gpusim.results.accuracy import TIME
 
 PROBES = ROOT / "validation" / "h100" / "probes"
 TRUTH = {"hbm.latency_ns": 230.0, "launch.start_ns": 1700.0, "hbm.clock_mhz": 2000.0}

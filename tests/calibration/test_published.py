@@ -5,9 +5,10 @@ import pytest
 from support import ROOT, shared_file
 
 import gpusim
+from gpusim.arch.counters import TIME
 from gpusim.calibration.measurements import tuned_digests
 from gpusim.calibration.published import read_tables
-from gpusim.results.accuracy import DEFAULT_TIME, TIME
+from gpusim.results.accuracy import DEFAULT_TIME
 
 NAME = "tma_bandwidth_semianalysis.csv"
 CLEAN = "gpu,box_cols_fp32,box_rows,stages,dram_read_gb_per_s\nB200,128,4,2,1234.5\n"

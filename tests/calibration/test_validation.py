@@ -4,8 +4,8 @@ import pytest
 from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_READS, ROOT, run
 
 import gpusim
+from gpusim.arch.counters import TIME
 from gpusim.calibration.metrics import HIT_RATE
-from gpusim.results.accuracy import TIME
 
 
 def assert_as_claimed(scores):

@@ -4,9 +4,9 @@ import pytest
 from support import L2_WRITES, measured, run
 
 import gpusim
+from gpusim.arch.counters import TIME
 from gpusim.calibration.local_memory import local_memory
 from gpusim.calibration.metrics import LOCAL_LOADS, LOCAL_STORES
-from gpusim.results.accuracy import TIME
 
 ROWS = {row["id"]: row for row in measured("pressure")}
 TILE = {"m": 512, "n": 512, "k": 512, "block_m": 128, "block_n": 128, "warps": 4, "stages": 3}

@@ -4,8 +4,8 @@ import pytest
 from support import DELIVERED
 
 import gpusim
+from gpusim.arch.counters import TIME
 from gpusim.calibration.compiled import compiled_rows, compiled_workload
-from gpusim.results.accuracy import TIME
 from gpusim.support.diagnostics import errors
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.published.table import (
     MOST_BYTES,
     MOST_FLOPS,
@@ -20,7 +21,7 @@ from gpusim.calibration.published.table import (
 )
 from gpusim.kernels import gemm_tiles
 from gpusim.kernels.formats import Formats
-from gpusim.results.accuracy import DEFAULT_TIME, TIME
+from gpusim.results.accuracy import DEFAULT_TIME
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from gpusim.arch import Arch, load_arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.metrics import HBM_READ, L2_READS
 from gpusim.calibration.published.table import (
     BANDWIDTH,
@@ -15,7 +16,6 @@ from gpusim.calibration.published.table import (
     growth,
     time_ns,
 )
-from gpusim.results.accuracy import TIME
 from gpusim.rules.tensor_cores import K_BYTES
 from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel

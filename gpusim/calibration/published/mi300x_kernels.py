@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration.published.table import (
     MOST_FLOPS,
     Count,
@@ -13,7 +14,6 @@ from gpusim.calibration.published.table import (
     cut_down,
     time_ns,
 )
-from gpusim.results.accuracy import TIME
 
 _WAVES = 12
 """Rows are cut only while so many tiles for each CU remain."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.calibration.published.table import (
     BANDWIDTH,
@@ -17,7 +18,6 @@ from gpusim.calibration.published.table import (
 )
 from gpusim.engine import simulate
 from gpusim.kernels import parts, workload
-from gpusim.results.accuracy import TIME
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Kernel
 

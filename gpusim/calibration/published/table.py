@@ -6,9 +6,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from gpusim.arch import Arch
+from gpusim.arch.counters import TIME
 from gpusim.engine import simulate
 from gpusim.kernels import workload
-from gpusim.results.accuracy import TIME, by_length
+from gpusim.results.accuracy import by_length
 from gpusim.trace import Kernel
 
 BANDWIDTH = "bandwidth"
