@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from gpusim.arch import Arch
-from gpusim.kernels.gemm import Gemm
-from gpusim.kernels.grouped_gemm import GroupedGemm
-from gpusim.kernels.movement import Copy, Gather, Transpose
-from gpusim.kernels.paged_attention import PagedAttention
-from gpusim.kernels.parameters import Description
-from gpusim.kernels.pressure import RegisterLadder
-from gpusim.kernels.ragged_attention import RaggedAttention
-from gpusim.kernels.tma_stream import TmaStream
+from gpusim.kernels.attention.paged import PagedAttention
+from gpusim.kernels.attention.ragged import RaggedAttention
+from gpusim.kernels.common.parameters import Description
+from gpusim.kernels.gemm.dense import Gemm
+from gpusim.kernels.gemm.grouped import GroupedGemm
+from gpusim.kernels.micro.movement import Copy, Gather, Transpose
+from gpusim.kernels.micro.pressure import RegisterLadder
+from gpusim.kernels.micro.tma_stream import TmaStream
 from gpusim.support.diagnostics import unknown
 from gpusim.support.files.validation import invalid
 from gpusim.trace import Workload

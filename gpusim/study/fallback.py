@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.engine import simulate
-from gpusim.kernels import pipelines
-from gpusim.kernels.parameters import Load
+from gpusim.kernels.common import pipelines
+from gpusim.kernels.common.parameters import Load
 from gpusim.layout import Layout
 from gpusim.results import Result
 from gpusim.rules.features import require

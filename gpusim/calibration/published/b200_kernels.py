@@ -19,8 +19,8 @@ from gpusim.calibration.published.table import (
     cut_down,
     time_ns,
 )
-from gpusim.kernels import gemm_tiles
-from gpusim.kernels.formats import Formats
+from gpusim.kernels.gemm import tile_choice
+from gpusim.kernels.gemm.formats import Formats
 from gpusim.results.accuracy import DEFAULT_TIME
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bytes
@@ -65,7 +65,7 @@ class Gemm(Timed):
         formats = Formats("bf16", "bf16")
         times = [
             time_ns(arch, "gemm", scale, warm, **cut, **choice._asdict())
-            for choice in gemm_tiles.ranked(arch, problem, formats, pairs=True)[:_SHORT_LIST]
+            for choice in tile_choice.ranked(arch, problem, formats, pairs=True)[:_SHORT_LIST]
         ]
         return {TIME: min(times), DEFAULT_TIME: times[0]}
 

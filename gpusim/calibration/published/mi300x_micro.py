@@ -17,7 +17,8 @@ from gpusim.calibration.published.table import (
     growth,
 )
 from gpusim.engine import simulate
-from gpusim.kernels import parts, workload
+from gpusim.kernels import workload
+from gpusim.kernels.common import parts
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Kernel
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gpusim.kernels.attention_tmem import Pipeline, Shape
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.rings import Ring
+from gpusim.kernels.attention.tmem_pipeline import Pipeline, Shape
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.rings import Ring
 from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel
 from gpusim.trace.shared import SharedTile

@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import model_validator
 
 from gpusim.arch import Arch
-from gpusim.kernels import parts
-from gpusim.kernels.parameters import AUTO, Amount, Choices, Count, Description, Small
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.parameters import AUTO, Amount, Choices, Count, Description, Small
 from gpusim.rules.tma.formats import SPANS
 from gpusim.trace import Kernel, Trace
 

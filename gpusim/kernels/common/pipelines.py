@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.kernels import parts
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.parameters import AMD_LOADS, Load
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.parameters import AMD_LOADS, Load
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel

@@ -6,174 +6,29 @@ for both.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.kernels import parts
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.formats import stored, unpack
-from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
-from gpusim.kernels.parameters import Compiled
-from gpusim.kernels.rings import Ring
-from gpusim.rules.occupancy import concurrent_clusters
-from gpusim.rules.tensor_cores import SHAPES, WARPGROUP, accumulator_columns
-from gpusim.rules.tma.formats import SPANS
-from gpusim.rules.tmem import LANES
-from gpusim.support.diagnostics import InputError
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.rings import Ring
+from gpusim.kernels.gemm.formats import stored, unpack
+from gpusim.kernels.gemm.tiled import Work
+from gpusim.kernels.gemm.tmem_shape import PIECE, SPAN, TmemShape
+from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.support.dtypes import element_bits
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Kernel
-from gpusim.trace.model import BARRIER_BYTES
 from gpusim.trace.ops import OWN_CTA
 from gpusim.trace.tensors import GlobalTensor
-
-REGISTERS = 128
-ROWS = SHAPES["tcgen05"].m
-PIECE = 64
-"""The columns that the epilogue takes at a time."""
-_SPAN = max(SPANS)
-_OTHER_BYTES = 64
-
-
-@dataclass(frozen=True)
-class Shape:
-    """`cluster_m` is 2 for a pair; `cluster_n` CTAs share a by multicast."""
-
-    tiling: Tiling
-    cluster_m: int = 1
-    cluster_n: int = 1
-
-    @property
-    def pair(self) -> bool:
-        return self.cluster_m == 2
-
-    @property
-    def cluster(self) -> int:
-        return self.cluster_m * self.cluster_n
-
-    @property
-    def transposed(self) -> bool:
-        """Too few rows for an MMA become its columns."""
-        return self.tiling.m % ROWS != 0
-
-    @property
-    def product(self) -> tuple[int, int]:
-        m = self.tiling.m * self.cluster_m
-        n = self.tiling.n
-        return (n, m) if self.transposed else (m, n)
-
-    @property
-    def rows(self) -> tuple[int, int]:
-        """Of a and of b, in each CTA."""
-        return self.tiling.m, self.tiling.n // self.cluster_m
-
-    @cached_property
-    def row_bytes(self) -> tuple[int, int]:
-        """Of a and of b, as they are loaded into shared memory."""
-        formats = self.tiling.formats
-        padded = self.tiling.k * self.tiling.formats.bits // 8
-        return padded, formats.row_bytes(self.tiling.k)[1] if formats.unpacked else padded
-
-    @cached_property
-    def scale_lines(self) -> tuple[int, int]:
-        """A step's scales for a and for b: a byte for each block of each of 128 rows."""
-        tiling = self.tiling
-        block = self.tiling.formats.scale_block
-        each = cdiv(tiling.k, block) if block else 0
-        return each * cdiv(tiling.m, LANES) * (not tiling.formats.unpacked), each * cdiv(
-            tiling.n, LANES
-        )
-
-    @property
-    def stage_bytes(self) -> int:
-        (m, n) = self.rows
-        (a, b) = self.row_bytes
-        widened = n * a + 2 * BARRIER_BYTES if self.tiling.formats.unpacked else 0
-        return m * a + n * b + widened + sum(self.scale_lines) * LINE_BYTES + 2 * BARRIER_BYTES
-
-    @property
-    def columns(self) -> int:
-        return accumulator_columns(*self.product, self.pair)
-
-    @property
-    def accumulators(self) -> int:
-        room = self.tiling.arch.sm.tmem_columns - self.scale_columns
-        return 2 if 2 * self.columns <= room else 1
-
-    @property
-    def scale_columns(self) -> int:
-        return 0 if self.tiling.formats.unpacked else sum(self.scale_lines)
-
-    @property
-    def piece_rows(self) -> int:
-        return self.tiling.m if self.transposed else ROWS if self.tiling.m % LANES else LANES
-
-    @property
-    def staging_bytes(self) -> int:
-        """For TMA stores. Without them the epilogue stores from its registers."""
-        tiling = self.tiling
-        fits = tiling.load == "tma" and not self.transposed and tiling.n % PIECE == 0
-        return 2 * self.piece_rows * PIECE * OUTPUT_BYTES if fits else 0
-
-    @property
-    def most_stages(self) -> int:
-        room = self.tiling.arch.max_cta_smem - self.staging_bytes - _OTHER_BYTES
-        return room // self.stage_bytes
-
-    @property
-    def staged(self) -> bool:
-        return self.staging_bytes > 0 and self.tiling.stages <= self.most_stages
-
-    @property
-    def smem_bytes(self) -> int:
-        ring = self.tiling.stages * self.stage_bytes
-        return ring + self.staged * self.staging_bytes + _OTHER_BYTES
-
-    def kernel(self, name: str, tiles: int, persistent: bool, given: Compiled) -> Kernel:
-        """`tiles` are those of whole clusters."""
-        self._require_valid(name)
-        room = max(concurrent_clusters(self.tiling.arch, self.cluster), 1) if persistent else tiles
-        return Kernel(
-            name,
-            min(room, tiles) * self.cluster,
-            cluster=self.cluster,
-            registers=given.registers,
-            smem_bytes=max(given.smem_bytes, self.smem_bytes),
-        )
-
-    def _require_valid(self, name: str) -> None:
-        tiling = self.tiling
-        formats = self.tiling.formats
-        rules = {
-            "cluster_m is 1, or 2 for a CTA pair": self.cluster_m <= 2,
-            f"block_m or block_n must be a multiple of {ROWS}": self.product[0] % ROWS == 0,
-            f"a cluster needs load=tma, block_m a multiple of {ROWS} and no unpacking": (
-                self.cluster == 1
-                or (tiling.load == "tma" and not (self.transposed or formats.unpacked))
-            ),
-            "the CTAs of a cluster must load equal shares, of 8 rows or a multiple": (
-                tiling.m % (8 * self.cluster_n) == 0 and tiling.n % (8 * self.cluster_m) == 0
-            ),
-            "block_k must be at most 128 B with cluster_n": (
-                self.cluster_n == 1 or self.row_bytes[0] <= _SPAN
-            ),
-            "scales and narrow types need load=tma": (
-                tiling.load == "tma" or not (formats.padded or formats.scale_block)
-            ),
-            f"TMA pads narrow types only in steps of {_SPAN} values": (
-                not formats.padded or tiling.k % _SPAN == 0
-            ),
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise InputError(f"{name}: with tcgen05, {rule}")
 
 
 class Program:
     """`work(tile)` describes the tile that a CTA takes as its cluster's number `tile`."""
 
-    def __init__(self, shape: Shape, k: Kernel, tiles: int, work: Callable[[Int], Work]) -> None:
+    def __init__(
+        self, shape: TmemShape, k: Kernel, tiles: int, work: Callable[[Int], Work]
+    ) -> None:
         self.shape = shape
         self.k = k
         self._tiles = tiles
@@ -278,7 +133,7 @@ class Program:
         packed = tiling.formats.row_bytes(tiling.k)
         share = tiling.m // shape.cluster_n
         boxes = [
-            Boxes(k, x, (rows, depth), size * _SPAN // padded if size < padded else 0)
+            Boxes(k, x, (rows, depth), size * SPAN // padded if size < padded else 0)
             for x, rows, depth, size, padded in zip(
                 (a, b), (share, shape.rows[1]), depths, packed, shape.row_bytes, strict=True
             )

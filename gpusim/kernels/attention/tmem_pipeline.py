@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from gpusim.arch import Arch
-from gpusim.kernels import parts
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.parameters import Compiled, Load
-from gpusim.kernels.rings import Ring
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.parameters import Compiled, Load
+from gpusim.kernels.common.rings import Ring
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP, accumulator_columns
 from gpusim.rules.tma.formats import widest_swizzle

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.kernels import parts, pipelines
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.formats import WIDE_SCALE, Formats, stored, unpack
-from gpusim.kernels.parameters import Compiled, Load
-from gpusim.kernels.pipelines import Operand
+from gpusim.kernels.common import parts, pipelines
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.parameters import Compiled, Load
+from gpusim.kernels.common.pipelines import Operand
+from gpusim.kernels.gemm.formats import WIDE_SCALE, Formats, stored, unpack
 from gpusim.rules.budget import register_cap
 from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, minimum

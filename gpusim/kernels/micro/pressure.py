@@ -1,20 +1,14 @@
 """Register pressure: what a cap on registers costs, and a workload that shows it."""
 
 from gpusim.arch import Arch
-from gpusim.kernels.parameters import AUTO, Amount, Count, Description, Small
+from gpusim.kernels.common.parameters import AUTO, Amount, Count, Description, Small
+from gpusim.kernels.common.spills import REGISTER_BYTES, spilled_words
 from gpusim.rules.budget import register_cap
 from gpusim.support.integers import round_up
 from gpusim.trace import Kernel, Trace
 
-WORD_BYTES = 4
 _THREADS = 256
 _OTHER_REGISTERS = 6
-
-
-def spilled_words(needed: int, cap: int) -> int:
-    """An estimate from ptxas's output: beyond the excess, it frees up to 16 for the reloads."""
-    excess = max(needed - cap, 0)
-    return excess + min(max(excess - 4, 0), 16)
 
 
 class RegisterLadder(Description):
@@ -40,7 +34,7 @@ class RegisterLadder(Description):
         size = arch.sm.warp_size
         k = Kernel("ladder", self.ctas, warps=_THREADS // size, registers=registers, warp_size=size)
         source, out = (k.tensor(name, self.ctas * _THREADS, "fp32") for name in ("in", "out"))
-        k.wait_for(k.load(source.tile(k.block_id * _THREADS, _THREADS), lane_bytes=WORD_BYTES))
+        k.wait_for(k.load(source.tile(k.block_id * _THREADS, _THREADS), lane_bytes=REGISTER_BYTES))
         k.compute(self.live * _THREADS, add=1)
         for _ in k.range(self.trips):
             if local:
@@ -48,5 +42,5 @@ class RegisterLadder(Description):
                 k.wait_for(k.local_load(local))
             k.compute(self.live * _THREADS, fma=1)
         k.compute(_THREADS, add=self.live, chained=True)
-        k.store(out.tile(k.block_id * _THREADS, _THREADS), lane_bytes=WORD_BYTES)
+        k.store(out.tile(k.block_id * _THREADS, _THREADS), lane_bytes=REGISTER_BYTES)
         return [k.trace()]

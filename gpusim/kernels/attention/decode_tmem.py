@@ -1,22 +1,17 @@
 """Paged decode on tcgen05. Its items are the splits of each sequence, for each KV head."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
-from gpusim.kernels.attention_tmem import Pipeline, Shape
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.parts import short_launch_ns
-from gpusim.kernels.rings import Ring
+from gpusim.kernels.attention.decode_step import DecodeStep
+from gpusim.kernels.attention.tmem_pipeline import Pipeline, Shape
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.parts import short_launch_ns
+from gpusim.kernels.common.rings import Ring
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Trace, minimum, where
 from gpusim.trace.shared import SharedTile
-
-if TYPE_CHECKING:
-    from gpusim.kernels.paged_attention import PagedAttention
 
 ATOM_ROWS = 8
 """A box of fewer rows than a swizzle's period is no better than a gather."""
@@ -38,7 +33,7 @@ class _Item:
     end: Int
 
 
-def best_span(p: PagedAttention, arch: Arch) -> int:
+def best_span(p: DecodeStep, arch: Arch) -> int:
     """The tokens of a split at which the waves of items, and the merge, take least time."""
     block_bytes = 2 * p.block_n * p.head_dim * element_bytes(p.kv_dtype or "")
     hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
@@ -62,7 +57,7 @@ def best_span(p: PagedAttention, arch: Arch) -> int:
 
 
 class Decode(Pipeline[_Item]):
-    def __init__(self, p: PagedAttention, shape: Shape) -> None:
+    def __init__(self, p: DecodeStep, shape: Shape) -> None:
         splits = [
             (
                 cdiv(min(length - start, p.span), p.block_n),

@@ -8,9 +8,11 @@ from typing import Literal, Self
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.kernels import attention, attention_tmem, parts, pipelines, prefill_tmem
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.parameters import (
+from gpusim.kernels.attention import prefill_tmem, softmax, tmem_pipeline
+from gpusim.kernels.attention.heads import Attention
+from gpusim.kernels.common import parts, pipelines
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.parameters import (
     AMD_LOADS,
     AUTO,
     Choices,
@@ -22,7 +24,7 @@ from gpusim.kernels.parameters import (
     best_load,
     loads,
 )
-from gpusim.kernels.pipelines import Operand
+from gpusim.kernels.common.pipelines import Operand
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import SHAPES
 from gpusim.support.diagnostics import InputError
@@ -33,7 +35,7 @@ from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor
 
 
-class RaggedAttention(attention.Attention):
+class RaggedAttention(Attention):
     """Prefill. A CTA takes `block_m` queries of one head of one sequence."""
 
     causal: bool = True
@@ -83,10 +85,10 @@ class RaggedAttention(attention.Attention):
             smem_bytes=it._tile_bytes(arch) + (8 * it.stages if it.load == "tma" else 0),
         )
 
-    def _shape(self, arch: Arch) -> attention_tmem.Shape:
+    def _shape(self, arch: Arch) -> tmem_pipeline.Shape:
         assert self.load
         tile = (self.block_m, self.block_n, self.head_dim)
-        return attention_tmem.Shape(arch, *tile, self.dtype, self.load, transposed=False)
+        return tmem_pipeline.Shape(arch, *tile, self.dtype, self.load, transposed=False)
 
     def _warps_own_rows(self, arch: Arch) -> bool:
         return not arch.has("wgmma") and self.block_m % (SHAPES["mma_sync"].m * self.warps) == 0
@@ -214,7 +216,7 @@ class RaggedAttention(attention.Attention):
             read_by_threads=not asynchronous,
         )
         k.wait_group("mma")
-        attention.normalise(k, *tile)
+        softmax.normalise(k, *tile)
         k.compute(self.block_m * dim, convert=1)
         parts.store_through_shared(k, arch, out.tile(corner, tile, (end, None)), tile, self.dtype)
         return k.trace()
@@ -227,7 +229,7 @@ class RaggedAttention(attention.Attention):
         masks = 1 + self.causal
         if self._warps_own_rows(arch):
             k.wait_for(k.load(q.tile(corner, tile, (end, None))))
-            return attention.RowSoftmax(k, arch, self.block_m, masks).attend
+            return softmax.RowSoftmax(k, arch, self.block_m, masks).attend
         query = parts.swizzled(k, "q_tile", tile, self.dtype)
         if self.load == "tma":
             arrived = k.mbarriers("q_full")
@@ -243,5 +245,5 @@ class RaggedAttention(attention.Attention):
             parts.write(k, arch, query)
         k.fence()
         if parts.uses_wgmma(arch, self.block_m, self.warps):
-            return attention.WarpgroupSoftmax(k, query, masks).attend
-        return attention.WarpSoftmax(k, arch, query, self.block_n, masks).attend
+            return softmax.WarpgroupSoftmax(k, query, masks).attend
+        return softmax.WarpSoftmax(k, arch, query, self.block_n, masks).attend

@@ -1,8 +1,8 @@
 """The ring between two roles: a `full` and an `empty` mbarrier for each stage."""
 
 from gpusim.arch import Arch
-from gpusim.kernels import pipelines
-from gpusim.kernels.parameters import Load
+from gpusim.kernels.common import pipelines
+from gpusim.kernels.common.parameters import Load
 from gpusim.trace import Int, Kernel
 from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import Tile

@@ -5,10 +5,8 @@ from typing import Literal, Self
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.kernels import gemm_tiled, gemm_tmem, parts
-from gpusim.kernels.formats import Formats
-from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
-from gpusim.kernels.parameters import (
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.parameters import (
     AUTO,
     Choices,
     Compiled,
@@ -19,6 +17,10 @@ from gpusim.kernels.parameters import (
     Warps,
     best_load,
 )
+from gpusim.kernels.gemm import tiled, tmem, tmem_shape
+from gpusim.kernels.gemm.formats import Formats
+from gpusim.kernels.gemm.tiled import OUTPUT_BYTES, Tiling, Work
+from gpusim.kernels.gemm.tmem_shape import TmemShape
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv, next_power_of_two
@@ -65,8 +67,8 @@ class GroupedGemm(Compiled):
         it = it.model_copy(update={"xcd_remap": remap})
         if arch.has("tcgen05"):
             it = it._defaults(warps=4, stages=6)
-            smem_bytes = gemm_tmem.Shape(it._tiling(arch)).smem_bytes
-            return it._defaults(registers=gemm_tmem.REGISTERS, smem_bytes=smem_bytes)
+            smem_bytes = TmemShape(it._tiling(arch)).smem_bytes
+            return it._defaults(registers=tmem_shape.REGISTERS, smem_bytes=smem_bytes)
         wide = it.block_m * it.block_n >= 128 * 128 and arch.sm.warp_size == 32
         it = it._defaults(warps=8 if wide else 4, stages=3)
         tiling = it._tiling(arch)
@@ -97,7 +99,7 @@ class GroupedGemm(Compiled):
         ]
         across = cdiv(self.n, tiling.n)
         steps = cdiv(self.k, tiling.k)
-        shape = gemm_tmem.Shape(tiling) if arch.has("tcgen05") else None
+        shape = TmemShape(tiling) if arch.has("tcgen05") else None
         if shape:
             k = shape.kernel("grouped_gemm", across * count, True, self)
         else:
@@ -114,12 +116,12 @@ class GroupedGemm(Compiled):
             return Work(row, weights + column, column, 0, steps, a_end=end, b_end=weights + self.n)
 
         if shape:
-            program = gemm_tmem.Program(
+            program = tmem.Program(
                 shape, k, across * count, lambda i: work(i % across, i // across)
             )
             program.write(a, b, c)
         else:
             mine = work(*parts.block_ids(k, arch, self.xcd_remap)[:2])
-            gemm_tiled.multiply(k, tiling, a, b, mine, self)
-            gemm_tiled.store(k, tiling, c, mine)
+            tiled.multiply(k, tiling, a, b, mine, self)
+            tiled.store(k, tiling, c, mine)
         return [k.trace()]

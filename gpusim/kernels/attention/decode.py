@@ -1,23 +1,19 @@
 """Paged decode with the accumulators in registers: a CTA for each KV head of each split."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
-from gpusim.kernels import attention, parts, pipelines
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.parameters import AMD_LOADS
+from gpusim.kernels.attention import softmax
+from gpusim.kernels.attention.decode_step import DecodeStep
+from gpusim.kernels.common import parts, pipelines
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.common.parameters import AMD_LOADS
 from gpusim.layout import Layout
 from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, Trace, minimum
 from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import Tile
-
-if TYPE_CHECKING:
-    from gpusim.kernels.paged_attention import PagedAttention
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,7 @@ class _Gathered(pipelines.Operand):
 
 
 class Decode:
-    def __init__(self, p: PagedAttention, arch: Arch) -> None:
+    def __init__(self, p: DecodeStep, arch: Arch) -> None:
         self.p = p
         self.arch = arch
         self.k = k = Kernel(
@@ -57,10 +53,10 @@ class Decode:
         parts.scalar_code(k, 50)
         k.wait_for(loaded)
         parts.write(k, self.arch, query)
-        softmax = attention.WarpSoftmax(k, self.arch, query, p.block_n, masks=1)
+        online = softmax.WarpSoftmax(k, self.arch, query, p.block_n, masks=1)
 
         def step(tiles: list[SharedTile]) -> None:
-            softmax.attend(*tiles)
+            online.attend(*tiles)
             p.spill(k)
 
         loop(step)
@@ -117,7 +113,7 @@ class Decode:
         p = self.p
         last = first_row + p.group
         (out, lse) = p.partials(k)
-        attention.normalise(k, p.rows, p.head_dim)
+        softmax.normalise(k, p.rows, p.head_dim)
         parts.scalar_code(k, 60)
         rows = out.tile((first_row, self.split, 0), (p.rows, 1, p.head_dim), (last, None, None))
         parts.store_through_shared(k, self.arch, rows, (p.rows, p.head_dim), "fp32")

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpusim.arch import Arch
-from gpusim.kernels import parts
-from gpusim.kernels.boxes import Boxes
-from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, grouped_order
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.boxes import Boxes
+from gpusim.kernels.gemm.tiled import OUTPUT_BYTES, Tiling, grouped_order
 from gpusim.rules.occupancy import concurrent_clusters
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
 from gpusim.support.diagnostics import InputError

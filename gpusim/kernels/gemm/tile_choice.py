@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.kernels.formats import Formats
-from gpusim.kernels.parts import short_launch_ns, trip_ns
+from gpusim.kernels.common.parts import short_launch_ns, trip_ns
+from gpusim.kernels.gemm.formats import Formats
 from gpusim.rules.banks import WORD_BYTES
 from gpusim.rules.tensor_cores import N_STEP, SHAPES, flops_per_cycle
 from gpusim.rules.tmem import LANES

@@ -1,23 +1,14 @@
 """One decode step over a paged KV cache."""
 
-from typing import Annotated, Literal, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import PlainValidator
 
 from gpusim.arch import Arch
-from gpusim.kernels import attention, attention_tmem, decode, decode_tmem, paging, pipelines
-from gpusim.kernels.parameters import (
-    AMD_LOADS,
-    AUTO,
-    Amount,
+from gpusim.kernels.attention import decode, decode_tmem, tmem_pipeline
+from gpusim.kernels.attention.decode_step import DecodeStep
+from gpusim.kernels.common.parameters import (
     Choices,
-    Count,
-    Edge,
-    Load,
-    Small,
-    Warps,
     best_load,
     loads,
 )
@@ -27,27 +18,13 @@ from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv, next_power_of_two, round_up
 from gpusim.trace import Kernel, Trace, Useful
-from gpusim.trace.model import Writes
-from gpusim.trace.tensors import GlobalTensor
 
 _CTAS_PER_SM = 4
 _SHORTEST_SPLIT = 256
 
 
-class PagedAttention(attention.Attention):
+class PagedAttention(DecodeStep):
     """Decode. Each KV head of each split of each sequence is a piece of work of its own."""
-
-    kv_dtype: Literal["bf16", "fp16", "fp8"] | None = None
-    page_size: Count = 16
-    kv_layout: Literal["NHD", "HND"] = "NHD"
-    placement: Literal["shuffled", "sequential"] = "shuffled"
-    page_table: Annotated[NDArray[np.int64], PlainValidator(paging.as_page_table)] | None = None
-    split_len: Amount | None = None
-    merge: bool | None = None
-    block_n: Edge = AUTO
-    stages: Small = AUTO
-    warps: Warps = AUTO
-    load: Load | None = None
 
     @classmethod
     def choices(cls, arch: Arch) -> Choices:
@@ -59,30 +36,6 @@ class PagedAttention(attention.Attention):
             "warps": (2, 4, 8),
             "load": loads(arch, "gather4"),
         }
-
-    @property
-    def rows(self) -> int:
-        return round_up(self.group, 16)
-
-    @property
-    def span(self) -> int:
-        """The tokens of one split."""
-        return self.split_len or round_up(max(self.lengths), self.block_n)
-
-    @property
-    def splits(self) -> int:
-        return cdiv(max(self.lengths), self.span)
-
-    @property
-    def buffers(self) -> int:
-        """The page numbers take up half of Triton's stages."""
-        if self.load in AMD_LOADS:
-            return pipelines.ring_buffers(self.stages, False, self.load)
-        return max((self.stages - 1) // 2, 1)
-
-    @property
-    def ring_bytes(self) -> int:
-        return self.buffers * 2 * self.block_n * self.head_dim * element_bytes(self.kv_dtype or "")
 
     def tuned(self, arch: Arch) -> Self:
         it = self._defaults(kv_dtype=self.dtype)
@@ -136,10 +89,10 @@ class PagedAttention(attention.Attention):
         it = it._defaults(stages=shape.most_stages(8))
         return it._defaults(registers=shape.registers, smem_bytes=shape.smem_bytes(it.stages))
 
-    def _shape(self, arch: Arch) -> attention_tmem.Shape:
+    def _shape(self, arch: Arch) -> tmem_pipeline.Shape:
         assert self.load and self.kv_dtype
         tile = (round_up(self.group, N_STEP), self.block_n, self.head_dim)
-        return attention_tmem.Shape(arch, *tile, self.kv_dtype, self.load, transposed=True)
+        return tmem_pipeline.Shape(arch, *tile, self.kv_dtype, self.load, transposed=True)
 
     def family(self, arch: Arch) -> str | None:
         if arch.has("tcgen05"):
@@ -164,35 +117,6 @@ class PagedAttention(attention.Attention):
         else:
             first = decode.Decode(self, arch).trace()
         return [first, *([self._merge()] if self.merge else [])]
-
-    def inputs(
-        self, k: Kernel, query: str
-    ) -> tuple[GlobalTensor, list[GlobalTensor], paging.Pages]:
-        """The queries, of that type; the keys and the values; the page table."""
-        assert self.kv_dtype
-        if self.page_table is None:
-            table = paging.made_up_table(self.lengths, self.page_size, self.placement == "shuffled")
-        else:
-            table = paging.checked_table(self.page_table, self.lengths, self.page_size)
-        tokens = (int(table.max()) + 1) * self.page_size
-        by_head = self.kv_layout == "HND"
-        heads = self.kv_heads
-        dim = self.head_dim
-        queries = k.tensor("q", (len(self.lengths) * self.q_heads, dim), query)
-        shape = (tokens * heads, dim) if by_head else (tokens, heads * dim)
-        caches = [k.tensor(name, shape, self.kv_dtype) for name in "kv"]
-        pages = paging.Pages(k.table("page_table", table), self.page_size, heads, dim, by_head)
-        return queries, caches, pages
-
-    def partials(self, k: Kernel) -> tuple[GlobalTensor, GlobalTensor]:
-        """Each split's output, and the logarithm of its sum."""
-        shape = (len(self.lengths) * self.q_heads, self.splits)
-        out = k.tensor("out", (*shape, self.head_dim), "fp32", self.writes(self.splits))
-        return out, k.tensor("lse", shape, "fp32", self.writes(self.splits))
-
-    def writes(self, splits: int = 1) -> Writes:
-        """Nothing is written for a split without tokens."""
-        return "whole" if min(self.lengths) > (splits - 1) * self.span else "partial"
 
     def _merge(self) -> Trace:
         """The second pass: weigh each split's output by its share of the softmax."""

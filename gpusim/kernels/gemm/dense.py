@@ -4,11 +4,8 @@ import math
 from typing import Literal, Self
 
 from gpusim.arch import Arch
-from gpusim.kernels import gemm_persistent, gemm_tiled, gemm_tiles, gemm_tmem, parts
-from gpusim.kernels.formats import WIDE_SCALE, Formats, matrix
-from gpusim.kernels.gemm_persistent import Persistent
-from gpusim.kernels.gemm_tiled import OUTPUT_BYTES, Tiling, Work
-from gpusim.kernels.parameters import (
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.parameters import (
     AUTO,
     Choices,
     Compiled,
@@ -20,7 +17,12 @@ from gpusim.kernels.parameters import (
     best_load,
     loads,
 )
-from gpusim.kernels.pressure import WORD_BYTES, spilled_words
+from gpusim.kernels.common.spills import REGISTER_BYTES, spilled_words
+from gpusim.kernels.gemm import persistent, tile_choice, tiled, tmem, tmem_shape
+from gpusim.kernels.gemm.formats import WIDE_SCALE, Formats, matrix
+from gpusim.kernels.gemm.persistent import Persistent
+from gpusim.kernels.gemm.tiled import OUTPUT_BYTES, Tiling, Work
+from gpusim.kernels.gemm.tmem_shape import TmemShape
 from gpusim.rules.budget import register_cap
 from gpusim.rules.features import require
 from gpusim.rules.occupancy import largest_cluster
@@ -109,12 +111,12 @@ class Gemm(Compiled):
             message = "gemm: the persistent kernel needs tcgen05, or wgmma on unscaled values"
             raise DoesNotFitError([Finding("error", "feature", message, "use schedule=tiled")])
         if plain:
-            tile = gemm_tiles.for_wgmma(arch, self.m, self.n, self.split_k or 1)
+            tile = tile_choice.for_wgmma(arch, self.m, self.n, self.split_k or 1)
         else:
             free = not (self.block_m or self.block_n)  # a given tile is not paired or split
             pairs = free and load == "tma" and not formats.unpacked and self.cluster_m != 1
             split_k = self.split_k or int(not free)
-            tile = gemm_tiles.ranked(arch, (self.m, self.n, self.k), formats, pairs, split_k)[0]
+            tile = tile_choice.ranked(arch, (self.m, self.n, self.k), formats, pairs, split_k)[0]
         untouched = tile.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
         best = arch.has("tcgen05") or clustered or (untouched and load == "tma" and plain)
         it = self._defaults(
@@ -167,24 +169,24 @@ class Gemm(Compiled):
         return it._defaults(registers=tiling.registers, smem_bytes=tiling.smem_bytes)
 
     def _tuned_persistent(self, arch: Arch) -> Self:
-        it = self._defaults(stages=self._stages(arch, gemm_persistent.STAGING_BYTES + 2048))
+        it = self._defaults(stages=self._stages(arch, persistent.STAGING_BYTES + 2048))
         paired = largest_cluster(arch) > 1 and not it.cluster_n and cdiv(it.m, it.block_m) % 2 == 0
         ring = it.stages * (it.tiling(arch).stage_bytes + 16)
         return it._defaults(
             cluster_m=2 if paired and it.block_n % 16 == 0 else 1,
             cluster_n=1,
             group_m=it._square_wave(arch, it.block_n),
-            registers=gemm_persistent.REGISTERS,
-            smem_bytes=ring + 16 + gemm_persistent.STAGING_BYTES,
+            registers=persistent.REGISTERS,
+            smem_bytes=ring + 16 + persistent.STAGING_BYTES,
         )
 
     def _tuned_for_tmem(self, arch: Arch) -> Self:
         it = self._defaults(warps=4, cluster_n=1, group_m=self._square_wave(arch, self.block_n))
         it = it._defaults(stages=max(min(it._shape(arch).most_stages, _MOST_STAGES["tmem"]), 2))
-        return it._defaults(registers=gemm_tmem.REGISTERS, smem_bytes=it._shape(arch).smem_bytes)
+        return it._defaults(registers=tmem_shape.REGISTERS, smem_bytes=it._shape(arch).smem_bytes)
 
-    def _shape(self, arch: Arch) -> gemm_tmem.Shape:
-        return gemm_tmem.Shape(self.tiling(arch), self.cluster_m, self.cluster_n)
+    def _shape(self, arch: Arch) -> TmemShape:
+        return TmemShape(self.tiling(arch), self.cluster_m, self.cluster_n)
 
     def _capped(self, arch: Arch) -> Self:
         tiling = self.tiling(arch)
@@ -196,7 +198,7 @@ class Gemm(Compiled):
             raise DoesNotFitError(
                 [Finding("error", "fit.registers", message, "use a smaller tile")]
             )
-        spilled = WORD_BYTES * spilled_words(tiling.wanted_registers(each_pointer=1), cap)
+        spilled = REGISTER_BYTES * spilled_words(tiling.wanted_registers(each_pointer=1), cap)
         given = spilled if self.spill_bytes is None else self.spill_bytes
         return self.model_copy(update={"max_registers": cap, "spill_bytes": given})
 
@@ -223,12 +225,12 @@ class Gemm(Compiled):
     def launches(self, arch: Arch) -> list[Trace]:
         if self.split_k > (steps := cdiv(self.k, self.block_k)):
             raise InputError(f"gemm: split_k={self.split_k} is above the {steps} steps along k")
-        tiled = self.schedule == "tiled" and not arch.has("tcgen05")
-        if not tiled and (self.max_registers or self.min_ctas or self.spill_bytes):
+        is_tiled = self.schedule == "tiled" and not arch.has("tcgen05")
+        if not is_tiled and (self.max_registers or self.min_ctas or self.spill_bytes):
             raise InputError("gemm: register caps and spills need schedule=tiled, and no tcgen05")
         if arch.has("tcgen05"):
             product = self._in_tmem(arch)
-        elif not tiled:
+        elif not is_tiled:
             if self.split_k > 1 or self.stages < 2:
                 raise InputError("gemm: schedule=persistent needs split_k=1, stages>=2")
             product = self._persistent(arch)
@@ -268,7 +270,7 @@ class Gemm(Compiled):
         k = Kernel(
             "gemm",
             shape.grid(arch),
-            warps=gemm_persistent.WARPS,
+            warps=persistent.WARPS,
             cluster=shape.cluster,
             registers=self.registers,
             smem_bytes=smem_bytes,
@@ -287,11 +289,11 @@ class Gemm(Compiled):
 
         def work(index: Int) -> Work:
             split, tile = (index // tiles, index % tiles) if self.split_k > 1 else (0, index)
-            row, column = gemm_tiled.grouped_order(tile, down, across, max(self.group_m // high, 1))
+            row, column = tiled.grouped_order(tile, down, across, max(self.group_m // high, 1))
             rank = k.cluster_rank
             return self._work(row * high + rank % high, column * wide + rank // high % wide, split)
 
-        gemm_tmem.Program(shape, k, tiles * self.split_k, work).write(*self._tensors(k, arch))
+        tmem.Program(shape, k, tiles * self.split_k, work).write(*self._tensors(k, arch))
         return k.trace()
 
     def _tiled(self, arch: Arch) -> Trace:
@@ -303,11 +305,11 @@ class Gemm(Compiled):
         k = tiling.kernel("gemm", (down * across, self.split_k), self)
         a, b, c = self._tensors(k, arch)
         tile, split, _ = parts.block_ids(k, arch, self.xcd_remap)
-        place = gemm_tiled.grouped_order(tile, down, across, self.group_m)
+        place = tiled.grouped_order(tile, down, across, self.group_m)
         work = self._work(*place, split if self.split_k > 1 else 0)
-        gemm_tiled.multiply(k, tiling, a, b, work, self)
+        tiled.multiply(k, tiling, a, b, work, self)
         if self.split_k == 1:
-            gemm_tiled.store(k, tiling, c, work)
+            tiled.store(k, tiling, c, work)
         else:
             rows = c.tile((work.split, work.row, work.column), (1, tiling.m, tiling.n))
             parts.store_through_shared(k, arch, rows, (tiling.m, tiling.n), "fp32")

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from gpusim.arch import Arch
-from gpusim.kernels import parts
-from gpusim.kernels.parameters import Choices, Count, Description
+from gpusim.kernels.common import parts
+from gpusim.kernels.common.parameters import Choices, Count, Description
 from gpusim.layout import AnyLayout, Layout, Swizzle, SwizzledLayout
 from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel, Trace, Useful

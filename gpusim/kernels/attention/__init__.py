@@ -1,0 +1,1 @@
+"""Attention: decode over a paged KV cache, and prefill over sequences of different lengths."""

@@ -1,0 +1,95 @@
+"""The parameters and tensors of a decode step, which every decode kernel is written from."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainValidator
+
+from gpusim.kernels.attention import paging
+from gpusim.kernels.attention.heads import Attention
+from gpusim.kernels.common import pipelines
+from gpusim.kernels.common.parameters import (
+    AMD_LOADS,
+    AUTO,
+    Amount,
+    Count,
+    Edge,
+    Load,
+    Small,
+    Warps,
+)
+from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import cdiv, round_up
+from gpusim.trace import Kernel
+from gpusim.trace.model import Writes
+from gpusim.trace.tensors import GlobalTensor
+
+
+class DecodeStep(Attention):
+    """One new token of each sequence attends to that sequence's pages of the KV cache."""
+
+    kv_dtype: Literal["bf16", "fp16", "fp8"] | None = None
+    page_size: Count = 16
+    kv_layout: Literal["NHD", "HND"] = "NHD"
+    placement: Literal["shuffled", "sequential"] = "shuffled"
+    page_table: Annotated[NDArray[np.int64], PlainValidator(paging.as_page_table)] | None = None
+    split_len: Amount | None = None
+    merge: bool | None = None
+    block_n: Edge = AUTO
+    stages: Small = AUTO
+    warps: Warps = AUTO
+    load: Load | None = None
+
+    @property
+    def rows(self) -> int:
+        return round_up(self.group, 16)
+
+    @property
+    def span(self) -> int:
+        """The tokens of one split."""
+        return self.split_len or round_up(max(self.lengths), self.block_n)
+
+    @property
+    def splits(self) -> int:
+        return cdiv(max(self.lengths), self.span)
+
+    @property
+    def buffers(self) -> int:
+        """The page numbers take up half of Triton's stages."""
+        if self.load in AMD_LOADS:
+            return pipelines.ring_buffers(self.stages, False, self.load)
+        return max((self.stages - 1) // 2, 1)
+
+    @property
+    def ring_bytes(self) -> int:
+        return self.buffers * 2 * self.block_n * self.head_dim * element_bytes(self.kv_dtype or "")
+
+    def inputs(
+        self, k: Kernel, query: str
+    ) -> tuple[GlobalTensor, list[GlobalTensor], paging.Pages]:
+        """The queries, of that type; the keys and the values; the page table."""
+        assert self.kv_dtype
+        if self.page_table is None:
+            table = paging.made_up_table(self.lengths, self.page_size, self.placement == "shuffled")
+        else:
+            table = paging.checked_table(self.page_table, self.lengths, self.page_size)
+        tokens = (int(table.max()) + 1) * self.page_size
+        by_head = self.kv_layout == "HND"
+        heads = self.kv_heads
+        dim = self.head_dim
+        queries = k.tensor("q", (len(self.lengths) * self.q_heads, dim), query)
+        shape = (tokens * heads, dim) if by_head else (tokens, heads * dim)
+        caches = [k.tensor(name, shape, self.kv_dtype) for name in "kv"]
+        pages = paging.Pages(k.table("page_table", table), self.page_size, heads, dim, by_head)
+        return queries, caches, pages
+
+    def partials(self, k: Kernel) -> tuple[GlobalTensor, GlobalTensor]:
+        """Each split's output, and the logarithm of its sum."""
+        shape = (len(self.lengths) * self.q_heads, self.splits)
+        out = k.tensor("out", (*shape, self.head_dim), "fp32", self.writes(self.splits))
+        return out, k.tensor("lse", shape, "fp32", self.writes(self.splits))
+
+    def writes(self, splits: int = 1) -> Writes:
+        """Nothing is written for a split without tokens."""
+        return "whole" if min(self.lengths) > (splits - 1) * self.span else "partial"

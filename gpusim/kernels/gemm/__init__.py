@@ -1,0 +1,1 @@
+"""Matrix products, dense and grouped, in the form that suits each GPU's tensor cores."""

@@ -1,0 +1,1 @@
+"""Microbenchmarks, each of which stresses one part of the GPU."""
