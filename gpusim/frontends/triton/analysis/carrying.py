@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis.facts import Fact, Map, Unknown, View
 from gpusim.support.diagnostics import InputError
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ANY, ONE, ZERO, Atom, Term
+from gpusim.symbolic import ANY, ONE, ZERO, Atom, Term
 
 Join = Callable[[Term | None, Term | None], Term]
 """Of two scalars, at least one of which is there."""
@@ -23,7 +23,7 @@ _MOST_GRAIN = 1 << 12
 
 
 def either(flag: Term, yes: Fact, no: Fact) -> Fact:
-    return merged(yes, no, lambda a, b: terms.select(flag, a, b) if a and b else a or b or ZERO)
+    return merged(yes, no, lambda a, b: symbolic.select(flag, a, b) if a and b else a or b or ZERO)
 
 
 def merged(a: Fact, b: Fact, join: Join) -> Fact:
@@ -48,11 +48,11 @@ def merged(a: Fact, b: Fact, join: Join) -> Fact:
 
 def _split(term: Term) -> tuple[Term, dict[Atom, Term]]:
     """The scalar part, and the scalar factor of each atom that varies."""
-    scalar = terms.summed(term.constant, [x for x in term.parts if not x[0].varies])
+    scalar = symbolic.summed(term.constant, [x for x in term.parts if not x[0].varies])
     factors: dict[Atom, Term] = {}
     for atom, times in (x for x in term.parts if x[0].varies):
         inner = {atom: ONE}
-        scale = terms.as_term(times)
+        scale = symbolic.as_term(times)
         if atom.kind == "*" and not all(x.varies for x in atom.arguments):
             factor, varying = sorted(atom.arguments, key=lambda x: x.varies)
             rest, inner = _split(varying)
@@ -90,14 +90,14 @@ def _atom(a: Atom | None, b: Atom | None, join: Join) -> Term:
     one = a or b
     assert one
     if not one.arguments:
-        return terms.summed(0, [(one, 1)])
+        return symbolic.summed(0, [(one, 1)])
     absent = (None,) * len(one.arguments)
     mine = a.arguments if a else absent
     theirs = b.arguments if b else absent
     if a and b and a.kind == "*":
         outlines = [{*map(_outline, _split(x.arguments[0])[1])} for x in (a, b)]
         theirs = theirs[:: 1 if outlines[0] == outlines[1] else -1]
-    return terms.rebuilt(one, [_term(x, y, join) for x, y in zip(mine, theirs, strict=True)])
+    return symbolic.rebuilt(one, [_term(x, y, join) for x, y in zip(mine, theirs, strict=True)])
 
 
 @dataclass
@@ -132,7 +132,7 @@ def carry(
 
 
 def _size(fact: Fact) -> int:
-    return sum(x.varies for x in terms.atoms(fact)) if isinstance(fact, Term) else 0
+    return sum(x.varies for x in symbolic.atoms(fact)) if isinstance(fact, Term) else 0
 
 
 class _Attempt:
@@ -160,7 +160,7 @@ class _Attempt:
 
     def _roomier(self, now: Term | None, then: Term) -> Term:
         self.widened = True
-        now = now or terms.as_term(min(max(0, then.low), then.high))
+        now = now or symbolic.as_term(min(max(0, then.low), then.high))
         grain = math.gcd(now.grain, then.grain, _MOST_GRAIN)
         low = min(now.low, then.low)
         high = max(now.high, then.high)
@@ -168,7 +168,7 @@ class _Attempt:
             low = low if low == now.low else 0 if low >= 0 else -ANY
             high = high if high == now.high else ANY
         low, high = (x if abs(x) == ANY else x // grain for x in (low, high))
-        fresh = terms.register(low, high)
+        fresh = symbolic.register(low, high)
         if fresh.parts:
-            self._firsts[fresh] = terms.substituted(now, self._firsts) // grain
+            self._firsts[fresh] = symbolic.substituted(now, self._firsts) // grain
         return fresh * grain

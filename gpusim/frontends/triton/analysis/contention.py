@@ -15,7 +15,7 @@ from gpusim.frontends.triton.analysis.memory import Memory, targets
 from gpusim.frontends.triton.analysis.tables import Array, Cases
 from gpusim.frontends.triton.ttgir.accesses import Access, access_of
 from gpusim.frontends.triton.ttgir.ir import Op, computes_only, reached, walk
-from gpusim.symbolic.terms import ONE, ZERO, Term
+from gpusim.symbolic import ONE, ZERO, Term
 
 
 def polls(loop: Op) -> list[Op]:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis import floats, formulas, tables
 from gpusim.frontends.triton.analysis.carrying import Carried, carry, either
 from gpusim.frontends.triton.analysis.contention import Counters, Scope, decides, polls, undecided
@@ -27,8 +28,7 @@ from gpusim.frontends.triton.ttgir.ir import (
     reached,
     walk,
 )
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ONE, ZERO, Term
+from gpusim.symbolic import ONE, ZERO, Term
 
 State = dict[Hashable, Fact]
 """By allocation and stage: the integers that shared memory holds on their way to an address."""
@@ -141,7 +141,7 @@ class Evaluation:
             case "tt.get_program_id":
                 return [self._ids["xyz".index(op.form.strip())]]
             case "tt.get_num_programs":
-                return [terms.as_term(self._grid["xyz".index(op.form.strip())])]
+                return [symbolic.as_term(self._grid["xyz".index(op.form.strip())])]
             case "ttg.global_scratch_alloc":
                 return [View(op.result, ZERO)]
             case "arith.select" if isinstance(first, Term) and not first.varies:
@@ -164,7 +164,9 @@ class Evaluation:
         return found or [Unknown(f"the result of {op.name} ({op.source})")] * len(op.results)
 
     def _is_sign_of_extreme(self, op: Op, given: Sequence[Fact]) -> bool:
-        shifts_all = op.name == "arith.shrui" and given[1] is terms.as_term(op.result.type.bits - 1)
+        shifts_all = op.name == "arith.shrui" and given[1] is symbolic.as_term(
+            op.result.type.bits - 1
+        )
         return shifts_all and not self._extremes.isdisjoint(reached(op.operands[:1], SAME_BITS))
 
     # Control flow
@@ -175,7 +177,7 @@ class Evaluation:
         written = self._written
         self.conditions[op] = self._taken(op, flag)
         sides = []
-        flags = flag, terms.negated(flag) if isinstance(flag, Term) else flag
+        flags = flag, symbolic.negated(flag) if isinstance(flag, Term) else flag
         for block, entered in zip((*op.blocks, Block()), flags, strict=False):
             self._state = dict(before)
             self._written = dict(written)
@@ -201,7 +203,7 @@ class Evaluation:
         self.assumptions[op] = f"the wait at {op.source} is taken to end at its first try"
         entered = self._run(op.blocks[0], self._of(op.operands))[0]
         polled = Unknown(f"what the wait at {op.source} reads")
-        tried = terms.register(0, 1)
+        tried = symbolic.register(0, 1)
         for block in op.blocks:
             self._run(block, [polled] * len(block.arguments))
         self.conditions[op] = entered * (1 - tried) if isinstance(entered, Term) else ZERO
@@ -213,8 +215,8 @@ class Evaluation:
         first = op.blocks[0]
         last = op.blocks[-1]
         counted = op.name == "scf.for"
-        index, trip, trips = self._index(op) if counted else (None, terms.register(0), ZERO)
-        inside = terms.less(trip, trips) if isinstance(index, Term) else index or ONE
+        index, trip, trips = self._index(op) if counted else (None, symbolic.register(0), ZERO)
+        inside = symbolic.less(trip, trips) if isinstance(index, Term) else index or ONE
         scope = Scope(op, inside, trip)
         starts = self._of(op.operands[3 * counted :])
         results = list[Fact]()
@@ -253,7 +255,7 @@ class Evaluation:
         if not (isinstance(start, Term) and isinstance(stop, Term) and isinstance(step, Term)):
             return next(x for x in bounds if not isinstance(x, Term)), ZERO, ZERO
         trips = (stop - start + step - 1) // step
-        trip = terms.register(0, max(trips.high - (trips.high < terms.ANY), 1))
+        trip = symbolic.register(0, max(trips.high - (trips.high < symbolic.ANY), 1))
         return start + trip * step, trip, trips
 
     def _specialise(self, op: Op) -> Sequence[Fact]:
@@ -321,7 +323,7 @@ class Evaluation:
         if isinstance(other, Unknown):
             return other
         inside = mask if isinstance(mask, Term) else ONE
-        return terms.select(inside, value, other if isinstance(other, Term) else ZERO)
+        return symbolic.select(inside, value, other if isinstance(other, Term) else ZERO)
 
     def _stages(self, view: View, op: Op) -> dict[Hashable, Term] | None:
         """For each stage, whether the op means it. None if it means only a part of one."""
@@ -330,7 +332,7 @@ class Evaluation:
             return None
         stage = view.start // tiles.extent(tile)
         count = tiles.stage_count(view.allocation.type)
-        return {(view.allocation, at): terms.equal(stage, at) for at in range(count)}
+        return {(view.allocation, at): symbolic.equal(stage, at) for at in range(count)}
 
     def _write(self, view: Fact, op: Op, content: Fact = None) -> None:
         if not isinstance(view, View) or (view.allocation, 0) not in self._state:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpusim.frontends.triton.ttgir.ir import Value
-from gpusim.symbolic.terms import Term
+from gpusim.symbolic import Term
 
 
 @dataclass(frozen=True)

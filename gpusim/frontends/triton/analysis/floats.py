@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis import formulas
 from gpusim.frontends.triton.analysis.facts import Fact, Floating, Unknown
 from gpusim.frontends.triton.analysis.memory import Memory
@@ -12,8 +13,7 @@ from gpusim.frontends.triton.analysis.tables import Array, Cases
 from gpusim.frontends.triton.backend.instructions import library_function
 from gpusim.frontends.triton.ttgir.accesses import GLOBAL_OPS
 from gpusim.frontends.triton.ttgir.ir import CONTROL, CONVERT, Op, Value
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import Term
+from gpusim.symbolic import Term
 
 TO_INTEGERS = ("arith.fptosi", "arith.fptoui", "arith.cmpf")
 
@@ -90,7 +90,7 @@ def _given(value: Value, fact: Fact, user: Op, memory: Memory) -> Table | None:
         raise _NoTableError(fact or data(user))
     if not isinstance(fact.value, Term):
         return Cases([]), np.asarray(fact.value, kind)
-    cases = _few(terms.leaves(fact.value), user)
+    cases = _few(symbolic.leaves(fact.value), user)
     return cases, cases.values(fact.value, memory).astype(f"i{value.type.element_bytes}").view(kind)
 
 
@@ -126,7 +126,7 @@ def constant_bits(value: Value) -> Term | None:
     if not (value.op and value.op.name == "arith.constant" and value.type.element in _TYPES):
         return None
     number = _constant(value.op, np.dtype(_TYPES[value.type.element]))
-    return terms.as_term(int(number.view(f"i{number.itemsize}")))
+    return symbolic.as_term(int(number.view(f"i{number.itemsize}")))
 
 
 def _constant(op: Op, kind: np.dtype[np.generic]) -> Array:

@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
+from gpusim import symbolic
 from gpusim.frontends.triton.ttgir.ir import CONVERT, Op, Type
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ANY, ZERO, Term, as_term, axis, less, select, substituted
+from gpusim.symbolic import ANY, ZERO, Term, as_term, axis, less, select, substituted
 
 MAX_FOLDED = 1024
 """Elements that one reduction or scan may combine into an address."""
@@ -68,7 +68,7 @@ def _sign(term: Term) -> Term:
 
 
 def _absolute(term: Term) -> Term:
-    return term if term.low >= 0 else terms.maximum(terms.maximum(term, -term), ZERO)
+    return term if term.low >= 0 else symbolic.maximum(symbolic.maximum(term, -term), ZERO)
 
 
 def _quotient(a: Term, b: Term) -> Term:
@@ -112,12 +112,12 @@ def _upper_half(op: Op, a: Term, b: Term) -> Term:
 def _compare(op: Op, a: Term, b: Term) -> Term:
     relation = op.form.split(",")[0].strip()
     if relation in ("eq", "ne"):
-        return terms.equal(a, b) if relation == "eq" else terms.negated(terms.equal(a, b))
+        return symbolic.equal(a, b) if relation == "eq" else symbolic.negated(symbolic.equal(a, b))
     a, b = (a, b) if relation[1] == "l" else (b, a)
     ordered = less(a, b + (relation[2] == "e"))
     if relation[0] == "s":
         return ordered
-    return select(terms.bitwise("^", less(a, 0), less(b, 0)), terms.negated(ordered), ordered)
+    return select(symbolic.bitwise("^", less(a, 0), less(b, 0)), symbolic.negated(ordered), ordered)
 
 
 def _constant(op: Op) -> Term:
@@ -235,13 +235,13 @@ _BINARY: dict[str, Callable[..., Term]] = {
     "arith.remsi": lambda a, b: _absolute(a) % _absolute(b) * _sign(a),
     "arith.floordivsi": lambda a, b: a * _sign(b) // _absolute(b),
     "arith.ceildivsi": lambda a, b: -(-a * _sign(b) // _absolute(b)),
-    "arith.minsi": terms.minimum,
-    "arith.maxsi": terms.maximum,
-    "arith.andi": functools.partial(terms.bitwise, "&"),
-    "arith.ori": functools.partial(terms.bitwise, "|"),
-    "arith.xori": functools.partial(terms.bitwise, "^"),
-    "arith.shli": lambda a, b: a * terms.power_of_two(b),
-    "arith.shrsi": lambda a, b: a // terms.power_of_two(b),
+    "arith.minsi": symbolic.minimum,
+    "arith.maxsi": symbolic.maximum,
+    "arith.andi": functools.partial(symbolic.bitwise, "&"),
+    "arith.ori": functools.partial(symbolic.bitwise, "|"),
+    "arith.xori": functools.partial(symbolic.bitwise, "^"),
+    "arith.shli": lambda a, b: a * symbolic.power_of_two(b),
+    "arith.shrsi": lambda a, b: a // symbolic.power_of_two(b),
     "arith.select": select,
     "math.absi": _absolute,
 }
@@ -250,9 +250,9 @@ _OTHERS: dict[str, Callable[..., Term | list[Term]]] = {
     "arith.cmpi": _compare,
     "arith.divui": _on_unsigned(Term.__floordiv__),
     "arith.remui": _on_unsigned(Term.__mod__),
-    "arith.minui": _on_unsigned(terms.minimum),
-    "arith.maxui": _on_unsigned(terms.maximum),
-    "arith.shrui": _on_unsigned(lambda a, b: a // terms.power_of_two(b)),
+    "arith.minui": _on_unsigned(symbolic.minimum),
+    "arith.maxui": _on_unsigned(symbolic.maximum),
+    "arith.shrui": _on_unsigned(lambda a, b: a // symbolic.power_of_two(b)),
     "arith.extsi": _widened,
     "arith.extui": lambda op, x: _unsigned(x, op.operands[0].type),
     "arith.trunci": lambda op, x: _wrapped(x, op.result.type.bits),

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis.facts import Unknown
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ONE, ZERO, Term
+from gpusim.symbolic import ONE, ZERO, Term
 
 ASSUMED_BYTES = 1 << 28
 """Of a tensor that is known only by its address, unless another follows sooner."""
@@ -30,15 +30,16 @@ class Allocation:
 
 def targets(pointer: Term) -> tuple[dict[str, Term], Term]:
     """Each tensor that a pointer can lie in, with the flag that says it does; and its byte."""
-    found = {x.name: terms.base(x.name) for x in terms.atoms(pointer) if x.kind == "base"}
+    found = {x.name: symbolic.base(x.name) for x in symbolic.atoms(pointer) if x.kind == "base"}
     nowhere = dict.fromkeys(found.values(), ZERO)
-    offset = terms.substituted(pointer, nowhere)
+    offset = symbolic.substituted(pointer, nowhere)
     if len(found) == 1:
         return dict.fromkeys(found, ONE), offset
     flags = {
-        name: terms.substituted(pointer, nowhere | {x: ONE}) - offset for name, x in found.items()
+        name: symbolic.substituted(pointer, nowhere | {x: ONE}) - offset
+        for name, x in found.items()
     }
-    return {name: terms.clamped(flag, 0, 1) for name, flag in sorted(flags.items())}, offset
+    return {name: symbolic.clamped(flag, 0, 1) for name, flag in sorted(flags.items())}, offset
 
 
 class Memory(dict[str, Allocation]):
@@ -48,13 +49,13 @@ class Memory(dict[str, Allocation]):
             return Unknown(f"the values of {name}, of which only the shape was given")
         if allocation.values.itemsize != size:
             return Unknown(f"the values of {name}, which it reads as another type")
-        return terms.operator("lookup", (offset // size,), *allocation.bounds, name)
+        return symbolic.operator("lookup", (offset // size,), *allocation.bounds, name)
 
     def table(self, values: NDArray[np.int64], index: Term) -> Term:
         """A look-up in values that gpusim worked out. Equal tables are one."""
         name = f"table {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
         allocation = self.setdefault(name, Allocation(values.nbytes, values))
-        return terms.operator("lookup", (index,), *allocation.bounds, name)
+        return symbolic.operator("lookup", (index,), *allocation.bounds, name)
 
     def pointed_at(self, address: Term) -> Term | Unknown:
         """An address from a table. All that the table points to counts as one tensor."""
@@ -64,7 +65,7 @@ class Memory(dict[str, Allocation]):
         if not tables and address.constant >> 32 > 0:  # a number, or a table of one
             start = address.constant - address.constant % _KEPT_ALIGNMENT
             self[f"*{start:#x}"] = Allocation(ASSUMED_BYTES)
-            return address - start + terms.base(f"*{start:#x}")
+            return address - start + symbolic.base(f"*{start:#x}")
         if len(tables) != 1:
             return Unknown("an address that is neither an argument's nor a table's")
         (table,) = tables
@@ -77,5 +78,5 @@ class Memory(dict[str, Allocation]):
         places = np.cumsum(np.minimum(gaps, room + gaps % _KEPT_ALIGNMENT))
         self[name] = Allocation(int(places[-1]) + room)
         self[f"{name} places"] = packed = Allocation(8 * len(which), places[which])
-        place = terms.operator("lookup", table.arguments, *packed.bounds, f"{name} places")
-        return address - terms.summed(0, [(table, 1)]) + terms.base(name) + place
+        place = symbolic.operator("lookup", table.arguments, *packed.bounds, f"{name} places")
+        return address - symbolic.summed(0, [(table, 1)]) + symbolic.base(name) + place

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis import formulas
 from gpusim.frontends.triton.analysis.memory import Memory
 from gpusim.frontends.triton.ttgir.ir import Op
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ZERO, Atom, Term
+from gpusim.symbolic import ZERO, Atom, Term
 
 Array = NDArray[Any]
 
@@ -46,7 +46,7 @@ class Cases:
 
     def decide(self, term: Term) -> bool:
         """Whether the keys, which are atoms, are all that a formula needs."""
-        return not terms.substituted(term, dict.fromkeys(self.keys, ZERO)).leaves
+        return not symbolic.substituted(term, dict.fromkeys(self.keys, ZERO)).leaves
 
     def values(self, term: Term, memory: Memory) -> Array:
         known = {x.atom: self.of(x) for x in self.keys}
@@ -79,8 +79,8 @@ def folded(op: Op, given: Sequence[Term], memory: Memory) -> list[Term] | None:
     """A reduction or scan of what tables hold. None if it has too many cases, or reads no table."""
     axes = formulas.axes(op.operands[0].type.shape)
     dim = op.number("axis")
-    cases = Cases([axes[dim], *(leaf for x in given for leaf in terms.leaves(x))])
-    kinds = {atom.kind for x in given for atom in terms.atoms(x)}
+    cases = Cases([axes[dim], *(leaf for x in given for leaf in symbolic.leaves(x))])
+    kinds = {atom.kind for x in given for atom in symbolic.atoms(x)}
     if not (cases.are_few and axes[dim].parts) or "lookup" not in kinds or "base" in kinds:
         return None
     order = slice(None, None, -1 if op.flag("reverse") else 1)
@@ -96,7 +96,7 @@ def folded(op: Op, given: Sequence[Term], memory: Memory) -> list[Term] | None:
 def _prefixes(op: Op, arrays: list[Array], memory: Memory) -> list[Array]:
     """Along the first dimension, by doubling."""
     left, right = (
-        [terms.register(0, 1) if x.type.bits == 1 else terms.register() for x in op.operands]
+        [symbolic.register(0, 1) if x.type.bits == 1 else symbolic.register() for x in op.operands]
         for _ in range(2)
     )
     combiner = formulas.combined(op, left, right)

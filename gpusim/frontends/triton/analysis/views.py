@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpusim.frontends.triton.analysis.facts import Fact, View
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Op
-from gpusim.symbolic.terms import Term
+from gpusim.symbolic import Term
 
 
 def view_of(op: Op, view: View, given: Sequence[Fact]) -> Fact:

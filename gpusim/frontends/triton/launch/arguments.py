@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis.facts import Fact, Floating, Map, Unknown
 from gpusim.frontends.triton.analysis.memory import Allocation, Memory
 from gpusim.frontends.triton.ttgir.ir import Value
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bits
-from gpusim.symbolic import terms
 from gpusim.trace.fields import MAX_TABLE_ENTRIES
 
 MAX_STEERING_FLOATS = 1 << 16
@@ -245,8 +245,8 @@ def bind(
             sharing.setdefault(tensor.storage, []).append((name, tensor))
     memory = Memory({views[0][0]: _allocation([x for _, x in views]) for views in sharing.values()})
 
-    def address(tensor: TensorSpec) -> terms.Term:
-        return terms.base(sharing[tensor.storage][0][0]) + tensor.data_ptr()
+    def address(tensor: TensorSpec) -> symbolic.Term:
+        return symbolic.base(sharing[tensor.storage][0][0]) + tensor.data_ptr()
 
     facts = list[Fact]()
     for name, value in given:
@@ -285,18 +285,20 @@ def _number(name: str, value: Any, parameter: Value) -> Fact:
         )
     if abs(int(value)) >> 63:  # such as a seed
         return Unknown(f"the argument {name}, which is too large to steer")
-    return terms.as_term(int(value))
+    return symbolic.as_term(int(value))
 
 
-def _descriptor(it: Described, address: terms.Term, parameters: Sequence[Value]) -> Iterator[Fact]:
+def _descriptor(
+    it: Described, address: symbolic.Term, parameters: Sequence[Value]
+) -> Iterator[Fact]:
     """With TMA it is a tensor map; without, a pointer, sizes, strides and flags. Sizes follow."""
-    sizes = [terms.as_term(int(x)) for x in (*it.shape, *it.strides)]
+    sizes = [symbolic.as_term(int(x)) for x in (*it.shape, *it.strides)]
     if parameters[0].type.kind == "descriptor":
-        steps = [terms.as_term(int(x) * it.base.dtype.itemsize) for x in it.strides[-2::-1]]
+        steps = [symbolic.as_term(int(x) * it.base.dtype.itemsize) for x in it.strides[-2::-1]]
         yield Map(address, tuple(sizes[len(it.shape) - 1 :: -1]), tuple(steps))
     else:
         flags = itertools.takewhile(lambda x: x.type.element == "i1", parameters[1 + len(sizes) :])
-        yield from (address, *sizes, *(terms.ZERO for _ in flags))
+        yield from (address, *sizes, *(symbolic.ZERO for _ in flags))
     yield from sizes
 
 

@@ -17,7 +17,7 @@ from gpusim.frontends.triton.lowering.program import Program
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Module, Op, Value
 from gpusim.layout import Layout
-from gpusim.symbolic.terms import ONE, Term
+from gpusim.symbolic import ONE, Term
 from gpusim.trace import ops
 from gpusim.trace.model import BARRIER_BYTES, Barriers, Buffer, Descriptor
 

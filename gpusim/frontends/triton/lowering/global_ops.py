@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis.memory import targets
 from gpusim.frontends.triton.backend.exchanges import VECTOR_BYTES
 from gpusim.frontends.triton.lowering.context import Role
 from gpusim.frontends.triton.lowering.regions import Rows, Tile
 from gpusim.frontends.triton.ttgir.accesses import GLOBAL_OPS, Access, access_of
 from gpusim.frontends.triton.ttgir.ir import Op
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ONE, Term
+from gpusim.symbolic import ONE, Term
 from gpusim.trace import ops
 
 
@@ -37,8 +37,8 @@ def _ordered_atomics(role: Role, access: Access, tensor: str, tile: Tile) -> Non
     """Each instruction has its own fence before it, and is waited for. This is the default."""
     order = access.op.form
     pieces = tile.instructions(role.threads)
-    piece = terms.register(0, max(pieces - 1, 1))
-    with role.program.counted(piece, terms.as_term(pieces)):
+    piece = symbolic.register(0, max(pieces - 1, 1))
+    with role.program.counted(piece, symbolic.as_term(pieces)):
         if "release" in order or "acq_rel" in order:
             role.emit(ops.Fence, kind="proxy_async" if "cta" in order else "cluster")
         for token in _emit(role, access, tensor, tile.rows(piece, pieces)):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.frontends.triton.analysis.evaluation import Evaluation
 from gpusim.frontends.triton.analysis.facts import Fact, Map
@@ -24,7 +25,6 @@ from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.rules.tmem import granted
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import round_up
-from gpusim.symbolic import terms
 from gpusim.trace import Trace, ops
 from gpusim.trace.builder import LOCAL
 from gpusim.trace.model import Role, Tensor
@@ -41,8 +41,8 @@ def lower(
     arch: Arch,
 ) -> tuple[Trace, list[str]]:
     """And what had to be assumed."""
-    ids = [terms.register(0, n - 1, name) for n, name in zip(grid, ops.BLOCK, strict=True)]
-    ids[0] = terms.register(0, grid[0] * module.ctas - 1, ops.BLOCK[0]) // module.ctas
+    ids = [symbolic.register(0, n - 1, name) for n, name in zip(grid, ops.BLOCK, strict=True)]
+    ids[0] = symbolic.register(0, grid[0] * module.ctas - 1, ops.BLOCK[0]) // module.ctas
     evaluation = Evaluation(module, arguments, memory, ids, grid)
     exchanges = {}
     for op in walk(module.body.ops):
@@ -50,7 +50,7 @@ def lower(
             if exchange := exchange_of(op, module):
                 exchanges[op] = exchange
     places = place(module, exchanges)
-    rank = terms.register(0, module.ctas - 1, ops.CLUSTER_RANK)
+    rank = symbolic.register(0, module.ctas - 1, ops.CLUSTER_RANK)
     launch = Launch(
         module,
         arch,
@@ -122,7 +122,7 @@ def _units(module: Module, evaluation: Evaluation) -> dict[str, int]:
             uses.append((evaluation.pointer(access), access.element_bytes))
         for fact, size in uses:
             pointer = fact.address if isinstance(fact, Map) else fact
-            for name in targets(pointer)[0] if isinstance(pointer, terms.Term) else ():
+            for name in targets(pointer)[0] if isinstance(pointer, symbolic.Term) else ():
                 units[name] = math.gcd(units.get(name, 0), size)
     return units
 

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis.carrying import Carried
 from gpusim.frontends.triton.analysis.memory import Memory
 from gpusim.support.integers import is_power_of_two, log2
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ONE, ZERO, Atom, Term
+from gpusim.symbolic import ONE, ZERO, Atom, Term
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import Operator
 from gpusim.trace.fields import Operand
@@ -76,7 +76,7 @@ class Program:
         self._assign([(x.register, x.first) for x in carried])
         count = self.operand(trips)
         source = self.source
-        with self.when(terms.less(0, trips)), self._scope():
+        with self.when(symbolic.less(0, trips)), self._scope():
             top = len(self.ops)
             yield
             self.source = source
@@ -133,9 +133,9 @@ class Program:
     def _sum(self, term: Term) -> Operand:
         late = [x for x in term.parts if x[0].varies]
         parts = late or list(term.parts)
-        total = self.operand(term - terms.summed(0, parts))
+        total = self.operand(term - symbolic.summed(0, parts))
         target = self.new_register()
-        for value, times in [(self.operand(terms.summed(0, [(x, 1)])), n) for x, n in parts]:
+        for value, times in [(self.operand(symbolic.summed(0, [(x, 1)])), n) for x, n in parts]:
             if total == 0:
                 total = self._arith("*", value, times, bool(late), target) if times != 1 else value
                 continue

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.frontends.triton.analysis import formulas
@@ -13,8 +14,7 @@ from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.accesses import Access, is_hinted, known_multiple
 from gpusim.layout.linear import BLOCK, LANE, REGISTER
 from gpusim.support.integers import log2
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import ONE, ZERO, Term, as_term, axis
+from gpusim.symbolic import ONE, ZERO, Term, as_term, axis
 
 Bit = tuple[int, int]
 """A dimension, and a step along it."""
@@ -141,12 +141,12 @@ class Tile:
         repeats = run > 1 and self._access.kind == "load" and not start.uses(column)
         start -= column * self._size * (not repeats)
         if run <= self._vector:  # the hardware sees only a vector's first address and mask
-            start, mask = (terms.substituted(x, {column: ZERO}) for x in (start, mask))
+            start, mask = (symbolic.substituted(x, {column: ZERO}) for x in (start, mask))
         if start.uses(column) or not (limits := _limits(mask, row, column, count, run)):
             return None
         valid, first, end = limits
         if repeats:
-            run, first, end = 1, ZERO, terms.less(first, end)
+            run, first, end = 1, ZERO, symbolic.less(first, end)
         pitch = dict(start.parts).get(row.atom, 0) if row.parts else 0
         pitch *= not (start - row * pitch).uses(row)
         lane_bytes = min(self._vector, run) * self._size
@@ -201,7 +201,7 @@ def _limits(
     first = ZERO
     end = as_term(run)
     flags = list[Term]()
-    for factor in terms.factors(mask):
+    for factor in symbolic.factors(mask):
         index = column if factor.uses(column) else row
         margin = factor.atom.arguments[0] if factor.is_atom and factor.atom.kind == ">=0" else ZERO
         slope = dict(margin.parts).get(index.atom, 0) if index.parts else 0
@@ -211,10 +211,10 @@ def _limits(
                 return None
             flags.append(factor)
         elif index is row:
-            valid = terms.minimum(valid, rest // -slope + 1)
+            valid = symbolic.minimum(valid, rest // -slope + 1)
         elif slope < 0:
-            end = terms.minimum(end, rest // -slope + 1)
+            end = symbolic.minimum(end, rest // -slope + 1)
         else:
-            first = terms.maximum(first, -(rest // slope))
+            first = symbolic.maximum(first, -(rest // slope))
     by_row = math.prod((x for x in flags if x.varies), start=ONE)
     return valid * math.prod((x for x in flags if not x.varies), start=ONE), first, end * by_row

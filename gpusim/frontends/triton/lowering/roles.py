@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from gpusim import symbolic
 from gpusim.frontends.triton.backend.instructions import instructions
 from gpusim.frontends.triton.lowering import global_ops, product_ops, shared_ops, tma_ops
 from gpusim.frontends.triton.lowering.context import TMEM, Launch, Role
@@ -22,7 +23,6 @@ from gpusim.frontends.triton.ttgir.ir import (
     reached,
     walk,
 )
-from gpusim.symbolic import terms
 from gpusim.trace import ops
 from gpusim.trace.builder import LOCAL
 
@@ -140,16 +140,20 @@ class Writer:
             for x in walk([op])
         )
 
-    def _condition(self, op: Op) -> terms.Term:
-        return self.role.known(op, self._launch.evaluation.conditions[op], terms.Term, "condition")
+    def _condition(self, op: Op) -> symbolic.Term:
+        return self.role.known(
+            op, self._launch.evaluation.conditions[op], symbolic.Term, "condition"
+        )
 
     def _branch(self, op: Op) -> None:
         role = self.role
         flag = self._condition(op)
         role.settle(op.operands)
         tokens = self._token_registers(op.results)
-        for block, taken in zip(op.blocks, (flag, terms.negated(flag)), strict=False):
-            if taken is not terms.ZERO and (tokens or block.ops[: -1 if block.yielded else None]):
+        for block, taken in zip(op.blocks, (flag, symbolic.negated(flag)), strict=False):
+            if taken is not symbolic.ZERO and (
+                tokens or block.ops[: -1 if block.yielded else None]
+            ):
                 self._program.source = op.source
                 with self._program.when(taken):
                     self._block(block)

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.frontends.triton.analysis.facts import View
 from gpusim.frontends.triton.backend.exchanges import VECTOR_BYTES, Exchange, Step
@@ -17,7 +18,6 @@ from gpusim.layout.convert import values
 from gpusim.layout.linear import LANE, REGISTER, WARP
 from gpusim.rules.banks import plain_instruction
 from gpusim.rules.tile_access import tile_access
-from gpusim.symbolic import terms
 from gpusim.trace import ops
 
 _SAMPLE = 4
@@ -101,7 +101,7 @@ def _exchange_step(role: Role, step: Step) -> None:
         half = lanes * VECTOR_BYTES
         # Loads have a half of their own: which bytes meet which is the compiler's business.
         role.launch.buffers[name] = bytes_buffer(2 * half)
-        peer = terms.bitwise("^", role.launch.rank, terms.ONE)
+        peer = symbolic.bitwise("^", role.launch.rank, symbolic.ONE)
         role.emit(
             ops.SharedAccess,
             instruction=plain_instruction(role.arch, step.width, stores),

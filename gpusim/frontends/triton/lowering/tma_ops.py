@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from gpusim import symbolic
 from gpusim.frontends.triton.analysis import formulas
 from gpusim.frontends.triton.analysis.facts import Map, View
 from gpusim.frontends.triton.analysis.memory import targets
@@ -15,8 +16,7 @@ from gpusim.frontends.triton.ttgir.ir import Op, Type
 from gpusim.rules.tma.formats import CHUNK_BYTES, MAX_BOX, swizzle_name
 from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.integers import round_up
-from gpusim.symbolic import terms
-from gpusim.symbolic.terms import Term
+from gpusim.symbolic import Term
 from gpusim.trace import ops
 from gpusim.trace.model import Descriptor
 
@@ -85,7 +85,7 @@ def _copy(role: Role, op: Op) -> None:
     view, *barrier = op.of_kind("shared")
     start = [role.term(op, x, "coordinate") for x in op.picked(r"\[(.*?)\]")][::-1]
     corner = cluster_corner(tiles.cluster_bases(view.type), role.launch.rank, len(view.type.shape))
-    start = [x + y for x, y in itertools.zip_longest(start, corner[::-1], fillvalue=terms.ZERO)]
+    start = [x + y for x, y in itertools.zip_longest(start, corner[::-1], fillvalue=symbolic.ZERO)]
     part, box, span = _box(view.type, len(start))
     if view.type.shape != view.type.whole:
         part = [*view.type.shape[::-1], *[1] * len(start)][: len(start)]
@@ -117,17 +117,17 @@ def _gather(role: Role, op: Op) -> None:
     (view, barrier) = op.of_kind("shared")
     (rows, column) = op.picked(r"\[(.*?)\]")
     (across, count), (box, _), span = _box(view.type, 2)
-    row = terms.axis("row", count)
+    row = symbolic.axis("row", count)
     size = view.type.element_bytes
     index = formulas.at(role.term(op, rows, "rows"), rows.type.shape, [row])
     with role.program.when(role.predicate(op)):
         name, tensor, it, _ = _described(role, op, [box, 1], span)
-        inside = terms.less(-1, index) * terms.less(index, it.dims[1])
+        inside = symbolic.less(-1, index) * symbolic.less(index, it.dims[1])
         for strip in range(across // box):
             first = role.term(op, column, "coordinate") + strip * box
             start = it.address + index * it.strides[0] + first * size
             width = (it.dims[0] - first) * size * inside
-            gathered = Rows(count, box * size, start, 0, terms.as_term(count), width, row, size)
+            gathered = Rows(count, box * size, start, 0, symbolic.as_term(count), width, row, size)
             role.emit(
                 ops.TensorGather,
                 descriptor=name,

@@ -5,27 +5,27 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpusim.symbolic import terms
+from gpusim import symbolic
 
 RANGES = [(0, 63), (-20, 20), (0, 1)]
-LEAVES = [terms.register(*ends) for ends in RANGES]
+LEAVES = [symbolic.register(*ends) for ends in RANGES]
 BINARY = [
     (operator.add, operator.add),
     (operator.sub, operator.sub),
     (operator.mul, operator.mul),
-    (terms.minimum, min),
-    (terms.maximum, max),
-    (terms.less, operator.lt),
-    (terms.equal, operator.eq),
-    (lambda a, b: terms.bitwise("&", a, b), operator.and_),
-    (lambda a, b: terms.bitwise("^", a, b), operator.xor),
+    (symbolic.minimum, min),
+    (symbolic.maximum, max),
+    (symbolic.less, operator.lt),
+    (symbolic.equal, operator.eq),
+    (lambda a, b: symbolic.bitwise("&", a, b), operator.and_),
+    (lambda a, b: symbolic.bitwise("^", a, b), operator.xor),
 ]
 
 
 def pairs(values):
     """A formula, and what plain integers make of it."""
     leaves = st.sampled_from(list(zip(LEAVES, values, strict=True)))
-    constants = st.integers(-9, 64).map(lambda x: (terms.as_term(x), x))
+    constants = st.integers(-9, 64).map(lambda x: (symbolic.as_term(x), x))
 
     def grown(parts):
         def joined(how, a, b):
@@ -46,6 +46,6 @@ def pairs(values):
 @given(st.data(), st.tuples(*(st.integers(*ends) for ends in RANGES)))
 def test_a_formula_equals_plain_arithmetic(data, values):
     formula, expected = data.draw(pairs(values))
-    changes = {leaf: terms.as_term(x) for leaf, x in zip(LEAVES, values, strict=True)}
-    assert terms.substituted(formula, changes) is terms.as_term(expected)
+    changes = {leaf: symbolic.as_term(x) for leaf, x in zip(LEAVES, values, strict=True)}
+    assert symbolic.substituted(formula, changes) is symbolic.as_term(expected)
     assert formula.low <= expected <= formula.high
