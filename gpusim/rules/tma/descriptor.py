@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.rules.features import missing
-from gpusim.rules.tma import formats
+from gpusim.rules.tma import copies, formats
 from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX, PADDED, SMEM_ALIGNMENT
 from gpusim.support.diagnostics import Finding, InputError, errors, unknown
 from gpusim.support.display import Pictured
@@ -175,13 +175,8 @@ class Descriptor(Pictured):
 
     def _copy_findings(self, start: Sequence[int], store: bool) -> Iterator[Finding]:
         """The rules on any copy's coordinates and direction."""
-        if not all(-(1 << 31) <= at < 1 << 31 for at in start):
-            yield error("start", f"{tuple(start)} is beyond signed 32 bits", "add a dimension")
-        if self.interleave == "none" and start[0] % self.start_grain:
-            message = f"the box starts {start[0] * BITS[self.dtype] / 8:g} B into a row"
-            yield error("start", message, f"start at a multiple of {self.start_grain} elements")
-        if store and min(start) < 0:
-            yield error("start", f"a store cannot start at {tuple(start)}", "start at 0 or above")
+        grain = self.start_grain if self.interleave == "none" else 1
+        yield from copies.start_findings(start, grain, BITS[self.dtype], store)
         if store and self.dtype == "16u4_align16b":
             yield error("packed", f"{self.dtype} can only be loaded", "store as 16u4_align8b")
         if not store and self.dtype in PADDED and self.swizzle == "128B_atom_64B":
@@ -342,7 +337,7 @@ def pointer_findings(address: int, grain: int = CHUNK_BYTES) -> Iterator[Finding
 
 
 def smem_findings(address: int) -> Iterator[Finding]:
-    if address < 0 or address % SMEM_ALIGNMENT:
+    if address < 0 or not copies.is_aligned(address, SMEM_ALIGNMENT):
         message = f"the shared offset {address} is no multiple of {SMEM_ALIGNMENT}"
         yield error("smem-alignment", message, f"use {round_up(max(address, 0), SMEM_ALIGNMENT)}")
 
