@@ -74,7 +74,7 @@ class Result:
     @property
     def compiled(self) -> bool:
         """Whether a compiler made the launches from the user's own source."""
-        return any(trace.compiler for trace in self._plan.traces)
+        return any(trace.conventions.from_source for trace in self._plan.traces)
 
     @property
     def time_us(self) -> float:

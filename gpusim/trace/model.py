@@ -14,6 +14,7 @@ from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import round_up
 from gpusim.trace import ops
+from gpusim.trace.conventions import BUILT, COMPILED, Conventions
 from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
 
 MAX_OPS = 100_000
@@ -100,8 +101,12 @@ class Trace(Node):
     """The columns that each allocation of tensor memory asks for."""
     roles: dict[str, Role] = Field(min_length=1)
     compiler: str = ""
-    """Names the compiler that made the kernel, if one did. Buffers are then plain bytes, and the
-    integer ops only steer: they take no time, and `compute` ops state the real instructions."""
+    """The compiler that made the kernel, or "" if none did. It selects the `conventions`."""
+
+    @property
+    def conventions(self) -> Conventions:
+        """What the ops and declarations mean: the builder's meaning, or a compiler's."""
+        return COMPILED if self.compiler else BUILT
 
     @property
     def ctas(self) -> int:
