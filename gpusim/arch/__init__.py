@@ -1,4 +1,4 @@
-"""What a GPU is, as frozen typed data."""
+"""The description of a GPU, as immutable typed data."""
 
 from gpusim.arch.loading import ArchLike, arch_names, as_arch, load_arch
 from gpusim.arch.schema import Arch, Cache, Provenance

@@ -1,4 +1,4 @@
-"""Arch files: finding, extending, overriding and validating them."""
+"""Finds and reads arch files, and applies what they extend and what a user overrides."""
 
 import os
 import re
@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gpusim.arch.schema import Arch, is_whole, parameters
+from gpusim.arch.keys import is_whole, parameters
+from gpusim.arch.schema import Arch
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_toml
 from gpusim.support.files.validation import invalid
@@ -19,29 +20,39 @@ _NEW_IN_VERSION_2 = {"l1.merged_stores": 4}
 
 ArchLike = Arch | PathLike
 _Entries = dict[str, dict[str, Any]]
+"""For each dotted key: its value, its origin and perhaps its source."""
 
 
 def arch_names() -> list[str]:
+    """Return the names of the built-in GPUs."""
     return sorted(path.stem for path in bundled("archs").glob("*.toml"))
 
 
 def as_arch(arch: ArchLike) -> Arch:
+    """Return `arch` if it is an Arch already, and otherwise load it."""
     return arch if isinstance(arch, Arch) else load_arch(arch)
 
 
 def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arch:
-    """A built-in GPU by name, or an arch file by path, with `{"dotted.key": value}` changed.
+    """Load the description of a GPU, optionally with some parameters changed.
 
-    A value such as "2x" or "0.5x" is a multiple of the GPU's own.
+    Args:
+        name: A built-in GPU such as "h100", the path of an arch file, or an `Arch`.
+        overrides: New values by dotted key, as in `{"l2.ways": 8}`. A value such as "2x" or
+            "0.5x" is a multiple of the GPU's own.
+
+    Returns:
+        The validated description.
+
+    Raises:
+        InputError: The GPU or a key is unknown, the file cannot be read, or a value is out of
+            range or contradicts another.
     """
     if isinstance(name, Arch):
         label = name.name
-        title = name.title
         place = name.name
-        entries = {
-            key: {"value": value, **name.provenance[key].model_dump()}
-            for key, value in name.values().items()
-        }
+        title = name.title
+        entries = _entries_of(name)
     else:
         path = _locate(name, Path())
         label = path.stem
@@ -53,15 +64,28 @@ def load_arch(name: ArchLike, overrides: Mapping[str, Any] | None = None) -> Arc
         if isinstance(value, str) and (multiple := MULTIPLE.fullmatch(value)):
             value = _multiplied(key, entries.get(key, {}).get("value"), float(multiple[1]), place)
         entries[key] = {"value": value, "origin": "override"}
+    return _validated(label, title, entries, place)
 
-    sections: _Entries = {}
+
+def _entries_of(arch: Arch) -> _Entries:
+    return {
+        key: {"value": value, **arch.provenance[key].model_dump()}
+        for key, value in arch.values().items()
+    }
+
+
+def _validated(name: str, title: str, entries: _Entries, place: str) -> Arch:
+    """Make an Arch of the entries. `place` is where an error says that they came from."""
+    sections: dict[str, dict[str, Any]] = {}
+    provenance = {}
     for key, entry in entries.items():
-        section, field = key.split(".")
-        sections.setdefault(section, {})[field] = value = entry.pop("value")
-        if isinstance(value, bool):
+        if isinstance(entry["value"], bool):
             raise InputError(f"{place}: {key} takes no true or false")
+        section, field = key.split(".")
+        sections.setdefault(section, {})[field] = entry["value"]
+        provenance[key] = {about: text for about, text in entry.items() if about != "value"}
+    document = {"name": name, "title": title, "provenance": provenance, **sections}
     try:
-        document = {"name": label, "title": title, "provenance": entries, **sections}
         return Arch.model_validate(document)
     except ValidationError as error:
         raise invalid(error, place) from None
@@ -74,6 +98,7 @@ def _multiplied(key: str, value: object, factor: float, place: str) -> float:
 
 
 def _locate(name: object, folder: Path) -> Path:
+    """Return the file of a built-in GPU, or else `name` as a path relative to `folder`."""
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"a GPU is a name, a path or an Arch, not {name!r}")
     if str(name).lower() in arch_names():
@@ -87,36 +112,46 @@ def _locate(name: object, folder: Path) -> Path:
 
 
 def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
+    """Return a file's title and entries. `children` are the files that extend it."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself")
     document = read_toml(path)
-    check_version(version := document.pop("version", 1), FORMAT_VERSION, path)
+    version = document.pop("version", 1)
+    check_version(version, FORMAT_VERSION, path)
     title = str(document.pop("title", path.stem))
-    entries: _Entries = {
-        key: {"value": x, "origin": "assumed"}
-        for key, x in _NEW_IN_VERSION_2.items()
-        if version == 1
-    }
+    entries: _Entries = {}
     if "extends" in document:
         parent = _locate(document.pop("extends"), path.parent)
-        _, entries = _read(parent, (*children, path.resolve()))
-        for entry in entries.values():  # what was found on another GPU is only assumed here
-            if entry["origin"] != "assumed":
-                entry |= {"origin": "assumed", "source": f"as on {parent.stem}"}
-    known = parameters()
+        entries = _inherited(parent, (*children, path.resolve()))
+    elif version == 1:
+        entries = {key: {"value": x, "origin": "assumed"} for key, x in _NEW_IN_VERSION_2.items()}
     for section, table in document.items():
         if not isinstance(table, dict):
-            names = ["version", "title", "extends", *known]
+            names = ["version", "title", "extends", *parameters()]
             raise InputError(f"{path}: {unknown('arch key', section, names)}")
         for field, written in table.items():
             key = f"{section}.{field}"
-            if key not in known:
-                raise InputError(f"{path}: {unknown('arch key', key, known)}")
-            entry = written if isinstance(written, dict) else {"value": written}
-            unit = known[key][0]
-            if "value" not in entry:
-                raise InputError(f"{path}: {key} has no value")
-            if (given := entry.pop("unit", unit)) != unit:
-                raise InputError(f"{path}: {key} is in {unit}, not {given}")
-            entries[key] = {"origin": "assumed", **entry}
+            entries[key] = _entry(path, key, written)
     return title, entries
+
+
+def _inherited(parent: Path, children: tuple[Path, ...]) -> _Entries:
+    """Return the entries of `parent`. What was found on that GPU is only assumed of a child."""
+    _, entries = _read(parent, children)
+    for entry in entries.values():
+        if entry["origin"] != "assumed":
+            entry |= {"origin": "assumed", "source": f"as on {parent.stem}"}
+    return entries
+
+
+def _entry(path: Path, key: str, written: object) -> dict[str, Any]:
+    """Check one parameter of a file, which is written as a bare value or as a table."""
+    if key not in parameters():
+        raise InputError(f"{path}: {unknown('arch key', key, parameters())}")
+    entry = written if isinstance(written, dict) else {"value": written}
+    if "value" not in entry:
+        raise InputError(f"{path}: {key} has no value")
+    unit = parameters()[key].unit
+    if (given := entry.pop("unit", unit)) != unit:
+        raise InputError(f"{path}: {key} is in {unit}, not {given}")
+    return {"origin": "assumed", **entry}

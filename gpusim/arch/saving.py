@@ -9,18 +9,26 @@ from gpusim.support.files import PathLike, write_atomically
 
 
 def save_arch(arch: Arch, path: PathLike, base: Arch, keys: Collection[str]) -> None:
-    """Where `base` is a built-in GPU the file extends it with those keys. Otherwise it has all."""
+    """Write `arch`, which is `base` with `keys` calibrated, to an arch file.
+
+    If `base` is a built-in GPU, the file extends it and holds only `keys`. Otherwise it holds
+    every parameter.
+    """
     built_in = base.name in arch_names() and load_arch(base.name) == base
     lines = [f"version = {FORMAT_VERSION}", f"title = {_toml(f'{base.title}, calibrated')}"]
-    lines += [f"extends = {_toml(base.name)}"] * built_in
+    if built_in:
+        lines.append(f"extends = {_toml(base.name)}")
     for key, entry in arch.describe().items():
+        if built_in and key not in keys:
+            continue
         section, name = key.split(".")
-        if key in keys or not built_in:
-            lines += ["", f"[{section}]"] * (f"[{section}]" not in lines)
-            fields = (f"{x} = {_toml(entry[x])}" for x in ("value", "unit", "origin", "source"))
-            lines.append(f"{name} = {{ {', '.join(fields)} }}")
+        if f"[{section}]" not in lines:
+            lines += ["", f"[{section}]"]
+        fields = (f"{x} = {_toml(entry[x])}" for x in ("value", "unit", "origin", "source"))
+        lines.append(f"{name} = {{ {', '.join(fields)} }}")
     write_atomically(path, "\n".join(lines) + "\n")
 
 
 def _toml(value: object) -> str:
+    """Write a number, a string or a list of them; JSON and TOML spell these alike."""
     return json.dumps(value, ensure_ascii=False)

@@ -1,9 +1,10 @@
 """Every parameter of a GPU, with its unit and meaning. The values are in `archs/`."""
 
-import functools
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from gpusim.arch.fields import Section, delay, parameter, positive, unit_of, whole
 
 Origin = Literal["spec", "measured", "published", "fitted", "assumed", "override"]
 Feature = Literal[
@@ -29,187 +30,193 @@ LINE_BYTES = 128
 SECTOR_BYTES = 32
 
 
-def _value(unit: str, meaning: str, **bounds: Any) -> Any:
-    return Field(description=meaning, json_schema_extra={"unit": unit}, **bounds)
-
-
-def _positive(unit: str, meaning: str, most: float = 1e6) -> Any:
-    return _value(unit, meaning, ge=1e-3, le=most)
-
-
-def _count(unit: str, meaning: str, most: int, least: int = 1) -> Any:
-    return _value(unit, meaning, ge=least, le=most)
-
-
-def _delay(unit: str, meaning: str) -> Any:
-    return _value(unit, meaning, ge=0, le=1e6)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
 class Sm(Section):
-    count: int = _count("SMs", "SMs on the GPU", 2048)
-    features: tuple[Feature, ...] = _value("names", "What kernels may use")
-    counters: Literal["nsight", "rocprof"] = _value("name", "Whose names the counters have")
-    warp_size: Literal[32, 64] = _value("threads", "Threads in a warp")
-    schedulers: int = _count("count", "Warp schedulers, each issuing once a cycle", 16)
-    max_warps: int = _count("warps", "Resident warps", 256)
-    max_ctas: int = _count("CTAs", "Resident CTAs", 128)
-    max_cta_threads: int = _count("threads", "Threads in a CTA", 4096)
-    named_barriers: int = _count("count", "Named barriers, shared by resident CTAs", 4096)
-    registers: int = _count("registers", "32-bit registers", 1 << 22)
-    max_thread_registers: int = _count("registers", "Registers of one thread", 4096)
-    register_granule: int = _count("registers", "A warp's registers are a multiple", 4096)
-    tmem_columns: int = _count("columns", "Tensor memory, of 128 lanes; 0 for none", 1 << 16, 0)
+    """How many SMs there are, what they can run, and what each one holds at once."""
+
+    count: int = whole("SMs", "SMs on the GPU", 2048)
+    features: tuple[Feature, ...] = parameter("names", "What kernels may use")
+    counters: Literal["nsight", "rocprof"] = parameter("name", "Whose names the counters have")
+    warp_size: Literal[32, 64] = parameter("threads", "Threads in a warp")
+    schedulers: int = whole("count", "Warp schedulers, each issuing once a cycle", 16)
+    max_warps: int = whole("warps", "Resident warps", 256)
+    max_ctas: int = whole("CTAs", "Resident CTAs", 128)
+    max_cta_threads: int = whole("threads", "Threads in a CTA", 4096)
+    named_barriers: int = whole("count", "Named barriers, shared by resident CTAs", 4096)
+    registers: int = whole("registers", "32-bit registers", 1 << 22)
+    max_thread_registers: int = whole("registers", "Registers of one thread", 4096)
+    register_granule: int = whole("registers", "A warp's registers are a multiple", 4096)
+    tmem_columns: int = whole("columns", "Tensor memory, of 128 lanes; 0 for none", 1 << 16, 0)
 
 
 class Clock(Section):
-    max_mhz: float = _positive("MHz", "SM clock with the tensor cores idle", 1e4)
-    tensor_ratio: float = _positive("ratio", "A GPC's clock while any of its SMs does MMAs", 1)
-    tensor_hold_ns: float = _delay("ns", "How long that lasts after the last MMA")
-    droop_knee: float = _delay("load", "Chip-wide load above which the clock sinks further")
-    droop_slope: float = _value("ratio/load", "Clock lost per load above the knee", ge=0, le=2)
-    droop_time_ns: float = _positive("ns", "Time constant of the load's average", 1e9)
-    l2_load: float = _delay("load/(TB/s)", "Load of L2 reads; busy tensor cores are load 1")
-    hbm_load: float = _delay("load/(TB/s)", "Load of HBM traffic")
-    pinned_mhz: float = _value("MHz", "A fixed SM clock; 0 follows the load", ge=0, le=1e4)
+    """The SM clock, and how it falls under load."""
+
+    max_mhz: float = positive("MHz", "SM clock with the tensor cores idle", 1e4)
+    tensor_ratio: float = positive("ratio", "A GPC's clock while any of its SMs does MMAs", 1)
+    tensor_hold_ns: float = delay("ns", "How long that lasts after the last MMA")
+    droop_knee: float = delay("load", "Chip-wide load above which the clock sinks further")
+    droop_slope: float = parameter("ratio/load", "Clock lost per load above the knee", ge=0, le=2)
+    droop_time_ns: float = positive("ns", "Time constant of the load's average", 1e9)
+    l2_load: float = delay("load/(TB/s)", "Load of L2 reads; busy tensor cores are load 1")
+    hbm_load: float = delay("load/(TB/s)", "Load of HBM traffic")
+    pinned_mhz: float = parameter("MHz", "A fixed SM clock; 0 follows the load", ge=0, le=1e4)
 
 
 class Gpc(Section):
-    sms: tuple[int, ...] = _value("SMs", "SMs in each GPC; refitted to sm.count", min_length=1)
-    partition: tuple[int, ...] = _value("index", "L2 partition of each GPC", min_length=1)
-    dispatch: Literal["runs", "round_robin", "fixed"] = _value(
+    """The groups of SMs (on AMD, the XCDs), and their links to L2."""
+
+    sms: tuple[int, ...] = parameter("SMs", "SMs in each GPC; refitted to sm.count", min_length=1)
+    partition: tuple[int, ...] = parameter("index", "L2 partition of each GPC", min_length=1)
+    dispatch: Literal["runs", "round_robin", "fixed"] = parameter(
         "name", "Neighbouring CTAs share a GPC, go round those with room, or go to index mod GPCs"
     )
-    spare_sms: int = _count("SMs", "SMs that fill first and take no cluster above 2", 2048, 0)
-    max_cluster: int = _count("CTAs", "CTAs in a cluster", 16)
-    read_bytes: float = _positive("B/L2 cycle", "Link from L2 to a GPC")
-    write_bytes: float = _positive("B/L2 cycle", "Link from a GPC to L2")
-    sm_read_bytes: float = _positive("B/L2 cycle", "Link into an SM")
-    sm_write_bytes: float = _positive("B/cycle", "Link out of an SM")
-    merge_readers: int = _count("reads", "Reads of a GPC that one L2 read can serve", 15)
-    merge_window: float = _value(
+    spare_sms: int = whole("SMs", "SMs that fill first and take no cluster above 2", 2048, 0)
+    max_cluster: int = whole("CTAs", "CTAs in a cluster", 16)
+    read_bytes: float = positive("B/L2 cycle", "Link from L2 to a GPC")
+    write_bytes: float = positive("B/L2 cycle", "Link from a GPC to L2")
+    sm_read_bytes: float = positive("B/L2 cycle", "Link into an SM")
+    sm_write_bytes: float = positive("B/cycle", "Link out of an SM")
+    merge_readers: int = whole("reads", "Reads of a GPC that one L2 read can serve", 15)
+    merge_window: float = parameter(
         "L2 cycles", "How long a served read takes joiners", ge=-1e6, le=1e6
     )
-    merge_entries: int = _count("lines", "Reads that a GPC's coalescer tracks", 1 << 16)
-    peer_latency: float = _delay("cycles", "One way to another SM of the cluster")
-    peer_bytes: float = _positive("B/cycle", "From an SM to the others of its cluster")
+    merge_entries: int = whole("lines", "Reads that a GPC's coalescer tracks", 1 << 16)
+    peer_latency: float = delay("cycles", "One way to another SM of the cluster")
+    peer_bytes: float = positive("B/cycle", "From an SM to the others of its cluster")
 
 
 class Launch(Section):
-    start_ns: float = _positive("ns", "From a launch's start to its first CTA")
-    end_ns: float = _delay("ns", "From the last CTA and write to the launch's end")
-    cta_interval_ns: float = _delay("ns", "Between two CTAs leaving a dispatcher")
-    warp_interval_ns: float = _delay("ns", "Added to that for each warp of a CTA")
-    cta_latency: float = _delay("cycles", "From a free slot to a running CTA")
-    replay_ns: float = _delay("ns", "Between two replays of a graph, for tables timed that way")
-    fetch_ns: float = _delay("ns/instruction", "First fetch of the code, from cold caches")
+    """The costs of starting and ending a launch, and of dispatching its CTAs."""
+
+    start_ns: float = positive("ns", "From a launch's start to its first CTA")
+    end_ns: float = delay("ns", "From the last CTA and write to the launch's end")
+    cta_interval_ns: float = delay("ns", "Between two CTAs leaving a dispatcher")
+    warp_interval_ns: float = delay("ns", "Added to that for each warp of a CTA")
+    cta_latency: float = delay("cycles", "From a free slot to a running CTA")
+    replay_ns: float = delay("ns", "Between two replays of a graph, for tables timed that way")
+    fetch_ns: float = delay("ns/instruction", "First fetch of the code, from cold caches")
 
 
 class Issue(Section):
-    scalar: float = _positive("cycles", "An instruction that needs the one before")
-    control: float = _positive("cycles", "An op on traced values; compilers overlap some of them")
-    branch: float = _positive("cycles", "A jump that is taken")
-    vector: float = _positive("cycles", "Between independent instructions of one warp")
-    slot: float = _positive("cycles", "A busy scheduler's time for each instruction")
-    fma_slot: float = _positive("cycles", "The same for fp32 adds and multiplies")
-    dependent: float = _delay("cycles", "Until the result of tile arithmetic can be used")
-    memory_instructions: float = _delay("instructions", "Per global access, address included")
-    sync: float = _delay("cycles", "A named barrier, before its cost per warp")
-    sync_per_warp: float = _delay("cycles", "Added for each warp at the barrier")
-    cluster_sync: float = _delay("cycles", "From a cluster barrier's last arrival to release")
-    fence: float = _delay("cycles", "A proxy fence")
-    cluster_fence: float = _delay("cycles", "Publishing earlier writes to the cluster")
-    group: float = _delay("cycles", "Committing or testing an asynchronous group")
-    shuffle: float = _delay("cycles", "Latency of a warp shuffle")
+    """What a warp pays to issue instructions and to synchronise."""
+
+    scalar: float = positive("cycles", "An instruction that needs the one before")
+    control: float = positive("cycles", "An op on traced values; compilers overlap some of them")
+    branch: float = positive("cycles", "A jump that is taken")
+    vector: float = positive("cycles", "Between independent instructions of one warp")
+    slot: float = positive("cycles", "A busy scheduler's time for each instruction")
+    fma_slot: float = positive("cycles", "The same for fp32 adds and multiplies")
+    dependent: float = delay("cycles", "Until the result of tile arithmetic can be used")
+    memory_instructions: float = delay("instructions", "Per global access, address included")
+    sync: float = delay("cycles", "A named barrier, before its cost per warp")
+    sync_per_warp: float = delay("cycles", "Added for each warp at the barrier")
+    cluster_sync: float = delay("cycles", "From a cluster barrier's last arrival to release")
+    fence: float = delay("cycles", "A proxy fence")
+    cluster_fence: float = delay("cycles", "Publishing earlier writes to the cluster")
+    group: float = delay("cycles", "Committing or testing an asynchronous group")
+    shuffle: float = delay("cycles", "Latency of a warp shuffle")
 
 
 class Pipes(Section):
-    fma: float = _positive("lanes/cycle", "fp32 adds and multiplies")
-    alu: float = _positive("lanes/cycle", "Integer work, compares, selects, min and max")
-    mufu: float = _positive("lanes/cycle", "Exponentials, logarithms, reciprocals")
+    """The throughput of one SM's arithmetic pipes."""
+
+    fma: float = positive("lanes/cycle", "fp32 adds and multiplies")
+    alu: float = positive("lanes/cycle", "Integer work, compares, selects, min and max")
+    mufu: float = positive("lanes/cycle", "Exponentials, logarithms, reciprocals")
 
 
 class Tensor(Section):
-    flops_16bit: float = _positive(
+    """One SM's tensor cores."""
+
+    flops_16bit: float = positive(
         "FLOP/cycle", "Dense 16-bit rate of an SM; half the bits double it"
     )
-    fp6_bits: Literal[4, 8] = _value("bit", "The type whose rate 6-bit values have")
-    latency: float = _delay("cycles", "From an asynchronous MMA leaving the pipe to its signal")
-    pair_latency: float = _delay("cycles", "Added for a CTA pair")
-    queue: float = _delay("instructions", "Asynchronous MMAs that their issuer can leave behind")
-    setup_instructions: float = _delay("instructions", "For each, its descriptors included")
-    sync_efficiency: float = _positive("ratio", "mma.sync's or MFMA's share of the dense rate", 1)
-    sync_latency: float = _delay("cycles", "Between two dependent ones")
+    fp6_bits: Literal[4, 8] = parameter("bit", "The type whose rate 6-bit values have")
+    latency: float = delay("cycles", "From an asynchronous MMA leaving the pipe to its signal")
+    pair_latency: float = delay("cycles", "Added for a CTA pair")
+    queue: float = delay("instructions", "Asynchronous MMAs that their issuer can leave behind")
+    setup_instructions: float = delay("instructions", "For each, its descriptors included")
+    sync_efficiency: float = positive("ratio", "mma.sync's or MFMA's share of the dense rate", 1)
+    sync_latency: float = delay("cycles", "Between two dependent ones")
 
 
 class Tmem(Section):
-    read_bytes: float = _positive("B/cycle", "From tensor memory to the registers of four warps")
-    write_bytes: float = _positive("B/cycle", "The other way")
-    latency: float = _delay("cycles", "Of a load or store")
-    allocate: float = _delay("cycles", "An allocation that need not wait, or a release")
+    """The speed of tensor memory."""
+
+    read_bytes: float = positive("B/cycle", "From tensor memory to the registers of four warps")
+    write_bytes: float = positive("B/cycle", "The other way")
+    latency: float = delay("cycles", "Of a load or store")
+    allocate: float = delay("cycles", "An allocation that need not wait, or a release")
 
 
 class Smem(Section):
-    size_bytes: int = _count("B", "Shared memory of an SM", 1 << 24)
-    reserved_bytes: int = _count("B", "Taken by the system for each CTA", 1 << 20, 0)
-    granule_bytes: int = _count("B", "A CTA's share is a multiple", 1 << 20)
-    carveouts_kib: tuple[int, ...] = _value("KiB", "The ways to split the pool with L1")
-    banks: int = _count("count", "Banks of four bytes", 256, least=4)
-    write_banks: int = _count("count", "Those that stores and 96-bit reads reach", 256, least=4)
-    wide_read_lanes: tuple[Annotated[int, Field(ge=1, le=63)], ...] = _value(
+    """One SM's shared memory (on AMD, the LDS)."""
+
+    size_bytes: int = whole("B", "Shared memory of an SM", 1 << 24)
+    reserved_bytes: int = whole("B", "Taken by the system for each CTA", 1 << 20, 0)
+    granule_bytes: int = whole("B", "A CTA's share is a multiple", 1 << 20)
+    carveouts_kib: tuple[int, ...] = parameter("KiB", "The ways to split the pool with L1")
+    banks: int = whole("count", "Banks of four bytes", 256, least=4)
+    write_banks: int = whole("count", "Those that stores and 96-bit reads reach", 256, least=4)
+    wide_read_lanes: tuple[Annotated[int, Field(ge=1, le=63)], ...] = parameter(
         "masks", "LDS: lanes whose XOR is made of these share a phase of a wide read", max_length=6
     )
-    direct_bytes: int = _count("B", "Widest lane of a direct-to-LDS load; 0 for none", 16, 0)
-    latency: float = _delay("cycles", "Of a conflict-free load")
-    store_bytes: float = _positive("B/cycle", "The way there for stores' data and addresses")
-    fill_cycles: float = _delay("cycles", "Port time that an arriving line takes from others")
-    narrow_fill_cycles: float = _delay("cycles", "The same for a TMA row of less than a line")
+    direct_bytes: int = whole("B", "Widest lane of a direct-to-LDS load; 0 for none", 16, 0)
+    latency: float = delay("cycles", "Of a conflict-free load")
+    store_bytes: float = positive("B/cycle", "The way there for stores' data and addresses")
+    fill_cycles: float = delay("cycles", "Port time that an arriving line takes from others")
+    narrow_fill_cycles: float = delay("cycles", "The same for a TMA row of less than a line")
 
 
 class Mbarrier(Section):
-    arrive: float = _delay("cycles", "Issuing an arrival or expect_tx")
-    wait: float = _delay("cycles", "A wait that passes at once")
-    wake: float = _delay("cycles", "From a phase's end to a sleeping waiter running")
-    diverged_wake: float = _delay("cycles", "The same for one thread whose warp has diverged")
+    """The costs of arriving at an mbarrier and of waiting on it."""
+
+    arrive: float = delay("cycles", "Issuing an arrival or expect_tx")
+    wait: float = delay("cycles", "A wait that passes at once")
+    wake: float = delay("cycles", "From a phase's end to a sleeping waiter running")
+    diverged_wake: float = delay("cycles", "The same for one thread whose warp has diverged")
 
 
 class L1(Section):
-    pool_bytes: int = _count("B", "L1 and shared memory together", 1 << 24)
-    ways: int = _count("count", "Associativity", 64)
-    fetch_bytes: Literal[32, 64, 128] = _value("B", "Smallest read from L2")
-    bytes: float = _positive("B/cycle", "What it delivers to the lanes")
-    wide_lanes: float = _positive("lanes/cycle", "Addresses that it takes of lanes above 4 B")
-    latency: float = _delay("cycles", "Of a hit")
-    miss_latency: float = _delay("cycles", "The part of a miss spent in the GPC")
-    request_cycles: float = _positive("cycles", "Per line that an instruction touches")
-    access_cycles: float = _delay("cycles", "Between two global accesses of one warp")
-    queue: int = _count("requests", "Reads that wait in the unit while their warp goes on", 8192, 0)
-    reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
-    writes_in_flight: int = _count("requests", "Unanswered whole-line writes of an SM", 8192)
-    merged_stores: int = _count("count", "Stores in a row to a sector that merge; more do not", 32)
+    """One SM's L1 cache and its load-store unit."""
+
+    pool_bytes: int = whole("B", "L1 and shared memory together", 1 << 24)
+    ways: int = whole("count", "Associativity", 64)
+    fetch_bytes: Literal[32, 64, 128] = parameter("B", "Smallest read from L2")
+    bytes: float = positive("B/cycle", "What it delivers to the lanes")
+    wide_lanes: float = positive("lanes/cycle", "Addresses that it takes of lanes above 4 B")
+    latency: float = delay("cycles", "Of a hit")
+    miss_latency: float = delay("cycles", "The part of a miss spent in the GPC")
+    request_cycles: float = positive("cycles", "Per line that an instruction touches")
+    access_cycles: float = delay("cycles", "Between two global accesses of one warp")
+    queue: int = whole("requests", "Reads that wait in the unit while their warp goes on", 8192, 0)
+    reads_in_flight: int = whole("requests", "Unanswered reads of an SM", 8192)
+    writes_in_flight: int = whole("requests", "Unanswered whole-line writes of an SM", 8192)
+    merged_stores: int = whole("count", "Stores in a row to a sector that merge; more do not", 32)
 
 
 class Tma(Section):
-    issue: float = _delay("cycles", "The issuing warp's cost of a copy")
-    setup_instructions: float = _delay("instructions", "Per copy, the election included")
-    latency: float = _delay("cycles", "The part of a copy's latency spent in the GPC")
-    request_cycles: float = _positive("cycles", "Per line of a box")
-    reads_in_flight: int = _count("requests", "Unanswered reads of an SM", 8192)
-    descriptor_ns: float = _delay("ns", "First use of a descriptor, from cold caches")
-    multicast_bytes: int = _count("B", "Smallest piece that a multicast moves", 128, 32)
+    """One SM's TMA engine."""
+
+    issue: float = delay("cycles", "The issuing warp's cost of a copy")
+    setup_instructions: float = delay("instructions", "Per copy, the election included")
+    latency: float = delay("cycles", "The part of a copy's latency spent in the GPC")
+    request_cycles: float = positive("cycles", "Per line of a box")
+    reads_in_flight: int = whole("requests", "Unanswered reads of an SM", 8192)
+    descriptor_ns: float = delay("ns", "First use of a descriptor, from cold caches")
+    multicast_bytes: int = whole("B", "Smallest piece that a multicast moves", 128, 32)
 
 
 class Cache(Section):
-    size_bytes: int = _count("B", "Capacity", 1 << 32, least=1 << 14)
-    slices: int = _count("count", "Slices that serve requests in parallel", 4096)
-    ways: int = _count("count", "Associativity", 64)
-    dirty_ways: int = _count("count", "Dirty lines in a set before one is written back", 64)
-    clock_mhz: float = _positive("MHz", "Clock", 1e4)
-    slice_bytes: float = _positive("B/cycle", "What a slice serves; one request at most")
-    latency_ns: float = _delay("ns", "Added by a look-up here")
+    """A sliced, set-associative cache that SMs share."""
+
+    size_bytes: int = whole("B", "Capacity", 1 << 32, least=1 << 14)
+    slices: int = whole("count", "Slices that serve requests in parallel", 4096)
+    ways: int = whole("count", "Associativity", 64)
+    dirty_ways: int = whole("count", "Dirty lines in a set before one is written back", 64)
+    clock_mhz: float = positive("MHz", "Clock", 1e4)
+    slice_bytes: float = positive("B/cycle", "What a slice serves; one request at most")
+    latency_ns: float = delay("ns", "Added by a look-up here")
 
     @property
     def peak_bytes_per_second(self) -> float:
@@ -217,30 +224,34 @@ class Cache(Section):
 
 
 class L2(Cache):
-    partitions: int = _count("count", "Parts of L2, each serving its own GPCs", 16)
-    sharing: Literal["homes", "private"] = _value(
+    """The L2 cache, which is divided into partitions that a fabric joins."""
+
+    partitions: int = whole("count", "Parts of L2, each serving its own GPCs", 16)
+    sharing: Literal["homes", "private"] = parameter(
         "name", "Lines have a home partition, or each is on its own and is flushed after a launch"
     )
-    interleave_bytes: int = _count("B", "Runs of addresses with one home", 1 << 20, 128)
-    fabric_latency_ns: float = _delay("ns", "Added by leaving a partition")
-    fabric_bytes: float = _positive("B/cycle", "Link into each partition")
+    interleave_bytes: int = whole("B", "Runs of addresses with one home", 1 << 20, 128)
+    fabric_latency_ns: float = delay("ns", "Added by leaving a partition")
+    fabric_bytes: float = positive("B/cycle", "Link into each partition")
 
 
 class Hbm(Section):
-    capacity_bytes: int = _count("B", "Capacity", 1 << 42)
-    clock_mhz: float = _positive("MHz", "Memory clock; data moves on both edges", 1e5)
-    bus_bits: int = _count("bit", "Width of all channels together", 1 << 18, least=64)
-    channel_bits: int = _count("bit", "Width of a channel", 1024)
-    atom_bytes: Literal[32, 64, 128] = _value("B", "Smallest read")
-    interleave_bytes: int = _count("B", "Runs of addresses in one row of one bank", 1 << 20, 128)
-    latency_ns: float = _delay("ns", "Added by a miss, unloaded")
-    banks: int = _count("count", "Banks of a channel, each with one open row", 1024)
-    row_cycle_ns: float = _delay("ns", "Between two rows opening in one bank")
-    activate_ns: float = _delay("ns", "Between two rows opening in one channel")
-    turnaround_ns: float = _delay("ns", "Bus time lost on a batch of writes amid reads")
-    write_batch_bytes: int = _count("B", "Writes that a channel gathers", 1 << 20, 32)
-    refresh_interval_ns: float = _value("ns", "Between refreshes of a channel", ge=10, le=1e9)
-    refresh_ns: float = _delay("ns", "How long a refresh holds the channel")
+    """The GPU's DRAM: its channels, their banks and their timing."""
+
+    capacity_bytes: int = whole("B", "Capacity", 1 << 42)
+    clock_mhz: float = positive("MHz", "Memory clock; data moves on both edges", 1e5)
+    bus_bits: int = whole("bit", "Width of all channels together", 1 << 18, least=64)
+    channel_bits: int = whole("bit", "Width of a channel", 1024)
+    atom_bytes: Literal[32, 64, 128] = parameter("B", "Smallest read")
+    interleave_bytes: int = whole("B", "Runs of addresses in one row of one bank", 1 << 20, 128)
+    latency_ns: float = delay("ns", "Added by a miss, unloaded")
+    banks: int = whole("count", "Banks of a channel, each with one open row", 1024)
+    row_cycle_ns: float = delay("ns", "Between two rows opening in one bank")
+    activate_ns: float = delay("ns", "Between two rows opening in one channel")
+    turnaround_ns: float = delay("ns", "Bus time lost on a batch of writes amid reads")
+    write_batch_bytes: int = whole("B", "Writes that a channel gathers", 1 << 20, 32)
+    refresh_interval_ns: float = parameter("ns", "Between refreshes of a channel", ge=10, le=1e9)
+    refresh_ns: float = delay("ns", "How long a refresh holds the channel")
 
     @property
     def peak_bytes_per_second(self) -> float:
@@ -248,12 +259,18 @@ class Hbm(Section):
 
 
 class Provenance(Section):
+    """Where a parameter's value came from."""
+
     origin: Origin
     source: str = ""
 
 
 class Arch(Section):
-    """A GPU. Make one with `load_arch`."""
+    """An immutable description of a GPU. Make one with `load_arch`.
+
+    Parameters are grouped in sections, as in `arch.l2.size_bytes`. The section of a unit that
+    the GPU lacks is None. `provenance` gives the origin of each value by its dotted key.
+    """
 
     name: str
     title: str
@@ -275,15 +292,17 @@ class Arch(Section):
     provenance: dict[str, Provenance] = Field(repr=False)
 
     def has(self, feature: Feature) -> bool:
+        """Return whether kernels may use `feature`, such as "tma" or "wgmma"."""
         return feature in self.sm.features
 
     @property
     def max_cta_smem(self) -> int:
+        """The most bytes of shared memory that one CTA can ask for."""
         return self.smem.size_bytes - self.smem.reserved_bytes
 
     @property
     def gpc_sizes(self) -> list[int]:
-        """The GPC map, with pairs of SMs added or removed evenly until it holds `sm.count`."""
+        """The SMs of each GPC: `gpc.sms`, grown or shrunk evenly in pairs to total `sm.count`."""
         sizes = list(self.gpc.sms)
         while missing := self.sm.count - sum(sizes):
             at = sizes.index(min(sizes) if missing > 0 else max(sizes))
@@ -291,29 +310,32 @@ class Arch(Section):
         return [size for size in sizes if size]
 
     def values(self) -> dict[str, Any]:
-        """Every parameter by its dotted key."""
+        """Return every parameter's value by its dotted key, such as "l2.size_bytes"."""
         sections = self.model_dump(exclude={"name", "title", "provenance"}, exclude_none=True)
         return {f"{name}.{k}": v for name, table in sections.items() for k, v in table.items()}
 
     def describe(self) -> dict[str, dict[str, Any]]:
-        """Every parameter with its value, unit, meaning, origin and source."""
-        known = parameters()
-        return {
-            key: dict(zip(("value", "unit", "meaning"), (value, *known[key]), strict=True))
-            | self.provenance[key].model_dump()
-            for key, value in self.values().items()
-        }
+        """Return every parameter's value, unit, meaning, origin and source, by its dotted key."""
+        described = {}
+        for key, value in self.values().items():
+            section, name = key.split(".")
+            field = type(getattr(self, section)).model_fields[name]
+            entry = {"value": value, "unit": unit_of(field), "meaning": field.description}
+            described[key] = entry | self.provenance[key].model_dump()
+        return described
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Reject values that are each in range but contradict one another."""
         hbm = self.hbm
         l2 = self.l2
         gpc = self.gpc
         rules = {
             "gpc.sms must hold sizes from 1 to 2048": all(0 < size <= 2048 for size in gpc.sms),
             "smem.reserved_bytes must be below smem.size_bytes": self.max_cta_smem > 0,
-            "l1.pool_bytes must be above smem.size_bytes": self.l1.pool_bytes
-            > self.smem.size_bytes,
+            "l1.pool_bytes must be above smem.size_bytes": (
+                self.l1.pool_bytes > self.smem.size_bytes
+            ),
             "l2.slices must be at least l2.partitions": l2.slices >= l2.partitions,
             "hbm.bus_bits must hold a channel for each of l2.partitions": (
                 hbm.bus_bits // hbm.channel_bits >= l2.partitions
@@ -344,40 +366,3 @@ class Arch(Section):
             if not holds:
                 raise ValueError(rule)
         return self
-
-
-@functools.cache
-def parameters() -> dict[str, tuple[str, str]]:
-    """The unit and meaning of every dotted key."""
-    found = {}
-    for name, section in _sections().items():
-        for key, entry in section.model_fields.items():
-            assert isinstance(entry.json_schema_extra, dict)
-            found[f"{name}.{key}"] = (str(entry.json_schema_extra["unit"]), entry.description or "")
-    return found
-
-
-def _sections() -> dict[str, Any]:
-    return {
-        name: kind
-        for name, field in Arch.model_fields.items()
-        for kind in (field.annotation, *get_args(field.annotation))
-        if kind in (*Section.__subclasses__(), L2) and kind is not Provenance
-    }
-
-
-def is_whole(key: str) -> bool:
-    name, field = key.split(".")
-    return _sections()[name].model_fields[field].annotation is int
-
-
-def is_list(key: str) -> bool:
-    name, field = key.split(".")
-    return get_origin(_sections()[name].model_fields[field].annotation) is tuple
-
-
-def bounds(key: str) -> tuple[float, ...]:
-    """The least and the most that a parameter may be; nothing for a list or a choice."""
-    name, field = key.split(".")
-    rules = _sections()[name].model_fields[field].metadata
-    return tuple(getattr(rule, end) for end in ("ge", "le") for rule in rules if hasattr(rule, end))

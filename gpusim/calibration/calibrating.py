@@ -10,8 +10,9 @@ import numpy as np
 
 from gpusim.arch import Arch, ArchLike, as_arch, load_arch
 from gpusim.arch.counters import TIME
+from gpusim.arch.keys import bounds, parameters
 from gpusim.arch.saving import save_arch
-from gpusim.arch.schema import Provenance, bounds, parameters
+from gpusim.arch.schema import Provenance
 from gpusim.calibration.fitting import Vector, fit, held_out
 from gpusim.calibration.gaps import unexplained
 from gpusim.calibration.measurements import TUNED_ON, Measurement, read_measurements

@@ -33,14 +33,14 @@ def grid_of(
     parameters: Iterable[str] | None, settings: Iterable[str] | None
 ) -> dict[str, list[Any]]:
     """Where one value is itself a list, several are written in brackets: lengths=[5,9],[7,7]."""
-    from gpusim.arch import schema
+    from gpusim.arch import keys
     from gpusim.support.diagnostics import unknown
 
-    for key in pairs(settings).keys() - schema.parameters().keys():
-        raise unknown("arch key", key, schema.parameters())
+    for key in pairs(settings).keys() - keys.parameters().keys():
+        raise unknown("arch key", key, keys.parameters())
     grid = {}
     for key, text in pairs([*(parameters or ()), *(settings or ())]).items():
-        is_list = key in _LIST_PARAMETERS or (key in schema.parameters() and schema.is_list(key))
+        is_list = key in _LIST_PARAMETERS or (key in keys.parameters() and keys.is_list(key))
         whole = is_list and re.fullmatch(r"[\d,]+", text)
         grid[key] = [x for item in ([text] if whole else _items(key, text)) for x in _spread(item)]
     return grid

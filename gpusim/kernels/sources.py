@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpusim.arch.schema import parameters as arch_parameters
+from gpusim.arch.keys import parameters as arch_parameters
 from gpusim.kernels.inputs import read_table
 from gpusim.kernels.registry import WORKLOADS, workload
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown

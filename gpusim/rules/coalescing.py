@@ -1,4 +1,4 @@
-"""Global accesses as cache lines and sectors."""
+"""How a warp's global access coalesces into 128-byte cache lines and 32-byte sectors."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +7,10 @@ from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 
 
 def sector_mask(line: int, start: int, end: int) -> int:
-    """A bit for each sector of `line` that the bytes [start, end) touch. The engine compiles it."""
+    """Return a bit for each sector of cache line number `line` that the bytes [start, end) touch.
+
+    The engine compiles this function, so it may use only integer arithmetic.
+    """
     first = max(start - line * LINE_BYTES, 0) // SECTOR_BYTES
     last = min(end - 1 - line * LINE_BYTES, LINE_BYTES - 1) // SECTOR_BYTES
     return (2 << last) - (1 << first)
@@ -15,18 +18,27 @@ def sector_mask(line: int, start: int, end: int) -> int:
 
 @dataclass(frozen=True)
 class Footprint:
-    """What one warp's instruction asks of the memory system. Exact."""
+    """The exact numbers of distinct cache lines and sectors that one warp's access touches."""
 
     lines: int
     sectors: int
 
 
 def coalesce(addresses: Iterable[int | None], lane_bytes: int) -> Footprint:
-    """Each lane moves `lane_bytes` at its byte address; None is an idle lane."""
+    """Count the cache lines and sectors that one warp's global load or store touches.
+
+    Args:
+        addresses: Each lane's byte address, or None for an idle lane.
+        lane_bytes: The bytes that each lane moves.
+
+    Returns:
+        The counts, as `lines` and `sectors`.
+    """
     masks: dict[int, int] = {}
     for start in addresses:
-        if start is not None:
-            end = start + lane_bytes
-            for line in range(start // LINE_BYTES, (end - 1) // LINE_BYTES + 1):
-                masks[line] = masks.get(line, 0) | sector_mask(line, start, end)
+        if start is None:
+            continue
+        end = start + lane_bytes
+        for line in range(start // LINE_BYTES, (end - 1) // LINE_BYTES + 1):
+            masks[line] = masks.get(line, 0) | sector_mask(line, start, end)
     return Footprint(len(masks), sum(mask.bit_count() for mask in masks.values()))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpusim.arch import Arch, ArchLike, as_arch, load_arch
-from gpusim.arch.schema import parameters
+from gpusim.arch.keys import parameters
 from gpusim.support.diagnostics import InputError, unknown
 
 MAX_POINTS = 100_000

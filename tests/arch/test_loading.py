@@ -4,7 +4,7 @@ import pytest
 from support import ROOT
 
 import gpusim
-from gpusim.arch.schema import parameters
+from gpusim.arch.keys import parameters
 from gpusim.support.files import read_toml
 
 
