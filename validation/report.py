@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 import gpusim
 from gpusim.arch.counters import TIME
-from gpusim.calibration import Validation
 from gpusim.calibration.metrics import HIT_RATE
+from gpusim.calibration.scoring import Validation
 from gpusim.report.figures import rendered
 from gpusim.report.validation import save_scatter
 from gpusim.results.accuracy import ALL, WARM

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import gpusim
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, bundled, write_atomically
+from gpusim.support.version import VERSION
 
 FORMAT = "gpusim-probes"
 FORMAT_VERSION = 1
@@ -75,7 +75,7 @@ def run_probes(
         "version": FORMAT_VERSION,
         "date": datetime.date.today().isoformat(),
         "gpu": gpus[0],
-        "gpusim": gpusim.__version__,
+        "gpusim": VERSION,
         "nvcc": " ".join([*re.findall(r"V[\d.]+", _output(["nvcc", "--version"])), *flags]),
         "clocks": "as found: not locked. Times are SM cycles or the GPU's own nanosecond timer",
         "probes": outcomes,

@@ -97,7 +97,7 @@ def check(
     else:
         answer = _kernel(gpu, subject, given, needless)
     if fallback:
-        from gpusim.study import fallback_cost
+        from gpusim.study.fallback import fallback_cost
 
         answer.facts["without TMA"] = fallback_cost(answer.descriptor, gpu)
     finish(answer, as_json, picture)

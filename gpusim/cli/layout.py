@@ -224,7 +224,7 @@ def tma(
     answer = explain_plan(replace(plan, findings=plan.findings + misplaced), gpu)
     answer.notes += tile.notes
     if fallback:
-        from gpusim.study import fallback_cost
+        from gpusim.study.fallback import fallback_cost
 
         answer.facts["without TMA"] = fallback_cost(plan.map or (plan.repair or plan).map, gpu)
     finish(answer, as_json, picture)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from gpusim.arch.counters import TIME
-from gpusim.calibration import Validation
 from gpusim.calibration.published.table import BANDWIDTH, CYCLES
+from gpusim.calibration.scoring import Validation
 from gpusim.report.figures import plot_format, rendered
 from gpusim.report.text import Table, percent, print_table
 from gpusim.results.accuracy import ALL, HELD_OUT

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gpusim
 from gpusim.arch import Arch
 from gpusim.kernels import load_workload
 from gpusim.results import Result
@@ -15,6 +14,7 @@ from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.study.points import Point
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, errors
 from gpusim.support.files import PathLike
+from gpusim.support.version import VERSION
 from gpusim.trace import Workload, WorkloadLike, as_workload
 from gpusim.trace.workload import Plan
 
@@ -79,7 +79,7 @@ class Trial:
         if digest and digest == task.stored:
             return functools.partial(Outcome, digest=digest)
         known = Outcome(digest=digest, settings={**work.defaults, **plan.parameters})
-        return _Run(plan, arch, task.point.cache, task.fast, known, gpusim.__version__)
+        return _Run(plan, arch, task.point.cache, task.fast, known, VERSION)
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ class _Run:
     def __call__(self) -> Outcome:
         from gpusim.engine import simulate
 
-        if gpusim.__version__ != self.version:
-            raise InputError(f"a worker has gpusim {gpusim.__version__}, not {self.version}")
+        if self.version != VERSION:
+            raise InputError(f"a worker has gpusim {VERSION}, not {self.version}")
         try:
             work = Workload("", lambda _: self.plan)
             result = simulate(work, self.arch, self.cache, fast=self.fast)
@@ -132,7 +132,7 @@ def _figures(result: Result) -> dict[str, Any]:
 
 
 def _digest(plan: Plan, arch: Arch, task: Task) -> str:
-    context = (gpusim.__version__, arch.name, arch.values(), task.point.cache, task.fast)
+    context = (VERSION, arch.name, arch.values(), task.point.cache, task.fast)
     digest = hashlib.sha256(repr((context, plan.family, plan.useful)).encode())
     for trace in plan.traces:
         digest.update(trace.model_dump_json().encode())

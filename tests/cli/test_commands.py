@@ -115,6 +115,5 @@ def test_help_loads_nothing_heavy():
 
 
 def test_every_public_name_exists():
-    homed = {name for names in gpusim._HOMES.values() for name in names.split()}
-    assert set(gpusim.__all__) == homed | {"US"}
-    assert all(hasattr(gpusim, name) for name in gpusim.__all__)
+    assert [name for name in gpusim.__all__ if not hasattr(gpusim, name)] == []
+    assert {"US", "simulate", "__version__"} <= set(dir(gpusim))

@@ -7,7 +7,6 @@ import functools
 
 import jinja2
 
-import gpusim
 from gpusim.arch import Arch
 from gpusim.report import result_tables
 from gpusim.report.answer import counted
@@ -18,6 +17,7 @@ from gpusim.report.text import duration, percent, scaled
 from gpusim.results import Result
 from gpusim.support.diagnostics import KernelError
 from gpusim.support.files import PathLike, output_format, write_atomically
+from gpusim.support.version import VERSION
 from gpusim.trace.source_lines import code_at
 
 __all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_report"]
@@ -75,5 +75,5 @@ def _templates() -> jinja2.Environment:
     templates.filters["grouped"] = "{:,.0f}".format
     templates.tests["a"] = lambda cell, kind: isinstance(cell, kind)
     templates.globals |= {"tables": result_tables, "banks": banks, "roofline": roofline}
-    templates.globals["version"] = gpusim.__version__
+    templates.globals["version"] = VERSION
     return templates

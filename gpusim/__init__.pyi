@@ -1,0 +1,79 @@
+# The public interface. Type checkers read this file, and lazy_loader makes `__all__` from it.
+
+from .arch import Arch as Arch
+from .arch import load_arch as load_arch
+from .calibration.calibrating import calibrate as calibrate
+from .calibration.comparison import compare as compare
+from .calibration.scoring import validate as validate
+from .checker import check as check
+from .engine import Device as Device
+from .engine import simulate as simulate
+from .frontends.tileir import Tokens as Tokens
+from .frontends.tileir import verify_tokens as verify_tokens
+from .frontends.triton.launch.arguments import TensorSpec as TensorSpec
+from .kernels import load_workload as load_workload
+from .kernels import workload as workload
+from .layout import Layout as Layout
+from .layout import LinearLayout as LinearLayout
+from .layout import Swizzle as Swizzle
+from .layout import SwizzledLayout as SwizzledLayout
+from .layout import equivalent as equivalent
+from .layout import injective as injective
+from .layout import is_tractable as is_tractable
+from .layout import parse_layout as parse_layout
+from .layout import to_linear as to_linear
+from .layout import to_strided as to_strided
+from .layout import tuple_morphism as tuple_morphism
+from .layout.relations import to_relation as to_relation
+from .profiles import read_profile as read_profile
+from .report.pictures import draw as draw
+from .report.sweep_plots import plot_sweep as plot_sweep
+from .results import Result as Result
+from .rules.banks import bank_conflicts as bank_conflicts
+from .rules.budget import budget as budget
+from .rules.budget import register_cap as register_cap
+from .rules.coalescing import coalesce as coalesce
+from .rules.conversions import convert_layout as convert_layout
+from .rules.conversions import gather_layout as gather_layout
+from .rules.mma_descriptor import MatrixDescriptor as MatrixDescriptor
+from .rules.mma_descriptor import matrix_descriptors as matrix_descriptors
+from .rules.occupancy import occupancy as occupancy
+from .rules.swizzles import check_banks as check_banks
+from .rules.tma.agreement import check_agreement as check_agreement
+from .rules.tma.dumps import parse_tensor_map as parse_tensor_map
+from .rules.tma.im2col import Im2colMap as Im2colMap
+from .rules.tma.plan import plan_tma as plan_tma
+from .rules.tma.tiled import TensorMap as TensorMap
+from .rules.tmem import TmemAccess as TmemAccess
+from .rules.tmem import tmem_allocation as tmem_allocation
+from .study.autotune import from_triton as from_triton
+from .study.autotune import pruner as pruner
+from .study.difference import diff as diff
+from .study.fallback import fallback_cost as fallback_cost
+from .study.levers import sensitivity as sensitivity
+from .study.needless import needless_order as needless_order
+from .study.sweeping import sweep as sweep
+from .study.tuning import tune as tune
+from .support.diagnostics import DoesNotFitError as DoesNotFitError
+from .support.diagnostics import Finding as Finding
+from .support.diagnostics import GpusimError as GpusimError
+from .support.diagnostics import InputError as InputError
+from .support.diagnostics import KernelError as KernelError
+from .support.integers import cdiv as cdiv
+from .trace import Kernel as Kernel
+from .trace import Trace as Trace
+from .trace import Workload as Workload
+from .trace import kernel as kernel
+from .trace import load_trace as load_trace
+from .trace import maximum as maximum
+from .trace import minimum as minimum
+from .trace import remap_xcd as remap_xcd
+from .trace import save_trace as save_trace
+from .trace import where as where
+from .trace.addresses import export_addresses as export_addresses
+from .trace.addresses import import_addresses as import_addresses
+
+__version__: str
+
+US: int
+"""One microsecond on the clock of a Device's SimPy environment, which counts picoseconds."""
