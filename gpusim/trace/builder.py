@@ -8,7 +8,7 @@ from gpusim.rules.banks import shared_instruction
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace import ops
 from gpusim.trace.declarations import require
-from gpusim.trace.model import Tensor
+from gpusim.trace.model import LOCAL, Tensor
 from gpusim.trace.products import Products
 from gpusim.trace.shared import (
     Mbarrier,
@@ -18,8 +18,6 @@ from gpusim.trace.shared import (
 )
 from gpusim.trace.tensors import MAX_LANE_BYTES, Coordinate, GlobalTensor, MapHandle, Tile
 from gpusim.trace.values import Int, Value, combine, current, extents
-
-LOCAL = "local memory"
 
 
 class Kernel(Products):

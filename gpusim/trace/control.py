@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import ops
-from gpusim.trace.recorder import Label, Recorder, caller
+from gpusim.trace.emitter import Label
+from gpusim.trace.recorder import Recorder, caller
 from gpusim.trace.values import Int, Value, Variable, combine, constant, current
 
 
@@ -78,7 +79,7 @@ class ControlFlow:
         recorder.place(top)
         with recorder.block():
             yield index
-            recorder.emit(ops.Arith, target=index.register, operator="+", a=index, b=step)
+            recorder.arith("+", index, step, index.register)
             recorder.jump(top, unless=index <= stop if down else index >= stop)
         recorder.place(done)
 
@@ -105,12 +106,9 @@ class ControlFlow:
     @contextlib.contextmanager
     def _branch(self, condition: Int) -> Iterator[None]:
         self._unentered.pop()
-        skip = Label()
-        self._recorder.jump(skip, unless=condition)
-        with self._recorder.block():
+        with self._recorder.branch(condition) as end:
             yield
-        self._recorder.place(skip)
-        self._last_when = skip
+        self._last_when = end
 
     @contextlib.contextmanager
     def otherwise(self) -> Iterator[None]:
@@ -118,7 +116,7 @@ class ControlFlow:
         recorder = self._recorder
         skipped = self._last_when
         done = Label()
-        if skipped is None or not recorder.reopen(skipped):
+        if skipped is None or not recorder.take_back(skipped):
             raise InputError("k.otherwise must follow a k.when block directly")
         recorder.jump(done)
         recorder.place(skipped)

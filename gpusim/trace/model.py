@@ -20,6 +20,8 @@ from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
 MAX_OPS = 100_000
 MAX_ALLOCATIONS = 32
 BARRIER_BYTES = 8
+LOCAL = "local memory"
+"""The name of the tensor that holds spills and local arrays."""
 
 Writes = Literal["whole", "partial", "accumulated"]
 Extent = Annotated[int, Field(ge=1, le=(1 << 31) - 1)]

@@ -1,155 +1,117 @@
-"""Collects the ops of a kernel while its Python function runs, and resolves control flow."""
+"""The builder's emitter: it records a kernel while the user's Python function runs."""
 
 import contextlib
 import inspect
-import itertools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files.validation import invalid
 from gpusim.trace import ops
-from gpusim.trace.fields import Node
+from gpusim.trace.emitter import Branch, Emitter, Item, Label, N, RowProgram
+from gpusim.trace.fields import Operand
 from gpusim.trace.model import MAX_OPS
 from gpusim.trace.source_lines import source_of
 from gpusim.trace.values import Int, Value, constant
-
-N = TypeVar("N", bound=Node)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _PLUMBING = (
     *(os.path.join(_PACKAGE, part) for part in ("trace", "layout", "support")),
     contextlib.__file__,
 )
-
-
-class Label:
-    """A place that jumps can name before it is known."""
-
-
-@dataclass
-class _Branch:
-    jump: ops.Jump
-    to: Label
+"""Code under these paths runs on a kernel's behalf, so no op is attributed to it."""
 
 
 @dataclass
 class Rows:
-    """The region whose per-row expressions are being traced."""
+    """A region whose per-row code is being recorded. Only `valid` of its rows are touched."""
 
     count: int
     valid: Int
-    program: list[ops.Arith | ops.Lookup]
+    program: RowProgram
 
 
 def caller() -> str:
-    """The file and line of the kernel's own code that is running."""
+    """Return the file and line of the kernel's own code that is running."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_PLUMBING):
         frame = frame.f_back
     return source_of(frame.f_code.co_filename, frame.f_lineno) if frame else ""
 
 
-class Recorder:
+class Recorder(Emitter[Value]):
+    """Takes a `Value` wherever an op has an operand, and reports mistakes in the user's terms."""
+
     def __init__(self) -> None:
-        self.role: str | None = None
+        super().__init__()
         self.rows: Rows | None = None
-        self.exit = Label()
-        self._items: list[tuple[str | None, ops.Op | Label | _Branch]] = []
-        self._registers = itertools.count()
-        self._awaited: list[set[str]] = [set()]
+        """The region that is being gathered, if any."""
 
-    def new_register(self) -> str:
-        return f"r{next(self._registers)}"
+    def current_line(self) -> str:
+        return caller()
 
-    def operand(self, value: Int) -> int | str:
-        """The operand for a value, after waiting for the load that brings it."""
+    def operand(self, value: Int) -> Operand:
+        """Return the operand for a value, after waiting for the load that brings it."""
         if not isinstance(value, Value):
             return constant(value)
-        if value.recorder is not self:
+        if value.emitter is not self:
             raise InputError("this value belongs to another kernel")
-        if value.token and not any(value.token in block for block in self._awaited):
-            self._awaited[-1].add(value.token)
-            self._add(ops.Await(token=value.token, source=caller()))
+        if value.token:
+            self.wait_for(value.token)
         return value.register
 
     def make(self, node: Callable[..., N], /, **fields: Any) -> N:
-        """A node of the trace, with operands in place of values."""
         plain = {k: self.operand(v) if isinstance(v, Value) else v for k, v in fields.items()}
         try:
             return node(**plain)
         except ValidationError as error:
             for problem in error.errors():
-                if isinstance(fields.get(key := str(next(iter(problem["loc"]), ""))), Value):
-                    raise InputError(f"{key} must be a constant, not a traced value") from None
+                name = str(problem["loc"][0]) if problem["loc"] else ""
+                if isinstance(fields.get(name), Value):
+                    raise InputError(f"{name} must be a constant, not a traced value") from None
             raise invalid(error, str(fields.get("op", node.__name__.lower()))) from None
 
-    def emit(self, kind: Callable[..., ops.Op], /, **fields: Any) -> None:
-        op = self.make(kind, source=caller(), **fields)
-        if self.rows and isinstance(op, ops.Arith | ops.Lookup):
-            self.rows.program.append(op)
-        else:
-            self._add(op)
-
-    def assign(self, register: str, value: Int) -> None:
-        self.emit(ops.Arith, target=register, operator="+", a=value, b=0)
-
-    def jump(self, to: Label, unless: Int = 0) -> None:
-        self._add(_Branch(self.make(ops.Jump, to=0, unless=unless, source=caller()), to))
-
-    def place(self, label: Label) -> None:
-        self._add(label)
-
     @contextlib.contextmanager
-    def block(self) -> Iterator[None]:
-        """Code that may not run, so that its waits do not count outside it."""
-        self._awaited.append(set())
-        yield
-        self._awaited.pop()
+    def gathering(self, count: int, valid: Int) -> Iterator[Rows]:
+        """Enclose the arithmetic that a region of `count` rows repeats for each of them."""
+        self.row_program = RowProgram()
+        self.rows = Rows(count, valid, self.row_program)
+        try:
+            yield self.rows
+        finally:
+            self.rows = None
+            self.row_program = None
 
-    def reopen(self, label: Label | None) -> bool:
-        """Take back `label` if it was the last thing placed."""
+    def take_back(self, label: Label) -> bool:
+        """Remove a label if nothing has been recorded since it was placed, and say if it was."""
         if not self._items or self._items[-1][1] is not label:
             return False
         self._items.pop()
         return True
 
     def can_end_since(self, label: Label) -> bool:
-        """Whether the code after `label` exits, or changes a variable from before it."""
+        """Tell whether the code after `label` exits, or changes a variable from before it."""
         items = [item for _, item in self._items]
         start = next(at for at, item in enumerate(items) if item is label)
         earlier = {item.target for item in items[:start] if isinstance(item, ops.Arith)}
         return any(
             (isinstance(item, ops.Arith) and item.target in earlier)
-            or (isinstance(item, _Branch) and item.to is self.exit)
+            or (isinstance(item, Branch) and item.to is self.exit)
             for item in items[start:]
         )
 
-    def program(self, role: str) -> tuple[ops.Op, ...]:
-        """A role's ops, among those written outside any role."""
-        if len(self._awaited) > 1:
+    def program(self, role: str | None = None) -> tuple[ops.Op, ...]:
+        if len(self._blocks) > 1:
             raise InputError(
                 "a k.range loop was left by `break` or `return`; use k.while_ or k.exit instead"
             )
-        places: dict[Label, int] = {}
-        items: list[ops.Op | _Branch] = []
-        for owner, item in [*self._items, (None, self.exit)]:
-            if isinstance(item, Label):
-                places[item] = len(items)
-            elif owner in (None, role):
-                items.append(item)
-        return tuple(
-            item.jump.model_copy(update={"to": places[item.to]})
-            if isinstance(item, _Branch)
-            else item
-            for item in items
-        )
+        return super().program(role)
 
-    def _add(self, item: ops.Op | Label | _Branch) -> None:
+    def _append(self, item: Item) -> None:
         if len(self._items) >= MAX_OPS:
             raise InputError(f"a kernel has at most {MAX_OPS:,} ops; loop with k.range, not range")
-        self._items.append((self.role, item))
+        super()._append(item)

@@ -120,14 +120,12 @@ class GlobalTensor(Indexed):
             raise InputError("gather needs a function of the row, such as lambda r: table[r]")
         if valid_columns is not None and not callable(valid_columns):
             valid_columns = current(valid_columns)
-        recorder.rows = traced = Rows(rows, rows if valid_rows is None else current(valid_rows), [])
-        try:
+        valid_rows = rows if valid_rows is None else current(valid_rows)
+        with recorder.gathering(rows, valid_rows) as traced:
             row = Value(recorder, ops.ROW)
             offset = self.layout(at(row))
             width = valid_columns(row) if callable(valid_columns) else valid_columns
             return self._rows_so_far(traced, offset, columns, columns if width is None else width)
-        finally:
-            recorder.rows = None
 
     def peek(self, *coordinate: Int) -> Value:
         """A table's value at no cost, for when a load of your own has fetched it."""

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import is_power_of_two
-from gpusim.trace import arithmetic, ops
+from gpusim.trace import arithmetic
 from gpusim.trace.arithmetic import OPERATORS, Operator
-
-if TYPE_CHECKING:
-    from gpusim.trace.recorder import Recorder
+from gpusim.trace.emitter import Emitter
 
 _NEUTRAL = {"+": 0, "-": 0, "*": 1, "//": 1, "|": 0, "^": 0, "<<": 0, ">>": 0}
 _COMMUTATIVE = ("+", "*", "&", "|", "^")
@@ -29,8 +27,8 @@ class Value:
 
     __array_ufunc__ = None
 
-    def __init__(self, recorder: Recorder, register: str, token: str | None = None) -> None:
-        self.recorder = recorder
+    def __init__(self, emitter: Emitter[Value], register: str, token: str | None = None) -> None:
+        self.emitter = emitter
         self.register = register
         self.token = token
         """The load that brings the value: its first use waits for it."""
@@ -118,7 +116,7 @@ class Variable(Value):
     __irshift__ = _in_place(">>")
 
     def set(self, value: Int) -> None:
-        self.recorder.assign(self.register, value)
+        self.emitter.move(self.register, value)
 
 
 class Indexed:
@@ -165,10 +163,8 @@ def combine(symbol: Operator, a: Int, b: Int) -> Int:
             return 0
         if symbol in ("//", "%") and is_power_of_two(b):
             symbol, b = (">>", b.bit_length() - 1) if symbol == "//" else ("&", b - 1)
-    recorder = next(side.recorder for side in (a, b) if isinstance(side, Value))
-    target = recorder.new_register()
-    recorder.emit(ops.Arith, target=target, operator=symbol, a=a, b=b)
-    return Value(recorder, target)
+    emitter = next(side.emitter for side in (a, b) if isinstance(side, Value))
+    return Value(emitter, emitter.arith(symbol, a, b))
 
 
 def minimum(a: Int, b: Int) -> Int:

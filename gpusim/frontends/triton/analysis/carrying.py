@@ -6,12 +6,13 @@ Where they differ only in scalars, a register takes the place of each difference
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpusim import symbolic
 from gpusim.frontends.triton.analysis.facts import Fact, Map, Unknown, View
 from gpusim.support.diagnostics import InputError
 from gpusim.symbolic import ANY, ONE, ZERO, Atom, Term
+from gpusim.trace.term_emitter import Carried
 
 Join = Callable[[Term | None, Term | None], Term]
 """Of two scalars, at least one of which is there."""
@@ -98,13 +99,6 @@ def _atom(a: Atom | None, b: Atom | None, join: Join) -> Term:
         outlines = [{*map(_outline, _split(x.arguments[0])[1])} for x in (a, b)]
         theirs = theirs[:: 1 if outlines[0] == outlines[1] else -1]
     return symbolic.rebuilt(one, [_term(x, y, join) for x, y in zip(mine, theirs, strict=True)])
-
-
-@dataclass
-class Carried:
-    register: Term
-    first: Term
-    following: Term
 
 
 def carry(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpusim import symbolic
 from gpusim.frontends.triton.analysis import floats, formulas, tables
-from gpusim.frontends.triton.analysis.carrying import Carried, carry, either
+from gpusim.frontends.triton.analysis.carrying import carry, either
 from gpusim.frontends.triton.analysis.contention import Counters, Scope, decides, polls, undecided
 from gpusim.frontends.triton.analysis.facts import Fact, Floating, Guarded, Map, Unknown, View
 from gpusim.frontends.triton.analysis.memory import Memory, targets
@@ -29,6 +29,7 @@ from gpusim.frontends.triton.ttgir.ir import (
     walk,
 )
 from gpusim.symbolic import ONE, ZERO, Term
+from gpusim.trace.term_emitter import Carried
 
 State = dict[Hashable, Fact]
 """By allocation and stage: the integers that shared memory holds on their way to an address."""

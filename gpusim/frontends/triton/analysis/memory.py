@@ -51,6 +51,11 @@ class Memory(dict[str, Allocation]):
             return Unknown(f"the values of {name}, which it reads as another type")
         return symbolic.operator("lookup", (offset // size,), *allocation.bounds, name)
 
+    def table_size(self, name: str) -> int:
+        values = self[name].values
+        assert values is not None
+        return len(values)
+
     def table(self, values: NDArray[np.int64], index: Term) -> Term:
         """A look-up in values that gpusim worked out. Equal tables are one."""
         name = f"table {hashlib.sha256(values.tobytes()).hexdigest()[:12]}"

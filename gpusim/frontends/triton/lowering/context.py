@@ -13,13 +13,13 @@ from gpusim.frontends.triton.backend.binary import Resources
 from gpusim.frontends.triton.backend.exchanges import Exchange
 from gpusim.frontends.triton.backend.hazards import Hazards
 from gpusim.frontends.triton.backend.placement import Places
-from gpusim.frontends.triton.lowering.program import Program
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Module, Op, Value
 from gpusim.layout import Layout
 from gpusim.symbolic import ONE, Term
 from gpusim.trace import ops
 from gpusim.trace.model import BARRIER_BYTES, Barriers, Buffer, Descriptor
+from gpusim.trace.term_emitter import TermEmitter
 
 T = TypeVar("T")
 
@@ -76,11 +76,12 @@ class Role:
         self.warps = warps
         self._barrier = barrier
         self.arch = launch.arch
-        self.program = Program(launch.evaluation.memory)
+        self.program = TermEmitter(launch.evaluation.memory.table_size)
         self.emit = self.program.emit
         self.threads = warps * launch.module.warp_size
         self.tokens: dict[Value, frozenset[str]] = {}
         """The loads that each value waits for."""
+        self.reads_peers = False
         self._ready = Batch()
         self._waiting = Batch()
 

@@ -38,7 +38,7 @@ def _ordered_atomics(role: Role, access: Access, tensor: str, tile: Tile) -> Non
     order = access.op.form
     pieces = tile.instructions(role.threads)
     piece = symbolic.register(0, max(pieces - 1, 1))
-    with role.program.counted(piece, symbolic.as_term(pieces)):
+    with role.program.for_loop(piece, symbolic.as_term(pieces)):
         if "release" in order or "acq_rel" in order:
             role.emit(ops.Fence, kind="proxy_async" if "cta" in order else "cluster")
         for token in _emit(role, access, tensor, tile.rows(piece, pieces)):

@@ -26,8 +26,7 @@ from gpusim.rules.tmem import granted
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import round_up
 from gpusim.trace import Trace, ops
-from gpusim.trace.builder import LOCAL
-from gpusim.trace.model import Role, Tensor
+from gpusim.trace.model import LOCAL, Role, Tensor
 
 _BESIDE_DATA = 24
 
@@ -65,8 +64,7 @@ def lower(
     )
     writers = [Writer(launch, *role, number) for number, role in enumerate(_roles(module).items())]
     roles = {
-        x.role.name: Role(warps=x.role.warps, team=x.role.warps, program=tuple(x.write()))
-        for x in writers
+        x.role.name: Role(warps=x.role.warps, team=x.role.warps, program=x.write()) for x in writers
     }
     shared, columns = (max((x.stop for x in places[s].values()), default=0) for s in places)
     threads = sum(role.warps for role in roles.values()) * module.warp_size

@@ -24,7 +24,7 @@ from gpusim.frontends.triton.ttgir.ir import (
     walk,
 )
 from gpusim.trace import ops
-from gpusim.trace.builder import LOCAL
+from gpusim.trace.model import LOCAL
 
 WHOLE_CTA = 1
 """The named barrier at which the partitions start and end."""
@@ -75,7 +75,7 @@ class Writer:
         inner = [x for x in loops if not any(y.name in LOOPS for y in [*walk([x])][1:])]
         self._hottest = max(inner, key=lambda x: len([*walk([x])]), default=None)
 
-    def write(self) -> list[ops.Op]:
+    def write(self) -> tuple[ops.Op, ...]:
         role = self.role
         body = self._launch.module.body
         leases = self._active and bool(self._launch.places["tmem"])
@@ -89,9 +89,9 @@ class Writer:
         if leases:
             role.sync()
             role.emit(ops.TmemLease, op="tmem_free", allocation=TMEM)
-        if any(isinstance(x, ops.SharedAccess) and x.cta != ops.OWN_CTA for x in self._program.ops):
+        if role.reads_peers:
             role.cluster_sync()
-        return self._program.ops
+        return self._program.program()
 
     def _block(self, block: Block) -> None:
         for op in block.ops:
@@ -173,13 +173,13 @@ class Writer:
         if counted:
             for bound in op.operands[:3]:
                 role.term(op, bound, "bound")
-            with self._program.counted(loop.trip, loop.trips, loop.carried):
+            with self._program.for_loop(loop.trip, loop.trips, loop.carried):
                 self._trip(op, body, tokens)
             return
-        with self._program.repeated(loop.carried) as go_on_if:
+        with self._program.while_loop(loop.carried) as end:
             self._block(first)
             role.settle(first.yielded)
-            go_on_if(self._condition(op))
+            self._program.jump(end, unless=self._condition(op))
             self._trip(op, body, tokens)
 
     def _trip(self, loop: Op, body: Block, tokens: dict[int, str]) -> None:

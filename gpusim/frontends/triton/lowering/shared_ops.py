@@ -101,6 +101,7 @@ def _exchange_step(role: Role, step: Step) -> None:
         half = lanes * VECTOR_BYTES
         # Loads have a half of their own: which bytes meet which is the compiler's business.
         role.launch.buffers[name] = bytes_buffer(2 * half)
+        role.reads_peers |= step.kind == "peer load"
         peer = symbolic.bitwise("^", role.launch.rank, symbolic.ONE)
         role.emit(
             ops.SharedAccess,
