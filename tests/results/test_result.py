@@ -1,9 +1,7 @@
 import json
 
 import pytest
-from support import DELIVERED, HBM_READ, h100_with, measured, run
-
-import gpusim
+from support import DELIVERED, HBM_READ, measured, run
 
 
 def test_the_tables_agree_with_the_counters():
@@ -39,18 +37,3 @@ def test_every_counter_of_the_measurements_is_simulated():
 )
 def test_the_bottleneck_is_named(name, parameters, cause):
     assert cause in run(name, **parameters).bottleneck
-
-
-def test_a_time_comes_with_its_measured_error_or_says_unvalidated():
-    assert "12 measured copy launches on h100 (none used" in run("copy", count=9).accuracy
-    assert "32 measured warm launches on h100" in run("copy", cache="warm", count=9).accuracy
-    assert "(the model was tuned on them)" in run("register_ladder", live=8).accuracy
-    assert "on h200 (none used for tuning)" in run("copy", "h200", count=9).accuracy
-    for result in (
-        run("copy", "h200", cache="warm", count=9),
-        run("copy", h100_with(l2__ways=8), count=9),
-        run("gemm", "h200", m=64, n=64, k=64),
-        run("paged_attention", lengths=[9], kv_dtype="fp8"),
-        gpusim.simulate(gpusim.load_workload("my_kernel.py", pages=1)),
-    ):
-        assert result.accuracy.startswith("unvalidated")

@@ -1,0 +1,92 @@
+"""Time, traffic and bank conflicts by line of the kernel's source."""
+
+import inspect
+from pathlib import Path
+
+import pytest
+from results.small_kernels import BLOCK, copying, striding
+from support import DELIVERED, HBM_READ, L2_WRITES, run, steady
+
+import gpusim
+from gpusim import Kernel, simulate
+
+
+def line_with(result, code):
+    (line,) = (line for line in result.source_lines if code in line.code)
+    return line
+
+
+def test_a_line_is_named_by_its_file_and_number_and_quotes_its_code():
+    k = Kernel("one_line", 1)
+    k.delay(100)
+    number = inspect.currentframe().f_lineno - 1
+    (line,) = simulate(k).source_lines
+    assert (line.source, line.code, line.share) == (f"test_lines.py:{number}", "k.delay(100)", 1)
+
+
+def test_traffic_counts_where_it_is_issued_and_a_stall_where_the_data_is_needed():
+    k = Kernel("late_use", 1, warps=1)
+    x = k.tensor("x", 512, "uint8")
+    token = k.load(x.tile(0, 512))
+    k.wait_for(token)
+    result = simulate(k, steady())
+    load = line_with(result, "k.load")
+    use = line_with(result, "k.wait_for")
+    assert (load.delivered_bytes, load.hbm_read_bytes, use.delivered_bytes) == (512, 512, 0)
+    assert use.share > 0.9
+
+
+def test_time_is_weighted_by_the_warps_that_spend_it():
+    k = Kernel("uneven", 1)
+    with k.role("few", warps=1):
+        k.delay(20_000)
+    with k.role("many", warps=6):
+        k.delay(10_000)
+    shares = [line.share for line in simulate(k, steady()).source_lines]
+    assert shares == pytest.approx([2 / 8, 6 / 8], abs=0.01)
+
+
+def test_a_line_adds_up_over_trips_ctas_and_launches():
+    result = simulate([striding(2, 5, stride=4), copying(3), striding(1, 5, stride=4)])
+    shared = line_with(result, "k.shared_access")
+    assert (shared.wavefronts, shared.conflicts) == (15 * 4, 15 * 3)
+    assert line_with(result, "k.store").stored_bytes == 3 * BLOCK
+
+
+def test_a_line_that_never_runs_is_left_out():
+    k = Kernel("branch", 2)
+    with k.when(k.block_id > 5):
+        k.delay(111)
+    k.delay(222)
+    code = [line.code for line in simulate(k).source_lines]
+    assert "k.delay(222)" in code
+    assert "k.delay(111)" not in code
+
+
+def test_lines_are_in_numerical_order():
+    k = Kernel("long_file", 1)
+    for number in (100, 9, 20):
+        exec(compile("\n" * (number - 1) + "k.delay(10)", "made_up.py", "exec"), {"k": k})
+    sources = [line.source for line in simulate(k).source_lines]
+    assert sources == ["made_up.py:9", "made_up.py:20", "made_up.py:100"]
+
+
+def test_the_lines_of_a_run_add_up_to_its_counters():
+    result = run("gemm", m=256, n=256, k=1024, split_k=2, load="cp_async")
+    total = result.to_frame("source_lines").sum(numeric_only=True)
+    assert total["share"] == pytest.approx(1)
+    assert total["delivered_bytes"] == result.counters[DELIVERED]
+    assert total["hbm_read_bytes"] == result.counters[HBM_READ]
+    assert total["stored_bytes"] == 32 * result.counters[L2_WRITES]
+
+
+@pytest.mark.parametrize("arch", ["h100", "b200", "mi300x"])
+def test_a_built_in_workload_is_attributed_to_its_own_code_and_not_to_the_builder(arch):
+    own_files = {path.name for path in (Path(gpusim.__file__).parent / "kernels").rglob("*.py")}
+    lines = [
+        *run("gemm", arch, m=128, n=128, k=128).source_lines,
+        *run("paged_attention", arch, lengths=[64]).source_lines,
+        *run("ragged_attention", arch, lengths=[64]).source_lines,
+    ]
+    assert {line.source.split(":")[0] for line in lines} <= own_files
+    assert all(line.code for line in lines)
