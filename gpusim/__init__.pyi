@@ -3,7 +3,7 @@
 from .arch import Arch as Arch
 from .arch import load_arch as load_arch
 from .calibration.calibrating import calibrate as calibrate
-from .calibration.comparison import compare as compare
+from .calibration.comparing import compare as compare
 from .calibration.scoring import validate as validate
 from .checker import check as check
 from .engine import Device as Device

@@ -1,56 +1,34 @@
 """A workload against a profile of the real kernel."""
 
-import importlib
-import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from gpusim.arch import ArchLike, as_arch
+from gpusim.arch.counters import TIME
 from gpusim.calibration import gaps, metrics
-from gpusim.calibration.identity import Profiled, identify, kernel_pattern
+from gpusim.calibration.identity import Profiled, gpu_evidence
+from gpusim.calibration.local_memory import local_memory
 from gpusim.calibration.metrics import METRICS
+from gpusim.calibration.pairs import Pair, formatted, formatted_error, short_name, side_by_side
 from gpusim.calibration.saving import save_measurement
-from gpusim.profiles import read_profile
 from gpusim.profiles.launches import NSIGHT_SYSTEMS
 from gpusim.results import Result
-from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike
-from gpusim.trace import Workload, WorkloadLike, as_workload
+from gpusim.support.text.answer import Answer
+from gpusim.support.text.tables import Table
 from gpusim.trace.workload import Plan
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
-_SHOWN = 8
-
-
-@dataclass(frozen=True)
-class Pair:
-    """One launch of the workload, and the profiled runs of it."""
-
-    name: str
-    runs: list[Profiled]
-    measured: dict[str, float]
-    """The median over the runs."""
-    simulated: dict[str, float]
-
-    @property
-    def gaps(self) -> list[gaps.Gap]:
-        return gaps.gaps(self.measured, self.simulated)
-
-    @property
-    def counters(self) -> dict[str, tuple[float, float]]:
-        """Measured and simulated, for each compared metric that the profile has."""
-        return {
-            name: (self.measured[name], ours)
-            for name in METRICS
-            if name in self.measured
-            and (ours := gaps.simulated_value(self.simulated, name)) is not None
-        }
+_MOST_EXCLUDED = 12
+_RESOURCES = {
+    "launch__registers_per_thread": ("registers", 0),
+    "launch__shared_mem_per_block_dynamic": ("smem_bytes", 500),  # exports round it
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,76 +129,87 @@ class Comparison:
         }
 
     def __repr__(self) -> str:
-        """The report, which lies above this package and so is imported late."""
-        return str(importlib.import_module("gpusim.report.comparison").answer(self))
+        return str(explain_comparison(self))
 
 
-def compare(
-    work: WorkloadLike,
-    profile: "PathLike | pd.DataFrame",
-    arch: ArchLike = DEFAULT_ARCH,
-    cache: Literal["cold", "warm"] = "cold",
-    *,
-    kernel: str | None = None,
-    tile: bool = False,
-) -> Comparison:
-    """Simulate `work`, and set it beside its launches in a file or a table of `read_profile`'s.
-
-    `kernel` is a regular expression for their names; `tile` admits only CUDA Tile kernels.
-    Launches in doubt are excluded, and if that leaves none, InputError says why.
-    """
-    import pandas as pd
-
-    from gpusim.engine import simulate
-
-    pattern = kernel_pattern(kernel)
-    gpu = as_arch(arch)
-    workload = as_workload(work)
-    frame = profile if isinstance(profile, pd.DataFrame) else read_profile(profile)
-    rows = [Profiled(_plain(row)) for row in frame.to_dict("records")]
-    plan = workload.plan(gpu)
-    result = simulate(Workload(workload.name, lambda _: plan), gpu, cache)
-    flushed = cache == "cold" and all(row.text("profiler") != NSIGHT_SYSTEMS for row in rows)
-    if flushed and len(plan.traces) > 1:  # Nsight Compute empties the caches before every launch
-        simulated = [simulate(trace, gpu).counters for trace in plan.traces]
-    else:
-        simulated = [metrics.numbers(_plain(x)) for x in result.to_frame().to_dict("records")]
-    identify(rows, plan.traces, simulated, gpu, pattern, tile)
-    pairs = [
-        Pair(trace.name, runs, _median([run.known for run in runs]), simulated[at])
-        for at, trace in enumerate(plan.traces)
-        if (runs := [row for row in rows if row.launch == at])
-    ]
-    comparison = Comparison(result, plan, rows, pairs)
-    if not pairs:
-        raise InputError(_nothing_usable(comparison))
-    return comparison
-
-
-def _plain(row: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(name): value for name, value in row.items()}
-
-
-def _median(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    names = [name for name in runs[0] if "_" in name and all(name in run for run in runs)]
-    return {name: statistics.median(run[name] for run in runs) for name in names}
-
-
-def _nothing_usable(comparison: Comparison) -> str:
+def explain_comparison(comparison: Comparison) -> Answer:
     rows = comparison.rows
+    excluded = comparison.excluded
+    cases = Counter((row.reason, short_name(row.kernel), row.detail) for row in excluded)
+    reasons = Counter(row.reason for row in excluded)
+    why = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+    facts = {
+        "launches": f"{len(rows) - len(excluded)} used, {len(excluded)} excluded"
+        + (f" ({why})" if why else ""),
+        "GPU checked by": ", ".join(
+            fact for fact, _ in gpu_evidence(comparison.pairs[0].runs[0], comparison.result.arch)
+        )
+        or "nothing: the profile does not say which it was",
+        "model's accuracy": comparison.result.accuracy,
+    }
+    left_out = [(count, *case) for case, count in cases.most_common(_MOST_EXCLUDED)]
+    available = [(f"{n} of {len(rows)}", name) for name, n in comparison.availability.items()]
+    tables = [
+        *map(side_by_side, comparison.pairs),
+        Table("Excluded", ("launches", "reason", "kernel", "detail"), left_out),
+        Table("Metrics available", ("launches", "metric"), available),
+    ]
+    return Answer(verdict(comparison), facts, tables, notes=list(_notes(comparison)))
+
+
+def verdict(comparison: Comparison) -> str:
+    return f"{headline(comparison)}\n{_diagnosis(comparison)}."
+
+
+def headline(comparison: Comparison) -> str:
     result = comparison.result
-    reasons = Counter(row.reason for row in rows)
-    cases = Counter(f"{row.kernel[:60]}: {row.reason}: {row.detail}" for row in rows)
-    available = {name: count for name, count in comparison.availability.items() if count}
-    lacking = [METRICS[name].label for name in comparison.availability if name not in available]
-    tally = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
-    return "\n".join(
-        [
-            f"no usable launch of {result.workload} on {result.arch.name} in the profile; "
-            f"{len(rows)} excluded ({tally})",
-            *(f"  {count} x {case}" for case, count in cases.most_common(_SHOWN)),
-            "Metrics available:",
-            *(f"  {count} of {len(rows)}  {name}" for name, count in available.items()),
-            *([f"  0 of {len(rows)}  {', '.join(lacking)}"] if lacking else []),
-        ]
+    pairs = comparison.pairs
+    subject = f"{result.workload} on {result.arch.name}"
+    if comparison.absent:
+        subject += f", {len(pairs)} of its {len(comparison.plan.traces)} launches"
+    ours = comparison.simulated[TIME]
+    if (real := comparison.measured.get(TIME)) is None:
+        return f"{subject}: {formatted(TIME, ours)} estimated; the profile has no time"
+    times = f"{formatted(TIME, ours)} estimated, {formatted(TIME, real)} measured"
+    return f"{subject}: {times} ({formatted_error(TIME, real, ours)})"
+
+
+def _diagnosis(comparison: Comparison) -> str:
+    if reason := comparison.unexplained:
+        return f"Unexplained {reason}. Calibration leaves such a launch out"
+    if (largest := comparison.largest_gap) is None:
+        count = len(comparison.pairs[0].counters)
+        known = len(comparison.availability)
+        return f"No gap beyond the model's usual error; metrics compared: {count} of {known}"
+    pair, gap = largest
+    where = f" of {pair.name}" if len(comparison.pairs) > 1 else ""
+    real = formatted(gap.metric, gap.measured)
+    ours = formatted(gap.metric, gap.simulated)
+    return (
+        f"Largest unexplained gap: {METRICS[gap.metric].label}{where}, {real} measured against "
+        f"{ours}.\nLikely cause: {gap.cause}"
     )
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    result = comparison.result
+    if comparison.absent:
+        yield f"the profile has no usable launch of {', '.join(comparison.absent)}"
+    traced = comparison.pairs[0].runs[0].text("profiler") == NSIGHT_SYSTEMS
+    if traced and result.cache == "cold":
+        yield "Nsight Systems does not empty the caches; for a kernel in a loop, try --cache warm"
+    for pair in comparison.pairs:
+        if (local := local_memory(pair.measured)).used:
+            yield f"{pair.name} has {local.explanation}"
+    if compiled := " ".join(_compiled_otherwise(comparison)):
+        yield f"the kernel ran with {compiled}; give that to the workload"
+
+
+def _compiled_otherwise(comparison: Comparison) -> Iterator[str]:
+    """What the compiler chose for the first launch, where the workload assumes something else."""
+    first = comparison.pairs[0]
+    for name, (parameter, rounding) in _RESOURCES.items():
+        real = first.measured.get(name)
+        settable = first.runs[0].launch == 0 and parameter in comparison.result.parameters
+        if settable and real and abs(real - first.simulated[name]) > rounding:
+            yield f"{parameter}={real:.0f}"

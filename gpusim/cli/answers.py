@@ -12,7 +12,7 @@ from gpusim.cli.options import say_written
 from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
-    from gpusim.report.answer import Answer
+    from gpusim.support.text.answer import Answer
 
 Picture = Annotated[
     Path | None, typer.Option("--picture", "--plot", help="Draw it: .png, .svg or .pdf.")

@@ -15,7 +15,7 @@ def archs(
     """List the GPUs, or one GPU's parameters with their units and origins."""
     from gpusim.arch import arch_names, load_arch
     from gpusim.report.catalogue import print_arch, print_archs
-    from gpusim.report.text import console
+    from gpusim.support.text.tables import console
 
     gpus = [load_arch(each, assignments(settings)) for each in ([name] if name else arch_names())]
     if as_json:

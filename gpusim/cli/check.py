@@ -18,7 +18,7 @@ from gpusim.support.diagnostics import Finding, InputError, KernelError, errors,
 
 if TYPE_CHECKING:
     from gpusim.arch import Arch
-    from gpusim.report.answer import Answer
+    from gpusim.support.text.answer import Answer
 
 T = TypeVar("T")
 
@@ -159,9 +159,10 @@ def _tokens(
     verify: Path | None,
 ) -> "Answer":
     from gpusim.frontends.tileir import Tokens, verify_tokens
+    from gpusim.frontends.tileir.analysis import explain_tokens
     from gpusim.frontends.tileir.conflicts import Assumptions
     from gpusim.kernels.sources import file_or_example
-    from gpusim.report.tokens import explain_tokens, explain_verification
+    from gpusim.report.tokens import explain_verification
     from gpusim.support.files import read_json, write_atomically
 
     path = file_or_example(name)

@@ -43,7 +43,8 @@ def compare(
 ) -> None:
     """Set a simulation beside a profile of the real kernel."""
     import gpusim
-    from gpusim.report.comparison import answer, save_plot, verdict
+    from gpusim.calibration.comparison import verdict
+    from gpusim.report.comparison_plot import save_plot
     from gpusim.report.figures import plot_format
 
     if plot:
@@ -55,7 +56,7 @@ def compare(
     if as_json:
         print_json({"verdict": verdict(comparison), **comparison.to_dict()})
     else:
-        print(answer(comparison))
+        print(comparison)
     if plot:
         save_plot(comparison, plot)
         say_written("Picture", plot)

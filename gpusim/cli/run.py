@@ -54,7 +54,7 @@ def run(
 ) -> None:
     """Simulate a kernel: its time, its traffic and its bottleneck."""
     import gpusim
-    from gpusim.report.text import console
+    from gpusim.support.text.tables import console
 
     if workload is None:
         from gpusim.report.catalogue import print_workloads

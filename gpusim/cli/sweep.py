@@ -54,8 +54,8 @@ def sweep(
     """
     import gpusim
     from gpusim.report.figures import plot_format
-    from gpusim.report.studies import explain_sweep
-    from gpusim.report.sweep_frames import save_table, table_format
+    from gpusim.report.sweep import explain_sweep
+    from gpusim.report.table_files import save_table, table_format
 
     for path, require in ((out, table_format), (plot, plot_format), (heat_map, plot_format)):
         if path:

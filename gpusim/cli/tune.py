@@ -44,8 +44,8 @@ def tune(
     gpusim tune my_kernel.py stages=2..6
     """
     import gpusim
-    from gpusim.report.studies import explain_tuning
-    from gpusim.report.sweep_frames import save_table, table_format
+    from gpusim.report.table_files import save_table, table_format
+    from gpusim.study.tuning import explain_tuning
 
     if out:
         table_format(out)

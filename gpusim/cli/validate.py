@@ -34,9 +34,9 @@ def validate(
     """Score the simulator against measured launches."""
     import gpusim
     from gpusim.report.figures import plot_format
-    from gpusim.report.text import console
     from gpusim.report.validation import print_validation, save_scatter
     from gpusim.support.progress import progress_bar
+    from gpusim.support.text.tables import console
 
     if plot:
         plot_format(plot)

@@ -1,8 +1,9 @@
 """What a calibration changed, and how far to trust it."""
 
 from gpusim.calibration.calibrating import Calibration
-from gpusim.report.answer import Answer, counted
-from gpusim.report.text import Table
+from gpusim.support.text.answer import Answer
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import counted
 
 
 def explain_calibration(it: Calibration) -> Answer:

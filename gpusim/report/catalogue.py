@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from gpusim.arch import Arch
-from gpusim.report.text import Table, print_table, scaled
 from gpusim.results.accuracy import UNVALIDATED, measured_by
+from gpusim.support.text.tables import Table, print_table
+from gpusim.support.text.words import scaled
 
 
 def print_archs(out: Console, archs: Iterable[Arch]) -> None:

@@ -5,8 +5,6 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.report.answer import Answer, counted
-from gpusim.report.text import Table
 from gpusim.rules.banks import BankCost
 from gpusim.rules.budget import Budget
 from gpusim.rules.mma_descriptor import MatrixDescriptor
@@ -17,6 +15,9 @@ from gpusim.rules.tma.plan import TmaPlan
 from gpusim.rules.tmem import TmemAccess, TmemAllocation
 from gpusim.support.diagnostics import Finding, errors
 from gpusim.support.integers import ranges
+from gpusim.support.text.answer import Answer
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import counted
 
 _MOST_ROWS = 16
 

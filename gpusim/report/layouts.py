@@ -19,13 +19,14 @@ from gpusim.layout.linear import OFFSET, REGISTER
 from gpusim.layout.pasted import Pasted, Unresolved
 from gpusim.layout.strided import coordinate_of
 from gpusim.layout.tiles import as_memory, as_tile, is_distributed, offsets
-from gpusim.report.answer import Answer, by, counted
-from gpusim.report.text import Table
 from gpusim.rules.conversions import Conversion
 from gpusim.rules.mma_descriptor import matrix_kind, readable_by_mma
 from gpusim.rules.tma.boxes import find_boxes
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bits
+from gpusim.support.text.answer import Answer
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import by, counted
 
 _SHOWN = 16
 

@@ -3,8 +3,9 @@
 from rich.console import Console
 
 from gpusim.report import result_tables as tables
-from gpusim.report.text import captured, duration, print_table
 from gpusim.results import Result
+from gpusim.support.text.tables import captured, print_table
+from gpusim.support.text.words import duration
 
 
 def print_result(out: Console, result: Result, counters: bool = False, lines: bool = False) -> None:

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from gpusim.report.answer import by
-from gpusim.report.text import Table, duration, percent, scaled
 from gpusim.results import Result
 from gpusim.results.breakdown import Activity
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import by, duration, percent, scaled, setting
 
 SMALLEST_SHARE = 0.01
-LONGEST_LIST = 8
 LONGEST_CODE = 48
 
 
@@ -172,10 +171,3 @@ def counters(result: Result) -> Table:
 
 def _counted(result: Result) -> str:
     return "estimated" if result.shortcuts and result.shortcuts.taken else "exact"
-
-
-def setting(value: object) -> str:
-    if isinstance(value, list | tuple):
-        more = f",...({len(value)} in all)" if len(value) > LONGEST_LIST else ""
-        return f"[{','.join(map(str, value[:LONGEST_LIST]))}{more}]"
-    return str(value).lower() if isinstance(value, bool) else str(value)

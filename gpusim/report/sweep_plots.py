@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from gpusim.arch.loading import MULTIPLE
 from gpusim.report.figures import plot_format, rendered
-from gpusim.report.sweep_frames import label, named, require_figure, varied
+from gpusim.study.frames import label, named, require_figure, varied
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, write_atomically
 from gpusim.support.integers import cdiv

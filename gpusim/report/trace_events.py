@@ -21,10 +21,9 @@ def timeline_format(path: PathLike) -> str:
     return output_format(path, ("json",))
 
 
-def save_timeline(result: Result, path: PathLike) -> str:
+def save_timeline(result: Result, path: PathLike) -> None:
     timeline_format(path)
     write_atomically(path, json.dumps(trace_events(result), separators=(",", ":")))
-    return str(path)
 
 
 def trace_events(result: Result) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from gpusim.arch.counters import TIME
 from gpusim.calibration.published.table import BANDWIDTH, CYCLES
 from gpusim.calibration.scoring import Validation
 from gpusim.report.figures import plot_format, rendered
-from gpusim.report.text import Table, percent, print_table
 from gpusim.results.accuracy import ALL, HELD_OUT
 from gpusim.support.files import PathLike, write_atomically
 from gpusim.support.integers import cdiv
+from gpusim.support.text.tables import Table, print_table
+from gpusim.support.text.words import percent
 
 if TYPE_CHECKING:
     import pandas as pd

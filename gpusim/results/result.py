@@ -16,7 +16,6 @@ from gpusim.results.shared import SharedUse, shared_uses
 from gpusim.results.timeline import Timeline, timelines
 from gpusim.results.verdict import Verdict, bottleneck
 from gpusim.support.diagnostics import unknown
-from gpusim.support.display import shown
 from gpusim.support.files import PathLike
 from gpusim.trace import Trace
 from gpusim.trace.workload import Plan
@@ -237,24 +236,37 @@ class Result:
             raise unknown("table", table, get_args(Table))
         return pd.DataFrame(getattr(self, table))
 
+    # What a person looks at is made in gpusim.report, which lies above this package. The import
+    # contract declares these upward imports as an exception.
+
     def to_html(self) -> str:
         """The report: one self-contained page. It runs the checker, for the findings."""
-        return shown("page", "as_page", self)
+        from gpusim.report.page import as_page
+
+        return as_page(self)
 
     def save_report(self, path: PathLike) -> None:
         """Write `to_html()` to an .html file."""
-        shown("page", "save_report", self, path)
+        from gpusim.report.page import save_report
+
+        save_report(self, path)
 
     def save_timeline(self, path: PathLike) -> None:
         """Write the timeline to a .json file of trace events, which Perfetto opens."""
-        shown("trace_events", "save_timeline", self, path)
+        from gpusim.report.trace_events import save_timeline
+
+        save_timeline(self, path)
 
     def _repr_html_(self) -> str:
-        return shown("page", "as_fragment", self)
+        from gpusim.report.page import as_fragment
+
+        return as_fragment(self)
 
     def __str__(self) -> str:
         """As `gpusim run` prints it."""
-        return shown("result", "as_text", self)
+        from gpusim.report.result import as_text
+
+        return as_text(self)
 
     def __repr__(self) -> str:
         return f"<{self.workload} on {self.arch.name}: {self.time_us:.1f} us. {self.bottleneck}>"

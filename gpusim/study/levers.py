@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.results import Result
+from gpusim.results.accuracy import UNVALIDATED
+from gpusim.study.frames import Row, legal_rows, rows_of
 from gpusim.study.sweeping import sweep
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
-from gpusim.support.display import Answered
+from gpusim.support.text.answer import Answer, Answered
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import duration
 from gpusim.trace import WorkloadLike, as_workload
 
 if TYPE_CHECKING:
@@ -54,6 +58,42 @@ class Sensitivity(Answered):
     noise: float
     """A smaller speed-up may be chance."""
     frame: "pd.DataFrame" = field(compare=False)
+
+    def _answer(self) -> Answer:
+        base = self.baseline
+        legal = legal_rows(self.frame)
+        helpful = [row for row in legal if row["speedup"] > 1 + self.noise]
+        subject = f"{base.workload} on {base.arch.name}"
+        verdict = f"No one part, made {self.factor:g} times as good, speeds up {subject}."
+        if helpful:
+            best = helpful[0]
+            verdict = (
+                f"{subject} gains most from better {best['lever']}: "
+                f"{best['speedup']:.2f}x as fast, "
+                f"{duration(best['time_us'])} estimated, against {duration(base.time_us)}."
+            )
+        lines = [
+            verdict,
+            f"As it is: {base.bottleneck}",
+            f"Accuracy: changed GPUs are {UNVALIDATED}; as it is, {base.accuracy}.",
+        ]
+        table = Table(
+            f"Each part made {self.factor:g} times as good (estimated)",
+            ("part", "time", "speed-up", "then bound by", "--set"),
+            [_cells(row) for row in legal if abs(row["speedup"] - 1) > self.noise],
+        )
+        answer = Answer("\n".join(lines), tables=[table])
+        if idle := [row["lever"] for row in legal if abs(row["speedup"] - 1) <= self.noise]:
+            answer.notes.append(f"within the noise of {self.noise:.0%}: {', '.join(idle)}")
+        for row in rows_of(self.frame):
+            if row["error"]:
+                answer.notes.append(f"{row['lever']} was not tried: {row['error']}")
+        return answer
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    speedup = f"{row['speedup']:.2f}x"
+    return row["lever"], duration(row["time_us"]), speedup, row["bound_by"], row["changes"]
 
 
 def sensitivity(

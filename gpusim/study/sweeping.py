@@ -16,6 +16,8 @@ from gpusim.support.workers import WorkerLostError, Workers
 if TYPE_CHECKING:
     import pandas as pd
 
+Pool = Workers[Task, Outcome] | Cluster[Task, Outcome]
+
 _ALWAYS = ("time_us", "cycles", "bound_by", "bottleneck", "expected_error", "accuracy")
 
 
@@ -69,9 +71,7 @@ def sweep(
     return frame
 
 
-def workers_for(
-    trial: Trial, jobs: int | None, scheduler: str | None
-) -> Workers[Task, Outcome] | Cluster[Task, Outcome]:
+def workers_for(trial: Trial, jobs: int | None, scheduler: str | None) -> Pool:
     from gpusim.engine.loop import entry_points
 
     if scheduler is None:

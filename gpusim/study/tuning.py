@@ -1,52 +1,54 @@
-"""The search for a workload's fastest configuration."""
+"""Finds a workload's fastest configuration."""
 
-import itertools
-import math
-import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpusim.arch import ArchLike, as_arch
 from gpusim.checker import check
 from gpusim.results.accuracy import ranking_margin
+from gpusim.study.frames import legal_rows, named, varied
 from gpusim.study.points import Grid, Point, axes_of, grids_of
-from gpusim.study.sweeping import as_frame, as_outcome, workers_for
+from gpusim.study.ranking import ranking_table, time_against
+from gpusim.study.search import MOST_ROUNDS, Attempt, Choices, Values, distinct, ranked, search
+from gpusim.study.sweeping import Pool, as_frame, as_outcome, workers_for
 from gpusim.study.trials import Outcome, Subject, Task, Trial
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import Finding, InputError, errors
-from gpusim.support.display import Answered
-from gpusim.support.progress import progress_bar
+from gpusim.support.progress import Advance, progress_bar
+from gpusim.support.text.answer import Answer, Answered
+from gpusim.support.text.words import counted, duration
 
 if TYPE_CHECKING:
     import pandas as pd
 
-EXHAUSTIVE = 256
-"""A space of no more points is searched whole."""
-SEEDED_KEYS = 3
-MOST_SEEDS = 128
-BEAM = 3
-MOST_ROUNDS = 8
 FINALISTS = 8
-
-Values = dict[str, Any]
-Tried = list[tuple[Values, Outcome]]
+"""This many of the fastest configurations are simulated again in exact mode."""
 
 
 @dataclass(frozen=True, repr=False)
 class Tuning(Answered):
-    """`frame` has every configuration that was tried, the fastest first and the illegal last."""
+    """What `tune` found. It prints as `gpusim tune` does."""
 
     workload: str
+    """The workload's name."""
     best: Values
+    """The searched parameters of the fastest configuration that passes `check`."""
     time_us: float
+    """The time of `best` in exact mode."""
     tied: list[Values]
-    """Those that are slower than the best by less than `margin`."""
+    """The configurations that are slower than the best by less than `margin`."""
     margin: float
+    """The model's error, as a share of the time."""
     default_us: float | None
+    """The time of the workload's own choice of parameters, or None if that was not run."""
     repeats: int
-    """Configurations that are not in `frame`, because they run just as one that is."""
+    """How many configurations are left out of `frame` because they run just as one in it."""
     frame: "pd.DataFrame" = field(compare=False)
+    """A row for each configuration that was tried, the fastest first and the illegal last."""
+
+    def _answer(self) -> Answer:
+        return explain_tuning(self)
 
 
 def tune(
@@ -59,144 +61,171 @@ def tune(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> Tuning:
-    """Search in fast mode, run the finalists in exact mode, and check the winner.
+    """Search for the fastest configuration of a workload on one GPU.
 
-    A built-in workload brings its own space: the tuning parameters that were not given. In
-    `space`, a parameter with one value is fixed, and those with several are searched instead.
+    The search runs in fast mode and its finalists in exact mode. The winner must pass `check`.
+
+    Args:
+        work: A workload, or a name or a file as `load_workload` takes them.
+        arch: The GPU.
+        space: The values of each parameter. One value fixes it, and several are searched. If
+            none has several, a built-in workload's own tuning parameters are searched.
+        cache: "cold", or "warm" for the second of two runs.
+        jobs: The number of worker processes. None means one for each core.
+        scheduler: The address of a Dask scheduler, whose workers are used instead.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The best configuration, those tied with it, and a table of all that were tried.
+
+    Raises:
+        InputError: There is nothing to tune, or no configuration is legal.
     """
     gpu = as_arch(arch)
     trial = Trial(work)
     axes = axes_of(space or {})
     if "arch" in axes:
         raise InputError("tune works on one GPU; compare several with sweep")
-    fixed = {key: x[0] for key, x in axes.items() if len(x) == 1}
-    choices: Mapping[str, Sequence[Any]] = {key: x for key, x in axes.items() if len(x) > 1}
+    trial.require_sense(grids_of(gpu, axes, cache)[0])
+    fixed = {key: values[0] for key, values in axes.items() if len(values) == 1}
+    given: Choices = {key: values for key, values in axes.items() if len(values) > 1}
 
     def point(values: Values) -> Point:
         return Point(gpu, fixed | values, cache)
 
-    checked: dict[str, list[Finding]] = {}
-
-    def fault(values: Values) -> list[Finding]:
-        if (key := repr(values)) not in checked:
-            checked[key] = errors(check(trial.workload(point(values)), point(values).arch()))
-        return checked[key]
-
-    trial.require_sense(grids_of(gpu, axes, cache)[0])
-    own = not choices
-    if own and not (choices := trial.workload(point({})).choices(gpu)):
+    choices = given or trial.workload(point({})).choices(gpu)
+    if not choices:
         raise InputError("there is nothing to tune; give the values to try, as in KEY=2,3,4")
-    with (
-        workers_for(trial, jobs, scheduler) as workers,
-        progress_bar("tuning", progress) as advance,
-    ):
-        done = 0
+    with workers_for(trial, jobs, scheduler) as pool, progress_bar("tuning", progress) as advance:
+        bench = _Bench(trial, point, pool, advance)
+        default = [] if given else ranked(bench.run([{}], fast=False))
+        starts = [attempt.completed(choices) for attempt in default]
+        sampled = distinct(search(bench.run, choices, starts), choices)
+        exact = _run_finalists(bench, distinct(default, choices), sampled)
 
-        def run(batch: list[Values], fast: bool = True) -> Tried:
-            nonlocal done
-            found = {}
-            total = done + len(batch)
-            for at, outcome in workers.run([Task(point(x), fast) for x in batch]):
-                found[at] = as_outcome(outcome)
-                done = done + 1
-                advance(done, total)
-            return [(values, found[at]) for at, values in enumerate(batch)]
-
-        default = [x for x in run([{}] * own, fast=False) if not x[1].error]
-        tried = _distinct(_search(run, choices, [_named(x, choices) for x in default]), choices)
-        exact = _distinct(default, choices)
-        for _ in range(MOST_ROUNDS):
-            known = [values for values, _ in exact]
-            leaders = _ranked([*exact, *(x for x in tried if x[0] not in known)])[:FINALISTS]
-            if not (batch := [values for values, _ in leaders if values not in known]):
-                break
-            exact += run(batch, fast=False)
-            exact = _without_faulty_winners(exact, fault)
-    exact = _without_faulty_winners(exact, fault)
-    if not (ranked := _ranked(exact)):
-        raise InputError(f"no configuration is legal; the first: {[*exact, *tried][0][1].error}")
-    known = [values for values, _ in exact]
-    rest = [x for x in tried if x[0] not in known]
-    slower = [x for x in _ranked(rest) if _time(x) not in map(_time, ranked)]
-    every = [*ranked, *slower, *(x for x in (*exact, *rest) if x[1].error)]
-    frame = as_frame([Point(gpu, x, cache) for x, _ in every], [x for _, x in every])
-    frame.insert(len(frame.columns) - 1, "fast", [x not in known for x, _ in every])
-    best = ranked[0][0]
-    figures = ranked[0][1].figures
-    default_us = _time(default[0]) if default else None
-    margin = ranking_margin(figures["expected_error"])
+    leaders = ranked(exact)
+    if not leaders:
+        first = [*exact, *sampled][0]
+        raise InputError(f"no configuration is legal; the first: {first.outcome.error}")
+    best = leaders[0]
+    only_sampled = _other_than(exact, sampled)
+    listed = _listed(exact, only_sampled)
+    frame = as_frame([Point(gpu, x.values, cache) for x in listed], [x.outcome for x in listed])
+    exact_values = [attempt.values for attempt in exact]
+    frame.insert(len(frame.columns) - 1, "fast", [x.values not in exact_values for x in listed])
+    margin = ranking_margin(best.outcome.figures["expected_error"])
     return Tuning(
-        trial.workload(point(best)).name,
-        best,
-        figures["time_us"],
-        [x[0] for x in ranked[1:] if _time(x) <= figures["time_us"] * (1 + margin)],
-        margin,
-        default_us,
-        len(exact) + len(rest) - len(every),
-        frame,
+        workload=trial.workload(point(best.values)).name,
+        best=best.values,
+        time_us=best.time_us,
+        tied=[x.values for x in leaders[1:] if x.time_us <= best.time_us * (1 + margin)],
+        margin=margin,
+        default_us=default[0].time_us if default else None,
+        repeats=len(exact) + len(only_sampled) - len(listed),
+        frame=frame,
     )
 
 
-def _search(
-    run: Callable[[list[Values]], Tried], choices: Mapping[str, Sequence[Any]], known: list[Values]
-) -> Tried:
-    """From many seeds, then one change at a time from the best few, while that helps."""
-    if math.prod(map(len, choices.values())) <= EXHAUSTIVE:
-        return run(_combinations(choices))
-    seeds = _combinations(dict(itertools.islice(choices.items(), SEEDED_KEYS)))
-    if not known:  # no defaults are known to fill in the rest
-        pick = random.Random(0).choice
-        seeds = [{key: pick(x) for key, x in choices.items()} for _ in range(MOST_SEEDS)]
-    tried = run(_new([*known, *seeds], []))
+@dataclass
+class _Bench:
+    """Simulates and checks the configurations of one workload."""
+
+    trial: Trial
+    point: Callable[[Values], Point]
+    pool: Pool
+    advance: Advance
+    done: int = 0
+    checked: dict[str, list[Finding]] = field(default_factory=dict)
+
+    def run(self, batch: list[Values], fast: bool = True) -> list[Attempt]:
+        outcomes = {}
+        total = self.done + len(batch)
+        for at, outcome in self.pool.run([Task(self.point(values), fast) for values in batch]):
+            outcomes[at] = as_outcome(outcome)
+            self.done += 1
+            self.advance(self.done, total)
+        return [Attempt(values, outcomes[at]) for at, values in enumerate(batch)]
+
+    def faults(self, values: Values) -> list[Finding]:
+        key = repr(values)
+        if key not in self.checked:
+            point = self.point(values)
+            self.checked[key] = errors(check(self.trial.workload(point), point.arch()))
+        return self.checked[key]
+
+
+def _run_finalists(bench: _Bench, exact: list[Attempt], sampled: list[Attempt]) -> list[Attempt]:
+    """Add runs in exact mode to `exact` until the fastest few all have one."""
     for _ in range(MOST_ROUNDS):
-        beam = [(x[0], _named(x, choices)) for x in _ranked(tried)[:BEAM]]
-        moves = (
-            given | {key: value}
-            for given, named in beam
-            for key, values in choices.items()
-            for value in values
-            if key in named and value != named[key]
-        )
-        if not (batch := _new(moves, [x for x, _ in tried])):
+        leaders = ranked([*exact, *_other_than(exact, sampled)])[:FINALISTS]
+        batch = [attempt.values for attempt in _other_than(exact, leaders)]
+        if not batch:
             break
-        tried += run(batch)
+        exact = _without_faulty_winners(bench, exact + bench.run(batch, fast=False))
+    return _without_faulty_winners(bench, exact)
+
+
+def _without_faulty_winners(bench: _Bench, tried: list[Attempt]) -> list[Attempt]:
+    """Make the fastest illegal for as long as it fails `check`: a race can well be fast."""
+    while leaders := ranked(tried):
+        winner = leaders[0].values
+        faults = bench.faults(winner)
+        if not faults:
+            break
+        refused = Outcome(error=faults[0].message)
+        tried = [x._replace(outcome=refused) if x.values == winner else x for x in tried]
     return tried
 
 
-def _combinations(choices: Mapping[str, Sequence[Any]]) -> list[Values]:
-    return [dict(zip(choices, x, strict=True)) for x in itertools.product(*choices.values())]
+def _other_than(known: list[Attempt], tried: list[Attempt]) -> list[Attempt]:
+    """Return the attempts in `tried` whose configuration is not in `known`."""
+    known_values = [attempt.values for attempt in known]
+    return [attempt for attempt in tried if attempt.values not in known_values]
 
 
-def _new(candidates: Iterable[Values], old: list[Values]) -> list[Values]:
-    fresh = {repr(sorted(x.items())): x for x in candidates}
-    seen = {repr(sorted(x.items())) for x in old}
-    return [x for key, x in fresh.items() if key not in seen]
+def _listed(exact: list[Attempt], sampled: list[Attempt]) -> list[Attempt]:
+    """Return the rows of the table: exact mode's, then fast mode's, then the illegal ones."""
+    leaders = ranked(exact)
+    times = {attempt.time_us for attempt in leaders}
+    slower = [attempt for attempt in ranked(sampled) if attempt.time_us not in times]
+    illegal = [attempt for attempt in (*exact, *sampled) if attempt.outcome.error]
+    return [*leaders, *slower, *illegal]
 
 
-def _named(trial: tuple[Values, Outcome], choices: Mapping[str, Sequence[Any]]) -> Values:
-    """With the defaults that were chosen, so that it can be given back as it is."""
-    every = trial[0] | trial[1].settings
-    return {key: every[key] for key in choices if every.get(key) is not None}
+def explain_tuning(tuning: Tuning, top: int = FINALISTS) -> Answer:
+    """Say which configuration won and by how much, and rank the `top` fastest."""
+    frame = tuning.frame
+    legal = legal_rows(frame)
+    exact = [row for row in legal if not row["fast"]]
+    has_sampled = len(legal) > len(exact)
+    best = legal[0]
+    error = f"the error of {tuning.margin:.1%}"
+    lines = [
+        f"Best for {tuning.workload} on {best['arch']}: {named(tuning.best, list(tuning.best))}",
+        f"{duration(tuning.time_us)} estimated{_gain(tuning)}. {best['bottleneck']}",
+    ]
+    if tuning.tied:
+        others = counted(len(tuning.tied), "other")
+        if has_sampled and len(tuning.tied) == len(exact) - 1:
+            others += " or more"
+        lines.append(f"Too close to call: {others} within {error}.")
+    elif len(exact) > 1:
+        lines.append(f"The next is {time_against(exact[1], best)}: more than {error}.")
+    lines.append(f"Accuracy: {best['accuracy']}.")
+
+    tried = counted(len(frame) + tuning.repeats, "configuration")
+    notes = [
+        f"of {tried}, {len(frame) - len(legal):,} were illegal and {tuning.repeats:,} the "
+        "same as another; the best passed gpusim check"
+    ]
+    if has_sampled:
+        notes.append(f"the first {len(exact)} rows are from exact mode, the rest from fast mode")
+    table = ranking_table([legal], varied(frame), top)
+    return Answer("\n".join(lines), tables=[table], notes=notes)
 
 
-def _distinct(tried: Tried, choices: Mapping[str, Sequence[Any]]) -> Tried:
-    named = [(_named(x, choices), x[1]) for x in tried]
-    return list({repr(x[0]): x for x in named}.values())
-
-
-def _time(trial: tuple[Values, Outcome]) -> float:
-    return float(trial[1].figures["time_us"])
-
-
-def _ranked(tried: Tried) -> Tried:
-    """The legal ones. Of those that differ only in what has no effect, the first."""
-    legal = [x for x in reversed(tried) if not x[1].error]
-    return sorted({repr(x[1].figures): x for x in legal}.values(), key=_time)
-
-
-def _without_faulty_winners(tried: Tried, faults: Callable[[Values], list[Finding]]) -> Tried:
-    """A kernel that races can well be the fastest."""
-    while (ranked := _ranked(tried)) and (found := faults(ranked[0][0])):
-        refused = Outcome(error=found[0].message)
-        tried = [(x, refused if x == ranked[0][0] else outcome) for x, outcome in tried]
-    return tried
+def _gain(tuning: Tuning) -> str:
+    if not tuning.default_us:
+        return ""
+    ratio = tuning.default_us / tuning.time_us
+    return f", {ratio:.2f}x as fast as the default" if ratio >= 1.005 else ", as the default"

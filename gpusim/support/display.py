@@ -1,29 +1,16 @@
-"""Lets an object show itself, without importing the code that draws or prints it early."""
-
-import importlib
+"""Lets a notebook show an object as a picture."""
 
 from gpusim.support.diagnostics import InputError
 
 
-def shown(module: str, function: str, *arguments: object) -> str:
-    """What a function of `gpusim.report` makes of them."""
-    text: str = getattr(importlib.import_module(f"gpusim.report.{module}"), function)(*arguments)
-    return text
-
-
 class Pictured:
+    """The base of the classes that `gpusim.draw` has a picture of."""
+
     def _repr_svg_(self) -> str | None:
+        # Notebooks ask the object itself, so the import contract allows this upward import.
+        from gpusim.report.pictures import draw
+
         try:
-            return shown("pictures", "draw", self)
+            return draw(self)
         except InputError:
             return None  # the notebook then shows the text
-
-
-class Answered:
-    """Prints as its command does."""
-
-    def __repr__(self) -> str:
-        return shown("studies", "as_text", self)
-
-    def _repr_html_(self) -> str:
-        return shown("studies", "as_html", self)

@@ -10,7 +10,7 @@ import gpusim
 from gpusim.cli import main
 from gpusim.report import result_tables
 from gpusim.report.page import banks, findings
-from gpusim.report.text import duration, percent, scaled
+from gpusim.support.text.words import duration, percent, scaled
 
 
 def text(markup):

@@ -1,7 +1,6 @@
 """The answers about one kernel's tokens."""
 
 import functools
-import importlib
 import json
 import os
 import re
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from gpusim.frontends.tileir import certificate as certificates
 from gpusim.frontends.tileir.conflicts import Assumptions, Conflicts, Pair, overlapping_stores
 from gpusim.frontends.tileir.edges import single_chain
-from gpusim.frontends.tileir.flow import Order
+from gpusim.frontends.tileir.flow import NOMINAL_TRIPS, Order
 from gpusim.frontends.tileir.parsing import parse
 from gpusim.frontends.tileir.program import Program
 from gpusim.frontends.tileir.rewriting import MAX_REWRITTEN, Edge, Rewriter, Size, size
@@ -21,6 +20,9 @@ from gpusim.frontends.tileir.tidying import tidied
 from gpusim.support.diagnostics import Finding, InputError, KernelError, errors
 from gpusim.support.files import PathLike, check_version, read_json, read_text, write_atomically
 from gpusim.support.files.validation import invalid
+from gpusim.support.text.answer import Answer
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import counted
 
 _NOT_MOVED_PAST = ("acquire", "release", "acq_rel")
 
@@ -115,8 +117,7 @@ class Tokens:
         write_atomically(path, json.dumps(self.certificate()) + "\n")
 
     def __repr__(self) -> str:
-        """The report, which lies above this package and so is imported late."""
-        return str(importlib.import_module("gpusim.report.tokens").explain_tokens(self))
+        return str(explain_tokens(self))
 
     @property
     def _races(self) -> bool:
@@ -201,3 +202,21 @@ def verify_tokens(source: PathLike, certificate: PathLike | dict[str, Any]) -> l
     except certificates.Rejected as reason:
         return [Finding("error", "tokens.certificate", f"{place}: {reason}", "make a new one")]
     return []
+
+
+def explain_tokens(tokens: Tokens) -> Answer:
+    """Say whether the kernel can race, and how large its token graph is."""
+    races = len(errors(tokens.findings))
+    pairs = {(x.first, x.second) for x in tokens.required}
+    verdict = f"{counted(races, 'possible race')}" if races else "no race, in any schedule"
+    rows = [(name, x.tokens, x.joins, x.edges, x.critical_path) for name, x in tokens.sizes.items()]
+    return Answer(
+        f"{tokens.name}: {verdict}.",
+        {"lines that must be ordered": ", ".join(f"{a}->{b}" for a, b in sorted(pairs)) or "none"},
+        [Table("Token graph", ("graph", "tokens", "joins", "edges", "critical path"), rows)],
+        tokens.findings,
+        [
+            f"the critical path counts accesses, with loops of up to {NOMINAL_TRIPS} trips",
+            *(f"assumed: {assumption}" for assumption in tokens.assumptions),
+        ],
+    )

@@ -9,14 +9,13 @@ import jinja2
 
 from gpusim.arch import Arch
 from gpusim.report import result_tables
-from gpusim.report.answer import counted
 from gpusim.report.page import banks, memory, pipeline, roofline
 from gpusim.report.page.colours import Colours, heat
 from gpusim.report.page.findings import checked
-from gpusim.report.text import duration, percent, scaled
 from gpusim.results import Result
 from gpusim.support.diagnostics import KernelError
 from gpusim.support.files import PathLike, output_format, write_atomically
+from gpusim.support.text.words import counted, duration, percent, scaled
 from gpusim.support.version import VERSION
 from gpusim.trace.source_lines import code_at
 
@@ -43,10 +42,9 @@ def report_format(path: PathLike) -> str:
     return output_format(path, ("html", "htm"))
 
 
-def save_report(result: Result, path: PathLike) -> str:
+def save_report(result: Result, path: PathLike) -> None:
     report_format(path)
     write_atomically(path, as_page(result))
-    return str(path)
 
 
 def save_failure(workload: str, arch: Arch, error: KernelError, path: PathLike) -> None:

@@ -1,8 +1,8 @@
 """Bank maps: the words that one phase of an access wants, stacked on their banks."""
 
-from gpusim.report.text import Table
 from gpusim.results.shared import SharedUse
 from gpusim.rules.banks import BankCost
+from gpusim.support.text.tables import Table
 
 MOST_MAPS = 4
 TALLEST = 8

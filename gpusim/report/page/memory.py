@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 
 from gpusim.arch import Arch
-from gpusim.report.answer import counted
-from gpusim.report.text import scaled
 from gpusim.results import Result
 from gpusim.results.breakdown import TENSOR_CORES, TENSOR_MEMORY, Unit
+from gpusim.support.text.words import counted, scaled
 
 _PIPES = (TENSOR_CORES, "issue slots", "fp32 pipe", "integer pipe", "MUFU pipe")
 _SHARED = "shared-memory port"

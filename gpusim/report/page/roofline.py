@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 from gpusim.report.result_tables import Bar
-from gpusim.report.text import Table, percent, scaled
 from gpusim.results.breakdown import TENSOR_CORES
 from gpusim.results.roofline import Level, Roofline
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import percent, scaled
 
 WIDTH = 440
 HEIGHT = 290

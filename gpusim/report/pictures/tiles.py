@@ -11,9 +11,9 @@ from gpusim.layout import AnyLayout, LinearLayout
 from gpusim.layout.convert import values
 from gpusim.layout.linear import LANE
 from gpusim.layout.tiles import MAX_TILE, Ownership, as_memory, is_distributed, offsets, ownership
-from gpusim.report.answer import by
 from gpusim.report.pictures.grid import EMPTY, draw_cells, figure_of
 from gpusim.support.diagnostics import InputError
+from gpusim.support.text.words import by
 
 _CORNER = (16, 32)
 

@@ -2,10 +2,9 @@
 
 import importlib.util
 import io
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gpusim.report.result_tables import setting
-from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, output_format, write_atomically
 from gpusim.support.files.tables import inert
 
@@ -13,30 +12,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TABLE_FORMATS = ("csv", "parquet")
-
-
-def varied(frame: "pd.DataFrame") -> list[str]:
-    """The parameters that differ between the rows, the GPU last."""
-    if "arch" not in frame or "time_us" not in frame:
-        raise InputError("this is no sweep: it lacks the columns arch and time_us")
-    names = list(frame.columns[: list(frame.columns).index("arch") + 1])
-    return [name for name in names if len(set(map(repr, frame[name]))) > 1]
-
-
-def label(value: Any) -> str:
-    """Empty for a parameter that a point does not set."""
-    return "" if value is None or value != value else setting(value)
-
-
-def named(row: Any, names: list[str]) -> str:
-    """As one would type it."""
-    return " ".join(f"{name}={label(row[name])}" for name in names if label(row[name]))
-
-
-def require_figure(frame: "pd.DataFrame", column: str) -> None:
-    figures = list(frame.select_dtypes("number").columns)
-    if column not in figures:
-        raise unknown("column of figures", column, figures)
 
 
 def table_format(path: PathLike) -> str:

@@ -1,12 +1,13 @@
 """The one form of an answer: the verdict, what is wrong, then the figures."""
 
+import html
 import json
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gpusim.report.text import Table, captured, cell_text, print_table
 from gpusim.support.diagnostics import Finding, errors
+from gpusim.support.text.tables import Table, captured, cell_text, print_table
 
 _UNFOLDED = 1 << 20
 
@@ -50,12 +51,17 @@ class Answer:
         return "\n\n".join(block for block in blocks if block)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+class Answered(ABC):
+    """The base of the results that print, in a terminal or a notebook, as their command does."""
 
+    @abstractmethod
+    def _answer(self) -> Answer: ...
 
-def by(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))
+    def __repr__(self) -> str:
+        return str(self._answer())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def _unfolded(table: Table) -> str:

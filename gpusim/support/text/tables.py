@@ -55,30 +55,12 @@ def captured(write: Callable[[Console], None], width: int = WIDTH) -> str:
     return "\n".join(line.rstrip() for line in text.get().splitlines())
 
 
-def scaled(value: float | None, unit: str = "B") -> str:
+def cell_text(value: object) -> str:
     if value is None:
         return ""
-    for prefix in ("", "k", "M", "G", "T"):
-        if abs(value) < 999.5:
-            return f"{value:.3g} {prefix}{unit}"
-        value /= 1000
-    return f"{value:,.3g} P{unit}"
-
-
-def duration(microseconds: float) -> str:
-    if microseconds >= 1e4:
-        return f"{microseconds / 1e3:,.1f} ms"
-    return f"{microseconds:,.1f} us"
-
-
-def percent(share: float | None, digits: int = 0) -> str:
-    return "" if share is None else f"{share:.{digits}%}"
-
-
-def cell_text(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def print_table(out: Console, table: Table) -> None:

@@ -1,0 +1,95 @@
+"""Simulates a workload, and finds its launches in a profile of the real kernel."""
+
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from gpusim.arch import ArchLike, as_arch
+from gpusim.calibration import metrics
+from gpusim.calibration.comparison import Comparison
+from gpusim.calibration.identity import Profiled, identify, kernel_pattern
+from gpusim.calibration.metrics import METRICS
+from gpusim.calibration.pairs import Pair
+from gpusim.profiles import read_profile
+from gpusim.profiles.launches import NSIGHT_SYSTEMS
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError
+from gpusim.support.files import PathLike
+from gpusim.trace import Workload, WorkloadLike, as_workload
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN = 8
+
+
+def compare(
+    work: WorkloadLike,
+    profile: "PathLike | pd.DataFrame",
+    arch: ArchLike = DEFAULT_ARCH,
+    cache: Literal["cold", "warm"] = "cold",
+    *,
+    kernel: str | None = None,
+    tile: bool = False,
+) -> Comparison:
+    """Simulate `work`, and set it beside its launches in a file or a table of `read_profile`'s.
+
+    `kernel` is a regular expression for their names; `tile` admits only CUDA Tile kernels.
+    Launches in doubt are excluded, and if that leaves none, InputError says why.
+    """
+    import pandas as pd
+
+    from gpusim.engine import simulate
+
+    pattern = kernel_pattern(kernel)
+    gpu = as_arch(arch)
+    workload = as_workload(work)
+    frame = profile if isinstance(profile, pd.DataFrame) else read_profile(profile)
+    rows = [Profiled(_plain(row)) for row in frame.to_dict("records")]
+    plan = workload.plan(gpu)
+    result = simulate(Workload(workload.name, lambda _: plan), gpu, cache)
+    flushed = cache == "cold" and all(row.text("profiler") != NSIGHT_SYSTEMS for row in rows)
+    if flushed and len(plan.traces) > 1:  # Nsight Compute empties the caches before every launch
+        simulated = [simulate(trace, gpu).counters for trace in plan.traces]
+    else:
+        simulated = [metrics.numbers(_plain(x)) for x in result.to_frame().to_dict("records")]
+    identify(rows, plan.traces, simulated, gpu, pattern, tile)
+    pairs = [
+        Pair(trace.name, runs, _median([run.known for run in runs]), simulated[at])
+        for at, trace in enumerate(plan.traces)
+        if (runs := [row for row in rows if row.launch == at])
+    ]
+    comparison = Comparison(result, plan, rows, pairs)
+    if not pairs:
+        raise InputError(_nothing_usable(comparison))
+    return comparison
+
+
+def _plain(row: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): value for name, value in row.items()}
+
+
+def _median(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = [name for name in runs[0] if "_" in name and all(name in run for run in runs)]
+    return {name: statistics.median(run[name] for run in runs) for name in names}
+
+
+def _nothing_usable(comparison: Comparison) -> str:
+    rows = comparison.rows
+    result = comparison.result
+    reasons = Counter(row.reason for row in rows)
+    cases = Counter(f"{row.kernel[:60]}: {row.reason}: {row.detail}" for row in rows)
+    available = {name: count for name, count in comparison.availability.items() if count}
+    lacking = [METRICS[name].label for name in comparison.availability if name not in available]
+    tally = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+    return "\n".join(
+        [
+            f"no usable launch of {result.workload} on {result.arch.name} in the profile; "
+            f"{len(rows)} excluded ({tally})",
+            *(f"  {count} x {case}" for case, count in cases.most_common(_SHOWN)),
+            "Metrics available:",
+            *(f"  {count} of {len(rows)}  {name}" for name, count in available.items()),
+            *([f"  0 of {len(rows)}  {', '.join(lacking)}"] if lacking else []),
+        ]
+    )

@@ -1,0 +1,59 @@
+"""A comparison with a profile: the verdict, the counters side by side, and a plot."""
+
+from typing import TYPE_CHECKING
+
+from gpusim.calibration.comparison import Comparison, headline
+from gpusim.calibration.metrics import METRICS
+from gpusim.calibration.pairs import Pair, formatted
+from gpusim.report.figures import plot_format, rendered
+from gpusim.support.files import PathLike, write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PANELS = 12
+
+
+def save_plot(comparison: Comparison, path: PathLike) -> None:
+    """A panel for each launch: how far each estimate is from its measurement."""
+    from matplotlib.figure import Figure
+
+    pairs = comparison.pairs[:_MOST_PANELS]
+    heights = [1.2 + 0.32 * len(pair.counters) for pair in pairs]
+    figure = Figure(figsize=(9, 0.5 + sum(heights)), layout="constrained")
+    panels = figure.subplots(len(pairs), squeeze=False, height_ratios=heights)
+    for axes, pair in zip(panels.flat, pairs, strict=True):
+        _panel(axes, pair)
+    figure.suptitle(headline(comparison), parse_math=False)
+    write_atomically(path, rendered(figure, plot_format(path)))
+
+
+def _panel(axes: "Axes", pair: Pair) -> None:
+    off = {gap.metric for gap in pair.gaps}
+    counters = pair.counters
+    edge = 4
+    for y, (name, (real, ours)) in enumerate(counters.items()):
+        metric = METRICS[name]
+        low = min(real / (1 + metric.tolerance), real - metric.floor)
+        high = max(real * (1 + metric.tolerance), real + metric.floor)
+        left, right, ratio = (
+            min(max(x / real, 1 / edge), edge) if real else edge if x else 1
+            for x in (low, high, ours)
+        )
+        if real:
+            axes.barh(y, right - left, left=left, height=0.8, color="0.9")
+        color = "C3" if name in off else "C0"
+        marker = {edge: ">", 1 / edge: "<"}.get(ratio, "o")
+        axes.plot([1, ratio], [y, y], color=color)
+        axes.plot(ratio, y, marker, color=color, clip_on=False)
+    axes.axvline(1, color="0.3", linewidth=0.8)
+    axes.set(xscale="log", xlim=(1 / edge, edge), ylim=(len(counters) - 0.5, -0.5))
+    axes.set_xlabel("estimated / measured; grey is the model's usual error, or noise")
+    axes.set_xticks([0.25, 0.5, 0.75, 1, 1.5, 2, 4], ["1/4", "1/2", "3/4", "1", "1.5", "2", "4"])
+    axes.minorticks_off()
+    axes.set_yticks(range(len(counters)), [METRICS[name].label for name in counters])
+    values = [
+        f"{formatted(name, ours)} / {formatted(name, x)}" for name, (x, ours) in counters.items()
+    ]
+    axes.secondary_yaxis("right").set_yticks(range(len(counters)), values)
+    axes.set_title(pair.title, size=10, parse_math=False)
