@@ -60,6 +60,11 @@ class Atom:
         """The term that is this atom alone."""
         return summed(0, [(self, 1)])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Keep equal atoms one object, and serials unique, across pickling and copying."""
+        fields = self.kind, self.name, self.arguments, self.low, self.high
+        return (Atom if self.kind == "register" else _interned), fields
+
 
 class Term:
     """A constant plus a sum of atoms, each times a coefficient. `summed` makes one.
@@ -115,6 +120,9 @@ class Term:
     def uses(self, other: Term) -> bool:
         """Return whether the two terms have a leaf in common."""
         return not self.leaves.isdisjoint(other.leaves)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return summed, (self.constant, self.parts)
 
     def __add__(self, other: Term | int) -> Term:
         other = as_term(other)
@@ -208,7 +216,7 @@ def operator(kind: str, arguments: tuple[Term, ...], low: int, high: int, name: 
     """
     if low == high and abs(low) < ANY:
         return as_term(low)
-    return _interned(kind, name, arguments, low, high)
+    return _interned(kind, name, arguments, low, high).term
 
 
 def register(low: int = -ANY, high: int = ANY, name: str = "") -> Term:
@@ -218,7 +226,7 @@ def register(low: int = -ANY, high: int = ANY, name: str = "") -> Term:
 
 def variable(name: Hashable, low: int = -ANY, high: int = ANY) -> Term:
     """Return the unknown with this name and range. It stays a leaf even if it has one value."""
-    return _interned("variable", name, (), low, high)
+    return _interned("variable", name, (), low, high).term
 
 
 def axis(name: int | str, size: int) -> Term:
@@ -251,12 +259,12 @@ def carry_free_factor(term: Term, divisor: int) -> int:
     return 1
 
 
-def _interned(kind: str, name: Any, arguments: tuple[Term, ...], low: int, high: int) -> Term:
+def _interned(kind: str, name: Any, arguments: tuple[Term, ...], low: int, high: int) -> Atom:
     key = kind, name, arguments, low, high
     atom: Atom | None = _known.get(key)
     if atom is None:
         atom = _known[key] = Atom(*key)
-    return atom.term
+    return atom
 
 
 def _scaled(term: Term, factor: int) -> Term:

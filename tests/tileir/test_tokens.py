@@ -99,6 +99,29 @@ def test_stores_that_take_the_token_from_before_the_loop():
     assert (sizes["single chain"].critical_path, sizes["minimised"]) == (4, (1, 0, 0, 2))
 
 
+@pytest.mark.parametrize(
+    ("arithmetic", "end", "reasons"),
+    [
+        ("muli %i, %two", "%n", {"distinct indices"}),
+        ("muli %i, %i", "%five", {"distinct indices, by enumeration"}),
+        (
+            "remi %i, %five signed",
+            "%five",
+            {"distinct indices", "distinct indices, by enumeration"},
+        ),
+    ],
+)
+def test_a_certificate_names_the_rule_that_keeps_two_trips_apart(arithmetic, end, reasons):
+    text = HALVED.replace("divi %next, %two signed", arithmetic).replace("to %five", f"to {end}")
+    assert {entry[4] for entry in Tokens(text).certificate()["unordered"]} == reasons
+
+
+def test_an_index_too_deep_to_follow_is_taken_as_unknown():
+    chain = "".join(f"%x{n + 1} = xori %x{n}, %one : tile<i32>\n" for n in range(1000))
+    text = HALVED.replace("%next = addi", "%x0 = addi").replace("divi %next", "divi %x1000")
+    assert not is_clean(text.replace("%half =", f"{chain}%half ="))
+
+
 def test_a_store_of_a_whole_tile_along_a_zero_stride_races_with_itself():
     tokens = Tokens(CHAINED.replace("[1]", "[0]").replace("tile=(1)", "tile=(4)"))
     assert [x.rule for x in errors(tokens.findings)] == ["tokens.self-overlap"]
@@ -189,7 +212,7 @@ def kernels(draw):
                 yield f"{start} %p[{i}] token = {a} : {view} -> token"
             tokens.append(new)
 
-    return "\n".join([
+    lines = [
         "entry @random(%x: tile<ptr<f32>>, %n: tile<i32>) {",
         "%0 = make_token : token",
         *(f"%c{n} = constant <i32: {n}> : tile<i32>" for n in range(3)),
@@ -197,7 +220,8 @@ def kernels(draw):
         f"%p = make_partition_view %v : {view}",
         *block(["%0"], ["%c0", "%c1", "%c2"], 2),
         "}",
-    ])  # fmt: skip
+    ]
+    return "\n".join(lines)
 
 
 @settings(max_examples=120)

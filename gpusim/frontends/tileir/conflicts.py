@@ -1,174 +1,219 @@
-"""Which two executions of memory operations may touch one element. In doubt, they may."""
+"""Decides which two executions of memory operations may touch one element. In doubt, they may.
 
+The two are compared by the gaps between their indices. An unknown that can differ between them
+gets a prime in the earlier one: with `%i'` for `%i`, stores to `x[%i]` have the gap `%i' - %i`.
+"""
+
+import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpusim.frontends.tileir.accesses import ANYWHERE, Access, Accesses
+from gpusim.frontends.tileir import indices
+from gpusim.frontends.tileir.accesses import ANYWHERE, Access, Accesses, Loop
+from gpusim.frontends.tileir.indices import Symbol, symbol_of, unknowns
 from gpusim.frontends.tileir.program import Program
-from gpusim.frontends.tileir.terms import Sum, Symbol
 from gpusim.support.diagnostics import unknown
+from gpusim.symbolic import ANY, ONE, ZERO, Atom, Term, evaluated, substituted
 
 SAME_TRIP = 0
 ALL = "all"
+PRIME = "'"
 _MOST_TRIES = 50_000
 _SAMPLES = 4
 
+Execution = tuple[int, int, bool]
+"""An earlier execution of an op, as the first three fields of a Pair."""
+
 
 class Pair(NamedTuple):
-    """An execution of the op at line `first`, and a later one of that at line `second`."""
+    """An execution of the op at line `first`, and a later one of the op at line `second`."""
 
     first: int
     loop: int
+    """The line of the outermost loop that has gone round between them, or 0 if none has."""
     far: bool
-    """`loop` is the outermost that has gone round between them: once, or more often if `far`."""
+    """Whether that loop has gone round more than once."""
     second: int
 
 
 @dataclass(frozen=True)
 class Assumptions:
+    """What the user says about a kernel's parameters."""
+
     aliases: tuple[tuple[str, ...], ...] = ()
     """Groups of pointer parameters that may overlap. No others do."""
     given: Mapping[str, int] = field(default_factory=dict)
+    """Values of scalar parameters."""
 
     def in_words(self) -> list[str]:
+        """List these assumptions, and those that every analysis makes."""
         groups = "; ".join(", ".join(group) for group in self.aliases)
-        given = ", ".join(f"{name}={value}" for name, value in self.given.items())
-        return [
-            "distinct pointer parameters do not overlap" + f", except: {groups}" * bool(groups),
+        exceptions = f", except: {groups}" if groups else ""
+        words = [
+            f"distinct pointer parameters do not overlap{exceptions}",
             "a view does not overlap itself unless constant strides show it, nor does a scatter",
             "index arithmetic does not overflow, any branch can be taken, and masks are ignored",
             "tokens order one tile block; races between blocks are not checked",
-            *[f"the parameters are {given}"] * bool(given),
         ]
+        if self.given:
+            given = ", ".join(f"{name}={value}" for name, value in self.given.items())
+            words.append(f"the parameters are {given}")
+        return words
 
 
 class Conflicts:
+    """Answers, for the pairs of executions of one program, whether and where they meet."""
+
     def __init__(self, program: Program, assumptions: Assumptions) -> None:
         found = Accesses(program, assumptions.given)
         self.accesses = found.of
         self.loops = found.loops
-        pointers = [name[1:] for name, kind in program.parameters.items() if "ptr" in kind]
+        pointers = [name[1:] for name in program.pointers]
         self._groups = [pointers if ALL in group else group for group in assumptions.aliases]
-        for name in {name for group in self._groups for name in group} - {*pointers}:
-            raise unknown("pointer parameter", name, pointers)
+        for name in itertools.chain(*self._groups):
+            if name not in pointers:
+                raise unknown("pointer parameter", name, pointers)
+
+    def both(self, pair: Pair) -> tuple[Access, Access]:
+        return self.accesses[pair.first], self.accesses[pair.second]
 
     def excuse(self, pair: Pair) -> str | None:
-        """Why the two cannot race, if they cannot."""
-        first = self.accesses[pair.first]
-        second = self.accesses[pair.second]
+        """Return why the two cannot race, or None if they can. Certificates store these words."""
+        first, second = self.both(pair)
         if not (first.writes or second.writes):
             return "neither writes"
         if not self.may_alias(first, second):
             return "distinct arrays"
         if "weak" not in (first.ordering, second.ordering):
             return "both atomic"
-        if (
-            pair.loop
-            and (trips := self.loops[pair.loop].trips) is not None
-            and trips < 2 + pair.far
-        ):
+        loop = self._loop(pair)
+        if loop.trips is not None and loop.trips < (3 if pair.far else 2):
             return "too few trips"
-        if any(gap.never_zero() for gap in self._gaps(pair, self._stepped_back(pair))):
+        gaps = self._gaps(pair)
+        if any(indices.never_zero(_by_distance(gap, loop, pair.far)) for gap in gaps):
             return "distinct indices"
-        if self._is_exhaustive(pair) and self.example(pair) is None:
+        if _can_try_all(self._unknowns(pair, gaps)) and self.example(pair) is None:
             return "distinct indices, by enumeration"
         return None
 
     def may_alias(self, first: Access, second: Access) -> bool:
+        """Return whether two accesses may be to one array."""
         a, b = ({name.lstrip("%") for name in x.bases} for x in (first, second))
         grouped = any(a & {*group} and b & {*group} for group in self._groups)
         return bool(a and b) and (bool(a & b) or ANYWHERE in a | b or grouped)
 
+    def comparable(self, pair: Pair) -> bool:
+        """Return whether both index one view, which does not change between them."""
+        first, second = self.both(pair)
+        if first.view is None or first.view != second.view:
+            return False
+        if len(first.bases | second.bases) != 1 or ANYWHERE in first.bases:
+            return False
+        parts = (first.view.base, *first.view.shape, *first.view.strides)
+        return all(_earlier(x, pair.loop) is x for x in parts)
+
     def example(self, pair: Pair) -> dict[Symbol, int] | None:
-        """Values at which they meet. Those that only the first execution has end in '."""
-        gaps = self._gaps(pair, self._primed(pair))
-        loop = self.loops.get(pair.loop)
-        indices = [loop.index, _prime(loop.index)] if loop and loop.index else []
-        symbols = sorted({*indices, *(x for gap in gaps for x in gap.symbols())})
-        for tried in itertools.islice(itertools.product(*map(_domain, symbols)), _MOST_TRIES):
-            values = dict(zip(symbols, tried, strict=True))
-            if loop and indices:
-                apart = values[indices[0]] - values[indices[1]]
-                step = loop.step or 1
+        """Search for values of the unknowns at which the two meet. The search has a limit."""
+        gaps = self._gaps(pair)
+        free = sorted(self._unknowns(pair, gaps), key=symbol_of)
+        loop = self._loop(pair)
+        step = loop.step or 1
+        earlier = loop.index and _prime(loop.index).atom
+        for tried in itertools.islice(itertools.product(*map(_candidates, free)), _MOST_TRIES):
+            values = dict(zip(free, tried, strict=True))
+            if loop.index and earlier:
+                apart = values[loop.index] - values[earlier]
                 if not (apart > step if pair.far else apart == step):
                     continue
             try:
-                if not any(gap.value(values) for gap in gaps):
-                    return values
+                if not any(evaluated(gap, values) for gap in gaps):
+                    return {symbol_of(x): value for x, value in values.items()}
             except ZeroDivisionError:
                 continue
         return None
 
-    def comparable(self, pair: Pair) -> bool:
-        """Whether both index one and the same view."""
-        first = self.accesses[pair.first]
-        second = self.accesses[pair.second]
-        if first.view is None or first.view != second.view:
-            return False
-        parts = (first.view.base, *first.view.shape, *first.view.strides)
-        same_array = len(first.bases | second.bases) == 1 and ANYWHERE not in first.bases
-        return same_array and all(x.substituted(self._primed(pair)) == x for x in parts)
+    def _loop(self, pair: Pair) -> Loop:
+        return self.loops.get(pair.loop) or Loop()
 
-    def _gaps(self, pair: Pair, earlier: Callable[[Symbol], Sum]) -> list[Sum]:
-        """They touch one element only where all of these are 0."""
-        first = self.accesses[pair.first]
-        second = self.accesses[pair.second]
+    def _gaps(self, pair: Pair) -> list[Term]:
+        """Return terms that must all be 0 for the two to touch one element."""
+        first, second = self.both(pair)
         if not (first.view and self.comparable(pair)):
             return []
         gaps = []
         for dim, stride in enumerate(first.view.strides):
-            a = first.index[dim]
-            b = second.index[dim]
-            if first.tile[dim] != second.tile[dim]:
-                a, b = (_coordinate(x, dim) for x in (first, second))
-            gaps += [a.substituted(earlier) - b] * (stride != Sum(0))
+            if stride is ZERO:
+                continue
+            same_tiles = first.tile[dim] == second.tile[dim]
+            a, b = (x.index[dim] if same_tiles else _coordinate(x, dim) for x in (first, second))
+            gaps.append(_earlier(a, pair.loop) - b)
         return gaps
 
-    def _primed(self, pair: Pair) -> Callable[[Symbol], Sum]:
-        return lambda x: Sum.of(_prime(x) if x.per_element or pair.loop in x.loops else x)
-
-    def _stepped_back(self, pair: Pair) -> Callable[[Symbol], Sum]:
-        loop = self.loops.get(pair.loop)
-        primed = self._primed(pair)
-        if not (loop and loop.index):
-            return primed
-        back = Sum.of(Symbol("distance", least=1 + pair.far, most=(loop.trips or math.inf) - 1))
-        if loop.step:
-            back = (back if pair.far else Sum(1)) * loop.step
-        return lambda x: Sum.of(x) - back if x == loop.index else primed(x)
-
-    def _is_exhaustive(self, pair: Pair) -> bool:
-        loop = self.loops.get(pair.loop)
-        symbols = {x for gap in self._gaps(pair, self._primed(pair)) for x in gap.symbols()}
-        symbols |= {loop.index, _prime(loop.index)} if loop and loop.index else set()
-        counts = ((x.most - x.least) / x.step + 1 for x in symbols)
-        return not any(x.per_element for x in symbols) and math.prod(counts) <= _MOST_TRIES
+    def _unknowns(self, pair: Pair, gaps: list[Term]) -> set[Atom]:
+        """Return the unknowns of the gaps, and the index of the loop in both executions."""
+        found = {x for gap in gaps for x in unknowns(gap)}
+        if index := self._loop(pair).index:
+            found |= {index, _prime(index).atom}
+        return found
 
 
 def overlapping_stores(accesses: Collection[Access]) -> Iterator[Access]:
-    """Weak stores that write an element several times, which no token can order."""
-    for x in accesses:
-        edges = zip(x.view.strides, x.tile, strict=True) if x.view else ()
-        if x.writes and x.ordering == "weak" and any(s == Sum(0) and n > 1 for s, n in edges):
-            yield x
+    """Yield the weak stores that write an element several times, which no token can order."""
+    for access in accesses:
+        edges = zip(access.view.strides, access.tile, strict=True) if access.view else ()
+        repeats = (stride is ZERO and edge > 1 for stride, edge in edges)
+        if access.writes and access.ordering == "weak" and any(repeats):
+            yield access
 
 
-def _prime(symbol: Symbol) -> Symbol:
-    return replace(symbol, name=f"{symbol.name}'")
+def _prime(unknown: Atom) -> Term:
+    return indices.suffixed(unknown, PRIME)
 
 
-def _coordinate(access: Access, dim: int) -> Sum:
-    within = Symbol(f"element {dim}", (), True, 0, access.tile[dim] - 1)
-    return access.index[dim] * access.tile[dim] + Sum.of(within)
+@functools.lru_cache(maxsize=4096)
+def _earlier(term: Term, loop: int) -> Term:
+    """Return a term as the first execution sees it: with a prime on what can differ."""
+
+    def earlier(x: Atom) -> Term:
+        symbol = symbol_of(x)
+        return _prime(x) if symbol.per_element or loop in symbol.loops else x.term
+
+    return indices.replaced(term, earlier)
 
 
-def _domain(symbol: Symbol) -> Sequence[int]:
-    """All its values if they are few, and else some."""
-    first = 0 if symbol.least == -math.inf else int(symbol.least)
-    if symbol.most == math.inf:
+@functools.lru_cache(maxsize=4096)
+def _by_distance(gap: Term, loop: Loop, far: bool) -> Term:
+    """Return a gap with the loop's earlier index written as a distance back from the later one."""
+    if not loop.index:
+        return gap
+    back = Symbol("distance").variable(2 if far else 1, loop.trips - 1 if loop.trips else ANY)
+    if loop.step:
+        back = (back if far else ONE) * loop.step
+    return substituted(gap, {_prime(loop.index): loop.index.term - back})
+
+
+def _coordinate(access: Access, dim: int) -> Term:
+    """Return the place, along a dimension of the view, of any element of an access's tile."""
+    within = Symbol(f"element {dim}", per_element=True).variable(0, access.tile[dim] - 1)
+    return access.index[dim] * access.tile[dim] + within
+
+
+def _can_try_all(free: Collection[Atom]) -> bool:
+    """Return whether the search for an example covers every value of these unknowns."""
+    if any(symbol_of(x).per_element or ANY in (-x.low, x.high) for x in free):
+        return False
+    return math.prod((x.high - x.low) // symbol_of(x).step + 1 for x in free) <= _MOST_TRIES
+
+
+def _candidates(unknown: Atom) -> Sequence[int]:
+    """Return the values to try for an unknown: all if they are few, and else some."""
+    symbol = symbol_of(unknown)
+    first = 0 if unknown.low == -ANY else unknown.low
+    if unknown.high == ANY:
         return range(first, first + _SAMPLES * symbol.step, symbol.step)
-    every = range(first, int(symbol.most) + 1, symbol.step)
-    return [first, int(symbol.most)] if symbol.per_element else every[:_MOST_TRIES]
+    if symbol.per_element:
+        return [first, unknown.high]
+    return range(first, unknown.high + 1, symbol.step)[:_MOST_TRIES]

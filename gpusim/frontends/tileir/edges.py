@@ -4,7 +4,8 @@ import copy
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 
-from gpusim.frontends.tileir.program import EXITS, ORDERED, TOKEN, VALUE, Op, Program
+from gpusim.frontends.mlir.scanning import VALUE
+from gpusim.frontends.tileir.program import EXITS, ORDERED, TOKEN, Op, Program
 
 
 def new_names(program: Program) -> Iterator[str]:
