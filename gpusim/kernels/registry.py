@@ -1,4 +1,4 @@
-"""Built-in workloads by name."""
+"""The built-in workloads, by name."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ WORKLOADS: dict[str, type[Description]] = {
     "transpose": Transpose,
     "register_ladder": RegisterLadder,
 }
-_CODE = {
+_CODE_PARAMETERS = {
     "block_m",
     "block_n",
     "block_k",
@@ -40,11 +40,24 @@ _CODE = {
     "head_dim",
     "dtype",
 }
-"""Parameters that change what a compiler would make."""
+"""The parameters that change the code which a compiler would make."""
 
 
 def workload(name: str, /, **parameters: Any) -> Workload:
-    """A built-in workload. Tuning parameters that are left out are chosen for the GPU."""
+    """Describe one of the built-in workloads.
+
+    Args:
+        name: "gemm", "grouped_gemm", "paged_attention", "ragged_attention", "tma_stream", "copy",
+            "gather", "transpose" or "register_ladder".
+        **parameters: The problem's sizes, and any tuning parameters; `gpusim run` lists them.
+            Tuning parameters that are left out are chosen once the GPU is known.
+
+    Returns:
+        A workload that `simulate`, `check` and the studies take.
+
+    Raises:
+        InputError: The name or a parameter is unknown, or a value is missing or out of range.
+    """
     if not isinstance(name, str) or name not in WORKLOADS:
         raise unknown("workload", name, WORKLOADS)
     description = WORKLOADS[name]
@@ -57,20 +70,24 @@ def workload(name: str, /, **parameters: Any) -> Workload:
         raise invalid(error, name) from None
 
     def remake(arch: Arch, changes: dict[str, Any]) -> Workload:
-        return workload(
-            name, **_uncompiled(dict(described.plan(arch).parameters) | parameters) | changes
-        )
+        """Change some parameters, and keep the rest as they were chosen for `arch`."""
+        chosen = dict(described.plan(arch).parameters) | parameters
+        return workload(name, **(_uncompiled(chosen) | changes))
 
     def rebuild(changes: dict[str, Any]) -> Workload:
-        same_code = all(parameters.get(key) == changes[key] for key in changes.keys() & _CODE)
-        return workload(name, **(parameters if same_code else _uncompiled(parameters)) | changes)
+        """Change some parameters, and let those that were not given be chosen anew."""
+        code = changes.keys() & _CODE_PARAMETERS
+        same_code = all(parameters.get(key) == changes[key] for key in code)
+        kept = parameters if same_code else _uncompiled(parameters)
+        return workload(name, **(kept | changes))
 
     def choices(arch: Arch) -> dict[str, Sequence[Any]]:
+        """Return what `tune` may vary: the parameters that were not given."""
         return {key: x for key, x in description.choices(arch).items() if key not in parameters}
 
     return Workload(name, described.plan, remake, rebuild=rebuild, choices=choices)
 
 
 def _uncompiled(parameters: dict[str, Any]) -> dict[str, Any]:
-    """A compiler's figures hold only for the kernel that they came from."""
+    """Drop the compiler's figures, which hold only for the code that they came from."""
     return {key: x for key, x in parameters.items() if key not in ("registers", "smem_bytes")}

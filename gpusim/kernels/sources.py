@@ -21,34 +21,53 @@ T = TypeVar("T")
 
 DESCRIPTION_VERSION = 1
 FILE_PARAMETERS = ("lengths", "page_table")
+"""The parameters that may name a file, which a description gives relative to itself."""
+_EXAMPLE_FOLDERS = (Path(), Path("workloads"), Path("workloads/studies"))
 
 
 def examples() -> list[Path]:
-    """The ready-to-run descriptions and kernels that ship with gpusim."""
+    """Return the ready-to-run descriptions and kernels that ship with gpusim."""
     return sorted(
         path for path in bundled("workloads").iterdir() if path.suffix in (".toml", ".py")
     )
 
 
 def file_or_example(name: str) -> Path:
+    """Return `name` as a path; or, if there is no such file, the example of that name."""
     path = Path(name)
-    if os.path.exists(path) or path.parent not in map(Path, ("", "workloads", "workloads/studies")):
+    if os.path.exists(path) or path.parent not in _EXAMPLE_FOLDERS:
         return path
-    found = (bundled("workloads") / folder / path.name for folder in ("", "studies"))
-    return next((x for x in found if path.name and os.path.isfile(x)), path)
+    for folder in (bundled("workloads"), bundled("workloads") / "studies"):
+        if os.path.isfile(folder / path.name):
+            return folder / path.name
+    return path
 
 
 def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
-    """A built-in name, or a `.toml`, `.py` (or `file.py:function`), `.ttgir`, `.json` or `.csv`.
+    """Load a workload from a file, or a built-in one by name.
 
-    A name that is no file here is looked for among the examples.
+    Args:
+        source: A built-in workload's name, or a file: a description (`.toml`), your own kernel
+            (`.py`, or `file.py:function` to choose one of several), a compiled Triton kernel
+            (`.ttgir`), a saved trace (`.json`), or a trace of addresses (`.csv`, `.tsv`, `.txt`).
+            A file that does not exist is looked for among the examples. Python files are run.
+        **parameters: The workload's parameters, which override those in the file. Traces take
+            none.
+
+    Returns:
+        A workload that `simulate`, `check` and the studies take.
+
+    Raises:
+        InputError: The file is missing or malformed, a parameter is wrong, or the Python code
+            fails. The message names the place.
     """
-    for key in parameters.keys() & arch_parameters().keys():
+    if misplaced := parameters.keys() & arch_parameters().keys():
+        key = min(misplaced)
         raise InputError(f"{key} belongs to the GPU; change it with --set, or load_arch")
     name = str(source)
-    function = None
     if name in WORKLOADS:
         return workload(name, **parameters)
+    function = None
     if ".py:" in name:
         name, function = name.rsplit(":", 1)
     path = file_or_example(name)
@@ -70,10 +89,12 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
 
 
 def is_study(document: Mapping[str, Any]) -> bool:
+    """Return whether a TOML document describes a sweep, and not a single workload."""
     return any(key in document for key in ("sweep", "sweeps", "parameters"))
 
 
 def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
+    """Load a TOML file that names a workload and gives its parameters."""
     document = read_toml(path)
     check_version(document.pop("version", 1), DESCRIPTION_VERSION, path)
     if is_study(document):
@@ -93,31 +114,39 @@ def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
 
 
 def _cached_kernel(path: Path, parameters: Mapping[str, Any], folder: Path) -> Workload:
-    """With the files that Triton's cache holds beside it. Tables are looked for in `folder`."""
+    """Load TTGIR, and the files beside it in Triton's cache. Tables are found in `folder`."""
+    # The front end is slow to import, and no other kind of file needs it.
     from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled
     from gpusim.frontends.triton.launch.named import cached_workload
 
-    beside = {x: read_bytes(y) for x in SUFFIXES[1:] if (y := path.with_suffix(x)).is_file()}
-    compiled = Compiled.read({".ttgir": read_bytes(path), **beside}, str(path))
+    files = {".ttgir": read_bytes(path)}
+    for suffix in SUFFIXES[1:]:
+        if path.with_suffix(suffix).is_file():
+            files[suffix] = read_bytes(path.with_suffix(suffix))
+    compiled = Compiled.read(files, str(path))
     return cached_workload(compiled, parameters, lambda name: read_table(folder / name))
 
 
 def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> Workload:
-    read_text(path)
+    """Run a Python file, and call its `@gpusim.kernel` function with the parameters."""
+    read_text(path)  # for its clear error, if the file cannot be read
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # so that the kernel can import its neighbours
     names = _blaming(path, lambda: runpy.run_path(str(path), run_name=path.stem))
     kernels = {name: value for name, value in names.items() if hasattr(value, "is_kernel")}
-    if function is None and len(kernels) != 1:
-        choice = f"name one of {', '.join(kernels)}, as in {path.name}:{next(iter(kernels), '')}"
-        raise InputError(f"{path}: " + (choice if kernels else "no function has @gpusim.kernel"))
-    function = function or next(iter(kernels))
+    if function is None and not kernels:
+        raise InputError(f"{path}: no function has @gpusim.kernel")
+    first = next(iter(kernels), "")
+    if function is None and len(kernels) > 1:
+        raise InputError(f"{path}: name one of {', '.join(kernels)}, as in {path.name}:{first}")
+    function = function or first
     if function not in kernels:
         raise unknown("kernel", function, kernels)
     return _blamed(path, as_workload(kernels[function](**parameters)))
 
 
 def _blamed(path: Path, work: Workload) -> Workload:
+    """Wrap a user's workload, whose code runs only later, so that its mistakes are reported."""
     return Workload(
         work.name,
         lambda arch: _blaming(path, lambda: work.plan(arch)),
@@ -127,7 +156,7 @@ def _blamed(path: Path, work: Workload) -> Workload:
 
 
 def _blaming(path: Path, action: Callable[[], T]) -> T:
-    """Run a user's code, and report its mistakes by their line."""
+    """Run a user's code, and report an exception as bad input at its line of `path`."""
     try:
         return action()
     except KernelError:

@@ -1,7 +1,7 @@
-"""Paged decode with the accumulators in registers: a CTA for each KV head of each split."""
+"""Paged decode with the accumulators in registers. A CTA takes one KV head of one split."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpusim.arch import Arch
 from gpusim.kernels.attention import softmax
@@ -18,17 +18,21 @@ from gpusim.trace.tensors import Tile
 
 @dataclass(frozen=True)
 class _Gathered(pipelines.Operand):
-    rows: Callable[[Int], Tile] = NotImplemented
+    """An operand whose rows each come from a place of their own."""
+
+    rows: Callable[[Int], Tile] = field(kw_only=True)
 
     def tile(self, step: Int, active: Int) -> Tile:
         return self.rows(step)
 
 
 class Decode:
+    """Builds the kernel for the tuned parameters `p`. A CTA's tokens are [start, end)."""
+
     def __init__(self, p: DecodeStep, arch: Arch) -> None:
         self.p = p
         self.arch = arch
-        self.k = k = Kernel(
+        self.k = Kernel(
             "paged_attention",
             (p.kv_heads, p.splits, len(p.lengths)),
             warps=p.warps,
@@ -36,17 +40,18 @@ class Decode:
             smem_bytes=max(p.smem_bytes, p.ring_bytes),
             warp_size=arch.sm.warp_size,
         )
-        self.head, self.split, self.sequence = k.block_ids
-        self.queries, self.caches, self.pages = p.inputs(k, p.dtype)
+        self.head, self.split, self.sequence = self.k.block_ids
+        self.queries, self.caches, self.pages = p.inputs(self.k, p.dtype)
         self.start = self.split * p.span
-        self.end = minimum(k.table("lengths", p.lengths)[self.sequence], self.start + p.span)
+        length = self.k.table("lengths", p.lengths)[self.sequence]
+        self.end = minimum(length, self.start + p.span)
 
     def trace(self) -> Trace:
         k = self.k
         p = self.p
         k.exit(when=self.start >= self.end)
         first_row = (self.sequence * p.kv_heads + self.head) * p.group
-        loop = self._counted if p.load in AMD_LOADS else _AsTriton(self).loop
+        loop = self._with_waitcnt if p.load in AMD_LOADS else _AsTriton(self).loop
         query = parts.swizzled(k, "q_tile", (p.rows, p.head_dim), p.dtype)
         rows = self.queries.tile((first_row, 0), query.shape, (first_row + p.group, None))
         loaded = k.load(rows)
@@ -74,16 +79,17 @@ class Decode:
         return self.pages.place(self.sequence, self.head, token)
 
     def rows(self, side: int, token: Int, valid: Int) -> Tile:
+        """Return a block of keys (`side` 0) or values (1), of which `valid` rows exist."""
         p = self.p
         return self.caches[side].gather(
             p.block_n, lambda r: self.place(token + r), p.head_dim, valid
         )
 
-    def _counted(self, body: pipelines.Body) -> None:
-        """Each step's loads also bring the page numbers of the step that starts when they end."""
+    def _with_waitcnt(self, body: pipelines.Body) -> None:
+        """Emit AMD's loop, in which a step's loads also fetch a later step's page numbers."""
         k = self.k
         p = self.p
-        ahead = max(self.p.stages - 1, 1)
+        ahead = max(p.stages - 1, 1)
         assert p.load
 
         def operand(side: int) -> _Gathered:
@@ -109,10 +115,11 @@ class Decode:
         )
 
     def _store(self, first_row: Int) -> None:
+        """Emit the epilogue, which stores the split's output and its softmax's sum."""
         k = self.k
         p = self.p
         last = first_row + p.group
-        (out, lse) = p.partials(k)
+        out, lse = p.partials(k)
         softmax.normalise(k, p.rows, p.head_dim)
         parts.scalar_code(k, 60)
         rows = out.tile((first_row, self.split, 0), (p.rows, 1, p.head_dim), (last, None, None))
@@ -121,15 +128,15 @@ class Decode:
 
 
 class _AsTriton:
-    """The loop as Triton pipelines it: page numbers pass through shared memory."""
+    """The loop as Triton pipelines it: with 3 stages or more, page numbers are staged too."""
 
     def __init__(self, decode: Decode) -> None:
-        self.d = decode
-        self.k = decode.k
-        self.p = decode.p
-        k = self.k
-        p = self.p
-        shape = (decode.p.block_n, decode.p.head_dim)
+        k = decode.k
+        p = decode.p
+        self.decode = decode
+        self.k = k
+        self.p = p
+        shape = (p.block_n, p.head_dim)
         self.rings = [
             parts.swizzled(k, f"{x.name}_tiles", shape, x.dtype, p.buffers) for x in decode.caches
         ]
@@ -143,15 +150,16 @@ class _AsTriton:
     def loop(self, body: pipelines.Body) -> None:
         k = self.k
         p = self.p
-        arch = self.d.arch
-        by_tma = self.p.load == "tma"
-        for block in range(p.buffers if self.staged_ids else 0):
-            self._fetch_ids(block)
+        arch = self.decode.arch
+        by_tma = p.load == "tma"
+        if self.staged_ids:
+            for block in range(p.buffers):
+                self._fetch_ids(block)
         for block in range(p.buffers):
             k.wait_group("cp_async", p.buffers - 1 + (0 if by_tma else 2 * block))
             parts.meet(k, arch)
             self._fill(block)
-        for i in k.range(self.d.steps()):
+        for i in k.range(self.decode.steps()):
             slot = i % p.buffers
             if by_tma:
                 parity = i // p.buffers
@@ -159,7 +167,8 @@ class _AsTriton:
                 k.sync()
                 k.wait(self.full[1][slot], parity)
             else:
-                k.wait_group("cp_async", (2 + self.staged_ids) * (p.buffers - 1))
+                groups = 3 if self.staged_ids else 2  # keys, values and page numbers
+                k.wait_group("cp_async", groups * (p.buffers - 1))
                 parts.meet(k, arch)
             body([ring[slot] for ring in self.rings])
             if by_tma:
@@ -168,25 +177,26 @@ class _AsTriton:
             self._fill(i + p.buffers)
 
     def _fetch_ids(self, block: Int) -> None:
-        ids = self.d.page_ids(self.d.start + block * self.p.block_n)
+        ids = self.decode.page_ids(self.decode.start + block * self.p.block_n)
         self.k.cp_async(self.ids[block % self.p.buffers], ids, lane_bytes=4)
         self.k.commit("cp_async")
 
     def _fill(self, block: Int) -> None:
+        """Read a block's page numbers, and start the copies of its keys and values."""
         k = self.k
         p = self.p
-        d = self.d
-        token = d.start + block * p.block_n
+        decode = self.decode
+        token = decode.start + block * p.block_n
         slot = block % p.buffers
         if self.staged_ids:
             k.shared_access("ld.b32", self.ids[slot], Layout((32, k.team_warps), (0, 0)))
         else:
-            k.wait_for(k.load(d.page_ids(token), lane_bytes=4))
+            k.wait_for(k.load(decode.page_ids(token), lane_bytes=4))
         if p.load == "tma":
             k.fence()
             k.sync()
-            with k.when(token < d.end):
-                place = d.place(token)
+            with k.when(token < decode.end):
+                place = decode.place(token)
                 for ring, box, full in zip(self.rings, self.boxes, self.full, strict=True):
                     k.arrive_expect_tx(full[slot], ring.bytes)
                     if ring is not self.rings[0]:
@@ -195,12 +205,14 @@ class _AsTriton:
         else:
             assert p.load
             vectors = self.rings[0].bytes // parts.VECTOR_BYTES
-            valid = d.end - token
+            valid = decode.end - token
             for side, ring in enumerate(self.rings):
                 k.compute(vectors, integer=5)  # each vector's slot, mask and address
-                pipelines.copy_in(k, d.arch, ring[slot], d.rows(side, token, valid), p.load)
-            if p.block_n < k.team_warps * d.arch.sm.warp_size:
+                pipelines.copy_in(
+                    k, decode.arch, ring[slot], decode.rows(side, token, valid), p.load
+                )
+            if p.block_n < k.team_warps * decode.arch.sm.warp_size:
                 k.compute(vectors, integer=8)  # each thread fetches its own rows' page numbers
-            parts.meet(k, d.arch)
+            parts.meet(k, decode.arch)
         if self.staged_ids:
             self._fetch_ids(block + p.buffers)

@@ -43,6 +43,7 @@ class DecodeStep(Attention):
 
     @property
     def rows(self) -> int:
+        """The rows of a tile of queries: a KV head's group, padded to an MMA's 16."""
         return round_up(self.group, 16)
 
     @property
@@ -52,23 +53,30 @@ class DecodeStep(Attention):
 
     @property
     def splits(self) -> int:
+        """The pieces that the longest sequence is split into."""
         return cdiv(max(self.lengths), self.span)
 
     @property
     def buffers(self) -> int:
-        """The page numbers take up half of Triton's stages."""
+        """The blocks of keys in shared memory. In Triton, page numbers use half the stages."""
         if self.load in AMD_LOADS:
             return pipelines.ring_buffers(self.stages, False, self.load)
         return max((self.stages - 1) // 2, 1)
 
     @property
+    def row_bytes(self) -> int:
+        """The size of one token's key, or of its value, for one head."""
+        return self.head_dim * element_bytes(self.kv_dtype or self.dtype)
+
+    @property
     def ring_bytes(self) -> int:
-        return self.buffers * 2 * self.block_n * self.head_dim * element_bytes(self.kv_dtype or "")
+        """The shared memory that the buffers of keys and values take."""
+        return self.buffers * 2 * self.block_n * self.row_bytes
 
     def inputs(
-        self, k: Kernel, query: str
+        self, k: Kernel, query_dtype: str
     ) -> tuple[GlobalTensor, list[GlobalTensor], paging.Pages]:
-        """The queries, of that type; the keys and the values; the page table."""
+        """Declare and return the queries, the caches of keys and values, and the page table."""
         assert self.kv_dtype
         if self.page_table is None:
             table = paging.made_up_table(self.lengths, self.page_size, self.placement == "shuffled")
@@ -78,18 +86,18 @@ class DecodeStep(Attention):
         by_head = self.kv_layout == "HND"
         heads = self.kv_heads
         dim = self.head_dim
-        queries = k.tensor("q", (len(self.lengths) * self.q_heads, dim), query)
+        queries = k.tensor("q", (len(self.lengths) * self.q_heads, dim), query_dtype)
         shape = (tokens * heads, dim) if by_head else (tokens, heads * dim)
         caches = [k.tensor(name, shape, self.kv_dtype) for name in "kv"]
         pages = paging.Pages(k.table("page_table", table), self.page_size, heads, dim, by_head)
         return queries, caches, pages
 
     def partials(self, k: Kernel) -> tuple[GlobalTensor, GlobalTensor]:
-        """Each split's output, and the logarithm of its sum."""
+        """Declare and return each split's output, and the logarithm of its softmax's sum."""
         shape = (len(self.lengths) * self.q_heads, self.splits)
         out = k.tensor("out", (*shape, self.head_dim), "fp32", self.writes(self.splits))
         return out, k.tensor("lse", shape, "fp32", self.writes(self.splits))
 
     def writes(self, splits: int = 1) -> Writes:
-        """Nothing is written for a split without tokens."""
+        """Say whether an output is written in full. A split without tokens writes nothing."""
         return "whole" if min(self.lengths) > (splits - 1) * self.span else "partial"

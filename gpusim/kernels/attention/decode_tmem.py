@@ -1,14 +1,13 @@
-"""Paged decode on tcgen05. Its items are the splits of each sequence, for each KV head."""
+"""Paged decode on tcgen05. An item is one KV head of one split of a sequence."""
 
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
 from gpusim.kernels.attention.decode_step import DecodeStep
-from gpusim.kernels.attention.tmem_pipeline import Pipeline, Shape
+from gpusim.kernels.attention.tmem_pipeline import Item, Pipeline, Shape
 from gpusim.kernels.common.boxes import Boxes
-from gpusim.kernels.common.parts import short_launch_ns
+from gpusim.kernels.common.parts import short_launch_ns, tensor_hz
 from gpusim.kernels.common.rings import Ring
-from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Trace, minimum, where
 from gpusim.trace.shared import SharedTile
@@ -23,9 +22,9 @@ _ITEM_BLOCKS = 2
 
 
 @dataclass(frozen=True)
-class _Item:
-    steps: Int
-    query: tuple[Int, Int]
+class _Item(Item):
+    """It covers the tokens [start, end) of its sequence."""
+
     sequence: Int
     head: Int
     split: Int
@@ -34,49 +33,51 @@ class _Item:
 
 
 def best_span(p: DecodeStep, arch: Arch) -> int:
-    """The tokens of a split at which the waves of items, and the merge, take least time."""
-    block_bytes = 2 * p.block_n * p.head_dim * element_bytes(p.kv_dtype or "")
-    hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
-    alone = max(2 * block_bytes / arch.gpc.sm_read_bytes, _BLOCK_CYCLES) / hz  # at half a link
-    shared = block_bytes / arch.hbm.peak_bytes_per_second
+    """Return the length of split for which the waves of items and the merge take least time."""
+    block_bytes = 2 * p.block_n * p.row_bytes
+    # A block's time on an SM that has HBM to itself, at half its link's rate; and in HBM.
+    alone = max(2 * block_bytes / arch.gpc.sm_read_bytes, _BLOCK_CYCLES) / tensor_hz(arch)
+    in_hbm = block_bytes / arch.hbm.peak_bytes_per_second
     longest = max(p.lengths)
     blocks = p.kv_heads * sum(cdiv(length, p.block_n) for length in p.lengths)
 
     def seconds(span: int) -> float:
         items = p.kv_heads * sum(cdiv(length, span) for length in p.lengths)
+
+        def wave(running: int) -> float:
+            return max(alone * (blocks / items + _ITEM_BLOCKS), in_hbm * blocks / items * running)
+
         waves, rest = divmod(items, arch.sm.count)
-        full, last = (
-            max(alone * (blocks / items + _ITEM_BLOCKS), shared * blocks / items * running)
-            for running in (arch.sm.count, rest)
-        )
-        merge = short_launch_ns(arch) * 1e-9 * (span < longest)
-        return max(waves * full + last * (rest > 0), alone * span / p.block_n) + merge
+        last_wave = wave(rest) if rest else 0
+        merge = short_launch_ns(arch) * 1e-9 if span < longest else 0
+        return max(waves * wave(arch.sm.count) + last_wave, alone * span / p.block_n) + merge
 
     spans = {round_up(cdiv(longest, n), p.block_n) for n in range(1, _MOST_SPLITS + 1)}
     return min(sorted(spans, reverse=True), key=seconds)
 
 
+def _splits(p: DecodeStep) -> list[tuple[int, int, int, int]]:
+    """Return each split's steps, sequence, number and last token plus one, the longest first."""
+    splits = []
+    for sequence, length in enumerate(p.lengths):
+        for split, start in enumerate(range(0, length, p.span)):
+            end = min(length, start + p.span)
+            splits.append((cdiv(end - start, p.block_n), sequence, split, end))
+    return sorted(splits, key=lambda split: -split[0])
+
+
 class Decode(Pipeline[_Item]):
+    """The pipeline for the tuned parameters `p`."""
+
     def __init__(self, p: DecodeStep, shape: Shape) -> None:
-        splits = [
-            (
-                cdiv(min(length - start, p.span), p.block_n),
-                sequence,
-                split,
-                min(length, start + p.span),
-            )
-            for sequence, length in enumerate(p.lengths)
-            for split, start in enumerate(range(0, length, p.span))
-        ]
+        splits = _splits(p)
         items = len(splits) * p.kv_heads
-        super().__init__(
-            shape, shape.kernel("paged_attention", items, p.stages, p), items, p.stages
-        )
+        k = shape.kernel("paged_attention", items, p.stages, p)
+        super().__init__(shape, k, items, p.stages)
         self._p = p
-        k = self.k
         self._q, self._caches, self._pages = p.inputs(k, shape.dtype)
-        self._table = k.table("splits", sorted(splits, key=lambda split: -split[0]))
-        self._piece = min(p.page_size, p.block_n) if p.load == "tma" else 1
+        self._table = k.table("splits", splits)
+        self._piece = min(p.page_size, p.block_n) if p.load == "tma" else 1  # a box's rows
         if p.load in ("tma", "gather4"):
             box = (self._piece, p.head_dim)
             self._boxes = [Boxes(k, cache, box, height=p.block_n) for cache in self._caches]
@@ -87,15 +88,15 @@ class Decode(Pipeline[_Item]):
 
     def item(self, index: Int) -> _Item:
         p = self._p
-        entry = index // self._p.kv_heads
-        head = index % self._p.kv_heads
+        entry = index // p.kv_heads
+        head = index % p.kv_heads
         steps = self._table[entry, 0]
         sequence, split, end = (self._table.peek(entry, field) for field in range(1, 4))
         query = ((sequence * p.kv_heads + head) * p.group, 0)
         return _Item(steps, query, sequence, head, split, split * p.span, end)
 
     def prepare(self, item: _Item, step: Int) -> None:
-        """Each lane fetches a page number, which may last for several blocks."""
+        """Let each lane fetch a page number. A warp's numbers may last for several blocks."""
         k = self.k
         tokens = self._p.block_n
         blocks = max(self.shape.arch.sm.warp_size * self._p.page_size // tokens, 1)
@@ -111,7 +112,6 @@ class Decode(Pipeline[_Item]):
         p = self._p
         full = ring.full[stage]
         token = item.start + step * p.block_n
-        row_bytes = p.head_dim * element_bytes(to.dtype)
         valid = minimum(item.end - token, p.block_n)
 
         def place(row: Int) -> tuple[Int, Int]:
@@ -119,11 +119,11 @@ class Decode(Pipeline[_Item]):
 
         if p.load == "tma":
             boxes = self._boxes[side]
-            k.arrive_expect_tx(full, cdiv(valid, self._piece) * (self._piece * row_bytes))
+            k.arrive_expect_tx(full, cdiv(valid, self._piece) * (self._piece * p.row_bytes))
             for row in k.range(0, valid, self._piece):
                 boxes.load(to.at(row * boxes.pitch), *place(row), full)
         elif p.load == "gather4":
-            k.arrive_expect_tx(full, p.block_n * row_bytes)
+            k.arrive_expect_tx(full, p.block_n * p.row_bytes)
             column = 0 if self._pages.by_head else item.head * p.head_dim
             self._boxes[side].gather(
                 to,

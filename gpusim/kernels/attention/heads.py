@@ -8,6 +8,8 @@ from gpusim.kernels.common.parameters import Compiled, Half, Lengths, Small
 
 
 class Attention(Compiled):
+    """Grouped-query attention over sequences of the given `lengths`."""
+
     lengths: Lengths
     q_heads: Small = 32
     kv_heads: Small = 8
@@ -22,4 +24,5 @@ class Attention(Compiled):
 
     @property
     def group(self) -> int:
+        """The query heads that share one KV head."""
         return self.q_heads // self.kv_heads

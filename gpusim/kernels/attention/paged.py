@@ -1,4 +1,4 @@
-"""One decode step over a paged KV cache."""
+"""The paged_attention workload: chooses a decode kernel for the GPU, and merges its splits."""
 
 from typing import Self
 
@@ -42,6 +42,7 @@ class PagedAttention(DecodeStep):
         if arch.has("tcgen05"):
             return it._tuned_for_tmem(arch)
         it = it._defaults(block_n=32 if arch.has("lds") else 64, stages=3, warps=4)
+        # Split so that every SM gets several CTAs, but none is very short.
         even = sum(it.lengths) * it.kv_heads // (_CTAS_PER_SM * arch.sm.count)
         it = it._split(round_up(max(next_power_of_two(even) // 2, _SHORTEST_SPLIT), it.block_n))
         whole_blocks = it.page_size % it.block_n == 0 and it.span % it.block_n == 0
@@ -52,6 +53,7 @@ class PagedAttention(DecodeStep):
                 f"split_len must be multiples of block_n={it.block_n}; use load=cp_async"
             )
         threads = it.warps * arch.sm.warp_size
+        # Registers are estimated from the compiler's output.
         fragments = 2 * it.block_n * it.head_dim // (3 * threads)
         waiting = it.ring_bytes * (it.stages - 1) // (4 * threads) if it.load == "buffer" else 0
         registers = 34 + it.rows * it.head_dim // threads + fragments + waiting
@@ -61,25 +63,25 @@ class PagedAttention(DecodeStep):
         )
 
     def _split(self, span: int) -> Self:
-        """With splits of `span` tokens, unless the user has chosen."""
+        """Return a copy with splits of `span` tokens, unless the user has chosen their length."""
         it = self
         if self.split_len is None:
             split_len = span if span < max(self.lengths) else 0
-            it = self.model_copy(update={"split_len": split_len, "merge": self.merge is not False})
-        return it.model_copy(update={"merge": bool(it.merge) and it.splits > 1})
+            it = self._with(split_len=split_len, merge=self.merge is not False)
+        return it._with(merge=bool(it.merge) and it.splits > 1)
 
     def _tuned_for_tmem(self, arch: Arch) -> Self:
-        row_bytes = self.head_dim * element_bytes(self.kv_dtype or "")
-        narrow = row_bytes <= 64 and self.group <= 32 and max(self.lengths) > 128
-        block_n = 256 if narrow else 64 if row_bytes > 256 else 128
-        it = self._defaults(block_n=block_n).model_copy(update={"warps": None})
+        if self.row_bytes <= 64 and self.group <= 32 and max(self.lengths) > 128:
+            block_n = 256
+        else:
+            block_n = 64 if self.row_bytes > 256 else 128
+        it = self._defaults(block_n=block_n)._with(warps=None)  # its roles are fixed
         it = it._split(decode_tmem.best_span(it, arch))
         piece = min(it.page_size, it.block_n)
         boxed = piece % decode_tmem.ATOM_ROWS == 0
         boxed &= all(size % piece == 0 for size in (it.page_size, it.block_n, it.span))
-        it = it._defaults(
-            load="gather4" if arch.has("tma_gather") and not boxed else best_load(arch, boxed)
-        )
+        gathers = arch.has("tma_gather") and not boxed
+        it = it._defaults(load="gather4" if gathers else best_load(arch, boxed))
         if it.load == "tma" and not boxed:
             raise InputError(
                 f"paged_attention: TMA boxes need pages of {decode_tmem.ATOM_ROWS} tokens or a "
@@ -101,13 +103,14 @@ class PagedAttention(DecodeStep):
         return "paged_attention" if measured else None
 
     def caveats(self) -> tuple[str, ...]:
-        unmerged = self.splits > 1 and not self.merge
-        return ("the splits are not merged, which merge=true adds",) * unmerged
+        if self.splits > 1 and not self.merge:
+            return ("the splits are not merged, which merge=true adds",)
+        return ()
 
     def useful(self, arch: Arch) -> Useful:
         tokens = sum(self.lengths)
         active = int(np.count_nonzero(self.lengths))
-        cache = 2 * tokens * self.kv_heads * self.head_dim * element_bytes(self.kv_dtype or "")
+        cache = 2 * tokens * self.kv_heads * self.row_bytes
         query_and_output = 2 * active * self.q_heads * self.head_dim * element_bytes(self.dtype)
         return Useful(4 * tokens * self.q_heads * self.head_dim, cache + query_and_output)
 
@@ -116,10 +119,10 @@ class PagedAttention(DecodeStep):
             first = decode_tmem.Decode(self, self._shape(arch)).trace()
         else:
             first = decode.Decode(self, arch).trace()
-        return [first, *([self._merge()] if self.merge else [])]
+        return [first, self._merge()] if self.merge else [first]
 
     def _merge(self) -> Trace:
-        """The second pass: weigh each split's output by its share of the softmax."""
+        """Build the second pass, which weighs each split's output by its share of the softmax."""
         k = Kernel("merge_splits", (self.q_heads, len(self.lengths)))
         heads = len(self.lengths) * self.q_heads
         dim = self.head_dim
@@ -132,11 +135,11 @@ class PagedAttention(DecodeStep):
         k.exit(when=used == 0)
         for first in k.range(0, used, at_once):
             weights = k.load(lse.tile((head, first), (1, at_once), (None, used)))
-            parts_ = k.load(partials.tile((head, first, 0), (1, at_once, dim), (None, used, None)))
+            outputs = k.load(partials.tile((head, first, 0), (1, at_once, dim), (None, used, None)))
             k.wait_for(weights)
             k.shuffle(steps=4)
             k.compute(at_once, add=2, exp=1)
-            k.wait_for(parts_)
+            k.wait_for(outputs)
             k.compute(at_once * dim, fma=1)
         k.sync()
         k.compute(dim, add=3, divide=1, convert=1)

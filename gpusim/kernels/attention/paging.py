@@ -1,4 +1,4 @@
-"""Page tables, made up or a user's own, and the caches that they index."""
+"""Page tables, made up or a user's own, and how they place tokens in the KV cache."""
 
 import os
 from collections.abc import Sequence
@@ -20,7 +20,11 @@ UNUSED = -1
 
 @dataclass(frozen=True)
 class Pages:
-    """Both layouts as matrices with a token to a row, which is also how TMA sees them."""
+    """A page table over a cache that is seen as a matrix with a token to a row, as TMA sees it.
+
+    A page holds `size` tokens. With `by_head` (HND), each head has rows of its own within the
+    page; otherwise (NHD) the heads lie side by side in a token's row.
+    """
 
     table: GlobalTensor
     size: int
@@ -29,7 +33,7 @@ class Pages:
     by_head: bool
 
     def place(self, sequence: Int, head: Int, token: Int) -> tuple[Int, Int]:
-        """Where a token's row lies in the caches: the page-table indirection."""
+        """Look up the row and column at which a token's key or value starts."""
         page = self.table.peek(sequence, token // self.size)
         within = token % self.size
         if self.by_head:
@@ -37,17 +41,19 @@ class Pages:
         return page * self.size + within, head * self.dim
 
     def per_block(self, tokens: int) -> int:
-        return cdiv(tokens, self.size) + (self.size % tokens != 0)
+        """Return how many page numbers are fetched for a block of so many tokens."""
+        pages = cdiv(tokens, self.size)
+        return pages + 1 if self.size % tokens else pages
 
     def ids(self, sequence: Int, token: Int, tokens: int, end: Int) -> Tile:
-        """The page numbers of a block of tokens, in a range that stops at `end`."""
+        """Return the table's entries for `tokens` tokens from `token`, masked from `end` on."""
         needed = cdiv(end, self.size) * (token < end)
         start = (sequence, token // self.size)
         return self.table.tile(start, (1, self.per_block(tokens)), (None, needed))
 
 
 def as_page_table(value: Any) -> NDArray[np.int64]:
-    """Rows of page numbers, from a file or from lists, padded to one length."""
+    """Read rows of page numbers from a file or from lists, and pad them to one length."""
     if isinstance(value, str | os.PathLike):
         value = read_integer_rows(value)
     try:
@@ -56,18 +62,23 @@ def as_page_table(value: Any) -> NDArray[np.int64]:
         rows = []
     if not rows or any(row.ndim != 1 or row.dtype.kind not in "iu" for row in rows):
         raise ValueError("must be a file, or a list of page numbers for each sequence")
-    table = _blank(len(rows), max(map(len, rows)))
+    width = max(map(len, rows))
+    _require_room(len(rows), width)
+    table = np.full((len(rows), width), UNUSED)
     for sequence, row in enumerate(rows):
         table[sequence, : len(row)] = row
     return table
 
 
 def used_pages(lengths: Sequence[int], page_size: int) -> NDArray[np.bool_]:
+    """Return, for each entry of a page table, whether its sequence needs it."""
     counts = np.array([cdiv(length, page_size) for length in lengths])
-    return np.arange(_blank(len(counts), counts.max()).shape[1]) < counts[:, None]
+    _require_room(len(counts), counts.max())
+    return np.arange(counts.max()) < counts[:, None]
 
 
 def made_up_table(lengths: Sequence[int], page_size: int, shuffled: bool) -> NDArray[np.int64]:
+    """Give every sequence pages of its own, in order or in a fixed shuffle."""
     used = used_pages(lengths, page_size)
     pages = np.arange(used.sum())
     table = np.zeros(used.shape, np.int64)
@@ -78,14 +89,16 @@ def made_up_table(lengths: Sequence[int], page_size: int, shuffled: bool) -> NDA
 def checked_table(
     table: NDArray[np.int64], lengths: Sequence[int], page_size: int
 ) -> NDArray[np.int64]:
-    """The user's table, cut to the pages that the lengths need."""
+    """Cut a user's table to the pages that the lengths need, and check that it has them."""
     if len(table) != len(lengths):
         raise InputError(f"page_table has {len(table)} rows for {len(lengths)} lengths")
     used = used_pages(lengths, page_size)
     width = min(table.shape[1], used.shape[1])
     cut = np.full(used.shape, UNUSED)
     cut[:, :width] = table[:, :width]
-    for sequence, page in np.argwhere(used & ((cut < 0) | (cut >= 1 << 31)))[:1]:
+    wrong = np.argwhere(used & ((cut < 0) | (cut >= 1 << 31)))
+    if len(wrong):
+        sequence, page = wrong[0]
         raise InputError(
             f"page_table: sequence {sequence} has {lengths[sequence]:,} tokens and so needs "
             f"{used[sequence].sum()} pages of {page_size}, but entry {page} is no page"
@@ -93,9 +106,8 @@ def checked_table(
     return np.where(used, cut, 0)
 
 
-def _blank(rows: int, width: int) -> NDArray[np.int64]:
+def _require_room(rows: int, width: int) -> None:
     if rows * width > MAX_TABLE_ENTRIES:
         raise InputError(
             f"a page table of {rows:,} x {width:,} is above the limit of {MAX_TABLE_ENTRIES:,}"
         )
-    return np.full((rows, width), UNUSED)

@@ -1,8 +1,8 @@
-"""Prefill on tcgen05. Its items are blocks of queries, the longest first."""
+"""Prefill on tcgen05. An item is a block of one head's queries, and the longest go first."""
 
 from dataclasses import dataclass
 
-from gpusim.kernels.attention.tmem_pipeline import Pipeline, Shape
+from gpusim.kernels.attention.tmem_pipeline import Item, Pipeline, Shape
 from gpusim.kernels.common.boxes import Boxes
 from gpusim.kernels.common.rings import Ring
 from gpusim.support.integers import cdiv
@@ -11,20 +11,23 @@ from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor
 
 _SECTION_BYTES = 32 << 20
-"""Keys and values of so many bytes are finished before the next, so that L2 holds them."""
+"""Items are ordered in sections with so many bytes of keys and values, which L2 can hold."""
 
 
 @dataclass(frozen=True)
-class _Item:
-    steps: Int
-    query: tuple[Int, Int]
+class _Item(Item):
+    """Its sequence has the rows [base, end), and its KV head starts at `column`."""
+
     base: Int
     end: Int
     column: Int
 
 
 def query_blocks(shape: Shape, lengths: list[int], causal: bool, kv_heads: int) -> list[list[int]]:
-    """For each block and KV head: its steps, first row, head, and its sequence's rows."""
+    """Return a table with a row for each block of queries and KV head, in the order of work.
+
+    A row holds the block's steps, its first row, the head, and its sequence's first row and end.
+    """
     blocks = []
     base = 0
     size = 0
@@ -34,12 +37,14 @@ def query_blocks(shape: Shape, lengths: list[int], causal: bool, kv_heads: int) 
                 steps = cdiv(min(length, row + shape.rows) if causal else length, shape.tokens)
                 entry = [steps, base + row, head, base, base + length]
                 blocks.append((size // _SECTION_BYTES, -steps, entry))
-            size += 4 * length * shape.dim
+            size += 4 * length * shape.dim  # keys and values, of two bytes each
         base += length
     return [entry for *_, entry in sorted(blocks)]
 
 
 class Prefill(Pipeline[_Item]):
+    """The pipeline over a table of `query_blocks`. `tensors` are keys, values and output."""
+
     def __init__(
         self,
         shape: Shape,
@@ -49,11 +54,10 @@ class Prefill(Pipeline[_Item]):
         group: int,
         tensors: list[GlobalTensor],
     ) -> None:
-        """`tensors` are the keys, the values and the output."""
         super().__init__(shape, k, blocks.shape[0] * group, stages)
         self._table = blocks
         self._group = group
-        (*self._caches, self._out) = tensors
+        *self._caches, self._out = tensors
         if shape.load == "tma":
             self._boxes = [Boxes(k, cache, self.keys.shape) for cache in self._caches]
 

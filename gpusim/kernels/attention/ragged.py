@@ -1,4 +1,4 @@
-"""Prefill over sequences of different lengths."""
+"""The ragged_attention workload: prefill over sequences of different lengths."""
 
 import bisect
 from collections import Counter
@@ -63,20 +63,22 @@ class RaggedAttention(Attention):
     def tuned(self, arch: Arch) -> Self:
         narrow = self.head_dim <= 128
         it = self._defaults(load=best_load(arch))
-        it = it.model_copy(update={"xcd_remap": parts.remaps(arch, self.xcd_remap)})
+        it = it._with(xcd_remap=parts.remaps(arch, self.xcd_remap))
         if arch.has("tcgen05"):
             it = it._defaults(block_m=128, block_n=128 if narrow else 64)
             shape = it._shape(arch)
             it = it._defaults(stages=shape.most_stages(4))
             smem_bytes = shape.smem_bytes(it.stages)
-            it = it.model_copy(update={"warps": None, "fastest_axis": None})  # its roles are fixed
+            it = it._with(warps=None, fastest_axis=None)  # its roles are fixed
             return it._defaults(registers=shape.registers, smem_bytes=smem_bytes)
         roomy = narrow or arch.has("wgmma")
         it = it._defaults(block_m=128 if narrow else 64, block_n=64 if roomy else 32)
         it = it._defaults(stages=3 if narrow and it.load not in AMD_LOADS else 2)
         it = it._defaults(warps=256 // arch.sm.warp_size if it.block_m >= 128 else 4)
         threads = it.warps * arch.sm.warp_size
-        output, scores = (it.block_m * size // threads for size in (it.head_dim, it.block_n))
+        # Registers are estimated from the compiler's output.
+        output = it.block_m * it.head_dim // threads
+        scores = it.block_m * it.block_n // threads
         pointers = 0 if it.load == "tma" else max(output + scores - 48, 0) // 2
         registers = round(22 + 1.3 * output + 1.4 * scores) + pointers
         most = register_cap(arch, threads)
@@ -91,6 +93,7 @@ class RaggedAttention(Attention):
         return tmem_pipeline.Shape(arch, *tile, self.dtype, self.load, transposed=False)
 
     def _warps_own_rows(self, arch: Arch) -> bool:
+        """Return whether each warp keeps whole rows of queries in its registers."""
         return not arch.has("wgmma") and self.block_m % (SHAPES["mma_sync"].m * self.warps) == 0
 
     def _buffers(self, arch: Arch) -> int:
@@ -99,9 +102,10 @@ class RaggedAttention(Attention):
         return pipelines.ring_buffers(self.stages, asynchronous, self.load)
 
     def _tile_bytes(self, arch: Arch) -> int:
-        rows = (
-            self.block_m * (not self._warps_own_rows(arch)) + 2 * self._buffers(arch) * self.block_n
-        )
+        """Return the shared memory that the queries, the keys and the values take."""
+        rows = 2 * self._buffers(arch) * self.block_n
+        if not self._warps_own_rows(arch):
+            rows += self.block_m  # the queries
         return rows * self.head_dim * element_bytes(self.dtype)
 
     def family(self, arch: Arch) -> str | None:
@@ -120,14 +124,14 @@ class RaggedAttention(Attention):
 
     def launches(self, arch: Arch) -> list[Trace]:
         batches = self._batches()
-        launch = self._in_tmem if arch.has("tcgen05") else self._launch
+        launch = self._in_tmem if arch.has("tcgen05") else self._in_registers
         return [
             launch(arch, lengths, f"_{lengths[0]}" if len(batches) > 1 else "")
             for lengths in batches
         ]
 
     def _batches(self) -> list[list[int]]:
-        """The lengths that each launch computes, padding included."""
+        """Return, for each launch, the lengths that it computes, padding included."""
         longest = max(self.lengths)
         if self.buckets is not None and self.batching != "bucketed":
             raise InputError("ragged_attention: buckets need batching=bucketed")
@@ -152,6 +156,7 @@ class RaggedAttention(Attention):
         ]
 
     def _in_tmem(self, arch: Arch, lengths: list[int], suffix: str) -> Trace:
+        """Build one batch's launch for tcgen05."""
         shape = self._shape(arch)
         blocks = prefill_tmem.query_blocks(shape, lengths, self.causal, self.kv_heads)
         k = shape.kernel(f"ragged_attention{suffix}", len(blocks) * self.group, self.stages, self)
@@ -160,15 +165,18 @@ class RaggedAttention(Attention):
         prefill_tmem.Prefill(shape, k, self.stages, table, self.group, others).write(q, shape.rows)
         return k.trace()
 
-    def _launch(self, arch: Arch, lengths: list[int], suffix: str) -> Trace:
+    def _in_registers(self, arch: Arch, lengths: list[int], suffix: str) -> Trace:
+        """Build one batch's launch with the accumulators in registers."""
         assert self.load
         dim = self.head_dim
         tile = (self.block_m, self.head_dim)
         # A remap keeps a head on one XCD, whichever axis the grid has first.
-        order = slice(None, None, -1 if self.fastest_axis == "head" and not self.xcd_remap else 1)
+        heads_first = self.fastest_axis == "head" and not self.xcd_remap
+        blocks = cdiv(max(lengths), self.block_m)
+        plane = (self.q_heads, blocks) if heads_first else (blocks, self.q_heads)
         k = Kernel(
             f"ragged_attention{suffix}",
-            (*[cdiv(max(lengths), self.block_m), self.q_heads][order], len(lengths)),
+            (*plane, len(lengths)),
             warps=self.warps,
             registers=self.registers,
             smem_bytes=max(self.smem_bytes, self._tile_bytes(arch)),
@@ -176,8 +184,8 @@ class RaggedAttention(Attention):
         )
         q, keys, values, out = self._tensors(k, lengths, suffix)
         starts = k.table(f"starts{suffix}", np.cumsum([0, *lengths]))
-        *axes, sequence = parts.block_ids(k, arch, self.xcd_remap)
-        block, head = axes[order]
+        x, y, sequence = parts.block_ids(k, arch, self.xcd_remap)
+        block, head = (y, x) if heads_first else (x, y)
         base = starts[sequence]
         end = starts[sequence + 1]
         row = block * self.block_m
@@ -188,8 +196,8 @@ class RaggedAttention(Attention):
         attend = self._softmax(k, arch, q, corner, end)
         column = head // self.group * dim
         operands = [
-            Operand(x, (self.block_n, dim), lambda i: (base + i * self.block_n, column), end)
-            for x in (keys, values)
+            Operand(cache, (self.block_n, dim), lambda i: (base + i * self.block_n, column), end)
+            for cache in (keys, values)
         ]
         steps = cdiv(minimum(length, row + self.block_m) if self.causal else length, self.block_n)
 
@@ -224,9 +232,9 @@ class RaggedAttention(Attention):
     def _softmax(
         self, k: Kernel, arch: Arch, q: GlobalTensor, corner: tuple[Int, Int], end: Int
     ) -> Callable[[SharedTile, SharedTile], None]:
-        """Load the query, and return what a block of keys and values is to go through."""
+        """Load the queries, and return the function that attends to a block of tokens."""
         tile = (self.block_m, self.head_dim)
-        masks = 1 + self.causal
+        masks = 2 if self.causal else 1
         if self._warps_own_rows(arch):
             k.wait_for(k.load(q.tile(corner, tile, (end, None))))
             return softmax.RowSoftmax(k, arch, self.block_m, masks).attend

@@ -1,4 +1,8 @@
-"""One block of online softmax, with the accumulators in registers."""
+"""Online softmax with the accumulators in registers, in three ways of sharing it among warps.
+
+Each class's `attend` emits one block's work: the scores, their softmax, and the product with the
+values. `masks` is the number of masks that each score passes through.
+"""
 
 from gpusim.arch import Arch
 from gpusim.kernels.common import parts
@@ -7,7 +11,7 @@ from gpusim.trace.shared import SharedTile
 
 
 class WarpgroupSoftmax:
-    """With wgmma each warp owns whole rows, so a row's reductions stay inside it."""
+    """For wgmma. Each warp owns whole rows, so a row's reductions stay inside the warp."""
 
     def __init__(self, k: Kernel, query: SharedTile, masks: int) -> None:
         self._k = k
@@ -17,7 +21,7 @@ class WarpgroupSoftmax:
     def attend(self, keys: SharedTile, values: SharedTile) -> None:
         k = self._k
         dtype = self._query.dtype
-        (rows, dim) = self._query.shape
+        rows, dim = self._query.shape
         tokens = keys.shape[0]
         k.wgmma(rows, tokens, dim, dtype, a=self._query, b=keys)
         k.commit("mma")
@@ -31,7 +35,7 @@ class WarpgroupSoftmax:
 
 
 class RowSoftmax:
-    """The same without wgmma: the query stays in registers, and every warp reads K and V whole."""
+    """For whole rows without wgmma. The query stays in registers; each warp reads all K and V."""
 
     def __init__(self, k: Kernel, arch: Arch, rows: int, masks: int) -> None:
         self._k = k
@@ -43,7 +47,7 @@ class RowSoftmax:
         k = self._k
         arch = self._arch
         rows = self._rows
-        (tokens, dim) = keys.shape
+        tokens, dim = keys.shape
         parts.load_fragments(k, arch, keys, k.team_warps)
         parts.multiply_registers(k, arch, (rows, tokens, dim), keys.dtype)
         k.compute(rows * tokens, max=0.5, select=self._masks / 4)  # few blocks meet a mask
@@ -54,7 +58,7 @@ class RowSoftmax:
 
 
 class WarpSoftmax:
-    """With few rows the warps split the tokens, and meet in shared memory for every reduction."""
+    """For few rows. The warps split the tokens, and meet in shared memory for each reduction."""
 
     def __init__(self, k: Kernel, arch: Arch, query: SharedTile, tokens: int, masks: int) -> None:
         self._k = k
@@ -68,7 +72,7 @@ class WarpSoftmax:
         k = self._k
         arch = self._arch
         dtype = self._query.dtype
-        (rows, dim) = self._query.shape
+        rows, dim = self._query.shape
         tokens = keys.shape[0]
         parts.load_fragments(k, arch, self._query, k.team_warps)
         self._fragments(keys)
@@ -97,6 +101,7 @@ class WarpSoftmax:
             self._k.compute(tile.shape[0] * tile.shape[1], convert=2)  # fp8 widens by way of fp16
 
     def _combine_warps(self) -> None:
+        """Reduce a value of each row across the warps, and hand the result back to all."""
         self._exchange()
         self._k.shuffle(steps=max(self._k.team_warps.bit_length() - 1, 1))
         self._exchange()
@@ -108,5 +113,5 @@ class WarpSoftmax:
 
 
 def normalise(k: Kernel, rows: int, dim: int) -> None:
-    """acc / total: a full-range division, whose reciprocal each row shares."""
+    """Divide the accumulators by their rows' sums; each row shares one reciprocal."""
     k.compute(rows * dim, multiply=3, select=1)

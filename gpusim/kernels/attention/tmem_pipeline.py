@@ -7,7 +7,7 @@ to need rescaling, which such kernels do only when a row's maximum grows by much
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from gpusim.arch import Arch
 from gpusim.kernels.common import parts
@@ -25,13 +25,19 @@ from gpusim.trace.shared import SharedTile, TmemTile
 from gpusim.trace.tensors import GlobalTensor
 
 TEAMS = 2
+"""The teams that compute the softmax."""
 ROWS = SHAPES["tcgen05"].m
 _OTHER_BYTES = 1024
+"""Shared memory for the barriers and the rows' maxima."""
 
 
 @dataclass(frozen=True)
 class Shape:
-    """With few rows the products are `transposed`: tokens and then `dim` are the MMA's rows."""
+    """The sizes of the pipeline, which attends `rows` queries to `tokens` tokens at a time.
+
+    With few queries the products are `transposed`, so that the tokens, and then `dim`, fill the
+    MMA's rows.
+    """
 
     arch: Arch
     rows: int
@@ -43,7 +49,7 @@ class Shape:
 
     @property
     def products(self) -> list[tuple[int, int, int]]:
-        """Of the scores, and of the output."""
+        """The (m, n, k) of the MMA for the scores, and of the one for the output."""
         rows = self.rows
         tokens = self.tokens
         dim = self.dim
@@ -53,20 +59,23 @@ class Shape:
 
     @property
     def value_dim(self) -> int:
+        """The columns of a tile of values, padded where they become an MMA's rows."""
         return round_up(self.dim, ROWS) if self.transposed else self.dim
 
     @property
     def columns(self) -> list[int]:
+        """The columns of tensor memory that one block's scores take, and that an output takes."""
         return [accumulator_columns(m, n, pair=False) for m, n, _ in self.products]
 
     @property
     def outputs(self) -> int:
+        """How many items are under way at once: two, if tensor memory holds both outputs."""
         scores, output = self.columns
         return 2 if TEAMS * scores + 2 * output <= self.arch.sm.tmem_columns else 1
 
     @property
     def loaders(self) -> int:
-        """The warps that load keys, and as many again load values."""
+        """The warps that load keys. As many again load values."""
         return 1 if self.load == "tma" else WARPGROUP
 
     @property
@@ -76,15 +85,17 @@ class Shape:
 
     def smem_bytes(self, stages: int) -> int:
         ring = stages * self.tokens * (self.dim + self.value_dim)
-        weights = TEAMS * self.rows * self.tokens * self.transposed
+        weights = TEAMS * self.rows * self.tokens if self.transposed else 0
         values = self.outputs * self.rows * self.dim + ring + weights
         return values * element_bytes(self.dtype) + _OTHER_BYTES
 
     def most_stages(self, limit: int) -> int:
+        """Return the most stages, up to `limit`, that shared memory holds; at least 1."""
         fitting = (x for x in range(limit, 1, -1) if self.smem_bytes(x) <= self.arch.max_cta_smem)
         return next(fitting, 1)
 
     def kernel(self, name: str, items: int, stages: int, given: Compiled) -> Kernel:
+        """Start a persistent kernel for so many items, with a CTA for each SM."""
         if self.products[0][0] % ROWS or given.spill_bytes:
             side = "block_n" if self.transposed else "block_m"
             raise InputError(f"{name}: tcgen05 needs {side} a multiple of {ROWS}, and no spills")
@@ -93,34 +104,33 @@ class Shape:
         return Kernel(name, ctas, registers=given.registers, smem_bytes=smem_bytes)
 
 
-class Item(Protocol):
-    """Some queries of one head, against `steps` blocks of tokens."""
+@dataclass(frozen=True)
+class Item:
+    """A piece of work: some queries of one head, against `steps` blocks of tokens."""
 
-    @property
-    def steps(self) -> Int: ...
-    @property
-    def query(self) -> tuple[Int, Int]: ...
+    steps: Int
+    query: tuple[Int, Int]
+    """The row and column at which the queries start."""
 
 
 T = TypeVar("T", bound=Item)
 
 
 class Pipeline(Generic[T]):
-    """Subclasses say what the items are, how their blocks are loaded, and where results go."""
+    """Emits the kernel. A subclass says what the items are, and how to load and store them."""
 
     def __init__(self, shape: Shape, k: Kernel, items: int, stages: int) -> None:
         self.shape = shape
         self.k = k
         self._items = items
         span = widest_swizzle(shape.dim * element_bytes(shape.dtype))
-        self.query, self.keys, self.values = (
-            k.shared(f"{name}_tiles", size, shape.dtype, depth, swizzle=span)
-            for name, size, depth in (
-                ("q", (shape.rows, shape.dim), shape.outputs),
-                ("k", (shape.tokens, shape.dim), stages),
-                ("v", (shape.tokens, shape.value_dim), stages),
-            )
-        )
+
+        def tiles(name: str, rows: int, columns: int, depth: int) -> SharedTile:
+            return k.shared(f"{name}_tiles", (rows, columns), shape.dtype, depth, swizzle=span)
+
+        self.query = tiles("q", shape.rows, shape.dim, shape.outputs)
+        self.keys = tiles("k", shape.tokens, shape.dim, stages)
+        self.values = tiles("v", shape.tokens, shape.value_dim, stages)
         self._queries = Ring(k, "q", shape.outputs)
         self._results = Ring(k, "output", shape.outputs, readers=WARPGROUP)
         writers = 1 if shape.load in ("tma", "gather4") else shape.loaders
@@ -137,20 +147,22 @@ class Pipeline(Generic[T]):
             self._maxima = k.shared("row_parts", (1, shape.arch.sm.warp_size), "fp32", TEAMS)
 
     def item(self, index: Int) -> T:
+        """Emit the code that looks up the item with that number."""
         raise NotImplementedError
 
     def prepare(self, item: T, step: Int) -> None:
-        """What a loader does before a block's copies."""
+        """Emit whatever a loader does before a block's copies."""
 
     def load(self, item: T, step: Int, side: int, to: SharedTile, ring: Ring, stage: Int) -> None:
-        """Fill the stage with a block of keys (`side` 0) or values."""
+        """Fill a stage of `ring` with a block of keys (`side` 0) or values (1)."""
         raise NotImplementedError
 
     def store(self, item: T) -> None:
+        """Store an item's output from the epilogue's registers."""
         raise NotImplementedError
 
     def write(self, queries: GlobalTensor, rows: int) -> None:
-        """An item has `rows` queries."""
+        """Emit every role's code. An item has `rows` rows of `queries`."""
         k = self.k
         with k.role("epilogue", warps=WARPGROUP):
             k.tmem_alloc(self._tmem)
@@ -178,7 +190,7 @@ class Pipeline(Generic[T]):
             k.tmem_free(self._tmem)
 
     def _each(self) -> Iterator[tuple[T, Int, Int]]:
-        """This CTA's items, with the items and the blocks that came before each."""
+        """Loop over this CTA's items, each with the counts of items and blocks before it."""
         k = self.k
         count = k.var(0)
         blocks = k.var(0)
@@ -197,7 +209,7 @@ class Pipeline(Generic[T]):
             self.load(item, step, side, to[stage], ring, stage)
 
     def _multiply(self) -> None:
-        """Each block's scores are issued before the block before it is weighed."""
+        """Emit the MMAs. A block's scores are issued before the previous block is weighed."""
         k = self.k
         for item, count, first in self._each():
             stage = self._queries.when_full(count)
@@ -216,11 +228,13 @@ class Pipeline(Generic[T]):
         self.k.tcgen05_commit(self._scored[block % TEAMS])
 
     def _weigh(self, block: Int, output: TmemTile) -> None:
+        """Wait for a block's softmax, and add its weighted values to the output."""
         team = block % TEAMS
         self.k.wait(self._weighed[team], parity=block // TEAMS)
         self._product(1, block, self._weights_of(team), output)
 
     def _product(self, side: int, block: Int, other: SharedTile | TmemTile, to: TmemTile) -> None:
+        """Multiply a block of keys (`side` 0) or values (1) with `other`, and free its stage."""
         k = self.k
         shape = self.shape
         ring = self._blocks[side]
@@ -234,7 +248,11 @@ class Pipeline(Generic[T]):
         k.tcgen05_commit(ring.empty[stage])
 
     def _weights_of(self, team: Int) -> SharedTile | TmemTile:
-        """Only an MMA's first operand can be in tensor memory, where they replace the scores."""
+        """Return where a team puts its softmax.
+
+        It replaces the scores in tensor memory if it is the MMA's first operand, which alone can
+        be read from there.
+        """
         if self.shape.transposed:
             return self._weights[team]
         return self._scores[team].at(0, cdiv(self._scores.columns, 2))
@@ -242,7 +260,7 @@ class Pipeline(Generic[T]):
     def _softmax(self) -> None:
         k = self.k
         shape = self.shape
-        me = self.k.team_id
+        me = k.team_id
         size = shape.rows * shape.tokens
         weights = self._weights_of(me)
         for item, _, first in self._each():

@@ -1,4 +1,4 @@
-"""Tiles by TMA."""
+"""Copies whole tiles by TMA, in as many boxes as their swizzle needs."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,10 +11,14 @@ from gpusim.trace.tensors import GlobalTensor
 
 
 class Boxes:
-    """TMA copies between a 2-D tensor and tiles of `shape`, which lie in swizzled strips.
+    """TMA copies between a 2-D tensor and shared tiles of `shape`.
 
-    With `packed`, so many bytes of the tensor are padded to each 128-byte row of a strip. With
-    `height`, the copies fill only some rows of a tile that has so many.
+    A swizzled box is at most 128 bytes wide, so a wider tile lies in shared memory as several
+    strips side by side.
+
+    Args:
+        packed: For narrow types, how many bytes of the tensor TMA pads to a strip's 128.
+        height: The rows of the shared tile, if each copy fills only some of them.
     """
 
     def __init__(
@@ -26,11 +30,11 @@ class Boxes:
         height: int = 0,
     ) -> None:
         size = element_bytes(tensor.dtype)
-        (length, width) = tensor.shape
-        (rows, columns) = shape
+        length, width = tensor.shape
+        rows, columns = shape
         span = max(SPANS) if packed else widest_swizzle(columns * size)
         self._k = k
-        self._strip = packed or span // size or columns
+        self._strip = packed or span // size or columns  # in elements
         strips = columns // self._strip
         # Triton has a warp for each strip; one copy with a third dimension costs the same.
         self._as_one = strips > 1 and width % self._strip == 0 and height in (0, rows)
@@ -52,13 +56,14 @@ class Boxes:
         mask: Int = 0,
         pair: bool = False,
     ) -> None:
+        """Load the tile at (`row`, `column`), and multicast it to the cluster ranks in `mask`."""
         for part, start in self._pieces(to, row, column):
             self._k.tma_load(part, self._map, start, barrier=barrier, multicast=mask, pair=pair)
 
     def gather(
         self, to: SharedTile, row_of: Callable[[Int], Int], column: Int, barrier: Mbarrier
     ) -> None:
-        """Every row of the tile from a place of its own. The boxes must be of one row."""
+        """Load each row r of the tile from row `row_of(r)`. The boxes must be one row high."""
         for part, (_, start) in self._pieces(to, 0, column):
             self._k.tma_gather(part, self._map, to.shape[0], row_of, start, barrier=barrier)
 
@@ -69,6 +74,7 @@ class Boxes:
     def _pieces(
         self, tile: SharedTile, row: Int, column: Int
     ) -> list[tuple[SharedTile, tuple[Int, ...]]]:
+        """Return each copy's place in shared memory and its coordinates in the tensor."""
         if self._as_one:
             return [(tile, (column // self._strip, row, 0))]
         step = self._strip_bytes

@@ -1,4 +1,4 @@
-"""What the descriptions of the built-in workloads have in common."""
+"""The base class of the built-in workloads, and the types of their parameters."""
 
 import os
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
+from gpusim.kernels.common.spills import REGISTER_BYTES
 from gpusim.kernels.inputs import read_lengths
 from gpusim.rules.features import require
 from gpusim.support.diagnostics import DoesNotFitError, errors
@@ -78,79 +79,99 @@ Choices = dict[str, Sequence[Any]]
 
 
 class Description(BaseModel):
-    """A workload's parameters. Subclasses say how they become launches."""
+    """The parameters of a built-in workload. A subclass says how they become launches.
+
+    `gpusim run` prints each subclass's docstring, so it should be one line.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def plan(self, arch: Arch) -> Plan:
+        """Choose the missing parameters for `arch`, and build the launches."""
         if feature := _LOAD_FEATURES.get(getattr(self, "load", "plain")):
             require(arch, feature)
         tuned = self.tuned(arch)
-        shown = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in sorted(tuned, key=lambda field: field[0] in Compiled.model_fields)
-            if value is not None and not isinstance(value, np.ndarray)
-        }
         launches = tuned.launches(arch)
         if illegal := errors(finding for trace in launches for finding in op_findings(trace, arch)):
             raise DoesNotFitError(illegal)
+        # The measured errors do not cover a kernel with `spill_bytes`.
+        family = None if getattr(tuned, "spill_bytes", 0) else tuned.family(arch)
         return Plan(
             launches,
-            shown,
-            None if getattr(tuned, "spill_bytes", 0) else tuned.family(arch),
+            tuned._shown(),
+            family,
             tuned.useful(arch),
             tuned.caveats(),
         )
 
     @classmethod
     def choices(cls, arch: Arch) -> Choices:
-        """What `tune` tries. It starts from every combination of the first three."""
+        """Return the values that `tune` tries. It starts from all combinations of the first 3."""
         return {}
 
     def tuned(self, arch: Arch) -> Self:
-        """The description with every tuning parameter chosen."""
+        """Return a copy in which every tuning parameter has a value."""
         return self
 
     def launches(self, arch: Arch) -> list[Trace]:
+        """Build the launches of a description that is tuned."""
         raise NotImplementedError
 
     def family(self, arch: Arch) -> str | None:
-        """The measured family whose error applies; None for a variant that was not measured."""
+        """Return the family whose measured error applies, or None if no such kernel was timed."""
         raise NotImplementedError
 
     def useful(self, arch: Arch) -> Useful | None:
+        """Return the least arithmetic and traffic that the job needs, if that is known."""
         return None
 
     def caveats(self) -> tuple[str, ...]:
+        """Return what a reader of the result should know that the launches leave out."""
         return ()
 
+    def _shown(self) -> dict[str, Any]:
+        """Return the parameters that a result lists, with the compiler's figures last."""
+        fields = sorted(self, key=lambda field: field[0] in Compiled.model_fields)
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in fields
+            if value is not None and not isinstance(value, np.ndarray)
+        }
+
+    def _with(self, **values: Any) -> Self:
+        """Return a copy with these values, whatever was given."""
+        return self.model_copy(update=values)
+
     def _defaults(self, **defaults: Any) -> Self:
-        """A copy with these values wherever none was given."""
+        """Return a copy with these values wherever none was given."""
         missing = {name: value for name, value in defaults.items() if not getattr(self, name)}
-        return self.model_copy(update=missing)
+        return self._with(**missing)
 
 
 class Compiled(Description):
-    """Kernels whose resources a compiler decides. Its figures are estimated unless given."""
+    """A kernel whose resources a compiler decides. They are estimated unless they are given."""
 
     registers: Small = AUTO
     smem_bytes: Count = AUTO
     spill_bytes: Annotated[Amount, Field(le=4096)] | None = None
 
     def spill(self, k: Kernel) -> None:
-        """What each thread stores and reloads on every trip of the main loop."""
-        if words := cdiv(self.spill_bytes or 0, 4):
+        """Emit the stores and reloads that each thread makes on one trip of the main loop."""
+        if words := cdiv(self.spill_bytes or 0, REGISTER_BYTES):
             k.local_store(words)
             k.local_load(words)  # the compiler issues reloads long before their use
 
 
 def loads(arch: Arch, *more: Load) -> list[Load]:
-    """The asynchronous ways to load that the GPU has."""
+    """Return the asynchronous ways to load that the GPU has."""
     ways: tuple[Load, ...] = ("tma", "cp_async", *AMD_LOADS, *more)
     return [way for way in ways if arch.has(_LOAD_FEATURES[way])]
 
 
 def best_load(arch: Arch, tma_possible: bool = True) -> DenseLoad:
+    """Return the way to load that a kernel uses by default."""
     if tma_possible and arch.has("tma"):
         return "tma"
-    return "cp_async" if arch.has("cp_async") else "buffer" if arch.has("buffer_loads") else "plain"
+    if arch.has("cp_async"):
+        return "cp_async"
+    return "buffer" if arch.has("buffer_loads") else "plain"

@@ -1,4 +1,4 @@
-"""Small pieces that the built-in kernels share, each in the instructions of the GPU at hand."""
+"""Small pieces of kernel code, each emitted in the instructions of the GPU at hand."""
 
 import math
 from collections.abc import Sequence
@@ -18,37 +18,44 @@ VECTOR_BYTES = 16
 
 
 def uses_wgmma(arch: Arch, rows: int, warps: int) -> bool:
+    """Return whether so many warps can multiply a tile of so many rows with wgmma."""
     shape = SHAPES["wgmma"]
     return arch.has("wgmma") and rows % shape.m == 0 and warps % shape.warps == 0
 
 
 def remaps(arch: Arch, wanted: bool | None) -> bool | None:
-    """On by default where a CTA's index decides which L2 it gets; None where it does not."""
-    return wanted is not False if arch.gpc.dispatch == "fixed" else None
+    """Decide `xcd_remap`, which is on unless it is turned off.
+
+    It is None on a GPU where a CTA's index does not decide which L2 the CTA uses.
+    """
+    if arch.gpc.dispatch != "fixed":
+        return None
+    return wanted is not False
 
 
 def block_ids(k: Kernel, arch: Arch, remap: bool | None) -> tuple[Int, ...]:
-    """With `remap`, those of the tile that keeps neighbours in the grid on one XCD."""
+    """Return the CTA's place in the grid; with `remap`, one that keeps neighbours on an XCD."""
     if not remap:
         return k.block_ids
-    (x, y, z) = k.block_ids
-    (across, down, _) = k.grid
+    x, y, z = k.block_ids
+    across, down, _ = k.grid
     index = remap_xcd((z * down + y) * across + x, math.prod(k.grid), len(arch.gpc_sizes))
     return index % across, index // across % down, index // (across * down)
 
 
 def scalar_code(k: Kernel, instructions: int) -> None:
-    """Address and control code that the trace does not spell out, counted in the machine code."""
+    """Emit address and control code that the trace omits, as counted in the machine code."""
     k.compute(1, integer=instructions, chained=True)
 
 
 def swizzled(k: Kernel, name: str, shape: Sequence[int], dtype: str, stages: int = 1) -> SharedTile:
-    return k.shared(
-        name, shape, dtype, stages, swizzle=widest_swizzle(shape[1] * element_bytes(dtype))
-    )
+    """Declare a shared buffer with the widest swizzle that its rows allow."""
+    span = widest_swizzle(shape[1] * element_bytes(dtype))
+    return k.shared(name, shape, dtype, stages, swizzle=span)
 
 
 def write(k: Kernel, arch: Arch, tile: SharedTile, lane_bytes: int = VECTOR_BYTES) -> None:
+    """Store a whole tile from registers to shared memory."""
     k.shared_access(str(plain_instruction(arch, lane_bytes, stores=True)), tile)
 
 
@@ -59,22 +66,23 @@ def read(
     lane_bytes: int = VECTOR_BYTES,
     lanes: Layout | None = None,
 ) -> None:
+    """Load a whole tile from shared memory to registers."""
     k.shared_access(str(plain_instruction(arch, lane_bytes, stores=False)), tile, lanes)
 
 
 def meet(k: Kernel, arch: Arch) -> None:
-    """`__syncthreads`. AMD's barrier does not wait for the LDS by itself."""
+    """Emit `__syncthreads`. AMD's barrier does not wait for the LDS by itself."""
     if arch.has("waitcnt"):
         k.waitcnt(lgkm=0)
     k.sync()
 
 
 def load_fragments(k: Kernel, arch: Arch, tile: SharedTile, times: int = 1) -> None:
-    """An MMA's operand from a tile, which `times` warps each need whole."""
+    """Load an MMA's operand into registers, from a tile that `times` warps each need whole."""
     lanes = matrix_lanes(tile)
-    rows = tile.shape[0]
-    side = SHAPES["mfma"].m
     if arch.has("lds"):
+        rows = tile.shape[0]
+        side = SHAPES["mfma"].m
         down = Layout(max(rows // side, 1), side)
         lanes = Layout.of_modes([Layout(min(rows, side), 1), lanes.modes[1], down])
     lanes = Layout.of_modes([lanes, Layout(times, 0)])
@@ -84,7 +92,9 @@ def load_fragments(k: Kernel, arch: Arch, tile: SharedTile, times: int = 1) -> N
 def multiply_registers(
     k: Kernel, arch: Arch, shape: tuple[int, int, int], dtype: str, b_dtype: str | None = None
 ) -> None:
-    (k.mfma if arch.has("mfma") else k.mma_sync)(*shape, dtype, b_dtype=b_dtype)
+    """Multiply operands that are in registers: with MFMA on AMD, and otherwise mma.sync."""
+    multiply = k.mfma if arch.has("mfma") else k.mma_sync
+    multiply(*shape, dtype, b_dtype=b_dtype)
 
 
 def store_through_shared(
@@ -103,11 +113,16 @@ def store_through_shared(
     k.store(tile)
 
 
+def tensor_hz(arch: Arch) -> float:
+    """Return the SM clock while the tensor cores are busy."""
+    return arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
+
+
 def trip_ns(arch: Arch) -> float:
-    """To HBM and back, roughly."""
+    """Estimate the time of a round trip to HBM."""
     return arch.l2.latency_ns + arch.l2.fabric_latency_ns + arch.hbm.latency_ns
 
 
 def short_launch_ns(arch: Arch) -> float:
-    """About what a second pass costs at least: its launch, and a few trips to memory."""
+    """Estimate the least time of a second pass: its launch and a few trips to memory."""
     return arch.launch.start_ns + arch.launch.end_ns + 4 * trip_ns(arch)

@@ -1,4 +1,4 @@
-"""The ring between two roles: a `full` and an `empty` mbarrier for each stage."""
+"""The mbarriers by which one role hands a ring of buffers to another."""
 
 from gpusim.arch import Arch
 from gpusim.kernels.common import pipelines
@@ -9,7 +9,11 @@ from gpusim.trace.tensors import Tile
 
 
 class Ring:
-    """A position counts the uses of all stages together."""
+    """A `full` and an `empty` mbarrier for each stage of a ring.
+
+    A position counts the uses of all stages together, so it gives both a stage and a parity.
+    `writers` and `readers` are the arrivals that fill and that free a stage.
+    """
 
     def __init__(
         self, k: Kernel, name: str, stages: int, writers: int = 1, readers: int = 1
@@ -20,12 +24,13 @@ class Ring:
         self.empty = k.mbarriers(f"{name}_empty", stages, readers)
 
     def when_empty(self, position: Int) -> Int:
-        """Wait until the position's stage can be written, and return it."""
+        """Wait until the position's stage can be written, and return the stage."""
         stage = position % self.stages
         self._k.wait(self.empty[stage], parity=position // self.stages + 1)
         return stage
 
     def when_full(self, position: Int) -> Int:
+        """Wait until the position's stage can be read, and return the stage."""
         stage = position % self.stages
         self._k.wait(self.full[stage], parity=position // self.stages)
         return stage
@@ -33,7 +38,7 @@ class Ring:
     def fill_by_threads(
         self, arch: Arch, stage: Int, copies: list[tuple[SharedTile, Tile]], load: Load
     ) -> None:
-        """Without TMA: each warp arrives when its copies have landed. An MMA must fence first."""
+        """Fill a stage without TMA. An MMA that reads it must issue a proxy fence first."""
         for to, tile in copies:
             pipelines.copy_in(self._k, arch, to, tile, load)
         self._k.arrive(self.full[stage], by="warp", after_cp_async=True)

@@ -4,6 +4,9 @@ REGISTER_BYTES = 4
 
 
 def spilled_words(needed: int, cap: int) -> int:
-    """An estimate from ptxas's output: beyond the excess, it frees up to 16 for the reloads."""
+    """Estimate the registers that ptxas spills from a thread that needs more than `cap`.
+
+    Its output shows that, beyond the excess, it frees up to 16 more to hold the reloads.
+    """
     excess = max(needed - cap, 0)
     return excess + min(max(excess - 4, 0), 16)

@@ -1,4 +1,4 @@
-"""c[m, n] = a[m, k] @ b[n, k].T"""
+"""The gemm workload, c[m, n] = a[m, k] @ b[n, k].T: chooses its kernel and its tuning."""
 
 import math
 from typing import Literal, Self
@@ -30,12 +30,15 @@ from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.support.diagnostics import DoesNotFitError, Finding, InputError
 from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
+from gpusim.trace.model import BARRIER_BYTES
 from gpusim.trace.tensors import GlobalTensor
 
 _ROW_BYTES = 128
+"""The default depth of a step along k."""
+_STAGE_BARRIER_BYTES = 2 * BARRIER_BYTES
 _MOST_STAGES = {"tiled": 4, "persistent": 8, "tmem": 12}
 _FEW_ROWS = {"tiled": 128, "tmem": 192}
-"""A step of no more rows is made twice as deep, to pay for its loop."""
+"""A step that loads no more rows than this is made twice as deep, to pay for its loop."""
 _TILED_HINTS = (
     "block_m",
     "block_n",
@@ -49,6 +52,7 @@ _TILED_HINTS = (
     "min_ctas",
     "spill_bytes",
 )
+"""A user who gives any of these is taken to mean the tiled kernel."""
 
 
 class Gemm(Compiled):
@@ -88,7 +92,9 @@ class Gemm(Compiled):
             "split_k": (1, 2, 4, 8),
             "load": loads(arch),
         }
-        return found | ({"cluster_m": (1, 2), "cluster_n": (1, 2)} if arch.has("clusters") else {})
+        if arch.has("clusters"):
+            found |= {"cluster_m": (1, 2), "cluster_n": (1, 2)}
+        return found
 
     def formats(self, arch: Arch) -> Formats:
         return Formats.on(arch, self.dtype, self.weight_dtype, self.scale_block)
@@ -113,14 +119,11 @@ class Gemm(Compiled):
         if plain:
             tile = tile_choice.for_wgmma(arch, self.m, self.n, self.split_k or 1)
         else:
-            free = not (self.block_m or self.block_n)  # a given tile is not paired or split
-            pairs = free and load == "tma" and not formats.unpacked and self.cluster_m != 1
-            split_k = self.split_k or int(not free)
-            tile = tile_choice.ranked(arch, (self.m, self.n, self.k), formats, pairs, split_k)[0]
+            tile = self._fastest_tile(arch, formats, load)
         untouched = tile.split_k == 1 and not any(getattr(self, name) for name in _TILED_HINTS)
-        best = arch.has("tcgen05") or clustered or (untouched and load == "tma" and plain)
+        persists = arch.has("tcgen05") or clustered or (untouched and load == "tma" and plain)
         it = self._defaults(
-            schedule="persistent" if best else "tiled",
+            schedule="persistent" if persists else "tiled",
             load=load,
             block_m=tile.block_m,
             block_n=tile.block_n,
@@ -128,22 +131,32 @@ class Gemm(Compiled):
         )
         rows = it.block_m + it.block_n // (it.cluster_m or tile.cluster_m)
         few = _FEW_ROWS["tmem" if arch.has("tcgen05") else "tiled"]
-        narrow = not (plain or formats.padded) and rows <= few and it.cluster_n <= 1
-        it = it._defaults(block_k=_ROW_BYTES * (1 + narrow) * 8 // formats.bits)
-        remap = parts.remaps(arch, self.xcd_remap)
-        scaled = formats.scale_block or self.scale_block
-        it = it.model_copy(update={"xcd_remap": remap, "scale_block": scaled})
+        deeper = not (plain or formats.padded) and rows <= few and it.cluster_n <= 1
+        row_bytes = 2 * _ROW_BYTES if deeper else _ROW_BYTES
+        it = it._defaults(block_k=8 * row_bytes // formats.bits)
+        it = it._with(
+            xcd_remap=parts.remaps(arch, self.xcd_remap),
+            scale_block=formats.scale_block or self.scale_block,
+        )
         if arch.has("tcgen05"):
             return it._defaults(cluster_m=tile.cluster_m)._tuned_for_tmem(arch)
         it = it._defaults(warps=8 if it.block_m * it.block_n > 128 * 128 else 4)
         return it._tuned_tiled(arch) if it.schedule == "tiled" else it._tuned_persistent(arch)
 
+    def _fastest_tile(self, arch: Arch, formats: Formats, load: DenseLoad) -> tile_choice.Choice:
+        """Choose a tile by its estimated time. One that the user gave is not paired or split."""
+        problem = (self.m, self.n, self.k)
+        if self.block_m or self.block_n:
+            return tile_choice.ranked(arch, problem, formats, False, self.split_k or 1)[0]
+        pairs = load == "tma" and not formats.unpacked and self.cluster_m != 1
+        return tile_choice.ranked(arch, problem, formats, pairs, self.split_k)[0]
+
     def _suits_tma(self, arch: Arch, formats: Formats) -> bool:
+        """Return whether TMA can take the rows of a, b and c. Raise if it must and cannot."""
         rows = (*formats.row_bytes(self.k), self.n * OUTPUT_BYTES)
         aligned = all(size % CHUNK_BYTES == 0 for size in rows)
-        if not aligned and (
-            self.load == "tma" or (self.schedule == "persistent" and arch.has("wgmma"))
-        ):
+        needs_tma = self.load == "tma" or (self.schedule == "persistent" and arch.has("wgmma"))
+        if needs_tma and not aligned:
             message = (
                 f"gemm: TMA needs rows that are multiples of {CHUNK_BYTES} B, and k={self.k}, "
                 f"n={self.n} give {rows[1]} B and {rows[2]} B"
@@ -153,31 +166,34 @@ class Gemm(Compiled):
         return aligned
 
     def _stages(self, arch: Arch, reserved: int) -> int:
-        room = (arch.max_cta_smem - reserved) // (self.tiling(arch).stage_bytes + 16)
+        """Return the default depth of the pipeline, with `reserved` bytes kept for other uses."""
+        stage_bytes = self.tiling(arch).stage_bytes
         if self.load == "buffer":  # they wait in registers, a tile for each step ahead
-            return 2 + (self.tiling(arch).stage_bytes <= arch.max_cta_smem // 2)
+            return 3 if stage_bytes <= arch.max_cta_smem // 2 else 2
+        room = (arch.max_cta_smem - reserved) // (stage_bytes + _STAGE_BARRIER_BYTES)
         return max(min(room, _MOST_STAGES[self.schedule or ""]), 2)
 
     def _square_wave(self, arch: Arch, columns: int) -> int:
-        """The group height at which the tiles that run together read least."""
+        """Return the group height at which the tiles that run together read least."""
         return next_power_of_two(round(math.sqrt(arch.sm.count * columns / self.block_m) * 0.7))
 
     def _tuned_tiled(self, arch: Arch) -> Self:
         it = self._defaults(stages=self._stages(arch, 0), group_m=8, cluster_m=1, cluster_n=1)
-        it = it._capped(arch) if it.max_registers or it.min_ctas else it
+        if it.max_registers or it.min_ctas:
+            it = it._capped(arch)
         tiling = it.tiling(arch)
         return it._defaults(registers=tiling.registers, smem_bytes=tiling.smem_bytes)
 
     def _tuned_persistent(self, arch: Arch) -> Self:
         it = self._defaults(stages=self._stages(arch, persistent.STAGING_BYTES + 2048))
         paired = largest_cluster(arch) > 1 and not it.cluster_n and cdiv(it.m, it.block_m) % 2 == 0
-        ring = it.stages * (it.tiling(arch).stage_bytes + 16)
+        ring = it.stages * (it.tiling(arch).stage_bytes + _STAGE_BARRIER_BYTES)
         return it._defaults(
             cluster_m=2 if paired and it.block_n % 16 == 0 else 1,
             cluster_n=1,
             group_m=it._square_wave(arch, it.block_n),
             registers=persistent.REGISTERS,
-            smem_bytes=ring + 16 + persistent.STAGING_BYTES,
+            smem_bytes=ring + _STAGE_BARRIER_BYTES + persistent.STAGING_BYTES,
         )
 
     def _tuned_for_tmem(self, arch: Arch) -> Self:
@@ -189,9 +205,11 @@ class Gemm(Compiled):
         return TmemShape(self.tiling(arch), self.cluster_m, self.cluster_n)
 
     def _capped(self, arch: Arch) -> Self:
+        """Apply `max_registers` and `min_ctas`, and estimate what then spills."""
         tiling = self.tiling(arch)
         cap = register_cap(arch, tiling.threads, self.min_ctas or 1)
-        if (cap := min(cap, self.max_registers or cap)) < tiling.least_registers:
+        cap = min(cap, self.max_registers or cap)
+        if cap < tiling.least_registers:
             message = (
                 f"gemm: this tile needs {tiling.least_registers} registers, and is capped at {cap}"
             )
@@ -200,7 +218,7 @@ class Gemm(Compiled):
             )
         spilled = REGISTER_BYTES * spilled_words(tiling.wanted_registers(each_pointer=1), cap)
         given = spilled if self.spill_bytes is None else self.spill_bytes
-        return self.model_copy(update={"max_registers": cap, "spill_bytes": given})
+        return self._with(max_registers=cap, spill_bytes=given)
 
     def family(self, arch: Arch) -> str | None:
         formats = self.formats(arch)
@@ -238,13 +256,12 @@ class Gemm(Compiled):
             raise InputError("gemm: clusters need schedule=persistent")
         else:
             product = self._tiled(arch)
-        return [
-            product,
-            *([self._reduction(self.formats(arch).output)] if self.split_k > 1 else []),
-        ]
+        if self.split_k == 1:
+            return [product]
+        return [product, self._reduction(self.formats(arch).output)]
 
     def _tensors(self, k: Kernel, arch: Arch) -> tuple[GlobalTensor, GlobalTensor, GlobalTensor]:
-        """a, b, and c or the partial products."""
+        """Declare a, b and the output, which with split-K is the partial products."""
         formats = self.formats(arch)
         a = matrix(k, "a", self.m, self.k, formats.a)
         b = matrix(k, "b", self.n, self.k, formats.b)
@@ -253,7 +270,7 @@ class Gemm(Compiled):
         return a, b, k.tensor("c", (self.m, self.n), formats.output)
 
     def _work(self, down: Int, across: Int, split: Int) -> Work:
-        """The tile at that place among the tiles."""
+        """Return the work of the tile in that row and column of tiles, for one split of k."""
         row = down * self.block_m
         column = across * self.block_n
         steps = cdiv(self.k, self.block_k)
@@ -275,7 +292,8 @@ class Gemm(Compiled):
             registers=self.registers,
             smem_bytes=smem_bytes,
         )
-        shape.build(k, *self._tensors(k, arch))
+        tensors = self._tensors(k, arch)
+        persistent.Program(shape, k).write(*tensors)
         return k.trace()
 
     def _in_tmem(self, arch: Arch) -> Trace:
@@ -285,7 +303,9 @@ class Gemm(Compiled):
         down = cdiv(self.m, self.block_m * high)
         across = cdiv(self.n, self.block_n * wide)
         tiles = down * across
-        k = shape.kernel("gemm", tiles * self.split_k, self.schedule == "persistent", self)
+        k = shape.kernel(
+            "gemm", tiles * self.split_k, self, persistent=self.schedule == "persistent"
+        )
 
         def work(index: Int) -> Work:
             split, tile = (index // tiles, index % tiles) if self.split_k > 1 else (0, index)
@@ -316,7 +336,7 @@ class Gemm(Compiled):
         return k.trace()
 
     def _reduction(self, output: str) -> Trace:
-        """Split-K's second pass: add the fp32 partial products."""
+        """Build split-K's second pass, which adds the fp32 partial products."""
         size = self.m * self.n
         block = 1024
         k = Kernel("gemm_reduce", cdiv(size, block))

@@ -1,6 +1,7 @@
-"""A GEMM's element types and scales, and who deals with them on a GPU."""
+"""A GEMM's element types and scales, and how a GPU handles them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from gpusim.arch import Arch
 from gpusim.rules.features import require
@@ -12,27 +13,30 @@ from gpusim.trace import Kernel
 from gpusim.trace.tensors import GlobalTensor
 
 MICROSCALE = 32
+"""The values that share a one-byte scale in the MX formats."""
 WIDE_SCALE = 128
-"""An fp32 scale for so many values of a row of a, and for a square of that edge of b."""
+"""The values of a row of a that share an fp32 scale. In b, a square of this edge shares one."""
 
 
 @dataclass(frozen=True)
 class Formats:
+    """The element types of a and b, and their scaling."""
+
     a: str
     b: str
     scale_block: int = 0
+    """The values along k that share a scale; 0 without scales."""
     unpacked: bool = False
     """Whether b is widened to a's type in registers, and scaled there."""
 
     @classmethod
-    def on(cls, arch: Arch, a: str, b: str | None, scale_block: int | None) -> "Formats":
+    def on(cls, arch: Arch, a: str, b: str | None, scale_block: int | None) -> Self:
+        """Fill in the defaults for `arch`, and reject what it cannot multiply."""
         b = b or a
         if a != b and (b not in NARROW or element_bits(b) > element_bits(a)):
             raise InputError(f"gemm: weight_dtype={b} must be fp6 or fp4, and no wider than {a}")
-        if scale_block is None:  # AMD's fp8 kernels were measured with scales
-            scale_block = (
-                MICROSCALE if b in NARROW else WIDE_SCALE * (a == "fp8" and arch.has("mfma"))
-            )
+        if scale_block is None:
+            scale_block = _default_scale_block(arch, a, b)
         wide = element_bits(a) > 8
         if scale_block and wide and a == b:
             raise InputError(f"gemm: scale_block needs values of 8 bits or fewer, not {a}")
@@ -56,6 +60,7 @@ class Formats:
 
     @property
     def bits(self) -> int:
+        """The bits that the MMA expects a value to take in shared memory."""
         return operand_bits(*self.multiplied)
 
     @property
@@ -64,31 +69,45 @@ class Formats:
         return not self.unpacked and min(map(element_bits, (self.a, self.b))) < self.bits
 
     @property
+    def scales_accumulators(self) -> bool:
+        """Whether the scales are fp32, and are applied to the accumulators after each step."""
+        return self.scale_block == WIDE_SCALE and not self.unpacked
+
+    @property
     def output(self) -> str:
         return "fp16" if self.a == "fp16" else "bf16"
 
     def row_bytes(self, depth: int) -> tuple[int, int]:
-        """Of a row of a and of b, packed as in global memory."""
+        """Return the size of `depth` values of a, and of b, packed as in global memory."""
         return cdiv(depth * element_bits(self.a), 8), cdiv(depth * element_bits(self.b), 8)
 
     def scale_bytes(self, m: int, n: int, depth: int) -> tuple[int, int]:
-        """Of so many rows of a and of b. Beside unpacked weights, a has no scales."""
+        """Return the size of the scales of m rows of a, and of n rows of b."""
         blocks = cdiv(depth, self.scale_block) if self.scale_block else 0
-        if self.scale_block == WIDE_SCALE and not self.unpacked:
+        if self.scales_accumulators:
             return 4 * m * blocks, 4 * cdiv(n, WIDE_SCALE) * blocks
-        return m * blocks * (not self.unpacked), n * blocks
+        return 0 if self.unpacked else m * blocks, n * blocks
+
+
+def _default_scale_block(arch: Arch, a: str, b: str) -> int:
+    if b in NARROW:
+        return MICROSCALE
+    if a == "fp8" and arch.has("mfma"):  # AMD's fp8 kernels were measured with scales
+        return WIDE_SCALE
+    return 0
 
 
 def stored(dtype: str, depth: int) -> tuple[str, int]:
-    """The type and the elements in which `depth` values are kept: narrow ones, packed in bytes."""
+    """Return the type and the elements that hold `depth` values. Narrow types pack into bytes."""
     return ("uint8", cdiv(depth * element_bits(dtype), 8)) if dtype in NARROW else (dtype, depth)
 
 
 def matrix(k: Kernel, name: str, rows: int, depth: int, dtype: str) -> GlobalTensor:
+    """Declare an operand in global memory."""
     kept, columns = stored(dtype, depth)
     return k.tensor(name, (rows, columns), kept)
 
 
 def unpack(k: Kernel, values: int) -> None:
-    """Shifts and masks that widen two 4-bit weights at a time, and their packed scaling."""
+    """Emit the shifts and masks that widen 4-bit weights two at a time, and their scaling."""
     k.compute(values, integer=0.75, multiply=0.5)

@@ -1,4 +1,4 @@
-"""Packed rows of a, each times its own expert's b[n, k].T"""
+"""The grouped_gemm workload: packed rows of a, each times its own expert's b[n, k].T."""
 
 from typing import Literal, Self
 
@@ -55,7 +55,8 @@ class GroupedGemm(Compiled):
     def _tiling(self, arch: Arch) -> Tiling:
         block = (self.block_m, self.block_n, self.block_k)
         formats = Formats(self.dtype, self.dtype)
-        return Tiling(arch, *block, formats, self.stages, self.warps, best_load(arch, False))
+        load = best_load(arch, tma_possible=False)
+        return Tiling(arch, *block, formats, self.stages, self.warps, load)
 
     def tuned(self, arch: Arch) -> Self:
         typical = sum(self.lengths) // np.count_nonzero(self.lengths)
@@ -63,8 +64,7 @@ class GroupedGemm(Compiled):
             block_m=min(max(next_power_of_two(int(typical)), 16), 128),
             block_k=128 // element_bytes(self.dtype),
         )
-        remap = parts.remaps(arch, self.xcd_remap)
-        it = it.model_copy(update={"xcd_remap": remap})
+        it = it._with(xcd_remap=parts.remaps(arch, self.xcd_remap))
         if arch.has("tcgen05"):
             it = it._defaults(warps=4, stages=6)
             smem_bytes = TmemShape(it._tiling(arch)).smem_bytes
@@ -83,31 +83,36 @@ class GroupedGemm(Compiled):
         operands = (rows + experts * self.n) * self.k * element_bytes(self.dtype)
         return Useful(2 * rows * self.n * self.k, operands + rows * self.n * OUTPUT_BYTES)
 
-    def launches(self, arch: Arch) -> list[Trace]:
-        tiling = self._tiling(arch)
-        rows = sum(self.lengths)
-        count = sum(cdiv(length, tiling.m) for length in self.lengths)
+    def _row_tiles(self) -> list[tuple[int, int, int]]:
+        """Return each tile of rows as its expert, its first row, and the end of the expert's."""
+        count = sum(cdiv(length, self.block_m) for length in self.lengths)
         if count > MAX_GRID_YZ:
             raise InputError(
                 f"grouped_gemm: {count:,} row tiles are above {MAX_GRID_YZ:,}; raise block_m"
             )
         ends = np.cumsum(self.lengths).tolist()
-        entries = [
+        return [
             (expert, first, end)
             for expert, (length, end) in enumerate(zip(self.lengths, ends, strict=True))
-            for first in range(end - length, end, tiling.m)
+            for first in range(end - length, end, self.block_m)
         ]
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        tiling = self._tiling(arch)
+        rows = sum(self.lengths)
+        row_tiles = self._row_tiles()
+        count = len(row_tiles)
         across = cdiv(self.n, tiling.n)
         steps = cdiv(self.k, tiling.k)
         shape = TmemShape(tiling) if arch.has("tcgen05") else None
         if shape:
-            k = shape.kernel("grouped_gemm", across * count, True, self)
+            k = shape.kernel("grouped_gemm", across * count, self, persistent=True)
         else:
             k = tiling.kernel("grouped_gemm", (across, count), self)
         a = k.tensor("a", (rows, self.k), self.dtype)
         b = k.tensor("b", (len(self.lengths) * self.n, self.k), self.dtype)
         c = k.tensor("c", (rows, self.n), tiling.formats.output)
-        tiles = k.table("tiles", entries)
+        tiles = k.table("tiles", row_tiles)
 
         def work(x: Int, y: Int) -> Work:
             expert, row, end = (tiles[y, field] for field in range(3))

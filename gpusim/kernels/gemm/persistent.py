@@ -12,13 +12,15 @@ from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, Value
+from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor
 
 CONSUMERS = 2
 WARPS = (1 + CONSUMERS) * WARPGROUP
 REGISTERS = 168
-"""At launch; the producer then hands most of its own to the consumers."""
+"""Each thread's registers at launch. The producer then hands most of its own to the consumers."""
 SETMAXNREG = (40, 232)
+"""The registers of a producer's thread and of a consumer's, after that."""
 MAX_ACCUMULATORS = 208
 ROWS = SHAPES["wgmma"].m
 STAGING_COLUMNS = 64
@@ -27,7 +29,7 @@ STAGING_BYTES = CONSUMERS * ROWS * STAGING_COLUMNS * OUTPUT_BYTES
 
 @dataclass(frozen=True)
 class Persistent:
-    """With 8 warps the consumers share each tile; with 4 they take tiles in turn."""
+    """The kernel's sizes. With 8 warps the consumers share each tile; with 4 they take turns."""
 
     tiling: Tiling
     problem: tuple[int, int, int]
@@ -54,6 +56,7 @@ class Persistent:
 
     @cached_property
     def cluster_tiles(self) -> tuple[int, int]:
+        """The tiles of whole clusters that cover c, down and across."""
         m, n, _ = self.problem
         return cdiv(m, self.tiling.m * self.cluster_m), cdiv(n, self.tiling.n * self.cluster_n)
 
@@ -62,13 +65,13 @@ class Persistent:
         return cdiv(self.problem[2], self.tiling.k)
 
     def grid(self, arch: Arch) -> int:
-        """As many clusters as can run at once, and no more than there are tiles for."""
+        """Return the CTAs of as many clusters as can run at once and have a tile to take."""
         room = max(concurrent_clusters(arch, self.cluster), 1)
         return min(room, self.cluster_tiles[0] * self.cluster_tiles[1]) * self.cluster
 
     def require_valid(self) -> None:
         tiling = self.tiling
-        (rows, columns) = self.part
+        rows, columns = self.part
         if tiling.load != "tma" or tiling.warps not in (WARPGROUP, CONSUMERS * WARPGROUP):
             raise InputError("gemm: the persistent schedule needs load=tma, and 4 or 8 warps")
         if rows % ROWS or columns % 8:
@@ -83,11 +86,31 @@ class Persistent:
                 f"accumulators a thread, and {MAX_ACCUMULATORS} fit; use a smaller tile"
             )
 
-    def build(self, k: Kernel, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
-        _Program(self, k).write(a, b, c)
+
+@dataclass(frozen=True)
+class _Share:
+    """The rows of an operand's tile that one CTA loads for all `sharers` CTAs that need it."""
+
+    ring: SharedTile
+    tensor: GlobalTensor
+    sharers: int
+    rank: Int
+    """This CTA's place among the sharers."""
+    mask: Int
+    """A bit for the cluster rank of each sharer."""
+
+    @property
+    def rows(self) -> int:
+        return self.ring.shape[0] // self.sharers
+
+    @property
+    def bytes(self) -> int:
+        return self.ring.bytes // self.sharers
 
 
-class _Program:
+class Program:
+    """Emits the producer and the consumers into `k`."""
+
     def __init__(self, shape: Persistent, k: Kernel) -> None:
         self.shape = shape
         self.k = k
@@ -110,7 +133,10 @@ class _Program:
         clustered = self.shape.cluster > 1
         parts.scalar_code(k, 70)
         k.fence("mbarrier_init")
-        k.cluster_sync(relaxed=True) if clustered else k.sync()
+        if clustered:
+            k.cluster_sync(relaxed=True)
+        else:
+            k.sync()
         few, many = SETMAXNREG if k.registers >= REGISTERS else (None, None)
         with k.role("producer", warps=WARPGROUP, registers=few):
             self._produce(a, b)
@@ -120,6 +146,7 @@ class _Program:
             k.cluster_sync(relaxed=True)
 
     def _corner(self, tile: Value) -> tuple[Int, Int]:
+        """Return the row and column of c at which this CTA's part of a cluster's tile starts."""
         shape = self.shape
         group = max(shape.group_m // shape.cluster_m, 1)
         down, across = grouped_order(tile, *shape.cluster_tiles, group)
@@ -130,40 +157,35 @@ class _Program:
         )
 
     def _produce(self, a: GlobalTensor, b: GlobalTensor) -> None:
-        """Each CTA loads its share of a tile for all those that need the tile."""
+        """Emit the loads. Each CTA multicasts its share of a tile to all that need the tile."""
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         same_rows = sum(1 << i * shape.cluster_m for i in range(shape.cluster_n)) << self.rank_m
-        same_columns = (1 << shape.cluster_m) - 1 << self.rank_n * shape.cluster_m
-        sides = [
-            (ring, rank, mask if sharers > 1 else 0, ring.shape[0] // sharers, tensor)
-            for ring, rank, mask, sharers, tensor in (
-                (self.a_ring, self.rank_n, same_rows, shape.cluster_n, a),
-                (self.b_ring, self.rank_m, same_columns, shape.cluster_m, b),
-            )
+        same_columns = ((1 << shape.cluster_m) - 1) << (self.rank_n * shape.cluster_m)
+        shares = [
+            _Share(self.a_ring, a, shape.cluster_n, self.rank_n, same_rows),
+            _Share(self.b_ring, b, shape.cluster_m, self.rank_m, same_columns),
         ]
-        boxes = [Boxes(k, tensor, (rows, tiling.k)) for *_, rows, tensor in sides]
+        boxes = [Boxes(k, share.tensor, (share.rows, tiling.k)) for share in shares]
         position = k.var(0)
         for tile in k.range(self.first_tile, self.tiles, self.clusters):
-            starts = [
-                at + side[1] * side[3] for at, side in zip(self._corner(tile), sides, strict=True)
-            ]
+            corner = self._corner(tile)
+            starts = [at + x.rank * x.rows for at, x in zip(corner, shares, strict=True)]
             for depth in k.range(0, shape.problem[2], tiling.k):
                 slot = position % tiling.stages
                 k.wait(self.empty[slot], parity=position // tiling.stages + 1)
                 k.arrive_expect_tx(self.full[slot], tiling.stage_bytes)
-                for (ring, rank, mask, rows, _), box, start in zip(
-                    sides, boxes, starts, strict=True
-                ):
-                    share = ring[slot].at(rank * (ring.bytes * rows // ring.shape[0]))
-                    box.load(share, start, depth, self.full[slot], mask)
+                for share, box, start in zip(shares, boxes, starts, strict=True):
+                    to = share.ring[slot].at(share.rank * share.bytes)
+                    mask = share.mask if share.sharers > 1 else 0
+                    box.load(to, start, depth, self.full[slot], mask)
                 position.set(position + 1)
 
     def _consume(self, c: GlobalTensor) -> None:
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         turns = 1 if shape.cooperative else CONSUMERS
         my_turn = k.mbarriers("turn", CONSUMERS, WARPGROUP)
         me = k.team_id % turns
@@ -192,8 +214,8 @@ class _Program:
         k.wait_group("bulk", read=True)
 
     def _multiply(self, slot: Int) -> None:
-        """A tall part is computed transposed: wide wgmmas read less shared memory."""
-        (m, n) = self.shape.part
+        """Emit one step. A tall part is transposed, as wide wgmmas read less shared memory."""
+        m, n = self.shape.part
         a = self.a_ring[slot]
         b = self.b_ring[slot]
         if m > n and n % ROWS == 0:
@@ -201,7 +223,7 @@ class _Program:
         self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.formats.a, a=a, b=b)
 
     def _release(self, position: Int) -> None:
-        """To each CTA that fills this one's stage: those of its row and column of the cluster."""
+        """Free a stage in each CTA that fills it: those in this one's row and column."""
         shape = self.shape
         barrier = self.empty[position % self.shape.tiling.stages]
         ranks: list[Int] = [*range(shape.cluster)]
@@ -213,10 +235,10 @@ class _Program:
             self.k.arrive(barrier, cta=rank)
 
     def _store(self, c: GlobalTensor, row: Int, column: Int) -> None:
-        """The consumer's part goes out piece by piece, through a small buffer of its own."""
+        """Store the consumer's part piece by piece, through a small buffer of its own."""
         k = self.k
         shape = self.shape
-        (rows, columns) = self.shape.part
+        rows, columns = shape.part
         if shape.cooperative:
             row += k.team_id * (shape.tiling.m - rows)
             column += k.team_id * (shape.tiling.n - columns)
@@ -225,7 +247,9 @@ class _Program:
             ("c_tile", 0, whole, STAGING_COLUMNS),
             ("c_edge", whole, columns, columns - whole),
         ]
-        for name, first, end, width in (piece for piece in pieces if piece[1] < piece[2]):
+        for name, first, end, width in pieces:
+            if first == end:
+                continue
             staged = parts.swizzled(k, name, (ROWS, width), c.dtype, CONSUMERS)[k.team_id]
             boxes = Boxes(k, c, (ROWS, width))
             for down in k.range(row, row + rows, ROWS):

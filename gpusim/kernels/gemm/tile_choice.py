@@ -1,4 +1,4 @@
-"""A GEMM's tile, where the user gives none: the one with the least estimated time."""
+"""Chooses a GEMM's tile where the user gives none, by a rough estimate of its time."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
-from gpusim.kernels.common.parts import short_launch_ns, trip_ns
+from gpusim.kernels.common.parts import short_launch_ns, tensor_hz, trip_ns
 from gpusim.kernels.gemm.formats import Formats
 from gpusim.rules.banks import WORD_BYTES
 from gpusim.rules.tensor_cores import N_STEP, SHAPES, flops_per_cycle
@@ -15,6 +15,8 @@ from gpusim.support.integers import cdiv, round_up
 
 
 class Choice(NamedTuple):
+    """A tile, the CTAs along m that form a pair, and the pieces that k is split into."""
+
     block_m: int
     block_n: int
     cluster_m: int = 1
@@ -27,11 +29,11 @@ _REGISTERS = ((256, 128), (128, 128), (64, 128), (64, 64), (32, 128), (32, 64), 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _SHORTEST_SPLIT = 512
 _OVERLAP = 8
-"""Of two things that overlap, this fraction of the shorter is taken to show."""
+"""When two things overlap, one part in so many of the shorter is taken to add to the longer."""
 
 
 def for_wgmma(arch: Arch, m: int, n: int, split_k: int) -> Choice:
-    """Waves, times the cycles that a tile's MMAs or its shared-memory traffic take."""
+    """Choose by the waves, times the cycles of a tile's MMAs or of its shared-memory traffic."""
 
     def cost(rows: int, columns: int) -> float:
         waves = cdiv(cdiv(m, rows) * cdiv(n, columns) * split_k, arch.sm.count)
@@ -43,17 +45,22 @@ def for_wgmma(arch: Arch, m: int, n: int, split_k: int) -> Choice:
 def ranked(
     arch: Arch, problem: tuple[int, int, int], formats: Formats, pairs: bool, split_k: int = 0
 ) -> list[Choice]:
-    """For every other kind of MMA, the best first. `split_k` is free where it is 0."""
-    tiles = [Choice(*tile) for tile in (_UNPACKING if formats.unpacked else _REGISTERS)]
+    """Return the choices for any MMA but plain wgmma, the fastest first.
+
+    `pairs` allows CTA pairs. A `split_k` of 0 leaves the split to be chosen too.
+    """
+    m, _, k = problem
     if arch.has("tcgen05"):
-        tiles = [x for x in _in_tmem(problem[0], formats) if pairs or x.cluster_m == 1]
-    splits = [x for x in _SPLITS if x == 1 or problem[2] >= x * _SHORTEST_SPLIT]
-    choices = [x._replace(split_k=n) for x in tiles for n in ([split_k] if split_k else splits)]
+        tiles = [tile for tile in _in_tmem(m, formats) if pairs or tile.cluster_m == 1]
+    else:
+        tiles = [Choice(*tile) for tile in (_UNPACKING if formats.unpacked else _REGISTERS)]
+    splits = [split_k] if split_k else [x for x in _SPLITS if x == 1 or k >= x * _SHORTEST_SPLIT]
+    choices = [tile._replace(split_k=count) for tile in tiles for count in splits]
     return sorted(choices, key=lambda choice: _cycles(arch, problem, formats, choice))
 
 
 def _in_tmem(m: int, formats: Formats) -> Iterator[Choice]:
-    """An MMA's columns come in fine steps. So an awkward m is cut evenly, and made the columns."""
+    """Yield tcgen05's tiles. An awkward m is cut evenly and becomes the MMA's finer columns."""
     shape = SHAPES["tcgen05"]
     scaled = formats.scale_block and not formats.unpacked
     heights = (LANES,) if scaled else (LANES, shape.m)
@@ -66,15 +73,16 @@ def _in_tmem(m: int, formats: Formats) -> Iterator[Choice]:
 
 
 def _cycles(arch: Arch, problem: tuple[int, int, int], formats: Formats, choice: Choice) -> float:
-    """The SMs' work in waves, or else the traffic; and split-K's second pass."""
-    (m, n, k) = problem
-    (rows, columns, cluster, splits) = choice
+    """Estimate a choice's time: the longer of the SMs' work and the traffic, and split-K's sum."""
+    m, n, k = problem
+    rows, columns, cluster, splits = choice
     ctas = cdiv(m, rows * cluster) * cluster * cdiv(n, columns) * splits
     depth = k / splits
-    (a, b) = formats.row_bytes(cdiv(k, splits))
-    loaded = rows * a + columns // cluster * b
+    a_row, b_row = formats.row_bytes(cdiv(k, splits))
+    loaded = rows * a_row + columns // cluster * b_row
     waves = cdiv(ctas, arch.sm.count)
-    hz = arch.clock.max_mhz * arch.clock.tensor_ratio * 1e6
+    hz = tensor_hz(arch)
+    # One CTA's cycles: to load its operands, to compute each element of c, and to store them.
     feed = loaded / min(arch.l1.bytes, arch.gpc.sm_read_bytes)
     each_cell = 2 * depth / flops_per_cycle(arch, *formats.multiplied)
     stored = rows * columns * (4 if splits > 1 else 2) / arch.gpc.sm_write_bytes
@@ -88,10 +96,12 @@ def _cycles(arch: Arch, problem: tuple[int, int, int], formats: Formats, choice:
         resident = min(waves, max(arch.smem.size_bytes // ((rows + columns) * LINE_BYTES), 1), 4)
         port = loaded / arch.smem.store_bytes + 2 * loaded / (arch.smem.banks * WORD_BYTES)
         *others, longest = sorted((rows * columns * each_cell, feed, port))
-        waits = a / LINE_BYTES * trip_ns(arch) * 1e-9 * hz / 2  # two steps are in flight
+        waits = a_row / LINE_BYTES * trip_ns(arch) * 1e-9 * hz / 2  # two steps are in flight
         each_sm = waves * (longest + stored + (sum(others) + waits) / resident)
     links = arch.gpc.read_bytes * len(arch.gpc_sizes) * arch.l2.clock_mhz * 1e6
     hbm = arch.hbm.peak_bytes_per_second
-    traffic = max(ctas * loaded / links, (m * a + n * b) * splits / hbm) * hz
-    second_pass = (short_launch_ns(arch) * 1e-9 + 8 * splits * m * n / hbm) * hz
-    return max(each_sm, traffic) + min(each_sm, traffic) / _OVERLAP + second_pass * (splits > 1)
+    traffic = max(ctas * loaded / links, (m * a_row + n * b_row) * splits / hbm) * hz
+    cycles = max(each_sm, traffic) + min(each_sm, traffic) / _OVERLAP
+    if splits > 1:  # the second pass reads the fp32 partial products that the first wrote
+        cycles += (short_launch_ns(arch) * 1e-9 + 8 * splits * m * n / hbm) * hz
+    return cycles

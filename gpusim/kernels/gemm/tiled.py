@@ -20,6 +20,8 @@ OUTPUT_BYTES = 2
 
 @dataclass(frozen=True)
 class Tiling:
+    """An m x n x k tile with its pipeline, and the resources that a compiler gives it."""
+
     arch: Arch
     m: int
     n: int
@@ -29,16 +31,17 @@ class Tiling:
     warps: int
     load: Load
     cap: int = 0
-    """On registers, if there is one."""
+    """The most registers that a thread may have; 0 for no cap."""
 
     @property
     def stage_bytes(self) -> int:
+        """The size of one step's tiles of a and b."""
         a, b = self.formats.row_bytes(self.k)
         return self.m * a + self.n * b
 
     @property
     def asynchronous(self) -> bool:
-        """Unpacked weights are in registers, so wgmma takes them as its first operand."""
+        """Whether it uses wgmma. Unpacked weights are in registers, so they go first there."""
         return parts.uses_wgmma(self.arch, self.n if self.formats.unpacked else self.m, self.warps)
 
     @property
@@ -47,11 +50,11 @@ class Tiling:
 
     @property
     def smem_bytes(self) -> int:
-        """The epilogue reuses the ring."""
+        """The larger of the ring and the epilogue's buffer, which reuses it."""
         output = self.m * self.n * OUTPUT_BYTES
-        by_tma = self.load == "tma"
-        ring = self.buffers * (self.stage_bytes + BARRIER_BYTES * by_tma)
-        return max(ring, output if by_tma else output // 2)
+        if self.load == "tma":
+            return max(self.buffers * (self.stage_bytes + BARRIER_BYTES), output)
+        return max(self.buffers * self.stage_bytes, output // 2)
 
     @property
     def threads(self) -> int:
@@ -59,16 +62,16 @@ class Tiling:
 
     @property
     def least_registers(self) -> int:
-        """The accumulators, which cannot spill, and what the loop needs beside them."""
+        """The registers of the accumulators, which cannot spill, and of the loop itself."""
         return self.m * self.n // self.threads + 26
 
     @property
     def pointers(self) -> int:
-        """The loads of each thread in a step. A descriptor needs none."""
+        """The pointers that each thread holds, one for each of its loads. TMA needs none."""
         return 0 if self.load == "tma" else self.stage_bytes // (parts.VECTOR_BYTES * self.threads)
 
     def wanted_registers(self, each_pointer: int = 3) -> int:
-        """An estimate from Triton's output. Under a cap, a pointer can shrink to one offset."""
+        """Estimate registers from Triton's output. A cap can shrink a pointer to one offset."""
         if self.load == "buffer":  # no pointers, but the data of the steps ahead
             each_pointer = 4 * max(self.stages - 1, 1)
         fragments = 0 if self.asynchronous else self.m // 4
@@ -91,7 +94,7 @@ class Tiling:
 
     @property
     def warps_across(self) -> int:
-        """Triton's split of the warps; on a GPU without wgmma, the one that reads least."""
+        """The warps along n: as Triton splits them or, without wgmma, so as to read least."""
         if self.arch.has("wgmma"):
             return min(self.warps, max(self.n // 32, 1))
         ways = [1 << shift for shift in range(self.warps.bit_length())]
@@ -110,7 +113,12 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Work:
-    """One tile of c: the first rows of a and b, its column, and its steps along k."""
+    """One tile of c, and where its operands are.
+
+    The tile starts at (`row`, `column`), and reads a from `row` and b from `b_row`. It takes
+    `steps` steps along k from step `first`, for split number `split`. Ragged rows stop at
+    `a_end` and `b_end`.
+    """
 
     row: Int
     b_row: Int
@@ -123,7 +131,7 @@ class Work:
 
 
 def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, Int]:
-    """The row and column of a tile, walking down columns `group` tiles high."""
+    """Return the row and column of tile `index`, walking down columns `group` tiles high."""
     first = index // (group * across) * group
     within = index % (group * across)
     height = minimum(down - first, group)
@@ -133,7 +141,7 @@ def grouped_order(index: Int, down: int, across: int, group: int) -> tuple[Int, 
 def multiply(
     k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work, given: Compiled
 ) -> None:
-    """The main loop: accumulate the products of a's and b's tiles."""
+    """Emit the main loop, which accumulates the products of a's and b's tiles."""
     arch = tiling.arch
     formats = tiling.formats
 
@@ -145,8 +153,11 @@ def multiply(
         given.spill(k)
         if 0 < tiling.cap < tiling.wanted_registers():
             k.compute(tiling.pointers * tiling.threads, integer=1, chained=True)  # rebuilt pointers
-        (_multiply_async if tiling.asynchronous else _multiply_registers)(k, tiling, *tiles)
-        if formats.scale_block == WIDE_SCALE and not formats.unpacked:
+        if tiling.asynchronous:
+            _multiply_async(k, tiling, *tiles)
+        else:
+            _multiply_registers(k, tiling, *tiles)
+        if formats.scales_accumulators:
             k.wait_group("mma")
             k.compute(tiling.m * tiling.n, fma=tiling.k / WIDE_SCALE)
 
@@ -158,7 +169,8 @@ def multiply(
         operand(a, formats.a, tiling.m, work.row, work.a_end),
         operand(b, formats.b, tiling.n, work.b_row, work.b_end),
     ]
-    scales = _scales(k, tiling, a, b, work)
+    declare_scales = _wide_scales if formats.scales_accumulators else _tiled_scales
+    scales = declare_scales(k, tiling, a, b, work)
     pipelines.pipelined(
         k,
         arch,
@@ -174,39 +186,44 @@ def multiply(
     k.wait_group("mma")
 
 
-def _scales(
+def _wide_scales(
     k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work
 ) -> pipelines.Beside:
-    """Wide scales are fp32 matrices, read by every warp that needs them; others lie by tile."""
-    formats = tiling.formats
+    """Declare fp32 matrices of scales, which every warp that needs them reads for itself."""
+    blocks = cdiv(a.shape[1], WIDE_SCALE)
+    each = cdiv(tiling.k, WIDE_SCALE)
+    of_a = k.tensor("a_scales", (a.shape[0], blocks), "fp32")
+    of_b = k.tensor("b_scales", (cdiv(b.shape[0], WIDE_SCALE), blocks), "fp32")
+    readers = 1 if tiling.asynchronous else tiling.warps_across
+
+    def tiles(step: Int) -> list[Tile]:
+        block = (work.first + step) * tiling.k // WIDE_SCALE
+        rows = of_a.tile((work.row, block), (tiling.m, each))
+        squares = of_b.tile((work.b_row // WIDE_SCALE, block), (cdiv(tiling.n, WIDE_SCALE), each))
+        return [rows] * readers + [squares]
+
+    return tiles
+
+
+def _tiled_scales(
+    k: Kernel, tiling: Tiling, a: GlobalTensor, b: GlobalTensor, work: Work
+) -> pipelines.Beside:
+    """Declare the scales, if there are any, with those of each step of a tile in one run."""
     steps = cdiv(a.shape[1], stored(tiling.formats.a, tiling.k)[1])
-    if formats.scale_block == WIDE_SCALE and not formats.unpacked:
-        blocks = cdiv(a.shape[1], WIDE_SCALE)
-        each = cdiv(tiling.k, WIDE_SCALE)
-        of_a = k.tensor("a_scales", (a.shape[0], blocks), "fp32")
-        of_b = k.tensor("b_scales", (cdiv(b.shape[0], WIDE_SCALE), blocks), "fp32")
-        readers = 1 if tiling.asynchronous else tiling.warps_across
+    a_bytes, b_bytes = tiling.formats.scale_bytes(tiling.m, tiling.n, tiling.k)
+    sides = []
+    for x, rows, row, size in (
+        (a, tiling.m, work.row, a_bytes),
+        (b, tiling.n, work.b_row, b_bytes),
+    ):
+        if size:
+            scales = k.tensor(f"{x.name}_scales", (cdiv(x.shape[0], rows), steps * size), "uint8")
+            sides.append((scales, row // rows, size))
 
-        def wide(step: Int) -> list[Tile]:
-            block = (work.first + step) * tiling.k // WIDE_SCALE
-            rows = of_a.tile((work.row, block), (tiling.m, each))
-            square = (cdiv(tiling.n, WIDE_SCALE), each)
-            return [*[rows] * readers, of_b.tile((work.b_row // WIDE_SCALE, block), square)]
+    def tiles(step: Int) -> list[Tile]:
+        return [x.tile((row, (work.first + step) * size), (1, size)) for x, row, size in sides]
 
-        return wide
-    sides = [
-        (k.tensor(f"{x.name}_scales", (cdiv(x.shape[0], rows), steps * size), "uint8"), at, size)
-        for x, rows, row, size in zip(
-            (a, b),
-            (tiling.m, tiling.n),
-            (work.row, work.b_row),
-            formats.scale_bytes(tiling.m, tiling.n, tiling.k),
-            strict=True,
-        )
-        if size
-        for at in [row // rows]
-    ]
-    return lambda step: [x.tile((at, (work.first + step) * n), (1, n)) for x, at, n in sides]
+    return tiles
 
 
 def _multiply_async(k: Kernel, tiling: Tiling, a: SharedTile, b: SharedTile) -> None:
@@ -232,7 +249,7 @@ def _multiply_registers(k: Kernel, tiling: Tiling, a: SharedTile, b: SharedTile)
 
 
 def store(k: Kernel, tiling: Tiling, c: GlobalTensor, work: Work) -> None:
-    """The epilogue."""
+    """Emit the epilogue, which converts the accumulators and stores them to c."""
     shape = (tiling.m, tiling.n)
     k.compute(tiling.m * tiling.n, convert=1)
     if tiling.load != "tma":

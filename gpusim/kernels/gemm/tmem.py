@@ -20,11 +20,12 @@ from gpusim.support.dtypes import element_bits
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Kernel
 from gpusim.trace.ops import OWN_CTA
+from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor
 
 
 class Program:
-    """`work(tile)` describes the tile that a CTA takes as its cluster's number `tile`."""
+    """Emits the roles into `k`. `work(i)` is this CTA's part of cluster tile i of `tiles`."""
 
     def __init__(
         self, shape: TmemShape, k: Kernel, tiles: int, work: Callable[[Int], Work]
@@ -34,15 +35,10 @@ class Program:
         self._tiles = tiles
         self._work = work
         tiling = shape.tiling
-        formats = shape.tiling.formats
-        self.dtypes = [stored(dtype, 8)[0] for dtype in (formats.a, formats.b)]
+        formats = tiling.formats
         self.tiles = [
-            parts.swizzled(
-                k, f"{name}_tiles", (rows, 8 * size // element_bits(x)), x, tiling.stages
-            )
-            for name, rows, size, x in zip(
-                "ab", shape.rows, shape.row_bytes, self.dtypes, strict=True
-            )
+            self._ring("a_tiles", formats.a, shape.rows[0], shape.row_bytes[0]),
+            self._ring("b_tiles", formats.b, shape.rows[1], shape.row_bytes[1]),
         ]
         self.operands = list(self.tiles)
         if formats.unpacked:
@@ -67,11 +63,17 @@ class Program:
         self.accumulators = self.tmem.at(0, shape.columns)
         self.leads = k.cluster_rank % shape.cluster_m == 0 if shape.pair else 1
 
+    def _ring(self, name: str, dtype: str, rows: int, row_bytes: int) -> SharedTile:
+        """Declare the stages that an operand is loaded into."""
+        kept, _ = stored(dtype, 8)
+        columns = 8 * row_bytes // element_bits(kept)
+        return parts.swizzled(self.k, name, (rows, columns), kept, self.shape.tiling.stages)
+
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
-        """`c` has a first dimension for the splits, if there are any."""
+        """Emit every role's code. With split-K, the first dimension of `c` is the split."""
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         with k.role("epilogue", warps=self.finishers):
             k.tmem_alloc(self.tmem, pair=shape.pair)
         parts.scalar_code(k, 50)
@@ -90,10 +92,14 @@ class Program:
             k.tmem_free(self.tmem, pair=shape.pair)
 
     def _meet(self) -> None:
-        self.k.cluster_sync(relaxed=True) if self.shape.cluster > 1 else self.k.sync()
+        """Synchronise the whole cluster, or the CTA if it is alone."""
+        if self.shape.cluster > 1:
+            self.k.cluster_sync(relaxed=True)
+        else:
+            self.k.sync()
 
     def _works(self) -> Iterator[tuple[Work, Int]]:
-        """This CTA's tiles, and how many came before each."""
+        """Loop over this CTA's tiles, each with the count of those before it."""
         k = self.k
         cluster = self.shape.cluster
         count = k.var(0)
@@ -104,7 +110,7 @@ class Program:
     def _load(self, a: GlobalTensor, b: GlobalTensor) -> None:
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         depths = [stored(x, tiling.k)[1] for x in (tiling.formats.a, tiling.formats.b)]
         by_tma = self._tma_loader(a, b, depths) if tiling.load == "tma" else None
         position = k.var(0)
@@ -127,9 +133,10 @@ class Program:
     def _tma_loader(
         self, a: GlobalTensor, b: GlobalTensor, depths: list[int]
     ) -> Callable[[Work, Int, Int], None]:
+        """Make the descriptors, and return the function that loads one step into a stage."""
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         packed = tiling.formats.row_bytes(tiling.k)
         share = tiling.m // shape.cluster_n
         boxes = [
@@ -175,6 +182,7 @@ class Program:
         return load
 
     def _unpack(self) -> None:
+        """Emit the role that widens and scales each stage's weights for the MMA."""
         k = self.k
         tiling = self.shape.tiling
         position = k.var(0)
@@ -193,9 +201,13 @@ class Program:
     def _multiply(self) -> None:
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         formats = tiling.formats
-        order = slice(None, None, -1 if shape.transposed else 1)
+        left, right = self.operands
+        dtype, b_dtype = formats.multiplied
+        if shape.transposed:
+            left, right = right, left
+            dtype, b_dtype = b_dtype, dtype
         first_scale = shape.accumulators * shape.columns
         scales = self.tmem.at(first_scale, shape.scale_columns) if shape.scale_columns else None
         everyone = (1 << shape.cluster) - 1 if shape.cluster > 1 else 0
@@ -208,13 +220,8 @@ class Program:
                 stage = (self.unpacked if formats.unpacked else self.loads).when_full(position)
                 if tiling.load != "tma":
                     k.fence()
-                for side, source in self.scales.items() if scales else ():
-                    column = first_scale + side * shape.scale_lines[0]
-                    k.tmem_copy(
-                        self.tmem.at(column, source.shape[0]), source[stage], pair=shape.pair
-                    )
-                (left, right) = self.operands[order]
-                (dtype, b_dtype) = [*formats.multiplied][order]
+                if scales:
+                    self._copy_scales(stage, first_scale)
                 k.tcgen05(
                     *shape.product,
                     tiling.k,
@@ -230,16 +237,23 @@ class Program:
                 position += 1
             k.tcgen05_commit(self.results.full[result], multicast=own_pair)
 
+    def _copy_scales(self, stage: Int, first_column: int) -> None:
+        """Copy a stage's scales to tensor memory, where the MMA reads them."""
+        for side, source in self.scales.items():
+            to = self.tmem.at(first_column + side * self.shape.scale_lines[0], source.shape[0])
+            self.k.tmem_copy(to, source[stage], pair=self.shape.pair)
+
     def _store(self, c: GlobalTensor) -> None:
+        """Emit the epilogue, which frees an accumulator once it has read the last piece."""
         k = self.k
         shape = self.shape
-        tiling = self.shape.tiling
+        tiling = shape.tiling
         staging = self.staging if len(c.shape) == 2 else None
         rows = shape.piece_rows
         width = PIECE if tiling.n % PIECE == 0 and not shape.transposed else tiling.n
-        pieces = tiling.m // rows * (tiling.n // width)
         across = tiling.n // width
-        boxes = staging and Boxes(k, c, (rows, width))
+        pieces = tiling.m // rows * across
+        boxes = Boxes(k, c, (rows, width)) if staging else None
         warps = k.team_warps
         each = shape.columns // pieces
         for work, count in self._works():

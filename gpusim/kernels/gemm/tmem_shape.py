@@ -20,12 +20,13 @@ ROWS = SHAPES["tcgen05"].m
 PIECE = 64
 """The columns that the epilogue takes at a time."""
 SPAN = max(SPANS)
+"""The bytes of a row in the widest swizzle."""
 _OTHER_BYTES = 64
 
 
 @dataclass(frozen=True)
 class TmemShape:
-    """`cluster_m` is 2 for a pair; `cluster_n` CTAs share a by multicast."""
+    """A tiling on tcgen05. `cluster_m` is 2 for a CTA pair; `cluster_n` CTAs multicast a."""
 
     tiling: Tiling
     cluster_m: int = 1
@@ -41,50 +42,53 @@ class TmemShape:
 
     @property
     def transposed(self) -> bool:
-        """Too few rows for an MMA become its columns."""
+        """Whether the tile's rows, which do not suit an MMA's, become the MMA's columns."""
         return self.tiling.m % ROWS != 0
 
     @property
     def product(self) -> tuple[int, int]:
+        """The MMA's m and n, for both CTAs of a pair together."""
         m = self.tiling.m * self.cluster_m
         n = self.tiling.n
         return (n, m) if self.transposed else (m, n)
 
     @property
     def rows(self) -> tuple[int, int]:
-        """Of a and of b, in each CTA."""
+        """The rows of a, and of b, that each CTA holds."""
         return self.tiling.m, self.tiling.n // self.cluster_m
 
     @cached_property
     def row_bytes(self) -> tuple[int, int]:
-        """Of a and of b, as they are loaded into shared memory."""
+        """The size of a row of a, and of b, as it is loaded into shared memory."""
         formats = self.tiling.formats
-        padded = self.tiling.k * self.tiling.formats.bits // 8
+        padded = self.tiling.k * formats.bits // 8
         return padded, formats.row_bytes(self.tiling.k)[1] if formats.unpacked else padded
 
     @cached_property
     def scale_lines(self) -> tuple[int, int]:
-        """A step's scales for a and for b: a byte for each block of each of 128 rows."""
+        """The 128-byte lines of a step's scales, for a and b. A line scales 128 rows' block."""
         tiling = self.tiling
-        block = self.tiling.formats.scale_block
+        block = tiling.formats.scale_block
         each = cdiv(tiling.k, block) if block else 0
-        return each * cdiv(tiling.m, LANES) * (not tiling.formats.unpacked), each * cdiv(
-            tiling.n, LANES
-        )
+        of_a = 0 if tiling.formats.unpacked else each * cdiv(tiling.m, LANES)
+        return of_a, each * cdiv(tiling.n, LANES)
 
     @property
     def stage_bytes(self) -> int:
-        (m, n) = self.rows
-        (a, b) = self.row_bytes
+        """The shared memory of one stage: its tiles, its scales and its barriers."""
+        m, n = self.rows
+        a, b = self.row_bytes
         widened = n * a + 2 * BARRIER_BYTES if self.tiling.formats.unpacked else 0
         return m * a + n * b + widened + sum(self.scale_lines) * LINE_BYTES + 2 * BARRIER_BYTES
 
     @property
     def columns(self) -> int:
+        """The columns of tensor memory that one accumulator takes."""
         return accumulator_columns(*self.product, self.pair)
 
     @property
     def accumulators(self) -> int:
+        """Two if tensor memory holds them, so that an epilogue overlaps the next tile."""
         room = self.tiling.arch.sm.tmem_columns - self.scale_columns
         return 2 if 2 * self.columns <= room else 1
 
@@ -94,11 +98,14 @@ class TmemShape:
 
     @property
     def piece_rows(self) -> int:
-        return self.tiling.m if self.transposed else ROWS if self.tiling.m % LANES else LANES
+        """The rows that the epilogue takes at a time."""
+        if self.transposed:
+            return self.tiling.m
+        return ROWS if self.tiling.m % LANES else LANES
 
     @property
     def staging_bytes(self) -> int:
-        """For TMA stores. Without them the epilogue stores from its registers."""
+        """The buffer for TMA stores; 0 where the epilogue must store from its registers."""
         tiling = self.tiling
         fits = tiling.load == "tma" and not self.transposed and tiling.n % PIECE == 0
         return 2 * self.piece_rows * PIECE * OUTPUT_BYTES if fits else 0
@@ -110,15 +117,17 @@ class TmemShape:
 
     @property
     def staged(self) -> bool:
+        """Whether the epilogue can use TMA, and its buffer fits beside the stages."""
         return self.staging_bytes > 0 and self.tiling.stages <= self.most_stages
 
     @property
     def smem_bytes(self) -> int:
         ring = self.tiling.stages * self.stage_bytes
-        return ring + self.staged * self.staging_bytes + _OTHER_BYTES
+        staging = self.staging_bytes if self.staged else 0
+        return ring + staging + _OTHER_BYTES
 
-    def kernel(self, name: str, tiles: int, persistent: bool, given: Compiled) -> Kernel:
-        """`tiles` are those of whole clusters."""
+    def kernel(self, name: str, tiles: int, given: Compiled, *, persistent: bool) -> Kernel:
+        """Start the kernel for so many `tiles`, each of which a whole cluster takes."""
         self._require_valid(name)
         room = max(concurrent_clusters(self.tiling.arch, self.cluster), 1) if persistent else tiles
         return Kernel(
@@ -131,7 +140,7 @@ class TmemShape:
 
     def _require_valid(self, name: str) -> None:
         tiling = self.tiling
-        formats = self.tiling.formats
+        formats = tiling.formats
         rules = {
             "cluster_m is 1, or 2 for a CTA pair": self.cluster_m <= 2,
             f"block_m or block_n must be a multiple of {ROWS}": self.product[0] % ROWS == 0,

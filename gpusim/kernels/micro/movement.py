@@ -90,7 +90,7 @@ class Transpose(Description):
 
     def launches(self, arch: Arch) -> list[Trace]:
         edge = 32
-        box = (32, 32)
+        box = (edge, edge)
         grid = (cdiv(self.cols, edge), cdiv(self.rows, edge))
         k = Kernel("transpose", grid, warps=_warps(arch), registers=24)
         source = k.tensor("in", (self.rows, self.cols), "fp32")

@@ -1,4 +1,6 @@
-"""Register pressure: what a cap on registers costs, and a workload that shows it."""
+"""A workload that shows what a cap on registers costs."""
+
+from typing import Self
 
 from gpusim.arch import Arch
 from gpusim.kernels.common.parameters import AUTO, Amount, Count, Description, Small
@@ -9,6 +11,7 @@ from gpusim.trace import Kernel, Trace
 
 _THREADS = 256
 _OTHER_REGISTERS = 6
+"""What a thread needs beside its live values, for addresses and the loop."""
 
 
 class RegisterLadder(Description):
@@ -20,7 +23,7 @@ class RegisterLadder(Description):
     ctas: Count = AUTO
     trips: Amount = 64
 
-    def tuned(self, arch: Arch) -> "RegisterLadder":
+    def tuned(self, arch: Arch) -> Self:
         return self._defaults(ctas=12 * arch.sm.count)
 
     def family(self, arch: Arch) -> str:
@@ -33,7 +36,8 @@ class RegisterLadder(Description):
         registers = min(round_up(needed, 8), cap)
         size = arch.sm.warp_size
         k = Kernel("ladder", self.ctas, warps=_THREADS // size, registers=registers, warp_size=size)
-        source, out = (k.tensor(name, self.ctas * _THREADS, "fp32") for name in ("in", "out"))
+        source = k.tensor("in", self.ctas * _THREADS, "fp32")
+        out = k.tensor("out", self.ctas * _THREADS, "fp32")
         k.wait_for(k.load(source.tile(k.block_id * _THREADS, _THREADS), lane_bytes=REGISTER_BYTES))
         k.compute(self.live * _THREADS, add=1)
         for _ in k.range(self.trips):

@@ -1,4 +1,4 @@
-"""A producer and a consumer around a ring of TMA boxes."""
+"""A workload in which a producer warp streams TMA boxes through a ring to a consumer warp."""
 
 from typing import Self
 
@@ -55,9 +55,8 @@ class TmaStream(Description):
         k = Kernel("tma_stream", self.ctas, warps=2, cluster=cluster, registers=24)
         swizzle = 2 * self.box_cols if 2 * self.box_cols in SPANS else 0
         my_rows = self.box_rows // cluster
-        boxes = k.tensor("x", (self.rows, self.cols), "bf16").tensor_map(
-            (my_rows, self.box_cols), swizzle
-        )
+        x = k.tensor("x", (self.rows, self.cols), "bf16")
+        boxes = x.tensor_map((my_rows, self.box_cols), swizzle)
         ring = k.shared(
             "ring", (self.box_rows, self.box_cols), "bf16", self.stages, swizzle=swizzle
         )
@@ -67,11 +66,16 @@ class TmaStream(Description):
         groups = self.ctas // self.readers
         tiles = across * (self.rows // self.box_rows)
         group = k.block_id // self.readers
+        # Each group of readers takes every `groups`th box, starting from its own number.
         count = (self.passes * tiles - group + groups - 1) // groups
         parts.scalar_code(k, 80)
-        k.cluster_sync() if self.multicast else k.sync()
+        if self.multicast:
+            k.cluster_sync()
+        else:
+            k.sync()
 
         with k.role("producer", warps=1):
+            everyone = (1 << cluster) - 1 if self.multicast else 0
             my_row = k.cluster_rank * my_rows
             my_byte = k.cluster_rank * (ring.bytes // cluster)
             for i in k.range(count):
@@ -80,7 +84,6 @@ class TmaStream(Description):
                 start = (tile // across * self.box_rows + my_row, tile % across * self.box_cols)
                 k.wait(empty[s], parity=i // self.stages + 1, diverged=True)
                 k.arrive_expect_tx(full[s], ring.bytes)
-                everyone = (1 << cluster) - 1 if self.multicast else 0
                 k.tma_load(ring[s].at(my_byte), boxes, start, barrier=full[s], multicast=everyone)
                 parts.scalar_code(k, 20)
         with k.role("consumer", warps=1):
