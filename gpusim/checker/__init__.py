@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.checker.copies import Copies
-from gpusim.checker.dialect import in_triton
+from gpusim.checker.dialect import in_dialect
 from gpusim.checker.order import Path, order_verdict
 from gpusim.checker.paths import Paths
 from gpusim.checker.tensors import Tensors, never_written
@@ -22,7 +22,11 @@ _HARMLESS_TO_ORDER = ("fit.", "tma.agreement", "mma.descriptor", "cp_async.layou
 
 
 class Findings(list[Finding]):
-    """Errors first. `coverage` says for each launch what was followed for hangs and races."""
+    """The list of findings that `check` returns: errors first, then warnings, then notes.
+
+    `coverage` has a sentence for each launch, which says how much of it was checked for hangs and
+    races.
+    """
 
     def __init__(self, found: Iterable[Finding], coverage: Iterable[str] = ()) -> None:
         super().__init__(sorted(dict.fromkeys(found), key=lambda x: _ORDER.index(x.severity)))
@@ -30,7 +34,22 @@ class Findings(list[Finding]):
 
 
 def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
-    """Hangs and races under every schedule; bounds, outputs, budgets, descriptors and banks."""
+    """Find what is wrong with a kernel on a GPU, without simulating its time.
+
+    It looks for hangs and races under every schedule, accesses out of bounds, outputs that are
+    written twice or never, exceeded budgets, illegal descriptors and bank conflicts.
+
+    Args:
+        work: A workload, a `Kernel`, a `Trace`, a list of launches, or a function from an `Arch`
+            to launches.
+        arch: The GPU: a name, the path of an arch file, or an `Arch`.
+
+    Returns:
+        The findings, which are empty if nothing is wrong. A faulty kernel raises nothing.
+
+    Raises:
+        InputError: If `work` or `arch` cannot be understood.
+    """
     arch = as_arch(arch)
     try:
         traces = as_workload(work)(arch)
@@ -40,6 +59,7 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     if any(finding.rule == "feature" for finding in found):
         return Findings(found)
     coverage = []
+    walked_whole = True
     launches = [Tensors(trace) for trace in traces]
     for trace, tensors in zip(traces, launches, strict=True):
         copies = Copies(trace, arch)
@@ -49,16 +69,19 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
         if stopped or not all(x.rule.startswith(_HARMLESS_TO_ORDER) for x in errors(found)):
             coverage.append(f"{trace.name}: hangs and races were not looked for")
         else:
-            verdict = order_verdict(trace, arch, all_paths := paths.found())
-            found += map(in_triton, verdict.findings) if trace.compiler else verdict.findings
+            all_paths = paths.found()
+            verdict = order_verdict(trace, arch, all_paths)
+            found += [in_dialect(x, trace.conventions.dialect) for x in verdict.findings]
             coverage.append(_covered(trace, verdict.checked, all_paths))
         found += [*tensors.findings.values(), *tensors.written_twice()]
-        launches = [] if stopped else launches
-    return Findings([*found, *never_written(launches)], coverage)
+        walked_whole &= not stopped
+    if walked_whole:
+        found += never_written(launches)
+    return Findings(found, coverage)
 
 
 def order_findings(trace: Trace, arch: Arch) -> list[Finding]:
-    """Only the hangs and races, of a launch that is otherwise legal."""
+    """Return only the hangs and races of a launch that is otherwise legal."""
     paths = Paths(trace, arch)
     return list(walk(trace, paths)) or order_verdict(trace, arch, paths.found()).findings
 

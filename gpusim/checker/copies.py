@@ -1,27 +1,38 @@
-"""The coordinates and the shared address of every TMA copy of every CTA."""
+"""Checks the coordinates, the size and the shared address of every TMA copy of every CTA."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusim.arch import Arch
+from gpusim.checker.buffers import User, users_by_buffer
+from gpusim.rules.tma import copies
 from gpusim.rules.tma.agreement import disagreement
-from gpusim.rules.tma.formats import BITS, CHUNK_BYTES, MAX_BOX
+from gpusim.rules.tma.formats import BITS, MAX_BOX
+from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.diagnostics import Finding, errors
 from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep, Values
-from gpusim.trace.op_rules import bytes_moved, op_problems, shared_alignment
+from gpusim.trace.op_rules import op_problems
+from gpusim.trace.ops import shapes
+from gpusim.trace.ops.effects import Deliver
 
 
 class Copies:
+    """An inspector of the TMA ops that have passed the checks made before a launch."""
+
     def __init__(self, trace: Trace, arch: Arch) -> None:
-        self._copies = {
-            id(op): _Copy(trace, op, arch)
-            for role, op in trace.all_ops()
-            if isinstance(op, ops.Copy) and not any(op_problems(trace, trace.roles[role], op, arch))
-        }
+        self._copies: dict[int, _Copy] = {}
+        users = users_by_buffer(trace)
+        for role, op in trace.all_ops():
+            shape = ops.traits(op).shape
+            if shape is None or shape.mover != "tma":
+                continue
+            if not any(op_problems(trace, trace.roles[role], op, arch)):
+                self._copies[id(op)] = _Copy(trace, op, shape, users, arch)
 
     @property
     def findings(self) -> list[Finding]:
@@ -35,117 +46,122 @@ class Copies:
 
 
 class _Copy:
-    """One op. Of the executions that no rule tells apart, only the first is looked at."""
+    """Inspects one op. Of the executions that no rule tells apart, only the first is judged."""
 
     def __init__(
-        self, trace: Trace, op: ops.TensorCopy | ops.TensorGather | ops.BulkCopy, arch: Arch
+        self,
+        trace: Trace,
+        op: ops.Op,
+        shape: shapes.Shape,
+        users: dict[str, list[User]],
+        arch: Arch,
     ) -> None:
         self.findings: dict[str, Finding] = {}
         self._trace = trace
         self._op = op
+        self._traits = ops.traits(op)
+        self._shape = shape
+        self._users = users
         self._arch = arch
         self._seen: set[tuple[str, int]] = set()
-        self._map = None if isinstance(op, ops.BulkCopy) else trace.descriptors[op.descriptor].map
-        self._known = [] if self._map is None else self._map.check(arch)
-        if self._map and isinstance(op, ops.TensorGather):  # its rows land as one box's would
-            self._map = replace(self._map, box=(self._map.box[0], min(op.region.rows, MAX_BOX)))
-        self._users = [
-            x for _, x in trace.all_ops() if op.shared.buffer in (s.buffer for s in ops.slots(x))
-        ]
+        self._map: TensorMap | None = None
+        self._known: list[Finding] = []
+        """The findings of the descriptor itself, which have been reported already."""
+        if isinstance(shape, shapes.Box | shapes.GatheredRows):
+            self._map = trace.descriptors[shape.descriptor].map
+            self._known = self._map.check(arch)
+        if self._map and isinstance(shape, shapes.GatheredRows):  # they land as one box would
+            self._map = replace(self._map, box=(self._map.box[0], min(shape.region.rows, MAX_BOX)))
 
     def inspect(self, teams: Lockstep) -> None:
-        op = self._op
-        tensor_map = self._map
-        stage = teams.value(op.shared.stage)
-        offset = teams.value(op.shared.offset)
         if errors(self._known):
             return
-        self._inspect_targets(teams)
-        if isinstance(op, ops.BulkCopy):
-            size = teams.value(op.bytes)
-            self._inspect_bulk(teams, op, size)
-        elif isinstance(op, ops.TensorGather):
-            size = teams.value(bytes_moved(self._trace, op))
+        if isinstance(self._traits.effect, Deliver):
+            self._inspect_targets(teams, self._traits.effect)
+        if isinstance(self._shape, shapes.Span):
+            size = teams.value(self._shape.bytes)
+            self._inspect_span(teams, self._shape, size)
         else:
-            assert tensor_map is not None
-            size = teams.value(bytes_moved(self._trace, op))
-            start = np.array([teams.value(at) for at in op.start])
-            at_edge = (start[0] < tensor_map.dims[0]) & (
-                start[0] + tensor_map.box[0] > tensor_map.dims[0]
-            )
-            kinds = (
-                8 * (start[0] % tensor_map.start_grain) + 4 * at_edge + 2 * (start < 0).any(axis=0)
-            )
-            kinds += (start != start.astype(np.int32)).any(axis=0)
-            for at in () if op.window else self._new("start", kinds):
-                for finding in tensor_map.check(self._arch, start[:, at].tolist(), not op.barrier):
-                    self._report(teams, at, finding)
+            size = teams.value(shapes.tile_bytes(self._shape, self._trace))
+        if isinstance(self._shape, shapes.Box) and not self._shape.window:
+            self._inspect_start(teams, self._shape)
+        for use in self._traits.shared_uses[:1]:  # a send has the same place at both ends
+            self._inspect_place(teams, use.slot, size)
+
+    def _inspect_targets(self, teams: Lockstep, copy: Deliver) -> None:
+        masks = teams.value(copy.multicast)
+        for at in _first(~copies.is_legal_mask(masks, self._trace.cluster)):
+            self._report(teams, at, copies.mask_finding(masks[at]))
+        index = teams.value(copy.barrier.index)
+        count = self._trace.barriers[copy.barrier.barriers].size
+        for at in _first((index < 0) | (index >= count)):
+            message = f"{copy.barrier.barriers} has no barrier {index[at]}"
+            self._report(teams, at, Finding("error", "out-of-bounds", message, "wrap the index"))
+
+    def _inspect_span(self, teams: Lockstep, span: shapes.Span, size: Values) -> None:
+        tensor = self._trace.tensors.get(span.tensor or "")
+        first = teams.value(span.offset) * (element_bytes(tensor.dtype) if tensor else 0)
+        legal = copies.is_legal_bulk(first, size)
+        if tensor:
+            legal &= copies.lies_within(first, size, tensor.bytes)
+        for at in _first(~legal):
+            self._report(teams, at, copies.bulk_finding(first[at], size[at]))
+
+    def _inspect_start(self, teams: Lockstep, box: shapes.Box) -> None:
+        tensor_map = self._trace.descriptors[box.descriptor].map
+        start = np.array([teams.value(at) for at in box.start])
+        column = start[0]
+        width = tensor_map.dims[0]
+        at_edge = (column < width) & (column + tensor_map.box[0] > width)
+        negative = (start < 0).any(axis=0)
+        too_far = ~copies.is_32_bit(start).all(axis=0)
+        kinds = 8 * (column % tensor_map.start_grain) + 4 * at_edge + 2 * negative + too_far
+        store = self._traits.tensor is not None and self._traits.tensor.mode != "read"
+        for at in self._new("start", kinds):
+            for finding in tensor_map.check(self._arch, start[:, at].tolist(), store):
+                self._report(teams, at, finding)
+
+    def _inspect_place(self, teams: Lockstep, slot: ops.Slot, size: Values) -> None:
+        stage = teams.value(slot.stage)
+        offset = teams.value(slot.offset)
         for at in self._new("place", (size << 42) + (stage << 21) + offset):
-            self._report(
-                teams, at, self._place_finding(int(stage[at]), int(offset[at]), int(size[at]))
-            )
+            place = (slot.buffer, int(stage[at]), int(offset[at]))
+            self._report(teams, at, self._place_finding(*place, int(size[at])))
 
-    def _inspect_targets(self, teams: Lockstep) -> None:
-        barrier = self._op.barrier
-        ranks = teams.value(self._op.multicast)
-        for at in np.flatnonzero(ranks >> self._trace.cluster)[:1].tolist():
-            message = f"the mask {ranks[at]:#b} names ranks outside the cluster"
-            self._report(teams, at, Finding("error", "cluster", message, "use a larger cluster"))
-        if barrier:
-            index = teams.value(barrier.index)
-            count = self._trace.barriers[barrier.barriers].size
-            for at in np.flatnonzero((index < 0) | (index >= count))[:1].tolist():
-                message = f"{barrier.barriers} has no barrier {index[at]}"
-                self._report(
-                    teams, at, Finding("error", "out-of-bounds", message, "wrap the index")
-                )
-
-    def _inspect_bulk(self, teams: Lockstep, op: ops.BulkCopy, size: Values) -> None:
-        tensor = self._trace.tensors.get(op.tensor or "")
-        first = teams.value(op.offset) * (element_bytes(tensor.dtype) if tensor else 0)
-        beyond = (first < 0) | (first + size > tensor.bytes) if tensor else False
-        for at in np.flatnonzero(((first | size) % CHUNK_BYTES != 0) | (size <= 0) | beyond)[
-            :1
-        ].tolist():
-            message = f"it copies {size[at]:,} B from byte {first[at]:,}"
-            fix = f"keep both multiples of {CHUNK_BYTES} B, and within the tensor"
-            self._report(teams, at, Finding("error", "tma.bulk", message, fix))
-
-    def _place_finding(self, stage: int, offset: int, size: int) -> Finding | None:
-        name = self._op.shared.buffer
-        grain = shared_alignment(self._op)
+    def _place_finding(self, name: str, stage: int, offset: int, size: int) -> Finding | None:
         buffer = self._trace.buffers[name]
+        if not (
+            0 <= stage < buffer.stages and copies.lies_within(offset, size, buffer.stage_bytes)
+        ):
+            return copies.outside_finding(name, stage, offset, size)
         start = self._trace.buffer_addresses[name] + stage * buffer.stage_bytes
-        if not (0 <= stage < buffer.stages and 0 <= offset <= buffer.stage_bytes - size):
-            message = f"{size:,} B at byte {offset:,} of stage {stage} lie outside {name}"
-            return Finding(
-                "error", "out-of-bounds", message, "wrap the stage, or enlarge the buffer"
-            )
-        if (start + offset) % grain:
-            message = f"byte {offset:,} of stage {stage} of {name} is at {start + offset:,}"
-            return Finding("error", "tma.smem-alignment", message, f"align it to {grain} B")
-        by_threads = any(isinstance(x, ops.SharedAccess | ops.GlobalAccess) for x in self._users)
-        if (
-            self._map is None
-            or self._trace.compiler
-            or {x.op for x in self._users} == {self._op.op}
-        ):
-            return None  # nothing else looks at the tile
-        if (
-            BITS[self._map.dtype] != 8 * element_bytes(buffer.dtype)
-            or self._map.interleave != "none"
-        ):
-            message = (
-                f"the box and {name} differ in element size or interleave, and were not compared"
-            )
-            return Finding("note", "coverage", message)
-        finding = disagreement(self._map, buffer.layout, start, offset, absolute=not by_threads)
-        return finding and replace(
-            finding, message=f"in stage {stage} of {name}, {finding.message}"
-        )
+        grain = shapes.alignment(self._shape)
+        if not copies.is_aligned(start + offset, grain):
+            return copies.misaligned_finding(name, stage, offset, start + offset, grain)
+        if self._map and self._trace.conventions.buffers_are_tiles:
+            return self._layout_finding(self._map, name, stage, start, offset)
+        return None
+
+    def _layout_finding(
+        self, tensor_map: TensorMap, name: str, stage: int, start: int, offset: int
+    ) -> Finding | None:
+        """Compare where the box lands with where the buffer's other users look for it."""
+        users = self._users[name]
+        if all(user.op.op == self._op.op for user in users):
+            return None
+        buffer = self._trace.buffers[name]
+        same_size = BITS[tensor_map.dtype] == 8 * element_bytes(buffer.dtype)
+        if not same_size or tensor_map.interleave != "none":
+            cause = f"the box and {name} differ in element size or interleave"
+            return Finding("note", "coverage", f"{cause}, and were not compared")
+        by_threads = any(user.use.shape.mover in ("threads", "lsu") for user in users)
+        finding = disagreement(tensor_map, buffer.layout, start, offset, absolute=not by_threads)
+        if finding is None:
+            return None
+        return replace(finding, message=f"in stage {stage} of {name}, {finding.message}")
 
     def _new(self, aspect: str, kinds: Values) -> Iterator[int]:
-        """The first team of each kind that was not seen before."""
+        """Yield the first team of each kind that was not seen before."""
         alike = (kinds == kinds[0]).all()
         for at in [0] if alike else np.unique(kinds, return_index=True)[1].tolist():
             if (key := (aspect, int(kinds[at]))) not in self._seen:
@@ -158,3 +174,8 @@ class _Copy:
             self.findings.setdefault(
                 finding.rule, replace(finding, message=f"{place}: {finding.message}")
             )
+
+
+def _first(wrong: NDArray[np.bool_]) -> list[int]:
+    """Return the index of the first team for which something is wrong, or nothing."""
+    return [int(at) for at in np.flatnonzero(wrong)[:1]]

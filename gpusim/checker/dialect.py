@@ -1,9 +1,10 @@
-"""Fixes are worded for the builder. A compiled kernel gets them in Triton's and Gluon's words."""
+"""Rewords fixes, which are written for the builder, in the language of the kernel's author."""
 
 import re
 from dataclasses import replace
 
 from gpusim.support.diagnostics import Finding
+from gpusim.trace.conventions import Dialect
 
 _IN_TRITON = (
     (r"k\.sync\(\)", "a barrier (tl.debug_barrier, or Gluon's own)"),
@@ -17,10 +18,12 @@ _IN_TRITON = (
     (r"k\.waitcnt", "s_waitcnt"),
     (r'arrive by="warp", or |\(by="warp"\)', ""),
 )
+_REWORDINGS: dict[Dialect, tuple[tuple[str, str], ...]] = {"builder": (), "triton": _IN_TRITON}
 
 
-def in_triton(finding: Finding) -> Finding:
+def in_dialect(finding: Finding, dialect: Dialect) -> Finding:
+    """Return the finding with the builder's calls in its fix replaced by the dialect's."""
     fix = finding.fix
-    for pattern, words in _IN_TRITON:
+    for pattern, words in _REWORDINGS[dialect]:
         fix = re.sub(pattern, words, fix)
     return replace(finding, fix=fix)

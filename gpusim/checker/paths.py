@@ -6,20 +6,21 @@ from gpusim.arch import Arch
 from gpusim.checker.order import Path
 from gpusim.checker.order.steps import watched
 from gpusim.trace import Trace, ops
-from gpusim.trace.lockstep import Lockstep
+from gpusim.trace.lockstep import Lockstep, Values
+from gpusim.trace.ops.effects import WaitPhase
 
 _MIX = np.int64(0x9E3779B97F4A7C15 - (1 << 64))
 
 
 class Paths:
-    """Each team's steps are folded into a 64-bit hash."""
+    """An inspector that folds each team's steps into a 64-bit hash, and compares the clusters'."""
 
     def __init__(self, trace: Trace, arch: Arch) -> None:
         self._trace = trace
         self._watched = watched(trace, arch)
         self._numbers = {key: number for number, key in enumerate(self._watched, 1)}
-        self._hashes: dict[str, np.typing.NDArray[np.int64]] = {}
-        self._steps: dict[str, np.typing.NDArray[np.int64]] = {}
+        self._hashes: dict[str, Values] = {}
+        self._steps: dict[str, Values] = {}
 
     def watches(self, op: ops.Op) -> bool:
         return id(op) in self._watched
@@ -27,26 +28,26 @@ class Paths:
     def inspect(self, op: ops.Op, teams: Lockstep) -> None:
         if (role := teams.role) not in self._hashes:
             count = self._trace.ctas * self._trace.roles[role].teams
-            self._hashes[role], self._steps[role] = np.zeros((2, count), np.int64)
+            self._hashes[role] = np.zeros(count, np.int64)
+            self._steps[role] = np.zeros(count, np.int64)
         folded = self._hashes[role][teams.numbers] + self._numbers[id(op)]
-        for register in self._watched[id(op)]:
-            is_parity = isinstance(op, ops.Wait) and register == op.parity != op.barrier.index
-            folded = folded * _MIX + (
-                teams.value(register) & 1 if is_parity else teams.value(register)
-            )
+        effect = self._watched[id(op)].effect
+        for register in self._watched[id(op)].registers:
+            values = teams.value(register)
+            if isinstance(effect, WaitPhase) and register == effect.parity != effect.barrier.index:
+                values = values & 1
+            folded = folded * _MIX + values
         folded *= _MIX
         self._hashes[role][teams.numbers] = folded ^ folded >> 29
         self._steps[role][teams.numbers] += 1
 
     def found(self) -> list[Path]:
-        """The shortest first."""
+        """Return the distinct control paths, the shortest first."""
         clusters = self._trace.ctas // self._trace.cluster
         if not self._hashes:
             return [Path(0, clusters)]
-        hashes, steps = (
-            np.hstack([x.reshape(clusters, -1) for x in each.values()])
-            for each in (self._hashes, self._steps)
-        )
+        hashes = np.hstack([x.reshape(clusters, -1) for x in self._hashes.values()])
+        steps = np.hstack([x.reshape(clusters, -1) for x in self._steps.values()])
         folded = np.zeros(clusters, np.int64)
         for column in hashes.T:
             folded = (folded ^ folded >> 29) * _MIX + column

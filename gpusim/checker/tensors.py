@@ -1,4 +1,4 @@
-"""Global memory: accesses out of bounds, and outputs that are written twice or never."""
+"""Checks global memory for accesses out of bounds, and outputs written twice or never."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,40 +9,45 @@ from gpusim.support.diagnostics import Finding
 from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep, Values
+from gpusim.trace.ops import shapes
+from gpusim.trace.ops.effects import GlobalUse
 
 MAX_RUNS = 1 << 23
-_STORES = ("store", "tma_store", "bulk_store")
-_ADDS = ("atomic", "tma_reduce")
 _DECLARE = 'declare it with k.tensor(..., writes="{}")'
 
 
 class Tensors:
-    """Of one launch. `stored` has rows of first elements, ends, CTAs and places in `_sources`."""
+    """An inspector of one launch's accesses to its tensors."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._runs = 0
         self.findings: dict[object, Finding] = {}
         self.stored: dict[str, list[Values]] = defaultdict(list)
+        """Each tensor's stored runs, as rows of starts, ends, CTAs and indices of `_sources`."""
         self._sources: list[str] = []
 
     @property
     def complete(self) -> bool:
+        """Whether every stored run has been kept."""
         return self._runs <= MAX_RUNS
 
     def watches(self, op: ops.Op) -> bool:
-        return isinstance(op, ops.RowAccess) or op.op in _STORES
+        use = ops.traits(op).tensor
+        return use is not None and (use.mode == "write" or _can_leave(use))
 
     def inspect(self, op: ops.Op, teams: Lockstep) -> None:
-        name = self.trace.tensor_of(op) or ""
+        use = ops.traits(op).tensor
+        name = self.trace.tensor_of(op)
+        assert use is not None and name is not None
         tensor = self.trace.tensors[name]
-        keeps = op.op in _STORES and tensor.writes != "accumulated" and not tensor.local
+        keeps = use.mode == "write" and tensor.writes != "accumulated" and not tensor.local
         keeps &= self.complete
-        if not (keeps or isinstance(op, ops.RowAccess)):
+        if not (keeps or _can_leave(use)):
             return
-        for ctas, starts, ends in teams.runs(op, only_outermost=not keeps):
+        for ctas, starts, ends in teams.runs(use.shape, only_outermost=not keeps):
             wrong = np.flatnonzero((starts < 0) | (ends > tensor.elements))
-            if len(wrong) and isinstance(op, ops.RowAccess):
+            if len(wrong) and _can_leave(use):
                 at = wrong[0]
                 message = (
                     f"{self.trace.name}, CTA {ctas[at]}, {op.op} at {op.source}: elements "
@@ -58,6 +63,8 @@ class Tensors:
                 self.stored[name].append(np.array([starts, ends, ctas, source]))
 
     def written_twice(self) -> Iterator[Finding]:
+        """Yield a finding for each output in which two stores overlap."""
+        declared = self.trace.conventions.outputs_are_declared
         if not self.complete:
             message = (
                 f"{self.trace.name}: it stores over {MAX_RUNS:,} rows, so they were not added up"
@@ -73,33 +80,50 @@ class Tensors:
             pick = int(np.argmax(ctas[earlier] != ctas[again]))
             pair = (earlier[pick], again[pick])
             across = ctas[pair[0]] != ctas[pair[1]]
-            if self.trace.compiler and not across:
+            if not (declared or across):
                 continue
             who = " and ".join(f"CTA {ctas[x]} at {self._sources[sources[x]]}" for x in pair)
             message = (
                 f"{self.trace.name}: {who} both write elements {starts[pair[1]]:,} to "
                 f"{min(ends[x] for x in pair) - 1:,} of {name} ({len(again):,} such rows)"
             )
-            # A compiled kernel cannot declare its intent, and both may write the same values.
-            meant = "make them agree" if self.trace.compiler else _DECLARE.format("accumulated")
+            meant = _DECLARE.format("accumulated") if declared else "make them agree"
             fix = f"give each tile to one CTA, add with atomics, or {meant}"
-            severe = across and not self.trace.compiler
+            severe = across and declared
             yield Finding("error" if severe else "warning", "output.twice", message, fix)
 
 
+def _can_leave(use: GlobalUse) -> bool:
+    """Whether its bounds are checked here. A box is clipped, and `Copies` checks bulk copies."""
+    return isinstance(use.shape, shapes.Rows | shapes.GatheredRows)
+
+
+def _outputs(traces: Sequence[Trace]) -> list[str]:
+    """Return the tensors that must be written whole: those that their first user only stores to.
+
+    A later launch excuses one by updating it, or by declaring other `writes`.
+    """
+    is_output: dict[str, bool] = {}
+    for trace in traces:
+        modes: dict[str | None, set[str]] = defaultdict(set)
+        for _, op in trace.all_ops():
+            if use := ops.traits(op).tensor:
+                modes[trace.tensor_of(op)].add(use.mode)
+        for name, tensor in trace.tensors.items():
+            if name not in modes:
+                continue
+            if "update" in modes[name] or tensor.writes != "whole":
+                is_output[name] = False
+            else:
+                is_output.setdefault(name, modes[name] == {"write"} and not tensor.local)
+    return [name for name, output in is_output.items() if output]
+
+
 def never_written(launches: Sequence[Tensors]) -> Iterator[Finding]:
-    """An output is a tensor that is stored to before it is read. All launches may share in it."""
-    uses: dict[str, set[str]] = {}
-    for launch in launches:
-        for name, tensor in launch.trace.tensors.items():
-            kinds: set[str] = {
-                op.op for _, op in launch.trace.all_ops() if launch.trace.tensor_of(op) == name
-            }
-            if kinds and (name not in uses or kinds & {*_ADDS} or tensor.writes != "whole"):
-                uses[name] = kinds | {tensor.writes} | ({"local"} if tensor.local else set())
-    for name, kinds in uses.items():
-        if not kinds <= {*_STORES, "whole"} or not all(launch.complete for launch in launches):
-            continue
+    """Yield a finding for each output with elements that none of the launches writes."""
+    if not all(launch.complete for launch in launches):
+        return
+    for name in _outputs([launch.trace for launch in launches]):
         tensor = next(x.trace.tensors[name] for x in launches if name in x.trace.tensors)
         nothing = np.zeros((4, 1), np.int64)
         starts, ends, *_ = _sorted(

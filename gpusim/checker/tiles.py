@@ -1,85 +1,106 @@
-"""Each shared buffer's layout against the instructions that use it."""
+"""Checks each shared buffer's layout against the instructions that use it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import assert_never
 
 import numpy as np
 
 from gpusim.arch import Arch
+from gpusim.checker.buffers import User, users_by_buffer
 from gpusim.layout import injective
 from gpusim.layout.convert import values
 from gpusim.rules import banks
 from gpusim.rules.swizzles import Search, Side, check_operand, coalesced_writer
-from gpusim.rules.tensor_cores import operand_bits
 from gpusim.rules.tile_access import holds_vectors
 from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.support.diagnostics import Finding, InputError
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import ranges
 from gpusim.trace import Trace, ops
-from gpusim.trace.model import Buffer
 from gpusim.trace.op_rules import lane_offsets
+from gpusim.trace.ops import shapes
+from gpusim.trace.resources import Buffer
 
 
 def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
-    for name, buffer in trace.buffers.items():
-        users = [op for _, op in trace.all_ops() if name in (x.buffer for x in ops.slots(op))]
+    """Yield bank conflicts, layouts that an instruction cannot use, and stages that are missing."""
+    for name, users in users_by_buffer(trace).items():
+        buffer = trace.buffers[name]
         if buffer.stage_bytes > arch.smem.size_bytes:
             continue  # the budget has said so
-        for op in users:
-            for slot in (x for x in ops.slots(op) if x.buffer == name):
-                if (
-                    isinstance(slot.stage, int)
-                    and not 0 <= slot.stage < buffer.stages
-                    and not isinstance(op, ops.Copy)
-                ):
-                    message = f"{op.op} at {op.source}: {name} has no stage {slot.stage}"
-                    yield Finding("error", "out-of-bounds", message, "wrap the index")
-                if isinstance(op, ops.Mma) and not trace.compiler:
-                    for finding in _operand_findings(trace, op, slot, arch):
-                        yield replace(
-                            finding, message=f"{op.op} at {op.source}, {name}: {finding.message}"
-                        )
-            if isinstance(op, ops.GlobalAccess) and not trace.compiler:
-                yield from _cp_async_findings(buffer, op, arch)
-            elif isinstance(op, ops.SharedAccess):
-                yield from _bank_findings(trace, op, users, arch)
+        for op, use in users:
+            stage = use.slot.stage
+            missing = isinstance(stage, int) and not 0 <= stage < buffer.stages
+            if missing and use.shape.mover != "tma":  # `Copies` reports those
+                message = f"{op.op} at {op.source}: {name} has no stage {stage}"
+                yield Finding("error", "out-of-bounds", message, "wrap the index")
+            yield from _layout_findings(trace, User(op, use), users, arch)
 
 
-def _operand_findings(trace: Trace, op: ops.Mma, slot: ops.Slot, arch: Arch) -> list[Finding]:
+def _layout_findings(trace: Trace, user: User, users: list[User], arch: Arch) -> Iterator[Finding]:
+    op, use = user
+    slot = use.slot
+    is_tile = trace.conventions.buffers_are_tiles
+    match use.shape:
+        case shapes.Lanes() as lanes:
+            yield from _bank_findings(trace, op, slot, lanes, users, arch)
+        case shapes.Matrix() as matrix:
+            for finding in _operand_findings(trace, slot, matrix, arch) if is_tile else ():
+                place = f"{op.op} at {op.source}, {slot.buffer}"
+                yield replace(finding, message=f"{place}: {finding.message}")
+        case shapes.Rows() as rows:
+            if is_tile:
+                yield from _cp_async_findings(trace.buffers[slot.buffer], op, rows, arch)
+        case shapes.Box() | shapes.GatheredRows() | shapes.Span() | shapes.RestOfStage():
+            return
+        case _:
+            assert_never(use.shape)
+
+
+def _operand_findings(
+    trace: Trace, slot: ops.Slot, matrix: shapes.Matrix, arch: Arch
+) -> list[Finding]:
+    """Judge an MMA's operand. Either dimension may be k, so the better reading counts."""
     buffer = trace.buffers[slot.buffer]
-    start = trace.buffer_addresses[slot.buffer]
-    if (start + slot.least_offset) % CHUNK_BYTES:
-        message = f"it starts at byte {start + slot.least_offset:,}, no multiple of {CHUNK_BYTES}"
+    address = slot.least_address(trace)
+    if address % CHUNK_BYTES:
+        message = f"it starts at byte {address:,}, no multiple of {CHUNK_BYTES}"
         return [Finding("error", "mma.descriptor", message, "align it")]
     if len(extents := buffer.layout.extents) != 2:
         return [Finding("note", "coverage", "the buffer is not 2-D, so its layout was not checked")]
-    rows = (op.m if slot is op.a else op.n) // (1 + op.pair)
-    depth = op.k * operand_bits(*op.dtypes) // (8 * element_bytes(buffer.dtype))
-    possible = [k for k in (1, 0) if extents[k] >= depth and extents[1 - k] >= rows] or [1, 0]
-    found = [check_operand(arch, buffer.layout, buffer.dtype, k, start)[1] for k in possible]
+    depth = matrix.row_bits // (8 * element_bytes(buffer.dtype))
+    fitting = [k for k in (1, 0) if extents[k] >= depth and extents[1 - k] >= matrix.rows]
+    start = trace.buffer_addresses[slot.buffer]
+    found = [
+        check_operand(arch, buffer.layout, buffer.dtype, k, start)[1] for k in fitting or (1, 0)
+    ]
     return min(found, key=len)
 
 
-def _copier(buffer: Buffer, op: ops.GlobalAccess, arch: Arch) -> Side:
+def _copier(buffer: Buffer, rows: shapes.Rows, arch: Arch) -> Side:
+    """Return the stores with which cp.async fills a tile."""
     bits = 8 * element_bytes(buffer.dtype)
-    instruction = str(banks.plain_instruction(arch, op.lane_bytes, stores=True))
+    instruction = str(banks.plain_instruction(arch, rows.lane_bytes, stores=True))
     return coalesced_writer(buffer.layout, bits, arch.sm.warp_size, instruction)
 
 
-def _cp_async_findings(buffer: Buffer, op: ops.GlobalAccess, arch: Arch) -> Iterator[Finding]:
-    whole = arch.has("cp_async") and op.region.rows * op.region.columns == buffer.layout.size
-    if whole and not holds_vectors(values(buffer.layout)[_copier(buffer, op, arch).elements]):
-        message = f"cp_async at {op.source}: {buffer.layout} breaks up pieces of {op.lane_bytes} B"
+def _cp_async_findings(
+    buffer: Buffer, op: ops.Op, rows: shapes.Rows, arch: Arch
+) -> Iterator[Finding]:
+    whole = arch.has("cp_async") and rows.region.rows * rows.region.columns == buffer.layout.size
+    if whole and not holds_vectors(values(buffer.layout)[_copier(buffer, rows, arch).elements]):
+        cause = f"{buffer.layout} breaks up pieces of {rows.lane_bytes} B"
+        message = f"cp_async at {op.source}: {cause}"
         yield Finding("error", "cp_async.layout", message, "keep them whole, or copy smaller ones")
 
 
 def _bank_findings(
-    trace: Trace, op: ops.SharedAccess, users: list[ops.Op], arch: Arch
+    trace: Trace, op: ops.Op, slot: ops.Slot, lanes: shapes.Lanes, users: list[User], arch: Arch
 ) -> Iterator[Finding]:
-    place = f"{op.instruction} at {op.source}"
+    place = f"{lanes.instruction} at {op.source}"
     try:
-        cost = banks.total_cost(arch, op.instruction, lane_offsets(trace, op, arch))
+        cost = banks.total_cost(arch, lanes.instruction, lane_offsets(trace, slot, lanes, arch))
     except InputError as error:
         yield Finding("error", "shared-access", f"{place}: {error}", "change its lanes or width")
         return
@@ -89,45 +110,51 @@ def _bank_findings(
             f"{place} takes {cost.wavefronts:,} wavefronts for {cost.wavefronts - cost.conflicts:,}"
             f": lanes {ranges(worst.lanes)} collide in bank {worst.bank}"
         )
-        yield Finding(
-            "warning", "banks", message, _better_layout(trace, op.shared.buffer, users, arch)
-        )
+        yield Finding("warning", "banks", message, _better_layout(trace, slot.buffer, users, arch))
 
 
-def _better_layout(trace: Trace, name: str, users: list[ops.Op], arch: Arch) -> str:
-    """One that suits every access of the buffer; nothing if none is better."""
+def _better_layout(trace: Trace, name: str, users: list[User], arch: Arch) -> str:
+    """Word a layout that suits every user of the buffer better, or return "" if none does."""
     buffer = trace.buffers[name]
-    size = element_bytes(buffer.dtype)
-    table = values(buffer.layout)
-    accesses = [op for op in users if isinstance(op, ops.SharedAccess)]
-    fixed = any(isinstance(op, ops.BulkCopy) for op in users)  # these keep the tensor's order
-    if trace.compiler:
+    used_as = [use.shape for _, use in users]
+    accesses = [(use.slot, use.shape) for _, use in users if isinstance(use.shape, shapes.Lanes)]
+    keeps_order = any(isinstance(shape, shapes.Span) for shape in used_as)  # of its tensor
+    if keeps_order or not trace.conventions.buffers_are_tiles or not injective(buffer.layout):
         return ""
-    if fixed or not injective(buffer.layout) or any(op.shared.offset != 0 for op in accesses):
+    if any(slot.offset != 0 for slot, _ in accesses):
         return ""
-    element_at = np.full(buffer.layout.cosize + 16, -1)
-    element_at[table] = np.arange(len(table))
+    by_tma = any(shape.mover == "tma" for shape in used_as)
+    by_mma = any(isinstance(shape, shapes.Matrix) for shape in used_as)
     try:
-        sides = [_copier(buffer, op, arch) for op in users if isinstance(op, ops.GlobalAccess)]
-        for op in accesses:
-            kind = banks.instruction_on(arch, op.instruction)
-            start = trace.buffer_addresses[name]
-            offsets = lane_offsets(trace, op, arch)
-            first = (np.where(offsets == banks.IDLE, offsets[:, :1], offsets) - start) // size
-            elements = element_at[first[..., None] + np.arange(max(kind.lane_bytes // size, 1))]
-            sides.append(Side(elements, kind.stores, op.instruction))
+        sides = [_copier(buffer, x, arch) for x in used_as if isinstance(x, shapes.Rows)]
+        sides += [_side(trace, slot, lanes, arch) for slot, lanes in accesses]
         if any(side.elements.min() < 0 for side in sides):
             return ""
-        needs = (any(isinstance(op, kind) for op in users) for kind in (ops.Copy, ops.Mma))
-        report = Search(arch, buffer.layout, 8 * size, sides, *needs).run()
+        bits = 8 * element_bytes(buffer.dtype)
+        report = Search(arch, buffer.layout, bits, sides, by_tma, by_mma).run()
     except InputError:
         return ""
     best = report.best
     current = report.current
     if best.wavefronts >= current.wavefronts:
         return ""
-    boxes = f", copied as {best.tma}" if any(isinstance(op, ops.Copy) for op in users) else ""
+    boxes = f", copied as {best.tma}" if by_tma else ""
     return (
         f"give {name} the layout {best.layout}{boxes}: its accesses then take {best.wavefronts:,} "
         f"wavefronts in place of {current.wavefronts:,}"
     )
+
+
+def _side(trace: Trace, slot: ops.Slot, lanes: shapes.Lanes, arch: Arch) -> Side:
+    """Return the elements of the tile that each lane touches, with -1 for padding."""
+    buffer = trace.buffers[slot.buffer]
+    size = element_bytes(buffer.dtype)
+    table = values(buffer.layout)
+    element_at = np.full(buffer.layout.cosize + 16, -1)  # a lane may reach 16 B past the end
+    element_at[table] = np.arange(len(table))
+    kind = banks.instruction_on(arch, lanes.instruction)
+    offsets = lane_offsets(trace, slot, lanes, arch)
+    addresses = np.where(offsets == banks.IDLE, offsets[:, :1], offsets)
+    first = (addresses - trace.buffer_addresses[slot.buffer]) // size
+    elements = element_at[first[..., None] + np.arange(max(kind.lane_bytes // size, 1))]
+    return Side(elements, kind.stores, lanes.instruction)

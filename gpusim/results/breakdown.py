@@ -7,32 +7,25 @@ from dataclasses import dataclass
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.results.records import LaunchRecord, OpRecord, among, ratio, total
+from gpusim.results.records import LaunchRecord, OpRecord, by_lsu, ratio, total
 from gpusim.trace import ops
+from gpusim.trace.ops import effects, shapes
 from gpusim.trace.workload import footprint
 
-TENSOR_CORES = "tensor cores"
-TENSOR_MEMORY = "tensor memory"
-CONTROL = "addresses and control"
-LOADS = "waiting for loads"
-_ACTIVITIES = {
-    CONTROL: ("arith", "lookup", "jump", "commit"),
-    "issuing loads": ("load", "cp_async", "lds_load", "tma_load", "tma_gather", "bulk_load"),
-    "stores": ("store", "atomic", "tma_store", "tma_reduce", "bulk_store", "bulk_send"),
-    "shared memory": ("shared", "shuffle"),
-    TENSOR_CORES: ("wgmma", "mma_sync", "mfma", "tcgen05", "tcgen05_commit", "tmem_copy"),
-    TENSOR_MEMORY: ("tmem_load", "tmem_store", "tmem_free"),
-    "waiting for tensor memory to allocate": ("tmem_alloc",),
-    LOADS: ("waitcnt",),
-    "arithmetic": ("compute", "delay"),
-    "barriers and fences": ("arrive", "sync", "cluster_arrive", "cluster_wait", "fence", "init"),
-    "draining before exit": ("exit",),
-}
+TENSOR_CORES = ops.Activity.TENSOR_CORES.value
+TENSOR_MEMORY = ops.Activity.TENSOR_MEMORY.value
+CONTROL = ops.Activity.CONTROL.value
+LOADS = ops.Activity.WAITING_FOR_LOADS.value
+_EXITING = "draining before exit"
 
 
 @dataclass(frozen=True)
 class Unit:
-    """`utilisation` is the share of the peak of all such units, over the whole time."""
+    """The load on one kind of hardware unit.
+
+    `utilisation` is the share of the peak of all such units, over the whole time. The bytes and
+    the hit rate are None for a unit that has none.
+    """
 
     name: str
     utilisation: float
@@ -43,6 +36,8 @@ class Unit:
 
 @dataclass(frozen=True)
 class TensorTraffic:
+    """One tensor's bytes: those delivered to the SMs, read from L2 and HBM, stored and written."""
+
     name: str
     size_bytes: int
     delivered_bytes: int
@@ -54,7 +49,7 @@ class TensorTraffic:
 
 @dataclass(frozen=True)
 class Activity:
-    """A share of a role's time, and the source line that takes the most of it."""
+    """The share of a role's time that one activity takes, and the line that takes most of that."""
 
     kernel: str
     role: str
@@ -64,6 +59,7 @@ class Activity:
 
 
 def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
+    """Return the load on each unit, from the SM's pipes down to HBM."""
     count = functools.partial(total, launches)
     seconds = sum(launch.time_ps for launch in launches) * 1e-12
     sm_cycles = sum(launch.sm_cycles for launch in launches)
@@ -76,25 +72,24 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         return round(count(name)) * SECTOR_BYTES
 
     delivered = round(count("delivered_bytes"))
-    reads, writes, fabric = (sector_bytes(name) for name in ("l2_reads", "l2_writes", "fabric"))
+    reads = sector_bytes("l2_reads")
+    writes = sector_bytes("l2_writes")
+    fabric = sector_bytes("fabric")
     hbm_reads = sector_bytes("hbm_reads")
     hbm_writes = sector_bytes("hbm_writes")
-    by_tma, tma_in, tma_out = (
-        round(count(name, lambda record: isinstance(record.op, ops.Copy)))
-        for name in ("requests", "delivered_bytes", "l2_writes")
-    )
+    by_tma = round(count("requests", _uses_tma))
+    tma_in = round(count("delivered_bytes", _uses_tma))
+    tma_out = round(count("l2_writes", _uses_tma))
     tma_busy = ratio(by_tma * tma.request_cycles, sm_cycles) if tma else 0
     unified = not arch.has("lds")
-    fills = count("requests", lambda x: x.reads and (unified or x.kind == "lds_load"))
+    fills = count("requests", lambda x: x.reads and (unified or _fills_shared(x)))
     stores = count("requests", lambda record: unified and record.writes)
     port = count("port") + fills * arch.smem.fill_cycles + stores
     looked_up = (count("requests") - by_tma) * arch.l1.request_cycles
-    loaded, stored = (
-        round(count("sectors", among(*kinds))) * SECTOR_BYTES
-        for kinds in (("load", "cp_async", "lds_load"), ("store", "atomic"))
-    )
+    loaded = round(count("sectors", by_lsu("read"))) * SECTOR_BYTES
+    stored = round(count("sectors", by_lsu("write", "update"))) * SECTOR_BYTES
     evicted = sector_bytes("evicted")
-    cached = count("sectors", lambda record: getattr(record.op, "cached", False))
+    cached = count("sectors", lambda x: isinstance(x.shape, shapes.Rows) and x.shape.cached)
     inbound = ratio(delivered, arch.gpc.sm_read_bytes * arch.sm.count * l2_cycles)
     found = [
         Unit(TENSOR_CORES, ratio(count("tensor"), sm_cycles)),
@@ -128,7 +123,9 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
         Unit(
             "L2",
-            ratio(reads + writes + fabric * twice, arch.l2.peak_bytes_per_second * seconds),
+            ratio(
+                reads + writes + (fabric if twice else 0), arch.l2.peak_bytes_per_second * seconds
+            ),
             reads,
             writes,
             count("l2_hits") / count("l2_reads") if reads else None,
@@ -149,7 +146,17 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     return [*found, Unit("HBM", busy, hbm_reads, hbm_writes)]
 
 
+def _uses_tma(record: OpRecord) -> bool:
+    return record.mover == "tma"
+
+
+def _fills_shared(record: OpRecord) -> bool:
+    """Whether the op is a load by the threads that goes straight to shared memory."""
+    return record.mover == "lsu" and record.traits is not None and bool(record.traits.uses)
+
+
 def tensors(launches: Sequence[LaunchRecord]) -> list[TensorTraffic]:
+    """Return the traffic of each tensor, summed over the launches."""
     sizes = footprint(launch.trace for launch in launches)
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for launch in launches:
@@ -170,13 +177,13 @@ def tensors(launches: Sequence[LaunchRecord]) -> list[TensorTraffic]:
 
 
 def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
-    """For each role of each kernel, its activities from the longest down."""
+    """Return the activities of each role of each kernel, from the longest down."""
     times: dict[tuple[str, str], dict[str, Counter[str]]] = {}
     for launch in launches:
-        for record in launch.ops:
+        for record, activity in zip(launch.ops, activities_of(launch), strict=True):
             role = times.setdefault((launch.trace.name, record.role), defaultdict(Counter))
             source = record.op.source if record.op else ""
-            role[activity_of(record, launch)][source] += round(record.counts["time"])
+            role[activity][source] += round(record.counts["time"])
     found = []
     for who, activities in times.items():
         whole = sum(sources.total() for sources in activities.values())
@@ -189,17 +196,21 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
     return found
 
 
-def activity_of(record: OpRecord, launch: LaunchRecord) -> str:
-    op = record.op
-    if isinstance(op, ops.Wait):
-        return f"waiting on mbarrier {op.barrier.barriers}"
-    if isinstance(op, ops.Compute) and op.chained:
-        return CONTROL
-    if isinstance(op, ops.WaitGroup):
-        return {"cp_async": LOADS, "mma": TENSOR_CORES, "bulk": "stores"}[op.queue]
-    if isinstance(op, ops.Await):
-        for other in launch.ops:
-            if isinstance(other.op, ops.Mma | ops.TmemTransfer) and other.op.token == op.token:
-                return activity_of(other, launch)
-        return LOADS
-    return next(name for name, kinds in _ACTIVITIES.items() if record.kind in kinds)
+def activities_of(launch: LaunchRecord) -> list[str]:
+    """Return the activity of each of the launch's ops.
+
+    A wait for a token counts as the work that it waits for, unless that is a global access.
+    """
+    awaited: dict[str | int, str] = {}
+    for record in launch.ops:
+        if (traits := record.traits) and traits.token and not traits.tensor:
+            awaited.setdefault(traits.token, traits.activity.value)
+
+    def activity(traits: ops.Traits) -> str:
+        if isinstance(traits.effect, effects.WaitPhase):
+            return f"{traits.activity} {traits.effect.barrier.barriers}"
+        if isinstance(traits.effect, effects.WaitToken):
+            return awaited.get(traits.effect.token, traits.activity.value)
+        return traits.activity.value
+
+    return [activity(record.traits) if record.traits else _EXITING for record in launch.ops]

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from gpusim.arch import Arch
 from gpusim.arch.counters import TIME
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.results.records import LaunchRecord, OpRecord, among, ratio, total
-from gpusim.rules.banks import shared_instruction
-from gpusim.trace import ops
+from gpusim.results.records import LaunchRecord, OpRecord, among, by_lsu, ratio, total
+from gpusim.trace.ops.effects import Mode
 
 _LIMITS = {
     "registers": "registers",
@@ -16,10 +15,11 @@ _LIMITS = {
     "warps": "warps",
     "blocks": "CTA slots",
 }
+_VERBS: dict[str, Mode] = {"ld": "read", "st": "write"}
 
 
 def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
-    """Sums over the launches. The `launch__` values are given only for a single launch."""
+    """Return the counters, summed over the launches. Only a single launch has `launch__` ones."""
     count = functools.partial(total, launches)
     seconds = sum(launch.time_ps for launch in launches) * 1e-12
     sm_cycles = sum(launch.sm_cycles for launch in launches)
@@ -32,8 +32,8 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     tensor = count("tensor", among("wgmma", "tcgen05"))
     tensor += count("tensor", among("mma_sync")) * arch.tensor.sync_efficiency
     local = {name for x in launches for name, tensor in x.trace.tensors.items() if tensor.local}
-    loads = _among("load", "cp_async", where=lambda op: op.tensor not in local)
-    stores = _among("store", where=lambda op: op.tensor not in local)
+    loads = _accesses("read", where=lambda op: op.tensor not in local)
+    stores = _accesses("write", where=lambda op: op.tensor not in local)
     whole = {
         "sm__cycles_elapsed.max": sum(launch.cycles for launch in launches),
         "dram__bytes_read.sum": count("hbm_reads") * SECTOR_BYTES,
@@ -52,8 +52,8 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": count("sectors", stores),
         "smsp__inst_executed.sum": count("warp_instructions"),
     }
-    for verb, kind in (("ld", "load"), ("st", "store")):
-        private = _among(kind, where=lambda op: op.tensor in local)
+    for verb, mode in _VERBS.items():
+        private = _accesses(mode, where=lambda op: op.tensor in local)
         whole[f"l1tex__t_sectors_pipe_lsu_mem_local_op_{verb}.sum"] = count("sectors", private)
         shared = functools.partial(_is_shared, stores=verb == "st")
         suffix = f"mem_shared_op_{verb}.sum"
@@ -90,10 +90,12 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     }
 
 
-def _among(*kinds: str, where: Callable[[OpRecord], bool]) -> Callable[[OpRecord], bool]:
-    return lambda record: record.kind in kinds and where(record)
+def _accesses(mode: Mode, where: Callable[[OpRecord], bool]) -> Callable[[OpRecord], bool]:
+    has_mode = by_lsu(mode)
+    return lambda record: has_mode(record) and where(record)
 
 
 def _is_shared(record: OpRecord, stores: bool) -> bool:
-    op = record.op
-    return isinstance(op, ops.SharedAccess) and shared_instruction(op.instruction).stores == stores
+    """Whether the op is the threads' own load from, or store to, shared memory."""
+    uses = record.traits.uses if record.traits and record.mover == "threads" else ()
+    return any(use.writes == stores for use in uses)

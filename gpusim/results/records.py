@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gpusim.rules.occupancy import Occupancy
 from gpusim.trace import Trace, ops
-
-_WRITES = ("store", "atomic", "tma_store", "tma_reduce", "bulk_store")
+from gpusim.trace.ops.effects import Mode
+from gpusim.trace.ops.shapes import Mover, Shape
 
 
 @dataclass(frozen=True)
 class OpRecord:
+    """What one op of a role's program did, over the whole launch."""
+
     role: str
     op: ops.Op | None
-    """None is the role's exit."""
+    """The op, or None for the role's exit."""
     tensor: str | None
     counts: Mapping[str, float]
     """Totals over all executions: the fields of the engine's Tally and Price."""
@@ -25,18 +28,42 @@ class OpRecord:
     def kind(self) -> str:
         return self.op.op if self.op else "exit"
 
+    @cached_property
+    def traits(self) -> ops.Traits | None:
+        return ops.traits(self.op) if self.op else None
+
+    @cached_property
+    def mode(self) -> Mode | None:
+        """What the op does to global memory, if anything."""
+        return self.traits.tensor.mode if self.traits and self.traits.tensor else None
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """The shape of the data that the op moves, if any."""
+        return self.traits.shape if self.traits else None
+
+    @cached_property
+    def mover(self) -> Mover | None:
+        """The unit that moves the op's data, if it moves any."""
+        return self.shape.mover if self.shape else None
+
     @property
     def writes(self) -> bool:
-        return self.kind in _WRITES
+        """Whether the op changes global memory, as stores and atomics do."""
+        return self.mode in ("write", "update")
 
     @property
     def reads(self) -> bool:
-        return self.tensor is not None and not self.writes
+        """Whether the op loads from global memory."""
+        return self.mode == "read"
 
 
 @dataclass(frozen=True)
 class Recording:
-    """The engine's spans on one SM, whose `pc` is an index of `LaunchRecord.ops`, and samples."""
+    """The raw material of a timeline: the spans of one SM's ops, and samples of the whole GPU.
+
+    A span's `pc` is an index of `LaunchRecord.ops`.
+    """
 
     sm: int
     spans: NDArray[Any]
@@ -46,18 +73,22 @@ class Recording:
 
 @dataclass(frozen=True)
 class LaunchRecord:
+    """What the engine counted in one launch. Times are in picoseconds."""
+
     trace: Trace = field(repr=False)
     occupancy: Occupancy
     start_ps: int
     end_ps: int
     cycles: int
-    """Of the GPC with the fastest clock."""
+    """The launch's length in cycles of the GPC with the fastest clock."""
     sm_cycles: float
+    """The cycles that passed, summed over the SMs."""
     sm_active_ps: int
+    """The time for which an SM held any CTA, summed over the SMs."""
     warp_ps: int
-    """These three are sums over the SMs."""
+    """The time for which a warp was resident, summed over the warps."""
     written_sectors: Mapping[str, int]
-    """Written back to HBM, by tensor."""
+    """The sectors of each tensor that were written back to HBM."""
     ops: list[OpRecord] = field(repr=False)
     recording: Recording | None = field(repr=False, compare=False)
 
@@ -69,12 +100,20 @@ class LaunchRecord:
 def total(
     launches: Iterable[LaunchRecord], name: str, where: Callable[[OpRecord], bool] = lambda _: True
 ) -> float:
+    """Return the sum of one count over the ops that `where` selects."""
     return sum(op.counts[name] for launch in launches for op in launch.ops if where(op))
 
 
 def among(*kinds: str) -> Callable[[OpRecord], bool]:
+    """Select ops by name, for a counter that the vendor defines by naming instructions."""
     return lambda record: record.kind in kinds
 
 
+def by_lsu(*modes: Mode) -> Callable[[OpRecord], bool]:
+    """Select the threads' own accesses to global memory that have one of these modes."""
+    return lambda record: record.mover == "lsu" and record.mode in modes
+
+
 def ratio(part: float, whole: float) -> float:
+    """Return `part / whole`, or 0 if the whole is 0."""
     return part / whole if whole else 0.0

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from gpusim.arch import Arch
 from gpusim.arch.counters import TIME
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
-from gpusim.results.records import LaunchRecord, among, ratio, total
+from gpusim.results.records import LaunchRecord, by_lsu, ratio, total
 
 _SECTORS = LINE_BYTES // SECTOR_BYTES
 
 
 def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
-    """Sums over the launches. The launch's shape is given only for a single one."""
+    """Return the counters, summed over the launches. Only a single launch has its shape given."""
     count = functools.partial(total, launches)
-    loads = among("load", "lds_load")
-    stores = among("store")
+    loads = by_lsu("read")
+    stores = by_lsu("write")
     reads = count("l2_reads") / _SECTORS
     read_misses = count("l2_misses") / _SECTORS
     writes = count("half_writes", stores)
-    atomics = count("half_writes", among("atomic"))
+    atomics = count("half_writes", by_lsu("update"))
     requests = reads + writes + atomics
     misses = read_misses + count("write_misses")
     halves = count("evicted_halves")
@@ -28,8 +28,8 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         "SQ_WAVES": sum(launch.trace.ctas * launch.trace.warps for launch in launches),
         "SQ_INSTS": count("warp_instructions"),
         "SQ_INSTS_VMEM_RD": count("instructions", loads),
-        "SQ_INSTS_VMEM_WR": count("instructions", among("store", "atomic")),
-        "SQ_INSTS_LDS": count("weight", among("shared")),
+        "SQ_INSTS_VMEM_WR": count("instructions", by_lsu("write", "update")),
+        "SQ_INSTS_LDS": count("weight", lambda record: record.mover == "threads"),
         "SQ_LDS_IDX_ACTIVE": count("wavefronts"),
         "SQ_LDS_BANK_CONFLICT": count("conflicts"),
         "SQ_VALU_MFMA_BUSY_CYCLES": count("tensor") * arch.sm.schedulers,

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
-from gpusim.results.breakdown import activity_of
+from gpusim.results.breakdown import activities_of
 from gpusim.results.records import LaunchRecord, Recording
 
 
 @dataclass(frozen=True)
 class Span:
-    """A team in an op; or, if `asynchronous`, a copy or an MMA that the team set going."""
+    """The time that a team spends in an op or, if `asynchronous`, that its copy or MMA runs."""
 
     cta: int
     team: int
@@ -32,7 +32,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Load:
-    """Means over an interval. `tensor` and `hbm` are shares of the GPU's peak."""
+    """The whole GPU's mean load over an interval. `tensor` and `hbm` are shares of the peak."""
 
     start_us: float
     end_us: float
@@ -44,7 +44,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Timeline:
-    """One launch, on the SM of its first CTA. Times count from the first launch's start."""
+    """One launch as seen on the SM of its first CTA. Times count from the first launch's start."""
 
     kernel: str
     roles: list[str]
@@ -58,6 +58,7 @@ class Timeline:
 
 
 def timelines(launches: Sequence[LaunchRecord], arch: Arch) -> list[Timeline]:
+    """Return a timeline for each launch that was recorded."""
     return [
         _timeline(launch, launch.recording, launches[0].start_ps, arch)
         for launch in launches
@@ -70,8 +71,8 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
         return (time - origin) / 1e6
 
     described = [
-        (x.role, x.kind, x.tensor, activity_of(x, launch), x.op.source if x.op else "")
-        for x in launch.ops
+        (x.role, x.kind, x.tensor, activity, x.op.source if x.op else "")
+        for x, activity in zip(launch.ops, activities_of(launch), strict=True)
     ]
     spans = []
     for cta, team, pc, apart, start, end in recording.spans.tolist():
@@ -103,9 +104,10 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
 
 
 def _busy(times: list[int], booked: NDArray[Any]) -> Iterator[float]:
-    """A unit's share of each interval. `booked` is the running total of its work, in picoseconds.
+    """Yield the share of each interval for which a unit is busy.
 
-    Work is booked when it is asked for, so what exceeds an interval is served in the next.
+    `booked` is the running total of its work, in picoseconds. Work is booked when it is asked
+    for, so what exceeds an interval is served in the next.
     """
     backlog = 0.0
     for length, work in zip(np.diff(times).tolist(), np.diff(booked).tolist(), strict=True):

@@ -10,6 +10,7 @@ from gpusim.support.diagnostics import Finding, GpusimError, KernelError, errors
 from gpusim.trace import Trace, Workload, WorkloadLike, as_workload, ops
 from gpusim.trace.editing import edited
 from gpusim.trace.model import Role
+from gpusim.trace.ops import effects
 
 MOST_STAGES = 12
 AS_GOOD = 1.02
@@ -109,22 +110,36 @@ def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
 
 def _reads_what_it_writes(trace: Trace) -> bool:
     """The checker does not see global memory, where any wait may then be needed."""
-    kinds = [
-        (trace.tensor_of(x), x.op.endswith(("store", "reduce", "atomic")))
-        for _, x in trace.all_ops()
-    ]
-    return any(tensor and (tensor, False) in kinds for tensor, writes in kinds if writes)
+    read = set[str | None]()
+    written = set[str | None]()
+    for _, op in trace.all_ops():
+        if use := ops.traits(op).tensor:
+            (read if use.mode == "read" else written).add(trace.tensor_of(op))
+    return not read.isdisjoint(written)
 
 
 def _guards_only_memory(trace: Trace, name: str, at: int) -> bool:
     """The checker does not see registers, so waits for those must stay."""
     role = trace.roles[name]
-    op = role.program[at]
-    if isinstance(op, ops.WaitCount) and op.vm is not None:
-        return not any(x.op == "load" for x in role.program)
-    if isinstance(op, ops.WaitGroup) and op.queue == "mma":
-        return not _accumulators_used(role, at, op.pending)
+    effect = ops.traits(role.program[at]).effect
+    if isinstance(effect, effects.WaitPending) and effect.global_limit is not None:
+        return not any(_loads_registers(ops.traits(op)) for op in role.program)
+    if isinstance(effect, effects.WaitGroups) and effect.queue == "mma":
+        return not _accumulators_used(role, at, effect.pending)
     return True
+
+
+def _loads_registers(traits: ops.Traits) -> bool:
+    return traits.tensor is not None and traits.tensor.mode == "read" and not traits.uses
+
+
+def _reads_values(traits: ops.Traits) -> bool:
+    """Whether an op computes with, stores or exchanges the values in registers."""
+    if traits.tensor:
+        return traits.tensor.mode == "write" and traits.tensor.shape.mover == "lsu"
+    if traits.activity is ops.Activity.ARITHMETIC:
+        return isinstance(traits.effect, effects.UseValues)
+    return traits.activity is ops.Activity.SHARED_MEMORY
 
 
 def _accumulators_used(role: Role, after: int, pending: int) -> bool:
@@ -136,16 +151,15 @@ def _accumulators_used(role: Role, after: int, pending: int) -> bool:
             continue
         seen.add(at)
         op = role.program[at]
-        if (isinstance(op, ops.Compute) and not op.chained) or op.op in (
-            "store",
-            "shared",
-            "shuffle",
-        ):
+        traits = ops.traits(op)
+        if _reads_values(traits):
             return True
-        if not (
-            op.op == "wait_group" and op.queue == "mma" and op.pending <= pending and at != after
-        ):
-            todo += [at + 1, *([op.to] if isinstance(op, ops.Jump) else [])]
+        wait = traits.effect
+        waits = (
+            isinstance(wait, effects.WaitGroups) and wait.queue == "mma" and wait.pending <= pending
+        )
+        if not waits or at == after:
+            todo += [at + 1, op.to] if op.op == "jump" else [at + 1]
     return False
 
 

@@ -11,6 +11,7 @@ from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, write_atomically
 from gpusim.support.files.tables import inert, read_rows, whole_number
 from gpusim.support.integers import cdiv
+from gpusim.trace import ops
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
 from gpusim.trace.stepper import Stepper, teams
@@ -25,35 +26,39 @@ _KINDS = {
     "atomic": "atomic",
 }
 _ORDER = ("load", "store", "atomic")
-_EXPORTED = {"atomic": "atomic", "tma_reduce": "atomic"} | dict.fromkeys(
-    ("store", "tma_store", "bulk_store"), "store"
-)
+_EXPORTED = {"read": "load", "write": "store", "update": "atomic"}
 _INSTRUCTION_BYTES = 512
 _BATCH = 32
 
 _Access = tuple[int, int, int]
-"""Kind, address, bytes."""
+"""A kind, as an index of `_ORDER`; an address; and a size in bytes."""
 
 
 def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
-    """Write every global access, team after team, each in program order. Returns the rows."""
+    """Write every global access of the launches to a CSV file, and return the number of rows.
+
+    The columns are launch, cta, role, team, op, tensor, address and bytes. The teams follow one
+    another, each in program order. Raises InputError above four million rows or ops, and
+    KernelError if an access leaves its tensor.
+    """
     bases = Allocator().place(traces)
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow(["launch", "cta", "role", "team", "op", "tensor", "address", "bytes"])
-    rows = steps = 0
+    rows = 0
+    steps = 0
     for launch, trace in enumerate(traces):
         for cta, role, team in teams(trace):
             stepper = Stepper(trace, cta, role, team)
             steps += 1
             for op in stepper:
-                tensor = trace.tensor_of(op) or ""
-                kind = _EXPORTED.get(op.op, "load")
-                who = [launch, cta, inert(role), team, kind, inert(tensor)]
-                runs = [[*who, hex(bases[tensor] + at), size] for at, size in stepper.accesses(op)]
-                table.writerows(runs)
-                rows = rows + len(runs)
-                steps = steps + 1
+                steps += 1
+                if use := ops.traits(op).tensor:
+                    tensor = trace.tensor_of(op) or ""
+                    who = [launch, cta, inert(role), team, _EXPORTED[use.mode], inert(tensor)]
+                    runs = list(stepper.accesses(op))
+                    table.writerows([*who, hex(bases[tensor] + at), size] for at, size in runs)
+                    rows += len(runs)
                 if max(rows, steps) > MAX_ROWS:
                     raise InputError(
                         f"the address trace is above the limit of {MAX_ROWS:,} rows or ops; "
@@ -64,7 +69,12 @@ def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
 
 
 def import_addresses(path: PathLike) -> list[Trace]:
-    """Launches that replay the file: each CTA issues its rows in order, with no arithmetic."""
+    """Read a CSV file of addresses, and return launches that replay it.
+
+    The columns `address` and `bytes` are required, and `op`, `cta` and `launch` are optional.
+    Each CTA issues its rows in order, with no arithmetic between them. Raises InputError, naming
+    the line, if the file cannot be read as such.
+    """
     launches: dict[int, dict[int, list[_Access]]] = {}
     pieces = 0
     for place, row in read_rows(path, ("address", "bytes")):
@@ -106,6 +116,7 @@ def import_addresses(path: PathLike) -> list[Trace]:
 
 
 def _replay(name: str, ctas: list[list[_Access]], memory_bytes: int) -> Trace:
+    """Build a launch whose CTAs look their accesses up in tables, a batch at a time."""
     batches: list[list[int]] = []  # kind, first access, accesses
     first_batch = [0]
     count = 0

@@ -8,8 +8,8 @@ from gpusim.rules.banks import shared_instruction
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace import ops
 from gpusim.trace.declarations import require
-from gpusim.trace.model import LOCAL, Tensor
 from gpusim.trace.products import Products
+from gpusim.trace.resources import LOCAL, Tensor
 from gpusim.trace.shared import (
     Mbarrier,
     SharedTile,

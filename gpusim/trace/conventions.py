@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Dialect = Literal["builder", "triton"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions:
@@ -19,7 +21,7 @@ class Conventions:
     If not, two writes may well be meant, and are at most worth a warning."""
     from_source: bool
     """Whether the launch was compiled from the user's own source."""
-    dialect: Literal["builder", "triton"]
+    dialect: Dialect
     """The language in which the checker words its fixes."""
 
 

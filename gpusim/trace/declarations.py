@@ -13,7 +13,8 @@ from gpusim.rules.tma.formats import SMEM_ALIGNMENT
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import ops
 from gpusim.trace.control import ControlFlow
-from gpusim.trace.model import Barriers, Buffer, Descriptor, Role, Tensor, Trace, Writes
+from gpusim.trace.model import Role, Trace
+from gpusim.trace.resources import Barriers, Buffer, Descriptor, Tensor, Writes
 from gpusim.trace.shared import (
     Mbarrier,
     SharedTile,

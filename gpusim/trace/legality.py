@@ -10,19 +10,23 @@ from gpusim.rules.occupancy import largest_cluster
 from gpusim.rules.tmem import TmemAllocation
 from gpusim.support.diagnostics import DoesNotFitError, Finding, KernelError, errors
 from gpusim.trace import ops
-from gpusim.trace.model import BARRIER_BYTES, Trace
-from gpusim.trace.op_rules import features, op_problems
+from gpusim.trace.model import Trace
+from gpusim.trace.op_rules import op_problems
+from gpusim.trace.ops.effects import Lease, Meet
+from gpusim.trace.resources import BARRIER_BYTES
 from gpusim.trace.workload import footprint
 
 MAX_GRID_YZ = 65535
 
 
 def trace_budget(trace: Trace, arch: Arch) -> Budget:
+    """Return what one CTA of the launch asks of an SM."""
     buffers = [SharedItem(name, x.stage_bytes, x.stages) for name, x in trace.buffers.items()]
     if count := sum(array.size for array in trace.barriers.values()):
         buffers.append(SharedItem("mbarriers", count * BARRIER_BYTES))
     roles = [RoleItem(name, role.warps, role.registers) for name, role in trace.roles.items()]
-    used = [op.barrier + 1 for _, op in trace.all_ops() if isinstance(op, ops.Sync)]
+    effects = (ops.traits(op).effect for _, op in trace.all_ops())
+    used = [effect.number + 1 for effect in effects if isinstance(effect, Meet)]
     return Budget(
         arch,
         trace.name,
@@ -36,17 +40,19 @@ def trace_budget(trace: Trace, arch: Arch) -> Budget:
 
 
 def _most_tmem(trace: Trace, arch: Arch) -> TmemAllocation:
-    """The allocations that are held when the most is, taking each role's ops as written."""
+    """Return the allocations that each role holds at its peak, reading its ops in order."""
     most: dict[str, int] = {}
     for role in trace.roles.values():
         held = dict[str, int]()
         peak = TmemAllocation(arch, {})
         for op in role.program:
-            if op.op == "tmem_alloc":
-                held = held | {op.allocation: trace.tmem[op.allocation]}
+            if not isinstance(lease := ops.traits(op).effect, Lease):
+                continue
+            if lease.takes:
+                held = held | {lease.allocation: trace.tmem[lease.allocation]}
                 peak = max(peak, TmemAllocation(arch, held), key=lambda x: x.columns)
-            elif op.op == "tmem_free":
-                held = {name: size for name, size in held.items() if name != op.allocation}
+            else:
+                held = {name: size for name, size in held.items() if name != lease.allocation}
         most |= peak.requests
     return TmemAllocation(arch, most)
 
@@ -61,6 +67,7 @@ def require_launchable(traces: Sequence[Trace], arch: Arch) -> None:
 
 
 def launch_findings(traces: Sequence[Trace], arch: Arch) -> list[Finding]:
+    """Return what is wrong with the launches on a GPU. Missing features hide everything else."""
     if lacking := [finding for trace in traces for finding in _feature_findings(trace, arch)]:
         return lacking
     found = [finding for trace in traces for finding in _resource_findings(trace, arch)]
@@ -82,18 +89,21 @@ def _resource_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
 
 
 def _feature_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
-    """One for each feature that the GPU lacks, at the first op that needs it."""
+    """Yield a finding for each feature that the GPU lacks, at the first op that needs it."""
     seen = set(arch.sm.features)
     for _, op in trace.all_ops():
-        for feature in set(features(op)) - seen:
+        for feature in ops.traits(op).features:
+            if feature in seen:
+                continue
             seen.add(feature)
-            finding = missing(arch, feature, "tensor memory" * op.op.startswith("tmem"))
+            finding = missing(arch, feature, "tensor memory" if op.op.startswith("tmem") else "")
             yield replace(finding, message=f"{op.op} at {op.source}: {finding.message}")
     if trace.cluster > 1 and "clusters" not in seen:
         yield missing(arch, "clusters")
 
 
 def op_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
+    """Yield what is wrong with the descriptors and the ops, once for each rule and source line."""
     if lacking := list(_feature_findings(trace, arch)):
         yield from lacking
         return
@@ -102,9 +112,7 @@ def op_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
             yield replace(finding, message=f"descriptor {name}: {finding.message}")
     seen = set()
     for role, op in trace.all_ops():
-        if isinstance(op, ops.Arith | ops.Jump):
-            continue
-        for rule, message, fix in op_problems(trace, trace.roles[role], op, arch):
-            if (rule, op.source) not in seen:
-                seen.add((rule, op.source))
-                yield Finding("error", rule, f"{op.op} at {op.source}: {message}", fix)
+        for finding in op_problems(trace, trace.roles[role], op, arch):
+            if (finding.rule, op.source) not in seen:
+                seen.add((finding.rule, op.source))
+                yield replace(finding, message=f"{op.op} at {op.source}: {finding.message}")

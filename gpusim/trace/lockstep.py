@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,42 +12,39 @@ from gpusim.support.dtypes import element_bytes
 from gpusim.trace import arithmetic, ops
 from gpusim.trace.fields import Operand
 from gpusim.trace.model import Trace
+from gpusim.trace.ops import shapes
 from gpusim.trace.stepper import fault, given_registers
 
 Values = NDArray[np.int64]
 
 WIDTH = 1 << 15
 _MOST_ROWS = 1 << 20
-_VECTORISED = dict(
-    zip(
-        arithmetic.OPERATORS,
-        (
-            np.add,
-            np.subtract,
-            np.multiply,
-            np.floor_divide,
-            np.mod,
-            np.minimum,
-            np.maximum,
-            np.less,
-            np.less_equal,
-            np.equal,
-            np.not_equal,
-            np.bitwise_and,
-            np.bitwise_or,
-            np.bitwise_xor,
-            np.left_shift,
-            np.right_shift,
-        ),
-        strict=True,
-    )
-)
+_VECTORISED: dict[arithmetic.Operator, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "//": np.floor_divide,
+    "%": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "<": np.less,
+    "<=": np.less_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "<<": np.left_shift,
+    ">>": np.right_shift,
+}
 
 
 class Lockstep:
-    """Iterate for the ops, scalar ones too. `ctas` and `value` cover the teams at the current one.
+    """Runs all teams of a role, across the grid, as arrays.
 
-    The teams that are furthest back in the program go first, so those that part meet again.
+    Iterating yields each op, scalar ones too. While one is current, the other members describe
+    the teams that are at it. The teams that are furthest back in the program go first, so that
+    those which part at a branch meet again.
     """
 
     def __init__(self, trace: Trace, role: str) -> None:
@@ -63,11 +60,12 @@ class Lockstep:
 
     @property
     def ctas(self) -> Values:
+        """The CTA of each current team."""
         return self._ctas[self._active]
 
     @property
     def numbers(self) -> Values:
-        """Among all teams of the role in the grid."""
+        """The current teams' numbers, among all teams of the role in the grid."""
         return self._teams[self._active]
 
     @property
@@ -75,43 +73,63 @@ class Lockstep:
         return len(self._teams if isinstance(self._active, slice) else self._active)
 
     def value(self, operand: Operand) -> Values:
+        """Return an operand's value for each current team."""
         if isinstance(operand, str):
             return self._registers[operand][self._active]
         return np.full(self.count, operand)
 
-    def runs(self, op: ops.Op, only_outermost: bool = False) -> Iterator[tuple[Values, ...]]:
-        """The CTA, first element and end of each run of its tensor that the op touches.
+    def runs(
+        self, shape: shapes.GlobalShape, only_outermost: bool = False
+    ) -> Iterator[tuple[Values, Values, Values]]:
+        """Yield, in batches, the CTA, first element and end of each run that a shape covers.
 
         With `only_outermost`, evenly spaced rows may be cut to the first and the last.
         """
-        rows = op.region.rows if isinstance(op, ops.RowAccess) else 1
-        if isinstance(op, ops.TensorCopy):
-            rows = self._trace.descriptors[op.descriptor].map.row_count
-        for first in range(0, self.count, most := max(_MOST_ROWS // rows, 1)):
-            some = slice(first, first + most)
+        batch = max(_MOST_ROWS // self._row_count(shape), 1)
+        for first in range(0, self.count, batch):
+            some = slice(first, first + batch)
 
             def column(operand: Operand, some: slice = some) -> Values:
                 return self.value(operand)[some, None]
 
-            starts, sizes = np.broadcast_arrays(*self._rows(op, column, only_outermost))
+            starts, sizes = np.broadcast_arrays(*self._rows(shape, column, only_outermost))
             touched = sizes > 0
             ctas = np.broadcast_to(self.ctas[some, None], touched.shape)
             yield ctas[touched], starts[touched], (starts + sizes)[touched]
 
+    def _row_count(self, shape: shapes.GlobalShape) -> int:
+        match shape:
+            case shapes.Rows(region) | shapes.GatheredRows(region):
+                return region.rows
+            case shapes.Box():
+                return self._trace.descriptors[shape.descriptor].map.row_count
+            case shapes.Span():
+                return 1
+            case _:
+                assert_never(shape)
+
     def _rows(
-        self, op: ops.Op, column: Callable[[Operand], Values], only_outermost: bool
+        self, shape: shapes.GlobalShape, column: Callable[[Operand], Values], only_outermost: bool
     ) -> tuple[Values, Values]:
-        """Starts and sizes, with a row for each team."""
-        size = element_bytes(self._trace.tensors[self._trace.tensor_of(op) or ""].dtype)
-        if isinstance(op, ops.BulkCopy):
-            return column(op.offset), column(op.bytes) // size
-        if isinstance(op, ops.TensorCopy):
-            box = self._trace.descriptors[op.descriptor].map
-            starts, sizes = _box_rows(box, op.start, self._trace.window_of(op), column)
-            return starts // size, sizes // size
-        assert isinstance(op, ops.RowAccess)
-        region = op.region
-        rows = np.arange(op.region.rows)[None]
+        """Return the runs' starts and sizes in elements, with a row of the arrays for each team."""
+        tensor = self._trace.tensors[shapes.tensor_name(shape, self._trace) or ""]
+        element = element_bytes(tensor.dtype)
+        match shape:
+            case shapes.Rows(region) | shapes.GatheredRows(region):
+                return self._region_rows(region, column, only_outermost)
+            case shapes.Box():
+                box = self._trace.descriptors[shape.descriptor].map
+                starts, sizes = _box_rows(box, shape.start, shape.window_in(self._trace), column)
+                return starts // element, sizes // element
+            case shapes.Span():
+                return column(shape.offset), column(shape.bytes) // element
+            case _:
+                assert_never(shape)
+
+    def _region_rows(
+        self, region: ops.Region, column: Callable[[Operand], Values], only_outermost: bool
+    ) -> tuple[Values, Values]:
+        rows = np.arange(region.rows)[None]
         valid = np.minimum(column(region.valid_rows), region.rows)
         if only_outermost and not region.per_row and region.rows > 2:
             rows = np.maximum(valid - 1, 0) * np.arange(2)
@@ -150,7 +168,7 @@ class Lockstep:
     def _evaluate(
         self, op: ops.Arith | ops.Lookup, value: Callable[[Operand], Values], live: Any = None
     ) -> Values:
-        """Only what is `live` can fault."""
+        """Compute a scalar op's result. Where `live` is given, only its true entries can fault."""
         if isinstance(op, ops.Lookup):
             table = self._trace.tensors[op.table].values
             index = value(op.index)
@@ -174,10 +192,10 @@ def _box_rows(
     window: ops.Window,
     value: Callable[[Operand], Values],
 ) -> tuple[Values, Values]:
-    """The byte offsets and bytes of a box's rows within its tensor."""
-    start, dims, strides = (
-        [*map(value, x)] for x in (corner, window.dims, (window.pitch, *box.strides[1:]))
-    )
+    """Return the byte offsets and the sizes of a box's rows, cut to its tensor."""
+    start = [value(at) for at in corner]
+    dims = [value(size) for size in window.dims]
+    strides = [value(stride) for stride in (window.pitch, *box.strides[1:])]
     first = np.maximum(start[0], 0)
     end = np.minimum(start[0] + box.box[0], dims[0])
     offsets = value(window.address) + first * box.element_bytes
@@ -185,5 +203,5 @@ def _box_rows(
     for dim, rows in enumerate(np.indices(box.row_counts), 1):
         at = start[dim] + rows.ravel() * box.element_strides[dim]
         offsets = offsets + at * strides[dim - 1]
-        sizes = sizes * (at >= 0) * (at < dims[dim])
+        sizes = np.where((at >= 0) & (at < dims[dim]), sizes, 0)
     return offsets, sizes

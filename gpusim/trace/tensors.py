@@ -11,8 +11,8 @@ from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bytes
 from gpusim.trace import ops
-from gpusim.trace.model import Descriptor
 from gpusim.trace.recorder import Recorder, Rows
+from gpusim.trace.resources import Descriptor
 from gpusim.trace.values import Indexed, Int, Value, combine, current, extents
 
 MAX_LANE_BYTES = 16

@@ -4,14 +4,14 @@ from gpusim.checker.order.agents import Agent
 from gpusim.checker.order.meetings import Round
 from gpusim.checker.order.phases import Barrier
 from gpusim.checker.order.witness import Witnesses, action, told
-from gpusim.trace import ops
+from gpusim.trace.ops import effects
 
 Obstacle = Barrier | Round | Agent | str
-"""An agent is the waiter's sibling. Text describes a request that nothing can grant."""
+"""What an agent waits for. An agent is its sibling, and text describes a hopeless request."""
 
 
 def report(stuck: dict[Agent, Obstacle], found: Witnesses) -> None:
-    """A finding for each barrier whose own counts are wrong, or else for a cycle of waits."""
+    """Add a finding for each barrier whose own counts are wrong, or else for a cycle of waits."""
     awaited = {agent: _awaited(agent, obstacle, stuck) for agent, obstacle in stuck.items()}
     roots = [x for x, obstacle in stuck.items() if not awaited[x] or _miscounted(obstacle)]
     if not roots:
@@ -44,13 +44,13 @@ def _chain(start: Agent, awaited: dict[Agent, list[Agent]]) -> list[Agent]:
 
 
 def _awaited(waiter: Agent, obstacle: Obstacle, stuck: dict[Agent, Obstacle]) -> list[Agent]:
-    """The other stuck agents that could set it free."""
+    """Return the other stuck agents that could set the waiter free."""
     if isinstance(obstacle, Round):
         return [agent for agent in obstacle.absent if agent in stuck]
     if isinstance(obstacle, Barrier):
         wait = waiter.now().step
-        assert isinstance(wait.op, ops.Wait)
-        meant = (wait.op.barrier.barriers, wait[wait.op.barrier.index])
+        assert isinstance(wait.effect, effects.WaitPhase)
+        meant = (wait.effect.barrier.barriers, wait[wait.effect.barrier.index])
         others = (x for x in stuck if x.team != waiter.team and _will_signal(x, meant))
         return sorted(others, key=lambda agent: agent.rank != waiter.rank)
     return [obstacle] if isinstance(obstacle, Agent) else []
@@ -58,9 +58,9 @@ def _awaited(waiter: Agent, obstacle: Obstacle, stuck: dict[Agent, Obstacle]) ->
 
 def _will_signal(agent: Agent, barrier: tuple[str, int]) -> bool:
     return any(
-        (step.op.barrier.barriers, step[step.op.barrier.index]) == barrier
+        (step.effect.barrier.barriers, step[step.effect.barrier.index]) == barrier
         for step in agent.steps[agent.at :]
-        if isinstance(step.op, ops.Arrive | ops.Copy | ops.MmaCommit) and step.op.barrier
+        if isinstance(step.effect, effects.Signal | effects.SignalAtEnd | effects.Deliver)
     )
 
 
@@ -69,12 +69,13 @@ def _miscounted(obstacle: Obstacle) -> bool:
 
 
 def _suspicion(agent: Agent, obstacle: Obstacle) -> tuple[bool, bool, int]:
-    """A phase that has begun says most; then whoever has done least."""
+    """Rank a cycle's agents: a phase that has begun says most, then whoever has done least."""
     begun = isinstance(obstacle, Barrier) and bool(obstacle.open.signals)
     return begun, isinstance(obstacle, Barrier), -agent.at
 
 
 def _lack(obstacle: Obstacle) -> tuple[str, str]:
+    """Word what an obstacle lacks, and the fix."""
     if isinstance(obstacle, str):
         return obstacle, "allocate everything at once, or free some first"
     if isinstance(obstacle, Agent):
@@ -86,30 +87,31 @@ def _lack(obstacle: Obstacle) -> tuple[str, str]:
         lack = f"{obstacle.arrived} of {needed} warps have come to {obstacle.meeting.name}"
         return lack, "bring the rest to it, or count only those that come"
     missing = obstacle.pending
+    arrivals = "1 arrival" if missing == 1 else f"{missing or 'no'} arrivals"
     tx = obstacle.tx
     owed = f"{tx:,} B outstanding" if tx > 0 else f"{-tx:,} B never expected"
     lack = (
-        f"phase {obstacle.phase} of {obstacle.name} has {missing or 'no'} "
-        f"arrival{'s' * (missing != 1)} missing and {owed if tx else 'no bytes outstanding'}"
-        f"{obstacle.ledger()}"
+        f"phase {obstacle.phase} of {obstacle.name} has {arrivals} missing and "
+        f"{owed if tx else 'no bytes outstanding'}{obstacle.ledger()}"
     )
-    expected = sum(max(signal.tx, 0) for signal in obstacle.open.signals)
-    if tx < 0 and not expected:
-        return lack, f"in this CTA too, arrive_expect_tx the {-tx:,} B that it receives"
-    if tx:
-        return lack, f"expect the {expected - tx:,} B that are delivered" + (
-            tx > 0
-        ) * ", or copy the rest"
-    if any(signal.tx > 0 and not signal.arrivals for signal in obstacle.open.signals):
-        return lack, "expect_tx does not arrive: use arrive_expect_tx"
-    if obstacle.open.signals:
+    return lack, _phase_fix(obstacle)
+
+
+def _phase_fix(barrier: Barrier) -> str:
+    signals = barrier.open.signals
+    expected = sum(max(signal.tx, 0) for signal in signals)
+    if barrier.tx < 0 and not expected:
+        return f"in this CTA too, arrive_expect_tx the {-barrier.tx:,} B that it receives"
+    if barrier.tx:
+        fix = f"expect the {expected - barrier.tx:,} B that are delivered"
+        return f"{fix}, or copy the rest" if barrier.tx > 0 else fix
+    if any(signal.tx > 0 and not signal.arrivals for signal in signals):
+        return "expect_tx does not arrive: use arrive_expect_tx"
+    if signals:
+        arrived = barrier.expected - barrier.pending
+        return f"give it a count of {arrived}, or add the missing arrivals"
+    if barrier.phase == 0:
         return (
-            lack,
-            f"give it a count of {obstacle.expected - missing}, or add the missing arrivals",
+            "signal it; or if this wait should pass at first, use parity 1, as a new barrier does"
         )
-    if obstacle.phase == 0:
-        return (
-            lack,
-            "signal it; or if this wait should pass at first, use parity 1, as a new barrier does",
-        )
-    return lack, f"signal it again; or if phase {obstacle.phase - 1} was meant, flip the parity"
+    return f"signal it again; or if phase {barrier.phase - 1} was meant, flip the parity"

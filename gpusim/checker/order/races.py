@@ -1,4 +1,4 @@
-"""Accesses to shared and tensor memory, each against those that came before."""
+"""Finds races, by comparing each access to shared or tensor memory with the earlier ones."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -9,7 +9,10 @@ from gpusim.checker.order import agents
 from gpusim.checker.order.agents import FENCED, Agent, Ends, Moment
 from gpusim.checker.order.footprints import Footprint, overlap
 from gpusim.checker.order.witness import Witnesses, action, barrier_name, told
-from gpusim.trace import ops
+from gpusim.trace.ops import effects
+from gpusim.trace.ops.shapes import Mover
+
+NO_STREAM = -1
 
 _WAITS = {
     agents.TCGEN05: "k.tcgen05_commit to an mbarrier, and wait for that very phase",
@@ -20,6 +23,8 @@ _WAITS = {
 
 
 class Place(NamedTuple):
+    """A stage of a buffer, an allocation of tensor memory, or the right to that allocation."""
+
     rank: int
     space: Literal["shared", "tmem", "lease"]
     name: str
@@ -28,31 +33,36 @@ class Place(NamedTuple):
 
 @dataclass(slots=True)
 class Access:
+    """One read or write of a place, which lasts from its moment until its `ends`."""
+
     moment: Moment
     footprint: Footprint
     offset: int
     writes: bool
     ends: Ends
-    stream: int = -1
-    """An agent's accesses in one such queue keep their order."""
+    stream: int = NO_STREAM
+    """The queue, if it is one in which an agent's accesses keep their order."""
+    mover: Mover | None = None
+    """The unit that makes an access to shared memory."""
     unwritten: bool = False
     """Whether nothing had been written there."""
 
 
 class Memory:
+    """The latest access of each kind to each place in a cluster."""
+
     def __init__(self, first_cta: int, found: Witnesses) -> None:
         self._first_cta = first_cta
         self._found = found
         self._history: dict[Place, dict[Hashable, Access]] = defaultdict(dict)
 
     def access(self, place: Place, new: Access) -> None:
+        """Record an access, and report each earlier one that it races with."""
         agent = new.moment.agent
         op = new.moment.step.op
         start = new.offset + new.footprint.start
         end = new.offset + new.footprint.end
-        by_proxy = place.space == "shared" and not isinstance(
-            op, ops.SharedAccess | ops.GlobalAccess
-        )
+        by_proxy = new.mover in ("tma", "tensor cores")
         history = self._history[place]
         new.unwritten = True
         for old in history.values():
@@ -61,19 +71,18 @@ class Memory:
             if old.offset + old.footprint.start >= end or old.offset + old.footprint.end <= start:
                 continue
             new.unwritten &= not old.writes
-            if old.moment.agent is agent and old.stream == new.stream >= 0:
+            if old.moment.agent is agent and old.stream == new.stream != NO_STREAM:
                 continue
             if not agent.follows(old.ends):
                 self._report(place, old, new, fenced=True)
-            elif by_proxy and _lacks_fence(old.moment, agent):
+            elif by_proxy and _lacks_fence(old, agent):
                 self._report(place, old, new, fenced=False)
         history[agent.number, id(op), new.offset, new.footprint] = new  # it ends after its like
 
     def _report(self, place: Place, old: Access, new: Access, fenced: bool) -> None:
         shift = new.offset - old.offset
         siblings = old.moment.agent.sibling is new.moment.agent
-        ops_ = (old.moment.step.op, new.moment.step.op)
-        if siblings and fenced and _by_own_lanes(place, *ops_, shift):
+        if siblings and fenced and _by_own_lanes(place, old, new):
             return
         if not (span := overlap(old.footprint, new.footprint, shift, siblings and fenced)):
             return
@@ -86,14 +95,8 @@ class Memory:
                 return message, f"put k.fence() after {action(old.moment.step)}, before it signals"
             return f"the {first} is not ordered with the {second}, {where}", _fix(old, new)
 
-        rule = (
-            "race.proxy"
-            if not fenced
-            else "race.shared"
-            if place.space == "shared"
-            else "race.tmem"
-        )
-        self._found.add(rule, [new.moment, old.moment], explain)
+        rule = "race.shared" if place.space == "shared" else "race.tmem"
+        self._found.add(rule if fenced else "race.proxy", [new.moment, old.moment], explain)
 
     def _where(self, place: Place, first: int, last: int) -> str:
         cta = f"in CTA {self._first_cta + place.rank}"
@@ -103,25 +106,29 @@ class Memory:
 
 
 def _kind(access: Access) -> str:
-    if isinstance(access.moment.step.op, ops.TmemLease):
+    if isinstance(access.moment.step.effect, effects.Lease):
         return ""
     return "write by " if access.writes else "read by "
 
 
-def _lacks_fence(access: Moment, agent: Agent) -> bool:
-    """cp.async needs none: Triton puts none between it and wgmma."""
-    ordinary = isinstance(access.step.op, ops.SharedAccess)
-    return ordinary and bool(agent.clock[FENCED, access.agent.number] <= access.at)
+def _lacks_fence(access: Access, agent: Agent) -> bool:
+    """Whether a thread's access lacks a proxy fence, as far as the agent knows.
+
+    cp.async needs none: Triton puts none between it and wgmma.
+    """
+    moment = access.moment
+    return access.mover == "threads" and bool(agent.clock[FENCED, moment.agent.number] <= moment.at)
 
 
-def _by_own_lanes(place: Place, old: ops.Op, new: ops.Op, shift: int) -> bool:
-    """Whether a team's warps each keep to their own part in both."""
+def _by_own_lanes(place: Place, old: Access, new: Access) -> bool:
+    """Whether a team's warps each keep to their own part in both accesses."""
     if place.space == "shared":
-        return old is new and shift == 0
-    return {old.op, new.op} <= {"tmem_load", "tmem_store"}
+        return old.moment.step.op is new.moment.step.op and old.offset == new.offset
+    return old.stream == new.stream == agents.TMEM
 
 
 def _fix(old: Access, new: Access) -> str:
+    """Word the smallest change that orders two racing accesses."""
     if old.moment.agent.team == new.moment.agent.team:
         backwards = new.moment.at < old.moment.at
     else:  # a read of nothing has come too early
@@ -129,11 +136,10 @@ def _fix(old: Access, new: Access) -> str:
     old, new = (new, old) if backwards else (old, new)
     first = old.moment
     second = new.moment
-    op = first.step.op
     agent = second.agent
     before = f"before {action(second.step)}"
-    if isinstance(op, ops.Copy) and op.barrier:
-        return f"wait for that copy's phase of {barrier_name(first.step, op.barrier)} {before}"
+    if isinstance(copy := first.step.effect, effects.Deliver):
+        return f"wait for that copy's phase of {barrier_name(first.step, copy.barrier)} {before}"
     row, _, count = old.ends[0][0]
     if row > FENCED and not first.agent.follows(old.ends):
         waiter = agent if agent.team == first.agent.team else first.agent
@@ -152,9 +158,10 @@ def _fix(old: Access, new: Access) -> str:
 
 
 def _wait(agent: Agent, queue: int, count: int) -> str:
+    """Word the wait for the first `count` entries of one of the agent's queues."""
     if queue in _WAITS:
         return _WAITS[queue]
-    name = next(name for name, row in agents.GROUPED.items() if row == queue)
+    name = next(name for name, row in agents.QUEUES.items() if row == queue)
     since = sum(issued >= count for issued in agent.groups[queue])
     call = f'k.wait_group("{name}"'
     return f"{call}, {since - 1}) or fewer" if since else f'k.commit("{name}") and {call})'

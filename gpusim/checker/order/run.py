@@ -1,32 +1,31 @@
-"""Runs the warps of one cluster, without time."""
+"""Runs the warps of one cluster without time, applying the effect of each step."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import assert_never
 
 import numpy as np
 
-from gpusim.checker.order import agents, deadlocks
-from gpusim.checker.order.agents import GROUPED, ORDER, Agent, Ends, Mark, order_only
+from gpusim.checker.order import agents, deadlocks, queues
+from gpusim.checker.order.agents import ORDER, QUEUES, Agent, Ends
 from gpusim.checker.order.deadlocks import Obstacle
 from gpusim.checker.order.meetings import Meeting, Round
 from gpusim.checker.order.phases import Barrier, Signal
+from gpusim.checker.order.races import NO_STREAM
 from gpusim.checker.order.reach import Fault, Reach
-from gpusim.checker.order.steps import Script, Step, elected, warps_apart
+from gpusim.checker.order.steps import Script, warps_apart
 from gpusim.checker.order.witness import Witnesses
 from gpusim.rules import mbarrier
-from gpusim.rules.banks import shared_instruction
-from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.trace import ops
-from gpusim.trace.op_rules import bytes_moved, instructions_per_warp
+from gpusim.trace.ops import effects, shapes
 
 
 class Run:
-    """No team takes more than `most` steps."""
+    """One schedule of one cluster. Its teams take at most about `most` steps between them."""
 
     def __init__(self, script: Script, cluster: int, found: Witnesses, most: int) -> None:
+        self._script = script
         self._trace = script.trace
-        self._arch = script.arch
         self._found = found
         self._first_cta = cluster * script.trace.cluster
         self._agents = self._start(script, most)
@@ -36,32 +35,10 @@ class Run:
         self._reach = Reach(script, self._agents, self._first_cta, found)
         self._barriers: dict[Hashable, Barrier] = {}
         self._meetings: dict[Hashable, Meeting] = {}
-        self._rounds: dict[tuple[Agent, bool], Round] = {}
+        self._named_rounds: dict[Agent, Round] = {}
+        self._cluster_rounds: dict[Agent, Round] = {}
         self._in_flight: deque[tuple[Barrier, Signal]] = deque()
         self._eagerly = False
-        self._counted = script.arch.has("waitcnt")
-        self._handlers: dict[type, Callable[[Agent, Step, Any], Obstacle | None]] = {
-            ops.SharedAccess: self._shared,
-            ops.GlobalAccess: self._global,
-            ops.Mma: self._mma,
-            ops.TensorCopy: self._copy,
-            ops.BulkCopy: self._copy,
-            ops.TensorGather: self._copy,
-            ops.TmemTransfer: self._transfer,
-            ops.TmemLease: self._reach.lease,
-            ops.MmaCommit: self._commit_mma,
-            ops.Commit: self._commit,
-            ops.Await: self._await,
-            ops.WaitGroup: self._wait_group,
-            ops.WaitCount: self._wait_count,
-            ops.Arrive: self._arrive,
-            ops.Wait: self._wait,
-            ops.Sync: self._sync,
-            ops.ClusterSync: self._cluster_sync,
-            ops.Fence: self._fence,
-            ops.Compute: self._use,
-            ops.Init: self._init,
-        }
 
     def _start(self, script: Script, most: int) -> list[Agent]:
         trace = self._trace
@@ -74,7 +51,7 @@ class Run:
             steps = script.steps(cta, name, number, most)
             sizes = warps_apart(role)
             most = max(most - len(steps), 0)
-            team = f"CTA {cta} {name}" + f" {number}" * (role.teams > 1)
+            team = f"CTA {cta} {name} {number}" if role.teams > 1 else f"CTA {cta} {name}"
             parts = [", warp 0", ", other warps"] if len(sizes) > 1 else [""]
             for warps, part in zip(sizes, parts, strict=True):
                 leads = part == parts[0]
@@ -92,7 +69,10 @@ class Run:
                 yield from ((rank, name, number) for number in range(role.teams))
 
     def finish(self, eagerly: bool) -> None:
-        """Copies and MMAs end at once if `eagerly`, and else only when nobody can go on."""
+        """Run until all agents have exited or are stuck, and report what went wrong.
+
+        Copies and MMAs end at once if `eagerly`, and otherwise only when no agent can go on.
+        """
         self._eagerly = eagerly
         log = self._found.log
         log.clear()
@@ -117,11 +97,12 @@ class Run:
             self._reach.check_exits()
 
     def _advance(self, agent: Agent) -> Obstacle | None:
+        """Run an agent as far as it gets, and return what stopped it, unless it exited."""
         while agent.at < len(agent.steps):
             step = agent.step
-            if agent.leads or not elected(step.op):
+            if agent.leads or step.traits.issuer != "one thread":
                 place = len(self._found.log)  # before those whom it wakes
-                if obstacle := self._handlers[type(step.op)](agent, step, step.op):
+                if obstacle := self._apply(agent, step.effect):
                     return obstacle
                 self._found.log.insert(place, (agent, agent.at))
             agent.at += 1
@@ -130,116 +111,82 @@ class Run:
             meeting.open_if_full()
         return None if self._whole else "the limit"
 
-    # Accesses
-
-    def _shared(self, agent: Agent, step: Step, op: ops.SharedAccess) -> None:
-        rank = self._reach.rank(agent, step[op.cta])
-        writes = shared_instruction(op.instruction).stores
-        end = agent.mark(agents.VISIBLE if writes else ORDER)
-        if self._counted:
-            end = self._issue_counted(agent, agents.LDS, op)
-            agent.last_read = agent.last_read if writes else end[2]
-        self._reach.shared(agent, rank, op.shared, writes, [[end]], agents.LDS)
-
-    def _global(self, agent: Agent, step: Step, op: ops.GlobalAccess) -> None:
-        if self._counted:
-            end = self._issue_counted(agent, agents.VM, op)
-        else:
-            end = agent.issue(agents.CP_ASYNC)
-        self._note_token(agent, step, end)
-        if op.shared:
-            self._reach.shared(agent, agent.rank, op.shared, True, [[end]])
-
-    def _issue_counted(
-        self, agent: Agent, queue: int, op: ops.SharedAccess | ops.GlobalAccess
-    ) -> Mark:
-        count = instructions_per_warp(self._trace, op, agent.team_warps, self._arch)
-        return agent.issue(queue, count)
-
-    def _use(self, agent: Agent, *_: object) -> None:
-        agent.retire(agents.LDS, agent.last_read)
-
-    def _mma(self, agent: Agent, step: Step, op: ops.Mma) -> None:
-        if op.op not in ("wgmma", "tcgen05"):
-            self._use(agent)
-            return
-        queue = agents.MMA if op.op == "wgmma" else agents.TCGEN05
-        end = agent.issue(queue)
-        agent.multiplied.append(agent.now())
-        self._note_token(agent, step, end)
-        for rank in self._reach.pair(agent, op.pair):
-            for slot in ops.slots(op):
-                self._reach.shared(agent, rank, slot, False, [[end]])
-            for columns in ops.columns(op):
-                self._reach.tmem(agent, rank, columns, columns is op.accumulator, [[end]], queue)
-
-    def _transfer(self, agent: Agent, step: Step, op: ops.TmemTransfer) -> None:
-        queue = agents.TCGEN05 if op.shared else agents.TMEM
-        end = agent.issue(queue)
-        self._note_token(agent, step, end)
-        for rank in self._reach.pair(agent, op.pair):
-            self._reach.tmem(agent, rank, op.columns, op.op != "tmem_load", [[end]], queue)
-            if op.shared:
-                self._reach.shared(agent, rank, op.shared, False, [[end]])
-
-    def _copy(self, agent: Agent, step: Step, op: Any) -> None:
-        if op.barrier is None:
-            self._reach.shared(agent, agent.rank, op.shared, False, [[agent.issue(agents.BULK)]])
-            return
-        if isinstance(op, ops.TensorCopy):
-            size = self._reach.footprints.tx_bytes(op.descriptor)
-        elif isinstance(op, ops.BulkCopy):
-            size = step[op.bytes]
-        else:  # each warp gathers its share
-            size = bytes_moved(self._trace, op)
-            warps = agent.team_warps
-            others = size * (warps - 1) // warps if agent.sibling else 0
-            size = size - others if agent.leads else others
-        for rank in self._reach.ranks(agent, step[op.multicast]):
-            ends: Ends = []
-            self._reach.shared(agent, rank, op.shared, True, ends)
-            if op.op == "bulk_send":
-                self._reach.shared(agent, agent.rank, op.shared, False, ends)
-            self._signal(agent, rank & ~op.pair, op.barrier, 0, -size, ends, later=True)
-
-    # Queues
-
-    def _note_token(self, agent: Agent, step: Step, end: Mark) -> None:
-        if token := step.values.get(getattr(step.op, "token", None) or ""):
-            agent.tokens[token] = (end[0], end[2])
-
-    def _commit(self, agent: Agent, step: Step, op: ops.Commit) -> None:
-        agent.groups[GROUPED[op.queue]].append(agent.issued[GROUPED[op.queue]])
-
-    def _wait_group(self, agent: Agent, step: Step, op: ops.WaitGroup) -> Obstacle | None:
-        groups = agent.groups[GROUPED[op.queue]]
-        count = groups[-1 - op.pending] if len(groups) > op.pending else 0
-        return self._retire(agent, GROUPED[op.queue], count)
-
-    def _await(self, agent: Agent, step: Step, op: ops.Await) -> Obstacle | None:
-        queued = agent.tokens.get(step[op.token])
-        return self._retire(agent, *queued) if queued else None
-
-    def _wait_count(self, agent: Agent, step: Step, op: ops.WaitCount) -> None:
-        for queue, pending in ((agents.VM, op.vm), (agents.LDS, op.lgkm)):
-            if pending is not None:
-                agent.retire(queue, agent.issued[queue] - pending)
-
-    def _retire(self, agent: Agent, queue: int, count: int) -> Obstacle | None:
-        """A wgmma ends for a whole warpgroup at once."""
-        other = agent.sibling
-        if queue == agents.MMA and count and other and agent.team_warps == WARPGROUP:
-            if other.issued[queue] < count:
-                return other
-            issued = order_only(other.multiplied[count - 1].told())
-            issued[queue, other.number] = count
-            agent.learn(issued)
-        agent.retire(queue, count)
+    def _apply(self, agent: Agent, effect: effects.Effect) -> Obstacle | None:
+        """Apply the effect of an agent's current step, or return what it must first wait for."""
+        match effect:
+            case effects.Access():
+                self._access(agent, effect)
+            case effects.WaitPhase():
+                return self._wait(agent, effect)
+            case effects.Signal():
+                self._arrive(agent, effect)
+            case effects.Meet():
+                return self._meet(agent, effect)
+            case effects.CloseGroup():
+                queues.close_group(agent, effect)
+            case effects.WaitGroups():
+                return queues.wait_groups(agent, effect)
+            case effects.Deliver():
+                self._copy(agent, effect)
+            case effects.UseValues():
+                agent.retire(agents.LDS, agent.last_read)
+            case effects.WaitPending():
+                queues.wait_pending(agent, effect)
+            case effects.WaitToken():
+                return queues.wait_token(agent, effect)
+            case effects.SignalAtEnd():
+                self._arrive_at_end(agent, effect)
+            case effects.Publish():
+                if effect.kind == "proxy_async":  # a cluster fence acts through the next arrival
+                    agent.fence()
+            case effects.MeetCluster():
+                return self._meet_cluster(agent, effect)
+            case effects.Reset():
+                self._reset(agent, effect)
+            case effects.Lease():
+                return self._reach.lease(agent, effect)
+            case _:
+                assert_never(effect)
         return None
 
-    def _fence(self, agent: Agent, step: Step, op: ops.Fence) -> None:
-        if op.kind == "proxy_async":
-            agent.fence()
+    # Memory
+
+    def _access(self, agent: Agent, access: effects.Access) -> None:
+        end = queues.issue(agent, access, self._script)
+        queue = QUEUES[access.queue]
+        if access.pair:
+            ranks = self._reach.pair(agent)
+        else:
+            ranks = [self._reach.rank(agent, agent.step[access.cta])]
+        for rank in ranks:
+            for use in access.uses:
+                if isinstance(use, effects.SharedUse):
+                    stream = queue if access.queue == "shared" else NO_STREAM
+                    self._reach.shared(agent, rank, use, [[end]], stream)
+                else:
+                    self._reach.tmem(agent, rank, use, [[end]], queue)
+
+    def _copy(self, agent: Agent, copy: effects.Deliver) -> None:
+        size = self._delivered_bytes(agent, copy.to)
+        for rank in self._reach.ranks(agent, agent.step[copy.multicast]):
+            ends: Ends = []
+            self._reach.shared(agent, rank, copy.to, ends)
+            if copy.source:
+                self._reach.shared(agent, agent.rank, copy.source, ends)
+            signalled = rank & ~1 if copy.pair else rank
+            self._signal(agent, signalled, copy.barrier, 0, -size, ends, later=True)
+
+    def _delivered_bytes(self, agent: Agent, use: effects.SharedUse) -> int:
+        """Return what the agent's part of a copy counts on each receiver's mbarrier."""
+        footprints = self._script.footprints
+        if isinstance(use.shape, shapes.Box):  # the padding of its rows does not count
+            size = footprints.tx_bytes(use.shape.descriptor)
+        else:
+            size = footprints.of(use, agent.step.__getitem__).end
+        if agent.step.traits.issuer == "one thread" or not agent.sibling:
+            return size
+        others = size * (agent.team_warps - 1) // agent.team_warps
+        return size - others if agent.leads else others
 
     # Mbarriers
 
@@ -252,10 +199,10 @@ class Run:
             self._barriers[key] = Barrier(name, array.count, self._blank, self._found)
         return self._barriers[key]
 
-    def _init(self, agent: Agent, step: Step, op: ops.Init) -> None:
-        name = self._barrier(agent, agent.rank, op.barrier).name
-        key = (agent.rank, op.barrier.barriers, step[op.barrier.index])
-        self._barriers[key] = Barrier(name, op.count, self._blank, self._found)
+    def _reset(self, agent: Agent, reset: effects.Reset) -> None:
+        name = self._barrier(agent, agent.rank, reset.barrier).name
+        key = (agent.rank, reset.barrier.barriers, agent.step[reset.barrier.index])
+        self._barriers[key] = Barrier(name, reset.count, self._blank, self._found)
 
     def _signal(
         self,
@@ -268,7 +215,7 @@ class Run:
         later: bool = False,
         after: int = ORDER,
     ) -> None:
-        """A signal that comes `later` may also tell that all of the queue `after` has ended."""
+        """Send a signal now or `later`. It may also tell that the queue `after` has drained."""
         barrier = self._barrier(agent, rank, reference)
         moment = agent.now()
         signal = Signal(moment, moment.told(), arrivals, tx, ends)
@@ -291,24 +238,24 @@ class Run:
             self._found.log.append((sleeper, sleeper.at))
             sleeper.at += 1
 
-    def _arrive(self, agent: Agent, step: Step, op: ops.Arrive) -> None:
-        rank = self._reach.rank(agent, step[op.cta])
-        tx = step[op.tx] * agent.leads
-        arrivals = op.arrivals(agent.warps, self._arch.sm.warp_size)
-        if op.after_cp_async:
-            self._signal(agent, rank, op.barrier, arrivals, tx, [], True, agents.CP_ASYNC)
+    def _arrive(self, agent: Agent, signal: effects.Signal) -> None:
+        rank = self._reach.rank(agent, agent.step[signal.cta])
+        tx = agent.step[signal.tx] if agent.leads else 0
+        arrivals = signal.arrivals(agent.warps, self._script.arch.sm.warp_size)
+        if signal.after_cp_async:
+            self._signal(agent, rank, signal.barrier, arrivals, tx, [], True, agents.CP_ASYNC)
         else:
-            self._signal(agent, rank, op.barrier, arrivals, tx, [[agent.mark()]])
+            self._signal(agent, rank, signal.barrier, arrivals, tx, [[agent.mark()]])
 
-    def _commit_mma(self, agent: Agent, step: Step, op: ops.MmaCommit) -> None:
-        end = agent.issue(agents.TCGEN05)
-        after = (end[0], end[1], end[2] + 1)  # whatever is issued next ends after all its arrivals
-        for rank in self._reach.ranks(agent, step[op.multicast]):
-            self._signal(agent, rank, op.barrier, 1, 0, [[after]], True, agents.TCGEN05)
+    def _arrive_at_end(self, agent: Agent, signal: effects.SignalAtEnd) -> None:
+        queue, number, count = agent.issue(QUEUES[signal.queue])
+        following = (queue, number, count + 1)  # whatever is issued next ends after its arrivals
+        for rank in self._reach.ranks(agent, agent.step[signal.multicast]):
+            self._signal(agent, rank, signal.barrier, 1, 0, [[following]], True, queue)
 
-    def _wait(self, agent: Agent, step: Step, op: ops.Wait) -> Obstacle | None:
-        barrier = self._barrier(agent, agent.rank, op.barrier)
-        if mbarrier.passes(barrier, step[op.parity]):
+    def _wait(self, agent: Agent, wait: effects.WaitPhase) -> Obstacle | None:
+        barrier = self._barrier(agent, agent.rank, wait.barrier)
+        if mbarrier.passes(barrier, agent.step[wait.parity]):
             barrier.let_pass(agent)
             return None
         if agent not in barrier.sleepers:
@@ -323,31 +270,32 @@ class Run:
             self._meetings[key] = Meeting(name, members, self._blank, self._found)
         return self._meetings[key]
 
-    def _sync(self, agent: Agent, step: Step, op: ops.Sync) -> Obstacle | None:
+    def _meet(self, agent: Agent, meet: effects.Meet) -> Obstacle | None:
         """Each of a role's teams has its own copy of a barrier that counts just its warps."""
-        if (agent, False) not in self._rounds:
-            key = (agent.rank, op.barrier, agent.team_number if op.warps == agent.team_warps else 0)
-            meeting = self._meeting(key, f"named barrier {op.barrier}", agent.rank)
-            joined = meeting.arrive(agent, op.warps)
-            if not op.wait:
+        if agent not in self._named_rounds:
+            copy = agent.team_number if meet.warps == agent.team_warps else 0
+            key = (agent.rank, meet.number, copy)
+            meeting = self._meeting(key, f"named barrier {meet.number}", agent.rank)
+            joined = meeting.arrive(agent, meet.warps)
+            if not meet.waits:
                 return None
-            self._rounds[agent, False] = joined
-        return self._leave(agent, False)
+            self._named_rounds[agent] = joined
+        return _leave(agent, self._named_rounds)
 
-    def _cluster_sync(self, agent: Agent, step: Step, op: ops.ClusterSync) -> Obstacle | None:
-        if op.op == "cluster_wait":
-            self._reach.require(
-                agent, (agent, True) in self._rounds, "it has not arrived", "cluster"
-            )
-            return self._leave(agent, True)
-        before = agent.steps[agent.at - 1].op
-        releases = agent.at > 0 and isinstance(before, ops.Fence) and before.kind == "cluster"
+    def _meet_cluster(self, agent: Agent, meet: effects.MeetCluster) -> Obstacle | None:
+        if meet.waits:
+            arrived = agent in self._cluster_rounds
+            self._reach.require(agent, arrived, "it has not arrived", "cluster")
+            return _leave(agent, self._cluster_rounds)
+        releases = agent.at > 0 and agent.steps[agent.at - 1].effect == effects.Publish("cluster")
         meeting = self._meeting(None, "the cluster barrier", None)
-        self._rounds[agent, True] = meeting.arrive(agent, releases=releases)
+        self._cluster_rounds[agent] = meeting.arrive(agent, releases=releases)
         return None
 
-    def _leave(self, agent: Agent, of_cluster: bool) -> Obstacle | None:
-        if not (joined := self._rounds[agent, of_cluster]).over:
-            return joined
-        agent.learn(self._rounds.pop((agent, of_cluster)).clock)
-        return None
+
+def _leave(agent: Agent, rounds: dict[Agent, Round]) -> Round | None:
+    """Let an agent leave the round that it joined, or return that round if it is not over."""
+    if not rounds[agent].over:
+        return rounds[agent]
+    agent.learn(rounds.pop(agent).clock)
+    return None

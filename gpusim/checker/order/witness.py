@@ -1,6 +1,7 @@
 """Findings, each with the shortest schedule that was seen to show it."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import assert_never
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gpusim.checker.order.agents import ORDER, Agent, Moment
 from gpusim.checker.order.steps import Step
 from gpusim.support.diagnostics import Finding, Severity
 from gpusim.trace import ops
+from gpusim.trace.ops import effects
 
 MAX_SCHEDULE = 200
 MAX_FINDINGS = 12
@@ -18,39 +20,67 @@ def barrier_name(step: Step, barrier: ops.BarrierRef) -> str:
 
 
 def action(step: Step) -> str:
-    """A step in the words of the builder."""
-    op = step.op
-    words = [op.instruction if isinstance(op, ops.SharedAccess) else op.op]
-    if isinstance(op, ops.Arrive) and step[op.tx]:
-        words = [f"{'arrive_' * bool(op.count)}expect_tx of {step[op.tx]:,} B on"]
-    words += [f"{slot.buffer}[{step[slot.stage]}]" for slot in ops.slots(op)]
-    words += [x.allocation for x in ([op] if isinstance(op, ops.TmemLease) else ops.columns(op))]
-    if isinstance(barrier := getattr(op, "barrier", None), ops.BarrierRef):
-        words += ["->"] * isinstance(op, ops.Copy) + [barrier_name(step, barrier)]
-    if isinstance(op, ops.Wait):
-        words.append(f"parity {step[op.parity] & 1}")
-    if isinstance(op, ops.WaitGroup | ops.Commit):
-        words.append(op.queue + (f", {op.pending}" if isinstance(op, ops.WaitGroup) else ""))
-    return f"{' '.join(dict.fromkeys(words))} at {op.source}"
+    """Describe a step in the words of the builder, with its source line."""
+    words = [lanes.instruction for _, lanes in step.traits.lane_accesses] or [step.op.op]
+    if isinstance(signal := step.effect, effects.Signal) and step[signal.tx]:
+        call = "arrive_expect_tx" if signal.count else "expect_tx"
+        words = [f"{call} of {step[signal.tx]:,} B on"]
+    words += [f"{x.slot.buffer}[{step[x.slot.stage]}]" for x in step.traits.shared_uses]
+    words += [x.columns.allocation for x in step.traits.uses if isinstance(x, effects.TmemUse)]
+    words += _details(step, step.effect)
+    return f"{' '.join(dict.fromkeys(words))} at {step.op.source}"
+
+
+def _details(step: Step, effect: effects.Effect) -> list[str]:
+    """Return the words for the barrier, the allocation or the queue that an effect is on."""
+    match effect:
+        case effects.Deliver():
+            return ["->", barrier_name(step, effect.barrier)]
+        case effects.Signal() | effects.SignalAtEnd() | effects.Reset():
+            return [barrier_name(step, effect.barrier)]
+        case effects.WaitPhase():
+            return [barrier_name(step, effect.barrier), f"parity {step[effect.parity] & 1}"]
+        case effects.Lease():
+            return [effect.allocation]
+        case effects.CloseGroup():
+            return [effect.queue]
+        case effects.WaitGroups():
+            return [f"{effect.queue}, {effect.pending}"]
+        case (
+            effects.Access()
+            | effects.WaitPending()
+            | effects.WaitToken()
+            | effects.UseValues()
+            | effects.Meet()
+            | effects.MeetCluster()
+            | effects.Publish()
+        ):
+            return []
+        case _:
+            assert_never(effect)
 
 
 def told(moment: Moment) -> str:
+    """Describe a step together with the agent that takes it, and the trip of its loop."""
     step = moment.step
     agent = moment.agent
     earlier = sum(x.op is step.op for x in agent.steps[: moment.at])
-    return f"{action(step)} ({agent.name}{f', trip {earlier}' * bool(earlier)})"
+    trip = f", trip {earlier}" if earlier else ""
+    return f"{action(step)} ({agent.name}{trip})"
 
 
 class Witnesses:
+    """Collects a launch's findings of hangs and races: one for each rule and set of ops."""
+
     def __init__(self, kernel: str) -> None:
         self._kernel = kernel
         self._found: dict[Hashable, tuple[int, Finding]] = {}
         self.log: list[tuple[Agent, int]] = []
-        """The steps of the run at hand."""
+        """The steps of the current run, in the order that they were taken."""
 
     @property
     def findings(self) -> list[Finding]:
-        """A fault of a barrier is the likely cause of any race."""
+        """The findings, with races last, since a fault of a barrier is their likely cause."""
         found = (finding for _, finding in self._found.values())
         return sorted(found, key=lambda finding: finding.rule.startswith("race"))
 
@@ -61,7 +91,11 @@ class Witnesses:
         explain: Callable[[], tuple[str, str]],
         severity: Severity = "error",
     ) -> None:
-        """The schedule is whatever must come before the moments, and then those, in order."""
+        """Keep a finding, unless the same one is known with a schedule that is no longer.
+
+        `explain` gives its message and fix. Its schedule is the steps that must come before the
+        moments, and then the moments in order.
+        """
         key = (rule, frozenset((x.step.op.op, x.step.op.source) for x in moments))
         needed = np.max([moment.told()[ORDER] for moment in moments], axis=0)
         if key in self._found:

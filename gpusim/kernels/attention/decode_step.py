@@ -22,7 +22,7 @@ from gpusim.kernels.common.parameters import (
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Kernel
-from gpusim.trace.model import Writes
+from gpusim.trace.resources import Writes
 from gpusim.trace.tensors import GlobalTensor
 
 

@@ -30,7 +30,7 @@ from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.support.diagnostics import DoesNotFitError, Finding, InputError
 from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
-from gpusim.trace.model import BARRIER_BYTES
+from gpusim.trace.resources import BARRIER_BYTES
 from gpusim.trace.tensors import GlobalTensor
 
 _ROW_BYTES = 128

@@ -11,7 +11,7 @@ from gpusim.kernels.gemm.formats import WIDE_SCALE, Formats, stored, unpack
 from gpusim.rules.budget import register_cap
 from gpusim.support.integers import cdiv
 from gpusim.trace import Int, Kernel, minimum
-from gpusim.trace.model import BARRIER_BYTES
+from gpusim.trace.resources import BARRIER_BYTES
 from gpusim.trace.shared import SharedTile
 from gpusim.trace.tensors import GlobalTensor, Tile
 

@@ -13,7 +13,7 @@ from gpusim.rules.tmem import LANES
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel
-from gpusim.trace.model import BARRIER_BYTES
+from gpusim.trace.resources import BARRIER_BYTES
 
 REGISTERS = 128
 ROWS = SHAPES["tcgen05"].m

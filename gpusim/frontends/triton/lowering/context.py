@@ -18,7 +18,7 @@ from gpusim.frontends.triton.ttgir.ir import Module, Op, Value
 from gpusim.layout import Layout
 from gpusim.symbolic import ONE, Term
 from gpusim.trace import ops
-from gpusim.trace.model import BARRIER_BYTES, Barriers, Buffer, Descriptor
+from gpusim.trace.resources import BARRIER_BYTES, Barriers, Buffer, Descriptor
 from gpusim.trace.term_emitter import TermEmitter
 
 T = TypeVar("T")

@@ -26,7 +26,8 @@ from gpusim.rules.tmem import granted
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import round_up
 from gpusim.trace import Trace, ops
-from gpusim.trace.model import LOCAL, Role, Tensor
+from gpusim.trace.model import Role
+from gpusim.trace.resources import LOCAL, Tensor
 
 _BESIDE_DATA = 24
 

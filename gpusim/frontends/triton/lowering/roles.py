@@ -24,7 +24,7 @@ from gpusim.frontends.triton.ttgir.ir import (
     walk,
 )
 from gpusim.trace import ops
-from gpusim.trace.model import LOCAL
+from gpusim.trace.resources import LOCAL
 
 WHOLE_CTA = 1
 """The named barrier at which the partitions start and end."""

@@ -18,7 +18,7 @@ from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.integers import round_up
 from gpusim.symbolic import Term
 from gpusim.trace import ops
-from gpusim.trace.model import Descriptor
+from gpusim.trace.resources import Descriptor
 
 _DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64"}
 _KINDS = {

@@ -1,0 +1,54 @@
+"""The closed union of all ops, and the questions that can be asked of any op."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gpusim.trace.ops.accesses import AccessOp
+from gpusim.trace.ops.barriers import BarrierOp
+from gpusim.trace.ops.base import Activity, Traits
+from gpusim.trace.ops.compute import ComputeOp
+from gpusim.trace.ops.copies import CopyOp
+from gpusim.trace.ops.places import BarrierRef, Columns, Slot
+from gpusim.trace.ops.products import ProductOp
+from gpusim.trace.ops.queues import QueueOp
+from gpusim.trace.ops.scalar import ScalarOp
+
+__all__ = ["Activity", "Op", "Traits", "columns", "mbarriers", "slots", "traits"]
+
+Op = Annotated[
+    ScalarOp | AccessOp | CopyOp | ProductOp | ComputeOp | QueueOp | BarrierOp,
+    Field(discriminator="op"),
+]
+
+_OF_SCALAR_OPS = Traits(
+    features=(),
+    issuer="uniform",
+    activity=Activity.CONTROL,
+    operands=(),
+    token=None,
+    tensor=None,
+    effect=None,
+)
+
+
+def traits(op: Op) -> Traits:
+    """Return an op's traits. Scalar ops share theirs, since only the steppers tell them apart."""
+    if op.op in ("arith", "lookup", "jump"):
+        return _OF_SCALAR_OPS
+    return op.traits
+
+
+def slots(op: Op) -> list[Slot]:
+    """Return the places in shared memory that the op's fields name."""
+    return [value for value in op.__dict__.values() if type(value) is Slot]
+
+
+def columns(op: Op) -> list[Columns]:
+    """Return the places in tensor memory that the op's fields name."""
+    return [value for value in op.__dict__.values() if type(value) is Columns]
+
+
+def mbarriers(op: Op) -> list[BarrierRef]:
+    """Return the mbarriers that the op's fields name."""
+    return [value for value in op.__dict__.values() if type(value) is BarrierRef]
