@@ -9,13 +9,15 @@ import numpy as np
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, read_json
-from gpusim.support.files.tables import SUMMARY, content_lines, split_cells, whole_number
+from gpusim.support.files.numbers import whole_number
+from gpusim.support.files.tables import SUMMARY, Line, Splitter, content_lines
 from gpusim.support.files.text import read_bytes
 
 _NUMBER = re.compile(r"[+-]?\d")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3}|([, ]\d{3})*[, ]0\d\d([, ]\d{3})*)")
 _BROKEN = re.compile(r"\"?(\d\S*$|#|(nan|n/?a|null|none|inf|-|\?)\"?$)", re.IGNORECASE)
 _INDEX_NAMES = ("", "id", "index", "request", "row", "seq", "seq_id", "sequence")
+_INDEXED_HEADER = re.compile(rf'"?({"|".join(_INDEX_NAMES)})"?[,;\t|]', re.IGNORECASE)
 
 
 def read_lengths(path: PathLike) -> list[int]:
@@ -58,36 +60,61 @@ def _array(path: PathLike) -> Any:
 
 
 def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
-    lines = [(number, line.strip(" []")) for number, line in content_lines(path)]
-    first = next((at for at, (_, line) in enumerate(lines) if _is_data(line, column)), len(lines))
-    if lines[first:] and re.match(r"[,;\t]0\b", lines[first][1]):  # pandas numbers its columns
-        first += 1
-    for at, (_, line) in enumerate(lines[:first] if column else ()):
-        if re.search(rf'(^|[,;\t|])[ "]*{column}s?[ "]*($|[,;\t|])', line, re.IGNORECASE):
-            first = at + 1  # whatever follows the header is data, readable or not
-    for at, (number, line) in enumerate(lines):
-        if (_BROKEN if at < first else SUMMARY).match(line):
-            raise InputError(f"{path}, line {number}: {line[:40]!r} is no title and no row of data")
-    header = lines[first - 1][1] if first else ""
-    sample = "\n".join(line for _, line in lines[first:])
-    marks = [mark for mark in ";\t|," if mark in sample or mark in header]
-    delimiter = max(marks, key=lambda mark: (mark in sample, mark in header), default=" ")
-    names = [name.lower() for name in split_cells(header, delimiter, str(path))] if header else []
+    """Read delimited text, and keep only `column` if a header names it among others."""
+    lines = [Line(number, text.strip(" []")) for number, text in content_lines(path)]
+    first = _first_data_line(lines, column)
+    for at, (number, text) in enumerate(lines):
+        if (_BROKEN if at < first else SUMMARY).match(text):
+            raise InputError(f"{path}, line {number}: {text[:40]!r} is no title and no row of data")
+    data = lines[first:]
+    header = lines[first - 1] if first else Line(0, "")
+    splitter = _splitter(path, header, data, column)
+    names = [name.lower() for name in splitter.cells(header)]
     named = [at for at, name in enumerate(names) if column and name in (column, f"{column}s")]
-    indexed = not column and len(names) > 1 and names[0] in _INDEX_NAMES
+    has_index = not column and len(names) > 1 and names[0] in _INDEX_NAMES
     rows = []
-    for number, line in lines[first:]:
-        place = f"{path}, line {number}"
-        if column and len(names) < 2 and _AMBIGUOUS.fullmatch(line):
-            raise InputError(f"{place}: {line!r} may be one number or several; use one to a line")
-        one_column = named and len(names) == 1 and len(lines) - first > 1
-        cells = split_cells(line, ";" if one_column else delimiter, place)
-        while cells and not cells[-1]:
-            cells.pop()
+    for line in data:
+        place = splitter.place(line.number)
+        if column and len(names) < 2 and _AMBIGUOUS.fullmatch(line.text):
+            raise InputError(
+                f"{place}: {line.text!r} may be one number or several; use one to a line"
+            )
+        cells = splitter.filled_cells(line)
         if named and len(names) > 1:
             cells = cells[named[0] : named[0] + 1] or [""]
-        rows.append([whole_number(cell, place) for cell in cells[indexed:]])
+        elif has_index:
+            cells = cells[1:]
+        rows.append([whole_number(cell, place) for cell in cells])
     return rows
+
+
+def _first_data_line(lines: list[Line], column: str | None) -> int:
+    """Return the index of the first line below the titles and the header."""
+    first = next((at for at, line in enumerate(lines) if _is_data(line.text, column)), len(lines))
+    if lines[first:] and re.match(r"[,;\t]0\b", lines[first].text):  # pandas numbers its columns
+        first += 1
+    headers = [at for at, line in enumerate(lines[:first]) if _names_column(line, column)]
+    return headers[-1] + 1 if headers else first  # what follows a header is data, readable or not
+
+
+def _names_column(line: Line, column: str | None) -> bool:
+    cell = rf'(^|[,;\t|])[ "]*{column}s?[ "]*($|[,;\t|])'
+    return bool(column and re.search(cell, line.text, re.IGNORECASE))
+
+
+def _splitter(path: PathLike, header: Line, data: list[Line], column: str | None) -> Splitter:
+    """Take the delimiter from a header that names known columns, or else the widest row."""
+    if _names_column(header, column) or _INDEXED_HEADER.match(header.text):
+        splitter = Splitter.sniffed(path, header.text)
+        is_one_row = len(splitter.cells(header)) == 1 and len(data) == 1  # as in 12,1023,7
+        if not is_one_row:
+            return splitter
+    widest = max((line.text for line in data), key=_number_count, default="")
+    return Splitter.sniffed(path, widest)
+
+
+def _number_count(text: str) -> int:
+    return len(re.findall(r"\d+", text))
 
 
 def _is_data(line: str, column: str | None) -> bool:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
-from gpusim.support.files.tables import whole_number
+from gpusim.support.files.numbers import whole_number
 
 NSIGHT_COMPUTE = "Nsight Compute"
 NSIGHT_SYSTEMS = "Nsight Systems"

@@ -15,7 +15,6 @@ from gpusim.profiles.launches import (
 from gpusim.profiles.sheets import Sheet, key
 from gpusim.profiles.units import split_unit
 from gpusim.support.diagnostics import InputError
-from gpusim.support.files.tables import split_cells
 
 NAMES = ("Kernel Name", "Demangled Name", "Function Name")
 _SHAPES = ("Grid Size", "Block Size")
@@ -68,7 +67,7 @@ def raw(sheet: Sheet) -> Iterator[Launch]:
 
 def transposed(sheet: Sheet) -> Iterator[Launch]:
     """The GUI's raw page: a row for each metric, a column for each launch."""
-    rows = [(n, split_cells(line, sheet.delimiter, sheet.place(n))) for n, line in sheet.lines]
+    rows = [(line.number, sheet.splitter.cells(line)) for line in sheet.lines]
     width = len(sheet.header)
     for line, cells in rows:
         if any(cells[width:]) and _metric(*split_unit(cells[0])):

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from gpusim.profiles.units import split_unit
 from gpusim.support.diagnostics import InputError
-from gpusim.support.files.tables import split_cells
+from gpusim.support.files.tables import Line, Splitter
 
-_DELIMITERS = ",;\t|"
 _HEADER = re.compile(r"(?i)(kernel|function|demangled).?name|Grd.?X|^\W*ID\W*[,;\t|]\W*\d")
-"""Every format's header passes this, which spares splitting each line four ways."""
+"""Every format's header matches this, so other lines need not be sniffed."""
 
 
 def key(title: str) -> str:
@@ -22,8 +21,8 @@ def key(title: str) -> str:
 class Sheet:
     path: str
     header: list[str]
-    delimiter: str
-    lines: list[tuple[int, str]] = field(default_factory=list)
+    splitter: Splitter
+    lines: list[Line] = field(default_factory=list)
     """What follows the header, numbered."""
 
     def column(self, *names: str) -> int | None:
@@ -36,40 +35,41 @@ class Sheet:
         return lambda cells: "" if at is None else cells[at]
 
     def place(self, line: int) -> str:
-        return f"{self.path}, line {line}"
+        return self.splitter.place(line)
 
     def rows(self, least: int | None = None) -> Iterator[tuple[int, list[str]]]:
-        """Rows of at least `least` cells, padded to the header. Stray output is passed over."""
+        """Yield each row's line number and its cells, padded to the header's width.
+
+        A row needs `least` cells, by default all. A line with half of that or fewer is taken for
+        the profiled program's own output, and skipped.
+        """
         width = len(self.header)
         least = least or width
-        for number, line in self.lines:
-            cells = split_cells(line, self.delimiter, self.place(number))
-            if not any(cells) or (len(cells) <= least / 2 and not re.match(r'"\d+"', line)):
+        for line in self.lines:
+            cells = self.splitter.cells(line)
+            is_stray = len(cells) <= least / 2 and not re.match(r'"\d+"', line.text)
+            if is_stray or not any(cells):
                 continue
-            if len(cells) < least or (len(cells) == least and line.count('"') % 2):
-                raise InputError(f"{self.place(number)} is cut short")
+            place = self.place(line.number)
+            if len(cells) < least or (len(cells) == least and line.text.count('"') % 2):
+                raise InputError(f"{place} is cut short")
             if any(cells[width:]):
-                raise InputError(f"{self.place(number)}: {len(cells)} cells under {width} names")
-            yield number, (cells + [""] * width)[:width]
+                raise InputError(f"{place}: {len(cells)} cells under {width} names")
+            yield line.number, (cells + [""] * width)[:width]
 
 
-def sheets(lines: Sequence[str], path: str, known: Callable[[Sheet], object]) -> list[Sheet]:
-    """A sheet for each known header: joined files have several."""
+def sheets(lines: Sequence[str], path: str, is_known: Callable[[Sheet], object]) -> list[Sheet]:
+    """Return a sheet for each header that `is_known` accepts. Joined files have several."""
     found: list[Sheet] = []
-    for number, line in enumerate(lines, 1):
-        if sheet := _HEADER.search(line) and _sheet(line, number, path, known):
+    for number, text in enumerate(lines, 1):
+        line = Line(number, text)
+        if _HEADER.search(text) and is_known(sheet := _headed_by(line, path)):
             found.append(sheet)
-        elif found and line.strip():
-            found[-1].lines.append((number, line))
+        elif found and text.strip():
+            found[-1].lines.append(line)
     return found
 
 
-def _sheet(line: str, number: int, path: str, known: Callable[[Sheet], object]) -> Sheet | None:
-    for delimiter in _DELIMITERS:
-        if delimiter in line:
-            header = split_cells(line, delimiter, f"{path}, line {number}")
-            while header and not header[-1]:
-                header.pop()
-            if known(sheet := Sheet(path, header, delimiter)):
-                return sheet
-    return None
+def _headed_by(line: Line, path: str) -> Sheet:
+    splitter = Splitter.sniffed(path, line.text)
+    return Sheet(path, splitter.filled_cells(line), splitter)

@@ -9,7 +9,8 @@ import numpy as np
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, write_atomically
-from gpusim.support.files.tables import inert, read_rows, whole_number
+from gpusim.support.files.numbers import whole_number
+from gpusim.support.files.tables import inert, read_rows
 from gpusim.support.integers import cdiv
 from gpusim.trace import ops
 from gpusim.trace.builder import Kernel

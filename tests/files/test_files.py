@@ -1,8 +1,9 @@
 import pytest
 
 from gpusim import InputError
-from gpusim.support.files import parse_json, read_text, text, write_atomically
-from gpusim.support.files.tables import whole_number
+from gpusim.support.files import parse_json, read_text, read_toml, text, write_atomically
+from gpusim.support.files.numbers import whole_number
+from gpusim.support.files.tables import read_rows
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -16,9 +17,28 @@ def test_limits_are_stated(tmp_path, monkeypatch):
     (tmp_path / "f").write_text("12345")
     with pytest.raises(InputError, match="larger than the limit"):
         read_text(tmp_path / "f")
-    for depth in (100, 100_000):
-        with pytest.raises(InputError, match="nested deeper"):
-            parse_json("[" * depth + "]" * depth, "f")
+
+
+@pytest.mark.parametrize("depth", [300, 5000])
+def test_deep_nesting_is_refused(tmp_path, depth):
+    brackets = "[" * depth + "]" * depth
+    with pytest.raises(InputError, match="recursion limit"):
+        parse_json(brackets, "f")
+    for document in (f"a = {brackets}", "a." * depth + "a = 1"):
+        (tmp_path / "f").write_text(document)
+        with pytest.raises(InputError, match="nested too deeply"):
+            read_toml(tmp_path / "f")
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "|", " "])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_table_reads_the_same_with_any_delimiter(tmp_path, delimiter, quote):
+    rows = [("Address", "Bytes", "op"), ("0x80", "128", "load")]
+    lines = [delimiter.join(quote + cell + quote for cell in row) for row in rows]
+    (tmp_path / "f").write_text("\n".join(["Run 3; after lunch, again", *lines]))
+    [(place, cells)] = read_rows(tmp_path / "f", ("address", "bytes"))
+    assert place.endswith("line 3")
+    assert cells == {"address": "0x80", "bytes": "128", "op": "load"}
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

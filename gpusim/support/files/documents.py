@@ -1,18 +1,20 @@
 """JSON and TOML documents, and their format versions."""
 
-import json
 import tomllib
-from collections.abc import Callable
 from typing import Any
+
+import pydantic_core
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files.text import PathLike, read_text
 
-MAX_NESTING = 64
-
 
 def parse_json(text: str, place: str) -> Any:
-    return _parse(json.loads, "JSON", text, place)
+    """Parse JSON, which may be nested 200 deep. `place` names the text in errors."""
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError as error:
+        raise InputError(f"{place} is not valid JSON: {error}") from None
 
 
 def read_json(path: PathLike) -> Any:
@@ -20,7 +22,14 @@ def read_json(path: PathLike) -> Any:
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
-    document: dict[str, Any] = _parse(tomllib.loads, "TOML", read_text(path), str(path))
+    text = read_text(path)
+    try:
+        document = tomllib.loads(text)
+        pydantic_core.to_jsonable_python(document)  # refuses the depth that tomllib lets through
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path} is nested too deeply, or has too long a number") from None
     return document
 
 
@@ -32,24 +41,3 @@ def check_version(found: object, newest: int, place: PathLike) -> None:
             f"{place} has format version {found}, and this gpusim reads up to {newest}; "
             "upgrade gpusim"
         )
-
-
-def _parse(loads: Callable[[str], Any], language: str, text: str, place: str) -> Any:
-    too_deep = InputError(f"{place} is nested deeper than the limit of {MAX_NESTING} levels")
-    try:
-        document = loads(text)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise InputError(f"{place} is not valid {language}: {error}") from None
-    level = [document]
-    for _ in range(MAX_NESTING + 1):
-        level = [
-            child
-            for node in level
-            if isinstance(node, dict | list)
-            for child in (node.values() if isinstance(node, dict) else node)
-        ]
-    if level:
-        raise too_deep
-    return document

@@ -1,82 +1,103 @@
-"""Delimited text, as programs and spreadsheets write it."""
+"""The one reader of delimited text, as programs and spreadsheets write it."""
 
 import csv
 import re
-from collections.abc import Collection, Iterator
-from decimal import Decimal
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files.text import PathLike, read_text
 
 SUMMARY = re.compile(r"\"?(total|sum|average|mean)\b", re.IGNORECASE)
-_DELIMITERS = ",;\t| "
+_DELIMITERS = ";\t|, "
+"""In order of preference: commas and spaces also occur inside cells."""
+_SNIFFED_CHARACTERS = 1000
 _TITLE_LINES = 50
-_WHOLE = re.compile(r"[+-]?\d{1,20}([.,]0{1,2})?")
 _COMMENT = re.compile(r'[ "]*#(?!N/A|[A-Z/0]+[!?]|##+[ "]*$)')
 """A spreadsheet's #N/A or #REF! is a broken value, not a comment."""
-_SCIENTIFIC = re.compile(r"\d\.?\d{0,20}[eE]\+?\d{1,2}")
-_HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
-_GROUPED = re.compile(r"\d{1,3}(?:([ '_\u00a0\u202f])\d{3}(?:\1\d{3})*|([.,])\d{3}(?:\2\d{3})+)")
 
 
-def content_lines(path: PathLike) -> list[tuple[int, str]]:
-    """Numbered lines, without blank rows and `#` comments."""
+class Line(NamedTuple):
+    """A line of a file. Lines are numbered from 1."""
+
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """Splits the lines of one table into cells."""
+
+    path: PathLike
+    delimiter: str
+
+    @classmethod
+    def sniffed(cls, path: PathLike, sample: str) -> "Splitter":
+        """Return the splitter for a table that has the line `sample`, such as its header."""
+        sniffer = csv.Sniffer()
+        sniffer.preferred = list(_DELIMITERS)
+        try:
+            return cls(path, sniffer.sniff(sample[:_SNIFFED_CHARACTERS], _DELIMITERS).delimiter)
+        except csv.Error:  # the line is a single cell
+            return cls(path, _DELIMITERS[0])
+
+    def place(self, number: int) -> str:
+        return f"{self.path}, line {number}"
+
+    def cells(self, line: Line) -> list[str]:
+        """Return a line's cells, without their quotes and the spaces around them."""
+        reader = csv.reader([line.text.strip(" ")], delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            raise InputError(f"{self.place(line.number)}: {error}") from None
+        return [cell.strip() for cell in cells]
+
+    def filled_cells(self, line: Line) -> list[str]:
+        """Return a line's cells without the empty ones that a spreadsheet adds at the end."""
+        cells = self.cells(line)
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+
+def content_lines(path: PathLike) -> list[Line]:
+    """Return a file's lines, without blank rows and `#` comments."""
     return [
-        (number, line)
+        Line(number, line)
         for number, line in enumerate(read_text(path).split("\n"), 1)
         if line.strip(_DELIMITERS + '"\u00a0') and not _COMMENT.match(line)
     ]
 
 
 def read_rows(path: PathLike, required: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row's place and its cells by column. Titles above the header are passed over."""
+    """Yield each row's place in the file, and its cells by column name in snake case.
+
+    The header is the first line that names all the `required` columns. Titles above it are skipped.
+    """
     lines = content_lines(path)
-    for at, (number, line) in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in _DELIMITERS:
-            cells = split_cells(line, delimiter, f"{path}, line {number}")
-            header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
-            if set(required) <= set(header):
-                return _rows(path, lines[at + 1 :], header, delimiter)
+    for at, line in enumerate(lines[:_TITLE_LINES]):
+        splitter = Splitter.sniffed(path, line.text)
+        header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in splitter.cells(line)]
+        if set(required) <= set(header):
+            return _rows(splitter, header, lines[at + 1 :])
     raise InputError(f"{path} has no header line with the columns {', '.join(required)}")
 
 
 def _rows(
-    path: PathLike, lines: list[tuple[int, str]], header: list[str], delimiter: str
+    splitter: Splitter, header: list[str], lines: Sequence[Line]
 ) -> Iterator[tuple[str, dict[str, str]]]:
     for name in header:
         if name and header.count(name) > 1:
-            raise InputError(f"{path} has two columns named {name!r}")
-    for number, line in lines:
-        place = f"{path}, line {number}"
-        cells = split_cells(line, delimiter, place)
+            raise InputError(f"{splitter.path} has two columns named {name!r}")
+    for line in lines:
+        place = splitter.place(line.number)
+        cells = splitter.cells(line)
         if any(cells[len(header) :]):
             raise InputError(f"{place}: {len(cells)} cells under {len(header)} column names")
         if [cell.lower() for cell in cells] != header:  # joined files repeat their header
             yield place, dict(zip(header, cells + [""] * len(header), strict=False))
-
-
-def split_cells(line: str, delimiter: str, place: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"{place}: {error}") from None
-    return [cell.strip() for cell in cells]
-
-
-def whole_number(text: str, place: str) -> int:
-    """Decimal or 0x-hexadecimal. `1,234` could be a fraction, so it is refused."""
-    if _HEX.fullmatch(text):
-        return int(text, 16)
-    if _WHOLE.fullmatch(text):
-        return int(re.split(r"[.,]", text)[0])
-    if _SCIENTIFIC.fullmatch(text):
-        digits = Decimal(text)
-        # With fewer digits than places, a spreadsheet has rounded it.
-        if digits == int(digits) and int(digits.as_tuple().exponent) <= 0:
-            return int(digits)
-    if _GROUPED.fullmatch(text):
-        return int(re.sub(r"\D", "", text))
-    raise InputError(f"{place}: expected a whole number in plain digits, found {text[:40]!r}")
 
 
 def inert(text: str) -> str:
