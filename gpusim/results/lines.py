@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, ratio
-from gpusim.trace import ops
 from gpusim.trace.source_lines import code_at
 
 _COUNTS = ("delivered_bytes", "hbm_reads", "l2_writes", "wavefronts", "conflicts")
@@ -14,7 +13,10 @@ _COUNTS = ("delivered_bytes", "hbm_reads", "l2_writes", "wavefronts", "conflicts
 
 @dataclass(frozen=True)
 class SourceLine:
-    """`share` is of all warps' time. A wait counts at the line that needs the result."""
+    """What one line of the kernel's source costs.
+
+    `share` is its share of all warps' time. A wait counts at the line that needs the result.
+    """
 
     source: str
     code: str
@@ -27,14 +29,13 @@ class SourceLine:
 
 
 def source_lines(launches: Sequence[LaunchRecord]) -> list[SourceLine]:
-    """In the order of the files and their lines."""
+    """Return the lines that cost anything, in the order of the files and their lines."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for launch in launches:
         for record in launch.ops:
             if (op := record.op) and record.counts["executions"]:
                 time = record.counts["time"] * launch.trace.roles[record.role].team
-                shares = op.lines if isinstance(op, ops.Compute) and op.lines else {op.source: 1}
-                for source, share in shares.items():
+                for source, share in op.line_shares().items():
                     counts[source]["time"] += round(time * share)
                 counts[op.source].update({name: round(record.counts[name]) for name in _COUNTS})
     whole = sum(line["time"] for line in counts.values())

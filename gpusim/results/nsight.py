@@ -7,7 +7,7 @@ from gpusim.arch import Arch
 from gpusim.arch.counters import TIME
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, OpRecord, among, by_lsu, ratio, total
-from gpusim.trace.ops.effects import Mode
+from gpusim.trace.ops.effects import Mode, UseValues
 
 _LIMITS = {
     "registers": "registers",
@@ -29,8 +29,8 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
     write_hits = writes + count("fabric", lambda op: op.writes)
     hits = count("l2_hits") + count("fabric_hits") + write_hits
     warp_slots = sum(launch.sm_active_ps for launch in launches) * arch.sm.max_warps
-    tensor = count("tensor", among("wgmma", "tcgen05"))
-    tensor += count("tensor", among("mma_sync")) * arch.tensor.sync_efficiency
+    tensor = count("tensor", lambda record: not _is_synchronous(record))
+    tensor += count("tensor", _is_synchronous) * arch.tensor.sync_efficiency
     local = {name for x in launches for name, tensor in x.trace.tensors.items() if tensor.local}
     loads = _accesses("read", where=lambda op: op.tensor not in local)
     stores = _accesses("write", where=lambda op: op.tensor not in local)
@@ -93,6 +93,11 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
 def _accesses(mode: Mode, where: Callable[[OpRecord], bool]) -> Callable[[OpRecord], bool]:
     has_mode = by_lsu(mode)
     return lambda record: has_mode(record) and where(record)
+
+
+def _is_synchronous(record: OpRecord) -> bool:
+    """Whether the op works on registers, as mma.sync does, and not from a queue."""
+    return record.traits is not None and isinstance(record.traits.effect, UseValues)
 
 
 def _is_shared(record: OpRecord, stores: bool) -> bool:

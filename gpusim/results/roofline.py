@@ -7,7 +7,6 @@ from gpusim.arch import Arch
 from gpusim.results.breakdown import units
 from gpusim.results.records import LaunchRecord, ratio
 from gpusim.rules.tensor_cores import flops_per_cycle
-from gpusim.trace import ops
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,18 @@ class Level:
 
 @dataclass(frozen=True)
 class Roofline:
-    """Only tensor-core work counts as FLOPs. Without any, there is no peak either."""
+    """A run's rates of arithmetic and of memory traffic, beside the GPU's peaks.
+
+    Only tensor-core work counts as FLOPs. Without any, the peak is 0 too.
+    """
 
     flops: int
     flops_per_second: float
     peak_flops_per_second: float
-    """Dense, for the mix of `dtypes` that ran, at `sm_mhz`."""
+    """The dense peak for the mix of `dtypes` that ran, at `sm_mhz`."""
     dtypes: tuple[str, ...]
     sm_mhz: float
-    """The mean over the run."""
+    """The SMs' mean clock over the run."""
     reachable: float
     """The share of that peak which the kernel's instructions can reach, in their shapes."""
     levels: list[Level]
@@ -46,22 +48,23 @@ class Roofline:
 
 
 def roofline(launches: Sequence[LaunchRecord], arch: Arch) -> Roofline:
+    """Return the roofline of the launches taken together."""
     seconds = sum(launch.time_ps for launch in launches) * 1e-12
     cycles_per_second = ratio(sum(launch.sm_cycles for launch in launches), seconds)
     products = [
-        (x.op, x.counts)
+        (x.traits.mma_dtypes, x.counts)
         for launch in launches
         for x in launch.ops
-        if isinstance(x.op, ops.Mma) and x.counts["flops"]
+        if x.traits and x.counts["flops"]
     ]
     flops = round(sum(counts["flops"] for _, counts in products))
-    least_cycles = sum(x["flops"] / flops_per_cycle(arch, *op.dtypes) for op, x in products)
+    least_cycles = sum(x["flops"] / flops_per_cycle(arch, *dtypes) for dtypes, x in products)
     moved = {x.name: (x.read_bytes or 0) + (x.written_bytes or 0) for x in units(launches, arch)}
     return Roofline(
         flops=flops,
         flops_per_second=ratio(flops, seconds),
         peak_flops_per_second=ratio(flops, least_cycles) * cycles_per_second,
-        dtypes=tuple(sorted({dtype for op, _ in products for dtype in op.dtypes})),
+        dtypes=tuple(sorted({dtype for dtypes, _ in products for dtype in dtypes})),
         sm_mhz=cycles_per_second / arch.sm.count / 1e6,
         reachable=ratio(least_cycles, sum(counts["tensor"] for _, counts in products)),
         levels=[

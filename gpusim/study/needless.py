@@ -92,10 +92,17 @@ def _sites(trace: Trace) -> dict[ops.Op, list[list[_Place]]]:
 
 def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
     """Its removal, and then ever weaker forms."""
-    waits = isinstance(op, ops.Wait | ops.Sync | ops.WaitGroup | ops.WaitCount)
-    if waits or (isinstance(op, ops.Fence) and op.kind != "mbarrier_init"):
-        relaxes = isinstance(op, ops.Fence) and op.kind == "cluster"
-        yield None, "make the cluster barrier relaxed=True" if relaxes else "remove it"
+    match ops.traits(op).effect:
+        case effects.Publish(kind="cluster"):
+            yield None, "make the cluster barrier relaxed=True"
+        case (
+            effects.Publish(kind="proxy_async")
+            | effects.WaitPhase()
+            | effects.Meet()
+            | effects.WaitGroups()
+            | effects.WaitPending()
+        ):
+            yield None, "remove it"
     if isinstance(op, ops.WaitGroup):
         if op.queue == "bulk" and not op.read:
             op = op.model_copy(update={"read": True})

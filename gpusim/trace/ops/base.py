@@ -45,6 +45,8 @@ class Traits:
     """What the GPU must have."""
     issuer: Issuer
     activity: Activity
+    mma_dtypes: tuple[str, ...]
+    """The types of the operands that it multiplies on the tensor cores, if it does."""
     operands: tuple[Operand, ...]
     """What the op reads from registers, beyond what `tensor` and `effect` already name."""
     token: str | None

@@ -41,11 +41,15 @@ class Compute(TileOp):
     lines: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """Each source line's share of the work, where several lines are interleaved."""
 
+    def line_shares(self) -> dict[str, float]:
+        return self.lines or super().line_shares()
+
     def declare(self) -> Traits:
         return Traits(
             features=(),
             issuer="uniform" if self.chained else "all warps",
             activity=Activity.CONTROL if self.chained else Activity.ARITHMETIC,
+            mma_dtypes=(),
             operands=(),
             token=None,
             tensor=None,
@@ -66,6 +70,7 @@ class Shuffle(TileOp):
             features=(),
             issuer="uniform",
             activity=Activity.SHARED_MEMORY,
+            mma_dtypes=(),
             operands=(),
             token=None,
             tensor=None,
@@ -85,6 +90,7 @@ class Delay(TileOp):
             features=(),
             issuer="all warps",
             activity=Activity.ARITHMETIC,
+            mma_dtypes=(),
             operands=(self.cycles,),
             token=None,
             tensor=None,

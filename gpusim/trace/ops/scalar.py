@@ -31,6 +31,10 @@ class Located(Node):
 
     source: str = ""
 
+    def line_shares(self) -> dict[str, float]:
+        """Return each source line's share of the op's time."""
+        return {self.source: 1}
+
 
 @final
 class Arith(Located):

@@ -25,6 +25,7 @@ _OF_SCALAR_OPS = Traits(
     features=(),
     issuer="uniform",
     activity=Activity.CONTROL,
+    mma_dtypes=(),
     operands=(),
     token=None,
     tensor=None,
