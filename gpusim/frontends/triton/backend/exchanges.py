@@ -5,6 +5,7 @@ inner barriers appear only later. Triton swizzles that memory, so its accesses h
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,30 +22,34 @@ from gpusim.support.integers import cdiv, log2
 VECTOR_BYTES = 16
 DESCRIPTOR_BYTES = 128
 
+StepKind = Literal[
+    "store", "load", "peer load", "sync", "cluster sync", "shuffle", "integer", "combine"
+]
+
 
 @dataclass(frozen=True)
 class Step:
-    """`count` is each warp's instructions; for `combine`, each thread's calls of the combiner."""
+    """Instructions of one kind. Stores and loads are of scratch memory, a peer's or the CTA's."""
 
-    kind: Literal[
-        "store", "load", "peer load", "sync", "cluster sync", "shuffle", "integer", "combine"
-    ]
+    kind: StepKind
     count: int = 1
+    """Each warp's instructions. For `combine` it is each thread's calls of the combiner."""
     width: int = WORD_BYTES
-    """Of an access: a lane's bytes."""
+    """The bytes that a lane moves in one store or load."""
     rounds: int = 1
-    """Of shuffles and combinations: how many such steps need one another."""
+    """The length of the chain in which shuffles or combinations wait for one another."""
 
 
 @dataclass(frozen=True)
 class Exchange:
+    """The steps that one op becomes, and the shared memory that they need."""
+
     steps: list[Step] = field(default_factory=list)
     scratch_bytes: int = 0
 
     @property
-    def meets(self) -> bool:
-        """Whether the whole CTA meets within it."""
-        return any(step.kind.endswith("sync") for step in self.steps)
+    def has_barrier(self) -> bool:
+        return SYNC in self.steps or CLUSTER_SYNC in self.steps
 
 
 SYNC = Step("sync")
@@ -52,93 +57,111 @@ CLUSTER_SYNC = Step("cluster sync")
 
 
 def exchange_of(op: Op, module: Module) -> Exchange | None:
+    """Return the steps of an op that passes values between threads, or None for any other."""
     if op.name in _EXCHANGES:
         return _EXCHANGES[op.name](op, module)
     access = access_of(op)
     if access and access.kind == "atomic" and op.result.users and not op.result.type.shape:
+        # One thread makes a scalar atomic, and tells the others its result.
         return Exchange([Step("store"), SYNC, Step("load")], op.result.type.element_bytes)
     return None
 
 
 def _along(layout: LinearLayout, name: str, dim: int) -> int:
-    """How many of these holders lie along a dimension."""
-    return 1 << sum(bool(basis[dim]) for basis in bases(layout, name))
+    """Count the registers, lanes, warps or CTAs (`name`) that share out a dimension."""
+    return 1 << sum(1 for basis in bases(layout, name) if basis[dim])
 
 
 def _words(op: Op) -> int:
-    return sum(cdiv(x.type.element_bytes, WORD_BYTES) for x in op.operands)
+    """Count the 32-bit words in one element of each of the operands together."""
+    return sum(cdiv(operand.type.element_bytes, WORD_BYTES) for operand in op.operands)
 
 
 def _conversion(op: Op, module: Module) -> Exchange:
-    kind = op.result.type
-    a = held(op.operands[0].type)
-    b = held(kind)
-    size = kind.element_bytes
-    needs = "registers" if a == b else reach(a, b)
+    """Change a layout: within registers, by shuffles, or in rounds through scratch memory."""
+    old = held(op.operands[0].type)
+    new = held(op.result.type)
+    needs = "registers" if old == new else reach(old, new)
     if needs == "registers":
         return Exchange()
-    common = len(set(a.columns(REGISTER)) & set(b.columns(REGISTER)))
-    sent, received = (x.inputs[REGISTER] * size for x in (a, b))
-    within_warps = a.columns(WARP, BLOCK) == b.columns(WARP, BLOCK) and needs == "shuffles"
-    swapped = min(len(x.columns(REGISTER)) for x in (a, b)) - common
-    if within_warps and swapped < 2:
-        words = cdiv(received, min(size << common, WORD_BYTES))
-        return Exchange([Step("integer", 2 * words * swapped), Step("shuffle", words)])
-    width = min(size << common, VECTOR_BYTES)
-    by_matrix = not module.is_amd and size > 1 and min(sent, received) >= VECTOR_BYTES
-    tile = Span(a.columns(REGISTER, LANE, WARP)).rank
-    rounds = (size << common) // width
-    if by_matrix and not (
-        size >= WORD_BYTES and width == VECTOR_BYTES
-    ):  # a matrix instruction needs only a word in common; the rest makes rounds
-        rounds = min(cdiv(size << common, WORD_BYTES), min(sent, received) // VECTOR_BYTES)
-        width = VECTOR_BYTES
-    meeting = [CLUSTER_SYNC] if needs == "cluster" else [SYNC]
-    meeting *= not (within_warps and all(a.columns(WARP)))
-    each = [
-        Step("store", cdiv(sent // rounds, width), min(width, sent // rounds)),
-        *meeting,
-        Step(
-            "peer load" if needs == "cluster" else "load",
-            cdiv(received // rounds, width),
-            min(width, received // rounds),
-        ),
+    size = op.result.type.element_bytes
+    sent = old.inputs[REGISTER] * size
+    received = new.inputs[REGISTER] * size
+    kept_bits = len(set(old.columns(REGISTER)) & set(new.columns(REGISTER)))
+    swapped_bits = min(len(old.columns(REGISTER)), len(new.columns(REGISTER))) - kept_bits
+    together = size << kept_bits  # the bytes that are in one thread both before and after
+    within_warps = old.columns(WARP, BLOCK) == new.columns(WARP, BLOCK) and needs == "shuffles"
+    if within_warps and swapped_bits < 2:
+        words = cdiv(received, min(together, WORD_BYTES))
+        return Exchange([Step("integer", 2 * words * swapped_bits), Step("shuffle", words)])
+
+    width, rounds = _passes(size, together, min(sent, received), module)
+    barrier = [CLUSTER_SYNC if needs == "cluster" else SYNC]
+    if within_warps and all(old.columns(WARP)):
+        barrier = []
+    one_round = [
+        _move("store", sent // rounds, width),
+        *barrier,
+        _move("peer load" if needs == "cluster" else "load", received // rounds, width),
     ]
-    return Exchange(each + (meeting + each) * (rounds - 1), (size << tile) // rounds)
+    tile_bytes = size << Span(old.columns(REGISTER, LANE, WARP)).rank
+    return Exchange(one_round + (barrier + one_round) * (rounds - 1), tile_bytes // rounds)
+
+
+def _passes(size: int, together: int, per_thread: int, module: Module) -> tuple[int, int]:
+    """Return the bytes of a conversion's accesses, and the rounds that it takes."""
+    width = min(together, VECTOR_BYTES)
+    can_use_matrices = not module.is_amd and size > 1 and per_thread >= VECTOR_BYTES
+    has_whole_vectors = size >= WORD_BYTES and width == VECTOR_BYTES
+    if can_use_matrices and not has_whole_vectors:
+        # ldmatrix and stmatrix need only a word to stay together, and the rest makes rounds.
+        return VECTOR_BYTES, min(cdiv(together, WORD_BYTES), per_thread // VECTOR_BYTES)
+    return width, together // width
+
+
+def _move(kind: StepKind, per_thread: int, width: int) -> Step:
+    return Step(kind, cdiv(per_thread, width), min(width, per_thread))
 
 
 def _reduction(op: Op, module: Module) -> Exchange:
+    """Reduce within each thread, then across lanes, across warps and across CTAs."""
     kind = op.operands[0].type
     dim = op.number("axis")
     words = _words(op)
     layout = held(kind)
     own, lanes, warps, ctas = (_along(layout, x, dim) for x in (REGISTER, LANE, WARP, BLOCK))
-    kept = layout.inputs[REGISTER] // own
+    results = layout.inputs[REGISTER] // own
+    partials = kind.size // kind.shape[dim] * warps
 
     def butterfly(values: int, across: int) -> list[Step]:
+        if across == 1:
+            return []
         by_redux = kind.is_integer and words == 1 and across == module.warp_size == 32
         rounds = 1 if by_redux else log2(across)
-        shuffles = Step("shuffle", values * words, rounds=rounds)
-        return [shuffles, Step("combine", values * rounds, rounds=rounds)] * (across > 1)
+        return [
+            Step("shuffle", values * words, rounds=rounds),
+            Step("combine", values * rounds, rounds=rounds),
+        ]
 
     chain = own - 1 if module.early else log2(own)  # later releases combine as a tree
-    steps = [Step("combine", kept * (own - 1), rounds=chain), *butterfly(kept, lanes)]
-    partials = kind.size // kind.shape[dim] * warps
-    if warps > 1:
-        each = cdiv(partials, module.warp_size * layout.inputs[WARP])
-        steps += [Step("store", kept * words), SYNC]
-        if module.early or lanes < warps:
-            steps += [Step("load", each * words), *butterfly(each, warps)]
-            steps += [*[SYNC] * (not module.early), Step("store", each * words), SYNC]
-            steps += [Step("load", kept * words)]
-        else:
-            steps += [Step("load", kept * words), *butterfly(kept, warps)]
+    steps = [Step("combine", results * (own - 1), rounds=chain), *butterfly(results, lanes)]
+    store = Step("store", results * words)
+    load = Step("load", results * words)
+    if warps > 1 and (module.early or lanes < warps):
+        share = cdiv(partials, module.warp_size * layout.inputs[WARP])
+        steps += [store, SYNC, Step("load", share * words), *butterfly(share, warps)]
+        if not module.early:
+            steps.append(SYNC)
+        steps += [Step("store", share * words), SYNC, load]
+    elif warps > 1:
+        steps += [store, SYNC, load, *butterfly(results, warps)]
     if ctas > 1:
-        steps += [Step("store", kept * words), CLUSTER_SYNC, Step("peer load", kept * words * ctas)]
-    return Exchange(steps, partials * words * WORD_BYTES * (warps * ctas > 1))
+        steps += [store, CLUSTER_SYNC, Step("peer load", results * words * ctas)]
+    return Exchange(steps, partials * words * WORD_BYTES if warps * ctas > 1 else 0)
 
 
 def _scan(op: Op, module: Module) -> Exchange:
+    """Scan each thread's runs of neighbours, then their totals across lanes and across warps."""
     kind = op.operands[0].type
     dim = op.number("axis")
     words = _words(op)
@@ -146,22 +169,25 @@ def _scan(op: Op, module: Module) -> Exchange:
     lanes = _along(layout, LANE, dim)
     warps = _along(layout, WARP, dim)
     registers = layout.inputs[REGISTER]
-    others = [x[dim] for name in (LANE, WARP) for x in bases(layout, name) if x[dim]]
-    run = min(others, default=kind.shape[dim])
-    chunks = registers // run
-    rounds = log2(lanes)
-    steps = [Step("combine", registers - chunks, rounds=run - 1)]
+    strides = [basis[dim] for name in (LANE, WARP) for basis in bases(layout, name) if basis[dim]]
+    run = min(strides, default=kind.shape[dim])
+    runs = registers // run
+    steps = [Step("combine", registers - runs, rounds=run - 1)]
+    scratch = 0
     if lanes > 1:
-        steps += [Step("shuffle", chunks * words, rounds=rounds + (run > 1))]
-        steps += [Step("combine", 2 * chunks * rounds, rounds=2 * rounds)]
+        rounds = log2(lanes)
+        steps.append(Step("shuffle", runs * words, rounds=rounds + 1 if run > 1 else rounds))
+        steps.append(Step("combine", 2 * runs * rounds, rounds=2 * rounds))
     if warps > 1:
-        steps += [Step("store", chunks * words), SYNC, Step("load", chunks * words * warps)]
-        steps += [Step("combine", 2 * chunks * warps, rounds=warps)]
-    scratch = kind.size // (run * lanes) * words * WORD_BYTES * (warps > 1)
-    return Exchange([*steps, Step("combine", 2 * registers)], scratch)
+        steps += [Step("store", runs * words), SYNC, Step("load", runs * words * warps)]
+        steps.append(Step("combine", 2 * runs * warps, rounds=warps))
+        scratch = kind.size // (run * lanes) * words * WORD_BYTES
+    steps.append(Step("combine", 2 * registers))
+    return Exchange(steps, scratch)
 
 
 def _gather(op: Op, module: Module) -> Exchange:
+    """Gather by shuffles if one warp holds the whole axis, and else through scratch memory."""
     kind = op.operands[0].type
     dim = op.number("axis")
     source = held(kind)
@@ -175,6 +201,7 @@ def _gather(op: Op, module: Module) -> Exchange:
 
 
 def _histogram(op: Op, module: Module) -> Exchange:
+    """Count within each warp by votes on each bit, and add up the warps in scratch memory."""
     bins = op.result.type.size
     values = held(op.operands[0].type).inputs[REGISTER]
     own = cdiv(bins, module.warp_size)
@@ -184,11 +211,16 @@ def _histogram(op: Op, module: Module) -> Exchange:
     return Exchange(steps, max(bins, module.warp_size) * WORD_BYTES)
 
 
-_EXCHANGES = {
+def _descriptor(op: Op, module: Module) -> Exchange:
+    """Put a tensor map together in scratch memory."""
+    return Exchange([Step("store")], DESCRIPTOR_BYTES)
+
+
+_EXCHANGES: dict[str, Callable[[Op, Module], Exchange]] = {
     CONVERT: _conversion,
     "tt.reduce": _reduction,
     "tt.scan": _scan,
     "tt.gather": _gather,
     "tt.histogram": _histogram,
-    "ttng.tensormap_create": lambda *_: Exchange([Step("store")], DESCRIPTOR_BYTES),
+    "ttng.tensormap_create": _descriptor,
 }

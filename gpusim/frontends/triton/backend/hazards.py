@@ -1,9 +1,11 @@
-"""The barriers and proxy fences that the compiler adds after TTGIR.
+"""Finds where the compiler adds barriers and proxy fences after TTGIR.
 
 It keeps the accesses since the last barrier, and adds one before an access that overlaps any of
-them, unless both only read. Proxy fences follow the same plan. It sees whole buffers, not stages.
+them, unless both only read. Proxy fences follow the same plan. The compiler sees whole buffers:
+it tells two stages apart only where both indices are constants.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,7 +13,7 @@ from gpusim.frontends.triton.backend.exchanges import Exchange
 from gpusim.frontends.triton.backend.placement import Places, overlap
 from gpusim.frontends.triton.ttgir.ir import (
     BARRIERS,
-    CONTROL,
+    IF,
     LOOPS,
     SPECIALISE,
     Block,
@@ -21,7 +23,7 @@ from gpusim.frontends.triton.ttgir.ir import (
     allocations_of,
 )
 
-_WAITS = ("ttg.async_wait", "amdg.async_wait", "ttng.async_tma_store_wait")
+_COPY_WAITS = ("ttg.async_wait", "amdg.async_wait", "ttng.async_tma_store_wait")
 _TMA_LOADS = ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
 _PRODUCTS = (
     "ttng.warp_group_dot",
@@ -31,11 +33,12 @@ _PRODUCTS = (
     "ttng.tc_gen5_commit",
 )
 _TMA_STORES = ("ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce")
+_ASYNC_READERS = (*_PRODUCTS, *_TMA_STORES)
 _SETUP = ("ttng.init_barrier", "ttng.inval_barrier")
 _WAIT = "ttng.wait_barrier"
 _ARRIVE = "ttng.arrive_barrier"
 _EXPECT = "ttng.barrier_expect"
-_READERS = ("ttg.local_load", "ttng.tmem_load", *_PRODUCTS, *_TMA_STORES)
+_READERS = ("ttg.local_load", "ttng.tmem_load", *_ASYNC_READERS)
 _WRITERS = (
     "ttg.local_store",
     "ttg.async_copy_global_to_local",
@@ -52,20 +55,30 @@ _WRITERS = (
 
 @dataclass(frozen=True)
 class Touch:
+    """An op's access to a span of `shared` or `tmem`."""
+
     op: Op
     space: str
     span: range
     writes: bool
     stage: str | None = None
-    """Where the compiler can tell."""
+    """The stage's index, where the compiler can tell."""
 
     def clashes(self, other: "Touch") -> bool:
-        apart = self.span == other.span and self.stage and other.stage and self.stage != other.stage
-        near = self.space == other.space and overlap(self.span, other.span) and not apart
-        return near and (self.writes or other.writes)
+        """Tell whether the two may reach the same bytes, and one of them writes."""
+        if self.space != other.space or not overlap(self.span, other.span):
+            return False
+        if self.span == other.span and self.stage and other.stage and self.stage != other.stage:
+            return False
+        return self.writes or other.writes
 
 
 Pending = frozenset[Touch]
+"""The accesses that no barrier, or no fence, has yet ordered before what follows."""
+Rule = Callable[[Op, Pending], Pending]
+"""From an op and what is pending before it, to what is pending after it."""
+
+_NOTHING = Pending()
 
 
 def is_mbarrier(view: Value) -> bool:
@@ -73,115 +86,128 @@ def is_mbarrier(view: Value) -> bool:
 
 
 class Hazards:
-    """`fenced` and `synced` are the ops before which one stands, `followed` those after which."""
+    """The ops of a kernel beside which the compiler puts a barrier or a proxy fence."""
 
     def __init__(
         self, module: Module, places: Mapping[str, Places], exchanges: Mapping[Op, Exchange]
     ) -> None:
-        self._module = module
+        self.fence_before = set[Op]()
+        self.barrier_before = set[Op]()
+        self.barrier_after = set[Op]()
+        self._early = module.early
         self._places = places
         self._exchanges = exchanges
-        self.fenced = set[Op]()
-        self.synced = set[Op]()
-        self.followed = set[Op]()
-        self._known: dict[Op, Pending] = {}
-        self._next: dict[Op, str] = {}
-        self._follow(module.body, frozenset(), self._barrier)
+        self._touched: dict[Op, Pending] = {}
+        self._next: dict[Op, Op] = {}
+        self._follow(module.body, _NOTHING, self._add_barriers)
         if not module.is_amd:
-            self._follow(module.body, frozenset(), self._fence)
+            self._follow(module.body, _NOTHING, self._add_fences)
 
-    def _follow(
-        self, block: Block, pending: Pending, step: Callable[[Op, Pending], Pending]
-    ) -> Pending:
-        self._next.update(zip(block.ops, (x.name for x in block.ops[1:]), strict=False))
+    def _follow(self, block: Block, pending: Pending, rule: Rule) -> Pending:
+        """Apply a rule to the ops along every path through a block."""
+        self._next.update(itertools.pairwise(block.ops))
         for op in block.ops:
             if op.name in LOOPS:
-                entered = None
-                while entered is None or not pending <= entered:
-                    pending = entered = pending | (entered or pending)
-                    for part in op.blocks:
-                        pending = self._follow(part, pending, step)
-                pending = entered
-            elif op.name in CONTROL:
-                entry = frozenset() if op.name == SPECIALISE and step == self._barrier else pending
-                sides = [
-                    self._follow(x, entry, step)
-                    for x in (*op.blocks, Block())[: max(len(op.blocks), 2)]
-                ]
-                met = op.name == SPECIALISE and step == self._barrier
-                pending = entry if met else frozenset[Touch]().union(*sides)
+                pending = self._follow_loop(op, pending, rule)
+            elif op.name == SPECIALISE and rule == self._add_barriers:
+                pending = _NOTHING  # all warps meet where partitions start, and where they end
+                for partition in op.blocks:
+                    self._follow(partition, pending, rule)
+            elif op.name in (IF, SPECIALISE):
+                sides = [self._follow(side, pending, rule) for side in op.blocks]
+                skipped = pending if len(sides) < 2 else _NOTHING
+                pending = skipped.union(*sides)
             else:
-                pending = step(op, pending)
+                pending = rule(op, pending)
         return pending
 
-    def _barrier(self, op: Op, pending: Pending) -> Pending:
-        early = self._module.early
+    def _follow_loop(self, loop: Op, entered: Pending, rule: Rule) -> Pending:
+        """Go round a loop until a trip leaves nothing pending that was not so at its top."""
+        while True:
+            pending = entered
+            for block in loop.blocks:
+                pending = self._follow(block, pending, rule)
+            if pending <= entered:
+                return entered
+            entered |= pending
+
+    def _add_barriers(self, op: Op, pending: Pending) -> Pending:
         touches = self._touches(op)
         if op.name in BARRIERS or op.name == "ttng.tensormap_fenceproxy_acquire":
-            return frozenset()
-        if op.name in _WAITS:
-            if self._next.get(op) not in (*BARRIERS, *_WAITS * (not early)):
-                self.followed.add(op)
-            return frozenset()
-        commits = op.name in _PRODUCTS and any(map(is_mbarrier, op.operands))
-        signals = op.name == _ARRIVE or ((op.name == _EXPECT or commits) and not early)
-        if (signals and pending) or any(
-            self._needs_barrier(x, y) for x in pending for y in touches
-        ):
-            self.synced.add(op)
-        if op in self.synced or (op in self._exchanges and self._exchanges[op].meets):
-            pending = frozenset()
-        if (
-            early
-            and any(x.space == "tmem" and x.writes for x in touches)
-            and op.name not in _PRODUCTS
-        ):
-            self.followed.add(op)
-            return frozenset()
+            return _NOTHING
+        if op.name in _COPY_WAITS:
+            if not self._next_op_has_barrier(op):
+                self.barrier_after.add(op)
+            return _NOTHING
+        clashes = any(self._needs_barrier(old, new) for old in pending for new in touches)
+        if clashes or (pending and self._signals(op)):
+            self.barrier_before.add(op)
+        writes_tmem = any(touch.space == "tmem" and touch.writes for touch in touches)
+        if self._early and writes_tmem and op.name not in _PRODUCTS:
+            self.barrier_after.add(op)
+            return _NOTHING
+        if op in self.barrier_before or (op in self._exchanges and self._exchanges[op].has_barrier):
+            return touches
         return pending | touches
+
+    def _next_op_has_barrier(self, wait: Op) -> bool:
+        """Tell whether a barrier follows anyway. Later releases give a run of waits just one."""
+        name = self._next[wait].name if wait in self._next else ""
+        return name in BARRIERS or (name in _COPY_WAITS and not self._early)
+
+    def _signals(self, op: Op) -> bool:
+        """Tell whether one thread arrives on an mbarrier for all, who must therefore meet first."""
+        commits = op.name in _PRODUCTS and any(map(is_mbarrier, op.operands))
+        return op.name == _ARRIVE or ((op.name == _EXPECT or commits) and not self._early)
 
     def _needs_barrier(self, old: Touch, new: Touch) -> bool:
         first = old.op.name
         second = new.op.name
         if old.space == "tmem":  # each warp keeps to its lanes, and MMAs end on an mbarrier
             return first not in _PRODUCTS and second in _PRODUCTS and old.clashes(new)
-        signalled = second == _WAIT and (
-            first in _PRODUCTS or (first in _TMA_LOADS and not self._module.early)
-        )
-        return old.clashes(new) and not signalled
+        ends_on_mbarrier = first in _PRODUCTS or (first in _TMA_LOADS and not self._early)
+        return old.clashes(new) and not (ends_on_mbarrier and second == _WAIT)
 
-    def _fence(self, op: Op, pending: Pending) -> Pending:
+    def _add_fences(self, op: Op, pending: Pending) -> Pending:
+        """Fence the threads' own accesses to shared memory from asynchronous ones that follow."""
         if op.name == "ttng.fence_async_shared":
-            return frozenset()
-        touches = frozenset(x for x in self._touches(op) if x.space == "shared")
-        readers = (*_PRODUCTS, *_TMA_STORES)
-        if op.name in (*_TMA_LOADS, *readers * (not self._module.early)):
-            tiles = [y for x in op.of_kind("shared") if not is_mbarrier(x) for y in self._of(op, x)]
-            if any(old.clashes(new) for old in pending for new in tiles):
-                self.fenced.add(op)
-            return frozenset() if op in self.fenced else pending
-        return pending if op.name in (*readers, *_SETUP, _WAIT, _ARRIVE) else pending | touches
+            return _NOTHING
+        if op.name in _TMA_LOADS or (op.name in _ASYNC_READERS and not self._early):
+            tiles = [view for view in op.of_kind("shared") if not is_mbarrier(view)]
+            touches = [touch for view in tiles for touch in self._through(op, view)]
+            if any(old.clashes(new) for old in pending for new in touches):
+                self.fence_before.add(op)
+            return _NOTHING if op in self.fence_before else pending
+        if op.name in (*_ASYNC_READERS, *_SETUP, _WAIT, _ARRIVE):
+            return pending
+        return pending | {touch for touch in self._touches(op) if touch.space == "shared"}
 
     def _touches(self, op: Op) -> Pending:
-        if op not in self._known:
-            views = op.of_kind("shared", "tmem")[: 1 if op.name == _WAIT else None]
-            found = [
-                x for view in views for x in self._of(op, view) if op.name in _READERS + _WRITERS
-            ]
-            if op.operands or not op.results:
-                found += [
-                    Touch(op, space, x[op], True) for space, x in self._places.items() if op in x
-                ]
-            self._known[op] = frozenset(found)
-        return self._known[op]
+        if op not in self._touched:
+            self._touched[op] = frozenset(self._all_touches(op))
+        return self._touched[op]
 
-    def _of(self, op: Op, view: Value) -> Iterator[Touch]:
+    def _all_touches(self, op: Op) -> Iterator[Touch]:
+        """Yield an op's accesses through its operands, and to the memory that it owns."""
+        if op.name in _READERS or op.name in _WRITERS:
+            views = op.of_kind("shared", "tmem")
+            if op.name == _WAIT:
+                views = views[:1]  # the rest only tell the compiler what is waited for
+            for view in views:
+                yield from self._through(op, view)
+        only_allocates = op.results and not op.operands
+        for space, places in self._places.items():
+            if op in places and not only_allocates:
+                yield Touch(op, space, places[op], writes=True)
+
+    def _through(self, op: Op, view: Value) -> Iterator[Touch]:
+        """Yield an op's access to each allocation that one of its operands may point into."""
         space = view.type.kind
-        writes = (
-            op.name in _WRITERS or is_mbarrier(view) or (space == "tmem" and op.name in _PRODUCTS)
-        )
-        index = view.op.operands[1].op if view.op and view.op.name == "ttg.memdesc_index" else None
-        known = index and index.name == "arith.constant" and not self._module.early
-        for owner in (x.op for x in allocations_of(view) if x.op):
-            stage = index.form if index and known else None
-            yield Touch(op, space, self._places[space][owner], writes, stage)
+        accumulates = space == "tmem" and op.name in _PRODUCTS
+        writes = op.name in _WRITERS or is_mbarrier(view) or accumulates
+        stage = None
+        if view.op and view.op.name == "ttg.memdesc_index" and not self._early:
+            stage = view.op.operands[1].literal
+        for allocation in allocations_of(view):
+            if allocation.op:
+                yield Touch(op, space, self._places[space][allocation.op], writes, stage)

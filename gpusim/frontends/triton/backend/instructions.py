@@ -1,4 +1,4 @@
-"""The machine instructions behind each elementwise op.
+"""Counts the machine instructions behind each elementwise op.
 
 The longer sequences were counted in the SASS that Triton 3.6 makes for sm_90, without the slow
 paths for huge or subnormal arguments. They stand in for other targets' too.
@@ -6,16 +6,17 @@ paths for huge or subnormal arguments. They stand in for other targets' too.
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpusim.frontends.triton.ttgir import tiles
-from gpusim.frontends.triton.ttgir.ir import RESHAPES, Op, Value
+from gpusim.frontends.triton.ttgir.ir import IF, RESHAPES, Op, Value
 from gpusim.layout.linear import REGISTER
 from gpusim.support.integers import is_power_of_two
 
 
 class Mix(NamedTuple):
-    """Instructions for each element, by pipe."""
+    """The instructions that an op takes for each element, by the pipe that runs them."""
 
     fma: float = 0
     integer: float = 0
@@ -67,7 +68,7 @@ _FUNCTIONS = {
     "fdiv_rn": Mix(7, 5, 1),
     "fast_pow": Mix(1, 0, 2),
 }
-"""Of the device libraries, and of the `math` dialect."""
+"""The functions of the device libraries, and the ops of the `math` dialect."""
 
 _OPS = {
     **_each("addf subf mulf muli mulhiui", FMA),
@@ -93,59 +94,85 @@ _OPS = {
     "scaled_upcast_fp8": Mix(1, 2),
     **_each("scaled_upcast_fp4 upcast_mxfp", Mix(1, 3)),
 }
+"""The other ops, by their names without the dialect."""
 
-_DIVISIONS = ("divsi", "divui", "remsi", "remui")
-_BY_SHARED_DIVISOR = {"divf": Mix(3, 1), **_each(" ".join(_DIVISIONS), Mix(4, 9))}
+_DIALECTS = ("arith", "math", "tt", "ttg", "amdg", "ub")
+_BY_SHARED_DIVISOR = {"divf": Mix(3, 1), **_each("divsi divui remsi remui", Mix(4, 9))}
+"""What a division costs once the reciprocal of its divisor has been worked out."""
 _BY_CONSTANT = Mix(2.5, 2)
 _BY_POWER_OF_TWO = Mix(0, 3)
 _WIDE_INTEGER = 2
 _DOUBLE = 2
 _DOUBLE_FUNCTION = 8
-"""64-bit work against 32-bit work. The last is a rough figure."""
+"""These three are the cost of 64-bit work as a multiple of 32-bit work. The last is rough."""
+
+_REACHES_MEMORY = re.compile(r"(ld|st|atom|red|cp|bar|mbarrier|global|ds|buffer)[._]")
+_ON_SPECIAL_PIPE = re.compile(r"ex2|lg2|tanh|rcp|r?sqrt|sin|cos")
+_ON_FMA_PIPE = re.compile(r"(add|sub|mul|fma)\..*f\d")
 
 
 def instructions(op: Op, only_addresses: bool) -> Counter[str] | None:
-    """Each thread's; None if the op is not elementwise.
+    """Count each thread's instructions by pipe, or return None if the op is not elementwise.
 
-    What only feeds addresses and masks is needed once for each vector, and the last steps of that
-    are in the price of the access.
+    `only_addresses` says that the result feeds nothing but addresses and masks.
     """
     if op.name in RESHAPES:
         return Counter()
     if op.name == "tt.map_elementwise":  # the lanes of a warp go down every branch
-        each = sum(
-            (instructions(x, False) or Counter() for b in op.blocks for x in b.ops), Counter[str]()
-        )
-        calls = tiles.per_thread(op.result) / op.number("pack")
-        return Counter({pipe: n * calls for pipe, n in each.items()})
-    if (mix := _mix(op)) is None:
+        body = [inner for block in op.blocks for inner in block.ops]
+        return repeated(body, tiles.per_thread(op.result) / op.number("pack"))
+    mix = _mix(op)
+    if mix is None:
         return None
-    result = op.result
     name = op.name.split(".")[-1]
-    count = float(tiles.per_thread(result))
-    if only_addresses and result.type.shape:
-        count = 0 if name in ("addptr", "andi", "extsi") else count / _vector(result)
-        count = min(count, 1) if name == "addi" else count  # the rest are constant offsets
-    bits = max(x.type.bits for x in (result, *op.operands) if not x.type.is_pointer or x is result)
-    if bits == 64 and name not in ("addptr", "extsi"):
-        exact = result.type.is_integer or mix in (FMA, INTEGER)
-        count *= _WIDE_INTEGER if result.type.is_integer else _DOUBLE if exact else _DOUBLE_FUNCTION
-    elif bits == 16 and name in ("addf", "subf", "mulf"):
-        count /= 2
+    count = _elements(op.result, name, only_addresses) * _width_factor(op, name, mix)
     return Counter({pipe: each * count for pipe, each in mix._asdict().items() if each})
 
 
-def _vector(value: Value) -> int:
+def repeated(ops: Iterable[Op], times: float) -> Counter[str]:
+    """Count the instructions of a scalar function, such as a combiner, called so many times."""
+    once = Counter[str]()
+    for op in ops:
+        once += instructions(op, only_addresses=False) or Counter()
+    return Counter({pipe: count * times for pipe, count in once.items()})
+
+
+def _elements(result: Value, name: str, only_addresses: bool) -> float:
+    """Count the elements that a thread computes. It needs only one address for each vector."""
+    held = float(tiles.per_thread(result))
+    if not (only_addresses and result.type.shape):
+        return held
+    if name in ("addptr", "andi", "extsi"):
+        return 0  # these last steps are in the price of the access
+    vectors = held / _vector_width(result)
+    return min(vectors, 1) if name == "addi" else vectors  # the other sums are constant offsets
+
+
+def _width_factor(op: Op, name: str, mix: Mix) -> float:
+    """Return the cost of an op on its own type, as a multiple of that on 32 bits."""
+    numbers = [operand for operand in op.operands if not operand.type.is_pointer]
+    bits = max(value.type.bits for value in (op.result, *numbers))
+    if bits == 16 and name in ("addf", "subf", "mulf"):
+        return 0.5
+    if bits != 64 or name in ("addptr", "extsi"):
+        return 1
+    if op.result.type.is_integer:
+        return _WIDE_INTEGER
+    return _DOUBLE if mix in (FMA, INTEGER) else _DOUBLE_FUNCTION
+
+
+def _vector_width(value: Value) -> int:
     layout = tiles.held(value.type)
-    return (
-        max((layout.vector_width(dim) for dim in value.dims), default=1)
-        if tiles.bases(layout, REGISTER)
-        else 1
-    )
+    if not tiles.bases(layout, REGISTER):
+        return 1
+    return max((layout.vector_width(dim) for dim in value.dims), default=1)
 
 
 def library_function(op: Op) -> str:
-    """Its name without library and type, or its symbol if it is none that is known."""
+    """Return the name of the function that an op calls, without its library and its type.
+
+    A function that gpusim does not know keeps its whole symbol.
+    """
     symbol = op.attributes["symbol"].strip('"')
     plain = re.sub(
         r"^(__nv_|__ocml_|__triton_hip_|llvm\.amdgcn\.|llvm\.)|[_.]f(16|32|64)$", "", symbol
@@ -163,49 +190,52 @@ def library_function(op: Op) -> str:
 def _mix(op: Op) -> Mix | None:
     dialect, _, name = op.name.partition(".")
     if name == "extern_elementwise":
-        if (function := library_function(op)) not in _FUNCTIONS:
+        function = library_function(op)
+        if function not in _FUNCTIONS:
             raise op.refusal(f"gpusim does not know the cost of {function}")
         return _FUNCTIONS[function]
     if name == "elementwise_inline_asm":
         return _assembly(op)
-    if dialect not in ("arith", "math", "tt", "ttg", "amdg", "ub"):
+    if dialect not in _DIALECTS:
         return None
-    if name in ("addf", "subf") and any(_fuses(x) for x in op.operands):
-        return FREE
+    if name in ("addf", "subf") and any(map(_is_lone_product, op.operands)):
+        return FREE  # it fuses with the product into one fma
     if name in ("andi", "ori") and op.result.type.element == "i1":
         return FREE  # a comparison takes another predicate along
-    if name == "select" and any(x.name == "scf.if" for x in op.operands[0].users):
+    if name == "select" and any(user.name == IF for user in op.operands[0].users):
         return FREE  # it sinks into the branch on the same flag
     if name in _BY_SHARED_DIVISOR:
         return _division(op, name)
-    return _OPS.get(name) or (_FUNCTIONS.get(name) if dialect == "math" else None)
+    if name in _OPS:
+        return _OPS[name]
+    return _FUNCTIONS.get(name) if dialect == "math" else None
 
 
-def _fuses(value: Value) -> bool:
+def _is_lone_product(value: Value) -> bool:
     return value.op is not None and value.op.name == "arith.mulf" and len(value.users) == 1
 
 
 def _division(op: Op, name: str) -> Mix:
+    """Price a division, which is cheaper by a constant or by a divisor that elements share."""
     divisor = op.operands[1]
-    if divisor.op and divisor.op.name == "arith.constant":
-        digits = re.sub(r"dense<|>|\s", "", divisor.op.form)
-        shifts = digits.isdigit() and is_power_of_two(int(digits))
-        return FMA if name == "divf" else _BY_POWER_OF_TWO if shifts else _BY_CONSTANT
-    own = _OPS[name]
-    shared = _BY_SHARED_DIVISOR[name]
-    share = tiles.per_thread(divisor) / tiles.per_thread(op.result)
-    return Mix(*(b + (a - b) * share for a, b in zip(own, shared, strict=True)))
+    if (literal := divisor.literal) is not None:
+        if name == "divf":
+            return FMA
+        is_shift = literal.isdigit() and is_power_of_two(int(literal))
+        return _BY_POWER_OF_TWO if is_shift else _BY_CONSTANT
+    distinct = tiles.per_thread(divisor) / tiles.per_thread(op.result)
+    pipes = zip(_OPS[name], _BY_SHARED_DIVISOR[name], strict=True)
+    return Mix(*(shared + (whole - shared) * distinct for whole, shared in pipes))
 
 
 def _assembly(op: Op) -> Mix:
+    """Count the instructions in inline assembly. Any that is not arithmetic is refused."""
     text = op.form.split('"')[1].replace("\\0A", ";")
     names = re.findall(r"(?:^|[;{}])\s*(?:@!?\S+\s+)?([a-z][\w.:]*)", text)
-    if memory := [
-        x for x in names if re.match(r"(ld|st|atom|red|cp|bar|mbarrier|global|ds|buffer)[._]", x)
-    ]:
+    if memory := [name for name in names if _REACHES_MEMORY.match(name)]:
         raise op.refusal(f"its {memory[0]} reaches memory or a barrier")
-    special = sum(bool(re.match(r"ex2|lg2|tanh|rcp|r?sqrt|sin|cos", x)) for x in names)
-    fma = sum(bool(re.match(r"(add|sub|mul|fma)\..*f\d", x)) for x in names)
-    return Mix(
-        *(x / op.number("packed_element") for x in (fma, len(names) - fma - special, special))
-    )
+    special = sum(1 for name in names if _ON_SPECIAL_PIPE.match(name))
+    fma = sum(1 for name in names if _ON_FMA_PIPE.match(name))
+    integer = len(names) - fma - special
+    elements = op.number("packed_element")
+    return Mix(fma / elements, integer / elements, special / elements)

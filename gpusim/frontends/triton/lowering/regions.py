@@ -9,9 +9,10 @@ from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.frontends.triton.analysis import formulas
+from gpusim.frontends.triton.backend.alignment import is_hinted, known_multiple
 from gpusim.frontends.triton.backend.exchanges import VECTOR_BYTES
 from gpusim.frontends.triton.ttgir import tiles
-from gpusim.frontends.triton.ttgir.accesses import Access, is_hinted, known_multiple
+from gpusim.frontends.triton.ttgir.accesses import Access
 from gpusim.layout.linear import BLOCK, LANE, REGISTER
 from gpusim.support.integers import log2
 from gpusim.symbolic import ONE, ZERO, Term, as_term, axis

@@ -106,13 +106,17 @@ class Writer:
     def _op(self, op: Op) -> None:
         role = self.role
         launch = self._launch
-        if op in launch.hazards.fenced or op in launch.hazards.synced or op.name in BARRIERS:
+        if (
+            op in launch.hazards.fence_before
+            or op in launch.hazards.barrier_before
+            or op.name in BARRIERS
+        ):
             role.settle(op.operands)
-        if op in launch.hazards.fenced:
+        if op in launch.hazards.fence_before:
             role.emit(ops.Fence)
         if op.name == "ttng.cluster_barrier":
             role.cluster_sync()
-        elif op in launch.hazards.synced or op.name in BARRIERS:
+        elif op in launch.hazards.barrier_before or op.name in BARRIERS:
             role.sync()
         if op.name in _HANDLERS:
             _HANDLERS[op.name](role, op)
@@ -124,7 +128,7 @@ class Writer:
             if (counts := instructions(op, launch.data.isdisjoint(op.results))) is None:
                 raise op.refusal("gpusim does not know this op")
             role.compute(op, counts)
-        if op in launch.hazards.followed:
+        if op in launch.hazards.barrier_after:
             role.sync()
 
     def _control(self, op: Op) -> None:

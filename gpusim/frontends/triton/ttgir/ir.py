@@ -1,4 +1,4 @@
-"""TTGIR in memory: ops, their values and their types."""
+"""The ops, values and types of TTGIR, the groups that ops fall in, and walks over them."""
 
 from __future__ import annotations
 
@@ -16,13 +16,16 @@ POINTER_BITS = 64
 
 @dataclass(frozen=True)
 class Type:
+    """The type of a value. `shared` and `tmem` are views of buffers in those memories."""
+
     kind: Literal["scalar", "tensor", "shared", "tmem", "descriptor", "token"]
     element: str = ""
-    """As MLIR spells it; `*f16` is a pointer."""
+    """The element type as MLIR spells it, except that a pointer is written `*f16`."""
     shape: tuple[int, ...] = ()
     encoding: str = ""
+    """The text of its layout, with aliases expanded."""
     whole: tuple[int, ...] = ()
-    """Of a view: the shape that its encoding lays out."""
+    """The shape that the encoding lays out. It is larger than `shape` for a slice of a buffer."""
 
     @property
     def size(self) -> int:
@@ -60,32 +63,44 @@ def _bits(element: str) -> int:
 
 @dataclass(eq=False)
 class Value:
+    """An SSA value. Values are equal only if they are the same object."""
+
     name: str
     type: Type
     op: Op | None = field(default=None, repr=False)
-    """Its result or block argument; None for the kernel's arguments."""
+    """The op whose result or block argument this is. The kernel's arguments have none."""
     attributes: dict[str, str] = field(default_factory=dict)
     sources: list[Value] = field(default_factory=list, repr=False)
-    """The values that control flow hands on as this one."""
+    """The values that a branch or a loop passes on as this one."""
     users: list[Op] = field(default_factory=list, repr=False)
     dims: frozenset[int] = frozenset()
-    """Those along which a tensor is not merely a broadcast."""
+    """The dimensions along which a tensor may vary. Along the others it is a broadcast."""
+
+    @property
+    def literal(self) -> str | None:
+        """The number as it is written, if the value is a constant."""
+        return self.op.literal if self.op and self.op.name == CONSTANT else None
 
 
 @dataclass(eq=False)
 class Block:
+    """A function's body, or one region of an op."""
+
     arguments: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
     label: str = ""
-    """As printed: `^bb1`, or all that opens a partition."""
+    """The text that opens the block: `^bb1`, or the header of a warp partition."""
 
     @property
     def yielded(self) -> list[Value]:
+        """The operands of its terminator."""
         return self.ops[-1].operands if self.ops and self.ops[-1].name in TERMINATORS else []
 
 
 @dataclass(eq=False)
 class Op:
+    """One operation. `source` is the `file.py:line` of the user's code that it came from."""
+
     name: str
     operands: list[Value] = field(default_factory=list)
     form: str = ""
@@ -99,28 +114,64 @@ class Op:
     def result(self) -> Value:
         return self.results[0]
 
+    @property
+    def defined(self) -> list[Value]:
+        """Its results, and the arguments of its blocks."""
+        return [*self.results, *(value for block in self.blocks for value in block.arguments)]
+
+    @property
+    def keyword(self) -> str:
+        """The word before its operands: a comparison's relation, or an atomic's function."""
+        return self.form.split(",")[0].strip()
+
+    @property
+    def literal(self) -> str:
+        """A constant's number as it is written, without the `dense<...>` of a tensor."""
+        return re.sub(r"dense<(.*)>", r"\1", self.form.strip())
+
+    @property
+    def bounds(self) -> list[Value]:
+        """The start, stop and step of an `scf.for`."""
+        return self.operands[:3]
+
+    @property
+    def initial(self) -> list[Value]:
+        """The values that a loop carries into its first trip."""
+        return self.operands[3:] if self.name == FOR else self.operands
+
+    @property
+    def indices(self) -> list[Value]:
+        """The operands in square brackets, such as the coordinates of a TMA copy."""
+        return self.picked(r"\[(.*?)\]")
+
     def picked(self, pattern: str) -> list[Value]:
-        """The operands within the pattern's first group, wherever it matches the form."""
+        """Return the operands within the pattern's first group, wherever it matches the form."""
         text = " ".join(re.findall(pattern, self.form))
         return [self.operands[int(at)] for at in re.findall(r"%(\d+)", text)]
 
     def of_kind(self, *kinds: str) -> list[Value]:
+        """Return the operands whose types are of these kinds."""
         return [operand for operand in self.operands if operand.type.kind in kinds]
 
     def numbers(self, attribute: str) -> list[int]:
+        """Return the integers in an attribute, or none if it is absent."""
         text = re.sub(r"^array<i\d+:?|\s*:\s*[\w<].*$", "", self.attributes.get(attribute, ""))
         return [int(x) for x in re.findall(r"-?\d+", text)]
 
     def number(self, attribute: str, default: int | None = None) -> int:
-        found = self.numbers(attribute) or ([] if default is None else [default])
-        if not found:
+        """Return an integer attribute. If it is absent and has no default, refuse the op."""
+        if found := self.numbers(attribute):
+            return found[0]
+        if default is None:
             raise self.refusal(f"it lacks the attribute {attribute}")
-        return found[0]
+        return default
 
     def flag(self, attribute: str) -> bool:
+        """Tell whether an attribute is present and not `false`."""
         return self.attributes.get(attribute, "false") != "false"
 
     def refusal(self, cause: str) -> InputError:
+        """Return the error that says why this op cannot be simulated."""
         return Refusal(f"{self.source}: cannot simulate {self.name}: {cause}")
 
 
@@ -130,13 +181,15 @@ class Refusal(InputError):
 
 @dataclass
 class Module:
+    """A compiled kernel. `target` names its GPU, as in `cuda:90` or `hip:gfx942`."""
+
     name: str
     body: Block
     """The kernel, with its calls inlined, and branches and early exits as `scf.if`."""
     target: str
     warps: int
     ctas: int
-    """In a cluster, which together run one program."""
+    """The CTAs in a cluster, which together run one Triton program."""
     warp_size: int
     early: bool
     """Whether it is from Triton 3.6 or before, whose barriers and reductions differ."""
@@ -156,9 +209,13 @@ TERMINATORS = (
     "tt.scan.return",
     "tt.map_elementwise.return",
 )
-LOOPS = ("scf.for", "scf.while")
+CONSTANT = "arith.constant"
+IF = "scf.if"
+FOR = "scf.for"
+WHILE = "scf.while"
+LOOPS = (FOR, WHILE)
 SPECIALISE = "ttg.warp_specialize"
-CONTROL = (*LOOPS, "scf.if", SPECIALISE)
+CONTROL = (*LOOPS, IF, SPECIALISE)
 RESHAPES = (
     "tt.splat",
     "tt.unsplat",
@@ -182,6 +239,7 @@ VIEWS = (
     "ttg.memdesc_reinterpret",
     "ttng.tmem_subslice",
 )
+"""These name a part of a buffer, or the same buffer in another shape."""
 ALLOCATIONS = ("ttg.local_alloc", "ttng.tmem_alloc")
 CONVERT = "ttg.convert_layout"
 FOLDS = ("tt.reduce", "tt.scan")
@@ -213,44 +271,61 @@ PURE = (
     *RESHAPES,
     *TERMINATORS,
 )
-"""The starts of the names of ops that need no operand's value to be simulated."""
+"""The prefixes of the ops whose cost is the same whatever values their operands have."""
 
 
 def computes_only(op: Op) -> bool:
-    """Whether it leaves memory alone, and is no loop."""
-    return op.name.startswith((*PURE, *FOLDS, *BARRIERS, CONVERT, "tt.make_range", "scf.if"))
+    """Tell whether an op leaves memory alone and is not a loop."""
+    return op.name.startswith((*PURE, *FOLDS, *BARRIERS, CONVERT, "tt.make_range", IF))
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:
-    """In program order, into control flow but not into a reduction's combiner."""
+    """Yield ops in program order, entering control flow but not a reduction's combiner."""
     for op in ops:
         yield op
-        for block in op.blocks if op.name in CONTROL else ():
-            yield from walk(block.ops)
+        if op.name in CONTROL:
+            for block in op.blocks:
+                yield from walk(block.ops)
+
+
+def inside(op: Op) -> list[Op]:
+    """Return the ops within a branch or a loop, at every depth."""
+    return list(walk([op]))[1:]
 
 
 def reached(values: Iterable[Value], through: tuple[str, ...] | None = None) -> list[Value]:
-    """These values and all that they come from, by control flow and the ops named (or any)."""
+    """Return these values and all that they are computed from.
+
+    The search goes back through control flow and the ops named in `through`, by default all ops.
+    """
     found = dict[Value, None]()
     todo = list(values)
     while todo:
-        if (value := todo.pop()) not in found:
-            found[value] = None
-            op = value.op
-            follows = op and op.name not in CONTROL and (through is None or op.name in through)
-            todo += value.sources or (op.operands if op and follows else [])
+        value = todo.pop()
+        if value in found:
+            continue
+        found[value] = None
+        op = value.op
+        if value.sources:
+            todo += value.sources
+        elif op and op.name not in CONTROL and (through is None or op.name in through):
+            todo += op.operands
     return list(found)
 
 
 def allocations_of(view: Value) -> list[Value]:
-    """Those that a view of shared or tensor memory can be of."""
+    """Return the allocations that a view of shared or tensor memory may point into."""
     values = reached([view], (*VIEWS, "arith.select"))
     return [x for x in values if x.op and x.op.name in ALLOCATIONS]
 
 
 @contextlib.contextmanager
 def blaming(op: Op) -> Iterator[None]:
-    """Errors name the op and its line. One that is not as expected is refused, never guessed."""
+    """Turn errors in the enclosed code into refusals that name the op and its line.
+
+    The front end reads an op's text in the forms that it knows. Any other form ends in a failed
+    look-up or conversion, which is caught here, so that the op is refused and never guessed at.
+    """
     try:
         yield
     except (Refusal, KernelError):

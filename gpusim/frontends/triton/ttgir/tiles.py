@@ -1,4 +1,4 @@
-"""Where a type's elements lie: in which threads, bytes of shared memory or TMEM columns."""
+"""Where the elements of a type lie: in which threads, shared-memory bytes or TMEM columns."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ _COLUMN_BITS = 32
 
 
 def held(kind: Type) -> LinearLayout:
-    """From register, lane, warp and block to an element of a tensor."""
+    """Return the map from register, lane, warp and block to the element of a tensor held there."""
     return _held(kind.encoding, kind.shape)
 
 
@@ -29,11 +29,12 @@ def _held(encoding: str, shape: tuple[int, ...]) -> LinearLayout:
 
 
 def bases(layout: LinearLayout, name: str) -> tuple[tuple[int, ...], ...]:
+    """Return the step in coordinates that each bit of the input `name` stands for."""
     return dict(layout.bases).get(name, ())
 
 
 def per_thread(value: Value) -> int:
-    """The different values of it that a thread holds."""
+    """Count the elements of a tensor that one thread holds, leaving out broadcast copies."""
     if not value.dims:
         return 1
     registers = bases(held(value.type), REGISTER)
@@ -41,15 +42,26 @@ def per_thread(value: Value) -> int:
 
 
 def is_staged(kind: Type) -> bool:
-    """Whether a buffer's first dimension counts tiles, and is none of its encoding's."""
+    """Tell whether a buffer's first dimension counts stages, which its encoding leaves out."""
+    return len(kind.shape) > _encoded_rank(kind)
+
+
+def _encoded_rank(kind: Type) -> int:
+    """Count the dimensions that an encoding lays out. Each encoding shows it in another field."""
     fields = encoding_of(kind.encoding).fields
-    offsets = fields.get(OFFSET) or [[0] * len(kind.shape)]
-    rank = len(fields.get("order") or (offsets[0] if OFFSET in fields else ()))
-    clustered = fields.get("CTAsPerCGA") or next(iter(fields.get("CGALayout") or [()]))
-    return len(kind.shape) > (rank or len(clustered) or fields.get("rank", 2))
+    if fields.get("order"):
+        return len(fields["order"])
+    if OFFSET in fields:
+        return len(fields[OFFSET][0] if fields[OFFSET] else kind.shape)
+    if fields.get("CTAsPerCGA"):
+        return len(fields["CTAsPerCGA"])
+    if fields.get("CGALayout"):
+        return len(fields["CGALayout"][0])
+    return int(fields.get("rank", 2))
 
 
 def tile_of(kind: Type) -> Type:
+    """Return the type of one stage of a buffer."""
     return replace(kind, shape=kind.shape[1:], whole=kind.whole[1:]) if is_staged(kind) else kind
 
 
@@ -58,35 +70,36 @@ def stage_count(kind: Type) -> int:
 
 
 def cluster_bases(kind: Type) -> list[list[int]]:
-    """For each bit of the cluster rank, where that CTA's part of a buffer starts."""
+    """Return, for each bit of the cluster rank, how far it moves a CTA's part of a buffer."""
     part = cta_shape(kind)
     steps = encoding_of(kind.encoding).cluster(len(part))
-    return [[x * n % size for x, n, size in zip(s, part, kind.whole, strict=True)] for s in steps]
+    return [
+        [parts * size % whole for parts, size, whole in zip(step, part, kind.whole, strict=True)]
+        for step in steps
+    ]
 
 
 def cta_shape(kind: Type) -> tuple[int, ...]:
-    """One CTA's part of a tile in shared or tensor memory."""
+    """Return the shape of one CTA's part of a tile in shared or tensor memory."""
     encoding = encoding_of(kind.encoding)
     rank = len(kind.whole)
-    splits = [
-        1 << max((x[d] for x in encoding.cluster(rank)), default=0).bit_length()
-        for d in range(rank)
-    ]
+    steps = encoding.cluster(rank)
+    longest = [max((step[dim] for step in steps), default=0) for dim in range(rank)]
+    splits = [1 << step.bit_length() for step in longest]
     if kind.kind == "tmem":
         splits = [n * encoding.size(f"CTASplit{x}", 1) for n, x in zip(splits, "MN", strict=True)]
     return tuple(max(size // split, 1) for size, split in zip(kind.whole, splits, strict=True))
 
 
 def padding(kind: Type) -> int:
-    """Padded fp4 takes twice its bytes."""
-    return 1 + bool(encoding_of(kind.encoding).fields.get("fp4Padded"))
+    """Return the bytes that a buffer takes for each byte of data: 2 for padded fp4, else 1."""
+    return 2 if encoding_of(kind.encoding).fields.get("fp4Padded") else 1
 
 
 def extent(kind: Type) -> int:
-    """What a buffer takes in each CTA: bytes of shared memory, or columns of tensor memory."""
+    """Return a buffer's size in each CTA: bytes of shared memory, or columns of tensor memory."""
     stages = stage_count(kind)
-    tile = tile_of(kind)
-    shape = cta_shape(tile)
+    shape = cta_shape(tile_of(kind))
     encoding = encoding_of(kind.encoding)
     if kind.kind == "shared":
         return stages * math.prod(shape) * kind.element_bytes * padding(kind)
@@ -102,7 +115,7 @@ def extent(kind: Type) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def offsets(kind: Type) -> LinearLayout:
-    """From the coordinates of a CTA's part of a shared tile to its element's offset."""
+    """Return the map from coordinates in a CTA's part of a shared tile to offsets in elements."""
     encoding = encoding_of(kind.encoding)
     fields = {key: x for key, x in encoding.fields.items() if key not in (*CLUSTER_FIELDS, BLOCK)}
     layout = Encoding(encoding.name, fields).layout(cta_shape(kind))
@@ -112,5 +125,7 @@ def offsets(kind: Type) -> LinearLayout:
 
 
 def offset_of(kind: Type, coordinates: tuple[int, ...]) -> int:
+    """Return the offset, in elements, of a shared tile's element within the CTA that holds it."""
     layout = offsets(kind)
-    return int(layout(tuple(x % size for x, size in zip(coordinates, layout.extents, strict=True))))
+    own = tuple(at % size for at, size in zip(coordinates, layout.extents, strict=True))
+    return int(layout(own))
