@@ -1,7 +1,8 @@
-"""One formula for a value that has two, from two branches or two trips of a loop.
+"""Finds one formula for a value that has two, from two branches or from two trips of a loop.
 
-Where they differ only in scalars, a register takes the place of each difference: `p + axis` and
-`p + 64 + axis` become `p + r + axis`. So no tensor is ever carried, only registers.
+A scalar is a term that is the same for all elements of a tile. Where two formulas differ only in
+scalars, a register takes the place of each difference: `p + axis` and `p + 64 + axis` become
+`p + r + axis`. So a trace never carries a tensor, only registers.
 """
 
 import math
@@ -11,53 +12,59 @@ from dataclasses import replace
 from gpusim import symbolic
 from gpusim.frontends.triton.analysis.facts import Fact, Map, Unknown, View
 from gpusim.support.diagnostics import InputError
-from gpusim.symbolic import ANY, ONE, ZERO, Atom, Term
+from gpusim.symbolic import ANY, ONE, ZERO, Atom, Term, ranges
 from gpusim.trace.term_emitter import Carried
 
 Join = Callable[[Term | None, Term | None], Term]
-"""Of two scalars, at least one of which is there."""
+"""Makes one scalar of two. One of them may be None, where its value does not matter."""
 
 MAX_GROWTH = 4
-"""Rounds in which a carried tensor's formula may grow before it counts as recurrent."""
+"""The rounds in which a carried tensor's formula may grow before it counts as having none."""
 MAX_ROUNDS = 64
 _MOST_GRAIN = 1 << 12
 
 
 def either(flag: Term, yes: Fact, no: Fact) -> Fact:
-    return merged(yes, no, lambda a, b: symbolic.select(flag, a, b) if a and b else a or b or ZERO)
+    """Return the fact that is `yes` where a scalar flag is set, and else `no`."""
+
+    def chosen(a: Term | None, b: Term | None) -> Term:
+        return symbolic.select(flag, a, b) if a and b else a or b or ZERO
+
+    return merged(yes, no, chosen)
 
 
 def merged(a: Fact, b: Fact, join: Join) -> Fact:
-    if isinstance(a, Unknown) or isinstance(b, Unknown):
-        return a if isinstance(a, Unknown) else b
+    """Line up two facts, and make one of them by joining each pair of their scalars."""
+    if isinstance(a, Unknown):
+        return a
+    if isinstance(b, Unknown):
+        return b
     if isinstance(a, Term | None) and isinstance(b, Term | None):
-        return _term(a, b, join) if a or b else None
+        return _merged_terms(a, b, join) if a or b else None
     if isinstance(a, View | None) and isinstance(b, View | None):
-        views = [x for x in (a, b) if x]
-        if len({(x.allocation, x.corner) for x in views}) == 1:
+        views = [view for view in (a, b) if view]
+        if len({(view.allocation, view.corner) for view in views}) == 1:
             return replace(views[0], start=join(a.start if a else None, b.start if b else None))
     if isinstance(a, Map | None) and isinstance(b, Map | None) and (one := a or b):
-        mine, theirs = ([x.address, *x.dims, *x.strides] if x else None for x in (a, b))
-        rank = len(one.dims)
-        both = [
-            _term(mine[at] if mine else None, theirs[at] if theirs else None, join)
-            for at in range(2 * rank)
-        ]
-        return Map(both[0], tuple(both[1 : rank + 1]), tuple(both[rank + 1 :]))
+        absent = [None] * len(one.terms)
+        pairs = zip(a.terms if a else absent, b.terms if b else absent, strict=True)
+        return Map.of([_merged_terms(x, y, join) for x, y in pairs])
     return Unknown("a choice between different buffers")
 
 
 def _split(term: Term) -> tuple[Term, dict[Atom, Term]]:
-    """The scalar part, and the scalar factor of each atom that varies."""
-    scalar = symbolic.summed(term.constant, [x for x in term.parts if not x[0].varies])
+    """Return a term's scalar part, and the scalar factor of each atom that varies."""
+    scalar = symbolic.summed(term.constant, [(x, times) for x, times in term.parts if not x.varies])
     factors: dict[Atom, Term] = {}
-    for atom, times in (x for x in term.parts if x[0].varies):
+    for atom, times in term.parts:
+        if not atom.varies:
+            continue
         inner = {atom: ONE}
         scale = symbolic.as_term(times)
         if atom.kind == "*" and not all(x.varies for x in atom.arguments):
-            factor, varying = sorted(atom.arguments, key=lambda x: x.varies)
+            multiplier, varying = sorted(atom.arguments, key=lambda x: x.varies)
             rest, inner = _split(varying)
-            scale = factor * times
+            scale = multiplier * times
             scalar += rest * scale
         for each, factor in inner.items():
             factors[each] = factors.get(each, ZERO) + factor * scale
@@ -65,48 +72,64 @@ def _split(term: Term) -> tuple[Term, dict[Atom, Term]]:
 
 
 def _outline(atom: Atom) -> Hashable:
-    """The atom without its scalars."""
-    inner = [frozenset(map(_outline, _split(x)[1])) for x in atom.arguments]
-    if not inner:
+    """Return a key that is equal for atoms that differ only in their scalars."""
+    if not atom.arguments:
         return atom
+    inner = [_outlines(argument) for argument in atom.arguments]
     return atom.kind, atom.name, frozenset(inner) if atom.kind == "*" else tuple(inner)
 
 
-def _term(a: Term | None, b: Term | None, join: Join) -> Term:
-    (first, mine), (second, theirs) = (_split(x) if x else (None, {}) for x in (a, b))
-    whole = join(first, second)
-    spare = [x for x in theirs if x not in mine]
-    pairs: list[tuple[Atom | None, Atom | None]] = []
-    for atom in mine:
-        alike = (x for x in spare if _outline(x) == _outline(atom))
-        pairs.append((atom, twin := atom if atom in theirs else next(alike, None)))
-        spare = [x for x in spare if x is not twin]
-    for x, y in [*pairs, *((None, atom) for atom in spare)]:
-        factor = join(mine[x] if x else a and ZERO, theirs[y] if y else b and ZERO)
-        whole += factor * _atom(x, y, join)
+def _outlines(term: Term) -> frozenset[Hashable]:
+    _, factors = _split(term)
+    return frozenset(map(_outline, factors))
+
+
+def _merged_terms(a: Term | None, b: Term | None, join: Join) -> Term:
+    a_scalar, a_factors = _split(a) if a else (None, {})
+    b_scalar, b_factors = _split(b) if b else (None, {})
+    a_missing = ZERO if a else None
+    b_missing = ZERO if b else None
+    whole = join(a_scalar, b_scalar)
+    for x, y in _twins(list(a_factors), list(b_factors)):
+        factor = join(a_factors[x] if x else a_missing, b_factors[y] if y else b_missing)
+        whole += factor * _merged_atoms(x, y, join)
     return whole
 
 
-def _atom(a: Atom | None, b: Atom | None, join: Join) -> Term:
+def _twins(first: list[Atom], second: list[Atom]) -> list[tuple[Atom | None, Atom | None]]:
+    """Pair each atom with itself, or else with one of the same outline, or else with None."""
+    spare = [atom for atom in second if atom not in first]
+    pairs: list[tuple[Atom | None, Atom | None]] = []
+    for atom in first:
+        alike = (other for other in spare if _outline(other) == _outline(atom))
+        twin = atom if atom in second else next(alike, None)
+        pairs.append((atom, twin))
+        if twin and twin in spare:
+            spare.remove(twin)
+    return [*pairs, *((None, atom) for atom in spare)]
+
+
+def _merged_atoms(a: Atom | None, b: Atom | None, join: Join) -> Term:
     one = a or b
     assert one
     if not one.arguments:
-        return symbolic.summed(0, [(one, 1)])
+        return one.term
     absent = (None,) * len(one.arguments)
-    mine = a.arguments if a else absent
-    theirs = b.arguments if b else absent
-    if a and b and a.kind == "*":
-        outlines = [{*map(_outline, _split(x.arguments[0])[1])} for x in (a, b)]
-        theirs = theirs[:: 1 if outlines[0] == outlines[1] else -1]
-    return symbolic.rebuilt(one, [_term(x, y, join) for x, y in zip(mine, theirs, strict=True)])
+    first = a.arguments if a else absent
+    second = b.arguments if b else absent
+    if a and b and a.kind == "*" and _outlines(a.arguments[0]) != _outlines(b.arguments[0]):
+        second = second[::-1]  # the factors of a product come in either order
+    pairs = zip(first, second, strict=True)
+    return symbolic.rebuilt(one, [_merged_terms(x, y, join) for x, y in pairs])
 
 
 def carry(
     start: Mapping[Hashable, Fact], trip: Callable[[dict[Hashable, Fact]], Mapping[Hashable, Fact]]
-) -> tuple[dict[Hashable, Fact], list[Carried]]:
-    """Formulas that hold at the top of every trip, and their registers.
+) -> list[Carried]:
+    """Widen the facts at a loop's start until they hold for every trip, and return their registers.
 
-    `trip` gives the values at the end of the body. Its last call is with the formulas returned.
+    `trip` evaluates the body: from the facts at its top, it gives those at its end. Its last call
+    is with the facts that hold for every trip.
     """
     state = dict(start)
     firsts = dict[Term, Term]()
@@ -116,9 +139,10 @@ def carry(
         attempt = _Attempt(firsts)
         wider = {key: merged(state[key], after[key], attempt.join) for key in state}
         if not attempt.widened and all(type(wider[key]) is type(state[key]) for key in state):
-            return state, list(attempt.kept.values())
+            return list(attempt.kept.values())
         for key, fact in wider.items():
-            growth[key] += _size(fact) > _size(state[key])
+            if _size(fact) > _size(state[key]):
+                growth[key] += 1
             if growth[key] > MAX_GROWTH:
                 wider[key] = Unknown("a tensor that a loop computes from its own earlier value")
         state = wider
@@ -126,43 +150,59 @@ def carry(
 
 
 def _size(fact: Fact) -> int:
-    return sum(x.varies for x in symbolic.atoms(fact)) if isinstance(fact, Term) else 0
+    """Count the atoms of a formula that vary within a tile."""
+    return sum(atom.varies for atom in symbolic.atoms(fact)) if isinstance(fact, Term) else 0
 
 
 class _Attempt:
-    """Checks that each register can hold its next value, and else makes a roomier one."""
+    """One round of `carry`: it keeps each register that can hold its next value, or replaces it.
+
+    `firsts` has the value in the first trip of every register that has been made so far.
+    """
 
     def __init__(self, firsts: dict[Term, Term]) -> None:
-        self._firsts = firsts
-        self._made = dict[tuple[Term | None, Term], Term]()
-        self._leaves = frozenset(x.atom.serial for x in firsts)
         self.kept: dict[Term, Carried] = {}
         self.widened = False
+        self._firsts = firsts
+        self._made = dict[tuple[Term | None, Term], Term]()
+        self._registers = frozenset(register.atom.serial for register in firsts)
 
-    def join(self, now: Term | None, then: Term | None) -> Term:
-        then = then or now or ZERO
-        if now is then and self._leaves.isdisjoint(now.leaves):
+    def join(self, now: Term | None, following: Term | None) -> Term:
+        """Return a scalar that can be both its value in this trip and in the following one."""
+        following = following or now or ZERO
+        if now is following and not self._is_carried(now):
             return now
-        if now and now.parts and (own := now // now.grain) in self._firsts:
-            fits = then.grain % now.grain == 0 and now.low <= then.low and then.high <= now.high
-            wanted = Carried(own, self._firsts[own], then // now.grain)
-            if fits and self.kept.setdefault(own, wanted) == wanted:
-                return now
-        if (now, then) not in self._made:
-            self._made[now, then] = self._roomier(now, then)
-        return self._made[now, then]
+        if now and now.parts and self._keep(now, following):
+            return now
+        if (now, following) not in self._made:
+            self._made[now, following] = self._roomier(now, following)
+        return self._made[now, following]
 
-    def _roomier(self, now: Term | None, then: Term) -> Term:
+    def _is_carried(self, term: Term) -> bool:
+        return not self._registers.isdisjoint(term.leaves)
+
+    def _keep(self, now: Term, following: Term) -> bool:
+        """Keep the register that `now` is a multiple of, if there is one and it has the room."""
+        register = now // now.grain
+        if register not in self._firsts:
+            return False
+        in_range = now.low <= following.low and following.high <= now.high
+        fits = in_range and following.grain % now.grain == 0
+        wanted = Carried(register, self._firsts[register], following // now.grain)
+        return fits and self.kept.setdefault(register, wanted) == wanted
+
+    def _roomier(self, now: Term | None, following: Term) -> Term:
+        """Make a register for both values. A bound that is outgrown twice is given up."""
         self.widened = True
-        now = now or symbolic.as_term(min(max(0, then.low), then.high))
-        grain = math.gcd(now.grain, then.grain, _MOST_GRAIN)
-        low = min(now.low, then.low)
-        high = max(now.high, then.high)
-        if not self._leaves.isdisjoint(now.leaves):  # it has outgrown a register once
-            low = low if low == now.low else 0 if low >= 0 else -ANY
-            high = high if high == now.high else ANY
-        low, high = (x if abs(x) == ANY else x // grain for x in (low, high))
-        fresh = symbolic.register(low, high)
-        if fresh.parts:
-            self._firsts[fresh] = symbolic.substituted(now, self._firsts) // grain
-        return fresh * grain
+        now = now or symbolic.as_term(min(max(0, following.low), following.high))
+        grain = math.gcd(now.grain, following.grain, _MOST_GRAIN)
+        low = min(now.low, following.low)
+        high = max(now.high, following.high)
+        if self._is_carried(now) and low < now.low:
+            low = 0 if low >= 0 else -ANY
+        if self._is_carried(now) and high > now.high:
+            high = ANY
+        register = symbolic.register(*ranges.of_quotient((low, high), grain))
+        if register.parts:
+            self._firsts[register] = symbolic.substituted(now, self._firsts) // grain
+        return register * grain

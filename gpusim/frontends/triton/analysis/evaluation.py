@@ -1,50 +1,58 @@
-"""Works out a formula for every value that steers an address, a mask, a branch or a barrier."""
+"""Walks through a kernel with a launch's arguments, and finds a fact for each steering value."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpusim import symbolic
 from gpusim.frontends.triton.analysis import floats, formulas, tables
 from gpusim.frontends.triton.analysis.carrying import carry, either
 from gpusim.frontends.triton.analysis.contention import Counters, Scope, decides, polls, undecided
 from gpusim.frontends.triton.analysis.facts import Fact, Floating, Guarded, Map, Unknown, View
+from gpusim.frontends.triton.analysis.loads import Loads
 from gpusim.frontends.triton.analysis.memory import Memory, targets
-from gpusim.frontends.triton.analysis.steering import SAME_BITS, extremes, int_buffers, steering
+from gpusim.frontends.triton.analysis.staging import Staging
+from gpusim.frontends.triton.analysis.steering import integer_buffers, steering
 from gpusim.frontends.triton.analysis.views import view_of
-from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.accesses import Access, access_of
 from gpusim.frontends.triton.ttgir.ir import (
     ALLOCATIONS,
-    CONTROL,
     FOLDS,
+    FOR,
+    IF,
     SPECIALISE,
     VIEWS,
+    WHILE,
     Block,
     Module,
     Op,
     Value,
     blaming,
     computes_only,
-    reached,
+    inside,
     walk,
 )
-from gpusim.symbolic import ONE, ZERO, Term
+from gpusim.symbolic import ANY, ONE, ZERO, Term
 from gpusim.trace.term_emitter import Carried
 
 State = dict[Hashable, Fact]
-"""By allocation and stage: the integers that shared memory holds on their way to an address."""
+"""All that a loop carries: its values by their positions, and the contents of `Staging`."""
 
 
 @dataclass(frozen=True)
 class Loop:
+    """The registers that a loop carries. In a `for`, `trip` counts from 0 up to `trips`."""
+
     carried: list[Carried]
     trip: Term = ZERO
-    """Of a `for`: counts from 0, up to `trips`."""
     trips: Term = ZERO
 
 
 class Evaluation:
-    """`program_ids` are formulas, and `grid` counts programs."""
+    """The facts of one launch, which are worked out when it is made.
+
+    `arguments` are the facts of the kernel's arguments, and `memory` has the tensors behind them.
+    `program_ids` are terms for `tl.program_id`, and `grid` counts the programs along each axis.
+    """
 
     def __init__(
         self,
@@ -57,38 +65,39 @@ class Evaluation:
         self.facts: dict[Value, Fact] = dict(zip(module.body.arguments, arguments, strict=True))
         self.loops: dict[Op, Loop] = {}
         self.conditions: dict[Op, Fact] = {}
-        """Of each `if` and `while`."""
+        """The condition of each `if` and `while`."""
         self.assumptions: dict[Op, str] = {}
+        """What had to be assumed about an op, in words for the user."""
         self.needed = steering(module)
         self.memory = memory
         self._ids = program_ids
         self._grid = grid
-        self._written: dict[str, str] = {}
         self._maps: dict[Value, Fact] = {}
-        self._state: State = {
-            (allocation, stage): None
-            for allocation in sorted(int_buffers(self.needed), key=lambda x: (x.name, x.type.size))
-            for stage in range(tiles.stage_count(allocation.type))
-        }
+        self._staging = Staging(integer_buffers(self.needed))
         self._scopes: list[Scope] = []
-        self._polls = {x for op in walk(module.body.ops) for x in polls(op)}
-        self._extremes = extremes(module)
-        for _ in range(1 + bool(self._polls)):  # what follows a wait may see any other's stores
-            self._contended = self._written
-            self._written = {}
-            self._waited = False
-            self._counters = Counters(program_ids, memory)
-            self._run(module.body, [])
+        self._polls = {poll for op in walk(module.body.ops) for poll in polls(op)}
+        self._extremes = floats.extremes(module)
+        self._run_kernel(module, contended={})
+        if self._polls:  # what follows a wait may see any other program's stores
+            self._run_kernel(module, contended=self._loads.written)
 
     def pointer(self, access: Access) -> Fact:
+        """Return the address of each element of an access."""
         pointer = self.facts[access.pointer]
         if access.offsets is None or not isinstance(pointer, Term):
             return pointer
-        if not isinstance(offsets := self.facts[access.offsets], Term):
+        offsets = self.facts[access.offsets]
+        if not isinstance(offsets, Term):
             return offsets
         return formulas.displaced(pointer, offsets, access.pointer.type, access.offsets.type)
 
+    def _run_kernel(self, module: Module, contended: Mapping[str, str]) -> None:
+        self._loads: Loads = Loads(self.memory, self.facts, self._polls, contended)
+        self._counters = Counters(self._ids, self.memory)
+        self._run(module.body, [])
+
     def _run(self, block: Block, arguments: Sequence[Fact]) -> list[Fact]:
+        """Evaluate a block's ops, and return the facts of what it yields."""
         self.facts.update(zip(block.arguments, arguments, strict=False))
         for op in block.ops:
             with blaming(op):
@@ -104,26 +113,37 @@ class Evaluation:
     def _of(self, values: Sequence[Value]) -> list[Fact]:
         return [self.facts.get(x) if x in self.needed else None for x in values]
 
+    def _is_needed(self, op: Op) -> bool:
+        return not self.needed.isdisjoint(op.results)
+
     def _evaluate(self, op: Op) -> Sequence[Fact]:
-        if op.name in CONTROL:
-            others = {"scf.if": self._branch, SPECIALISE: self._specialise}
-            return others.get(op.name, self._wait if polls(op) else self._loop)(op)
+        """Apply an op's effects, and return the facts of its results if they are needed."""
+        if op.name == IF:
+            return self._branch(op)
+        if op.name == FOR:
+            return self._for(op)
+        if op.name == WHILE:
+            return self._wait(op) if polls(op) else self._while(op)
+        if op.name == SPECIALISE:
+            return self._specialise(op)
         if access := access_of(op):
             return [self._access(access)]
         if op.name in ALLOCATIONS:
-            self._write(view := View(op.result, ZERO), op, *self._of(op.operands[:1]))
+            view = View(op.result, ZERO)
+            self._staging.write(view, op, *self._of(op.operands[:1]))
             return [view]
         if op.name == "tt.print":
             self.assumptions[op] = f"the print at {op.source} is taken to cost nothing"
         elif op.name == "ttng.tensormap_create":
             self._describe(op)
         elif op.name.startswith("ttng.async_tma") and op.name.endswith(("local", "gather")):
-            self._write(self.facts[op.of_kind("shared")[0]], op, Unknown("what a TMA copy brings"))
+            destination = self.facts[op.of_kind("shared")[0]]
+            self._staging.write(destination, op, Unknown("what a TMA copy brings"))
         elif op.name == "ttg.local_store":
-            self._write(self.facts[op.operands[1]], op, *self._of(op.operands[:1]))
-        return self._value(op) if self.needed.intersection(op.results) else []
+            self._staging.write(self.facts[op.operands[1]], op, *self._of(op.operands[:1]))
+        return self._results(op) if self._is_needed(op) else []
 
-    def _value(self, op: Op) -> Sequence[Fact]:
+    def _results(self, op: Op) -> Sequence[Fact]:
         given = self._of(op.operands)
         kind = op.result.type
         if op.name in ("ttng.warp_group_dot_wait", "ub.poison"):
@@ -132,17 +152,17 @@ class Evaluation:
             return [floats.data(op)] * len(op.results)
         if op.name in floats.TO_INTEGERS:
             return [floats.integer(op, self.facts, self.memory)]
-        if self._is_sign_of_extreme(op, given):
+        if floats.is_sign_of(op, given, self._extremes):
             self.assumptions[op] = f"the atomic at {op.source} is taken to get no negative number"
             return [ZERO]
         if unknown := [x for x in given if isinstance(x, Unknown)]:
-            return unknown[:1] * len(op.results)
-        first = next(iter(given), None)
+            return [unknown[0]] * len(op.results)
+        first = given[0] if given else None
         match op.name:
             case "tt.get_program_id":
-                return [self._ids["xyz".index(op.form.strip())]]
+                return [self._ids["xyz".index(op.keyword)]]
             case "tt.get_num_programs":
-                return [symbolic.as_term(self._grid["xyz".index(op.form.strip())])]
+                return [symbolic.as_term(self._grid["xyz".index(op.keyword)])]
             case "ttg.global_scratch_alloc":
                 return [View(op.result, ZERO)]
             case "arith.select" if isinstance(first, Term) and not first.varies:
@@ -152,55 +172,61 @@ class Evaluation:
             case "ttng.reinterpret_tensor_descriptor" if isinstance(first, View):
                 return [self._maps.get(first.allocation)]
             case "ttg.local_load" if isinstance(first, View):
-                return [self._read(first, op)]
+                return [self._staging.read(first, op)]
             case _ if isinstance(first, View) and op.name in (*VIEWS, "tt.addptr"):
                 return [view_of(op, first, given)]
-        if any(x is None for x in given):
+        if None in given:
             return [None] * len(op.results)
-        integers = [x for x in given if isinstance(x, Term)]
-        found = None
-        if len(integers) == len(given):
-            found = tables.folded(op, integers, self.memory) if op.name in FOLDS else None
-            found = found or formulas.formula(op, integers)
+        found = self._formulas(op, given)
         return found or [Unknown(f"the result of {op.name} ({op.source})")] * len(op.results)
 
-    def _is_sign_of_extreme(self, op: Op, given: Sequence[Fact]) -> bool:
-        shifts_all = op.name == "arith.shrui" and given[1] is symbolic.as_term(
-            op.result.type.bits - 1
-        )
-        return shifts_all and not self._extremes.isdisjoint(reached(op.operands[:1], SAME_BITS))
+    def _formulas(self, op: Op, given: Sequence[Fact]) -> list[Term] | None:
+        integers = [x for x in given if isinstance(x, Term)]
+        if len(integers) != len(given):
+            return None
+        if op.name in FOLDS and (tabulated := tables.folded(op, integers, self.memory)):
+            return tabulated
+        return formulas.formula(op, integers)
 
     # Control flow
 
     def _branch(self, op: Op) -> Sequence[Fact]:
+        """Evaluate both sides from the same state, and merge what they leave."""
         flag = self.facts[op.operands[0]]
-        before = self._state
-        written = self._written
         self.conditions[op] = self._taken(op, flag)
-        sides = []
-        flags = flag, symbolic.negated(flag) if isinstance(flag, Term) else flag
-        for block, entered in zip((*op.blocks, Block()), flags, strict=False):
-            self._state = dict(before)
-            self._written = dict(written)
-            sides.append((self._within(Scope(op, entered), block, []), self._state, self._written))
-        (yes, mine, first), (no, theirs, second) = sides
-        self._written = first | second
+        opposite = symbolic.negated(flag) if isinstance(flag, Term) else flag
+        staged = self._staging.contents
+        written = self._loads.written
+
+        def side(block: Block, entered: Fact) -> tuple[list[Fact], State, dict[str, str]]:
+            self._staging.contents = dict(staged)
+            self._loads.written = dict(written)
+            yielded = self._within(Scope(op, entered), block, [])
+            return yielded, self._staging.contents, self._loads.written
+
+        then, otherwise = _sides(op)
+        yes, yes_staged, yes_written = side(then, flag)
+        no, no_staged, no_written = side(otherwise, opposite)
+        self._loads.written = yes_written | no_written
         if not isinstance(flag, Term):
             return [flag] * len(op.results)
-        self._state = {key: either(flag, mine[key], theirs[key]) for key in before}
+        self._staging.contents = {x: either(flag, yes_staged[x], no_staged[x]) for x in staged}
         return [either(flag, a, b) for a, b in zip(yes, no, strict=True)]
 
     def _taken(self, op: Op, flag: Fact) -> Fact:
-        """Data may choose between two computations, and a lock's state between two updates."""
-        harmless = isinstance(flag, Floating) and all(map(computes_only, walk([op])))
+        """Return a branch's condition. Two kinds of unknown one are taken to go the costlier way.
+
+        Those are data that chooses between two computations, and the state behind a lock.
+        """
+        harmless = isinstance(flag, Floating) and all(map(computes_only, inside(op)))
         if not (harmless or isinstance(flag, Guarded)):
             return flag
         self.assumptions[op] = f"the branch at {op.source} is taken to go its costlier way"
-        yes, no = (_cost(x) for x in (*op.blocks, Block())[:2])
-        return ONE if yes >= no else ZERO
+        then, otherwise = _sides(op)
+        return ONE if _cost(then) >= _cost(otherwise) else ZERO
 
     def _wait(self, op: Op) -> Sequence[Fact]:
-        """It ends as soon as it has polled once."""
+        """Evaluate a loop that waits for another program, as if one poll were enough."""
         self.assumptions[op] = f"the wait at {op.source} is taken to end at its first try"
         entered = self._run(op.blocks[0], self._of(op.operands))[0]
         polled = Unknown(f"what the wait at {op.source} reads")
@@ -209,168 +235,122 @@ class Evaluation:
             self._run(block, [polled] * len(block.arguments))
         self.conditions[op] = entered * (1 - tried) if isinstance(entered, Term) else ZERO
         self.loops[op] = Loop([Carried(tried, ZERO, ONE)])
-        self._waited = True
+        self._loads.has_waited = True
         return [polled] * len(op.results)
 
-    def _loop(self, op: Op) -> Sequence[Fact]:
-        first = op.blocks[0]
-        last = op.blocks[-1]
-        counted = op.name == "scf.for"
-        index, trip, trips = self._index(op) if counted else (None, symbolic.register(0), ZERO)
-        inside = symbolic.less(trip, trips) if isinstance(index, Term) else index or ONE
-        scope = Scope(op, inside, trip)
-        starts = self._of(op.operands[3 * counted :])
-        results = list[Fact]()
-        ended = State()
-
-        def run(state: State) -> Mapping[Hashable, Fact]:
-            nonlocal results, ended
-            self._state = {key: state[key] for key in self._state}
-            results = [state[at] for at in range(len(starts))]
-            ended = dict(self._state)
-            if not counted:
-                self.conditions[op], *results = self._within(scope, first, results)
-                ended = dict(self._state)
-            return self._with_state(self._within(scope, last, [index] * counted + results))
-
-        start = self._with_state(starts)
-        while True:  # again if a later store may reach an earlier load
-            written = dict(self._written)
-            _, carried = carry(start, run)
-            if written == self._written or not self._reads_tables(op):
-                break
-        if not counted and any("atomic" in x.name and decides(x, op) for x in walk([op])):
-            carried.append(Carried(trip, ZERO, trip + 1))
+    def _for(self, op: Op) -> Sequence[Fact]:
+        index, trip, trips = self._index(op)
+        entered = symbolic.less(trip, trips) if isinstance(index, Term) else index or ONE
+        results, carried = self._settle(Scope(op, entered, trip), [index])
         self.loops[op] = Loop(carried, trip, trips)
-        self._state = ended
         return results
 
-    def _with_state(self, facts: Sequence[Fact]) -> State:
-        return State(enumerate(facts)) | self._state
-
-    def _reads_tables(self, loop: Op) -> bool:
-        return any(access_of(op) and self.needed.intersection(op.results) for op in walk([loop]))
-
     def _index(self, op: Op) -> tuple[Fact, Term, Term]:
-        start, stop, step = bounds = self._of(op.operands[:3])
+        """Return the index of a `for`, the register that counts its trips, and their number."""
+        bounds = self._of(op.bounds)
+        start, stop, step = bounds
         if not (isinstance(start, Term) and isinstance(stop, Term) and isinstance(step, Term)):
             return next(x for x in bounds if not isinstance(x, Term)), ZERO, ZERO
         trips = (stop - start + step - 1) // step
-        trip = symbolic.register(0, max(trips.high - (trips.high < symbolic.ANY), 1))
+        last = trips.high - 1 if trips.high < ANY else trips.high
+        trip = symbolic.register(0, max(last, 1))
         return start + trip * step, trip, trips
 
-    def _specialise(self, op: Op) -> Sequence[Fact]:
-        results = list[Fact]()
-        captured = self._of(op.operands)
-        lost = dict.fromkeys(self._state, Unknown("values that pass between warp partitions"))
-        for block in op.blocks[::-1]:
-            self._state = dict(lost)
-            results = self._run(block, captured)
-        self._state = dict(lost)
+    def _while(self, op: Op) -> Sequence[Fact]:
+        trip = symbolic.register(0)
+        results, carried = self._settle(Scope(op, ONE, trip), [])
+        if any("atomic" in inner.name and decides(inner, op) for inner in inside(op)):
+            carried.append(Carried(trip, ZERO, trip + 1))  # the counter's results depend on it
+        self.loops[op] = Loop(carried, trip)
         return results
 
-    # Memory
+    def _settle(self, scope: Scope, index: list[Fact]) -> tuple[list[Fact], list[Carried]]:
+        """Evaluate a loop until its facts hold for every trip. Return its results and registers."""
+        loop = scope.op
+        results = list[Fact]()
+        staged_at_exit = State()
+
+        def trip(state: State) -> State:
+            nonlocal results, staged_at_exit
+            self._staging.contents = {key: state[key] for key in self._staging.contents}
+            results = [state[at] for at in range(len(loop.initial))]
+            if loop.name == WHILE:
+                self.conditions[loop], *results = self._within(scope, loop.blocks[0], results)
+            staged_at_exit = dict(self._staging.contents)
+            return self._state(self._within(scope, loop.blocks[-1], index + results))
+
+        start = self._state(self._of(loop.initial))
+        while True:  # again if a later store may reach an earlier load
+            written = dict(self._loads.written)
+            carried = carry(start, trip)
+            if written == self._loads.written or not self._reads_tables(loop):
+                break
+        self._staging.contents = staged_at_exit
+        return results, carried
+
+    def _state(self, carried: Sequence[Fact]) -> State:
+        return State(enumerate(carried)) | self._staging.contents
+
+    def _reads_tables(self, loop: Op) -> bool:
+        return any(access_of(op) and self._is_needed(op) for op in inside(loop))
+
+    def _specialise(self, op: Op) -> Sequence[Fact]:
+        """Evaluate each warp partition. The default one comes last, and gives the results."""
+        cause = "values that pass between warp partitions"
+        results = list[Fact]()
+        captured = self._of(op.operands)
+        for block in reversed(op.blocks):
+            self._staging.lose(cause)
+            results = self._run(block, captured)
+        self._staging.lose(cause)
+        return results
+
+    # Global memory
 
     def _access(self, access: Access) -> Fact:
         op = access.op
         pointer = self.pointer(access)
+        if access.kind == "load":
+            return self._loads.result(access, pointer) if self._is_needed(op) else None
         if access.kind in ("store", "atomic"):
-            names = targets(pointer)[0] if isinstance(pointer, Term) else {}
-            self._written = dict.fromkeys(names, op.source) | self._written
-            for name in names:
+            tensors = targets(pointer).flags if isinstance(pointer, Term) else {}
+            for name in tensors:
+                self._loads.written.setdefault(name, op.source)
                 self._counters.overwrite(op, name)
-            return self._counted(access, pointer) if self.needed.intersection(op.results) else None
-        if access.kind != "load":
-            if self._state:
-                self._write(self.facts[op.of_kind("shared")[0]], op, self._loaded(access, pointer))
-            return None
-        return self._loaded(access, pointer) if op.result in self.needed else None
+            return self._atomic_result(access, pointer) if self._is_needed(op) else None
+        if self._staging.contents:
+            destination = self.facts[op.of_kind("shared")[0]]
+            self._staging.write(destination, op, self._loads.result(access, pointer))
+        return None
 
-    def _counted(self, access: Access, pointer: Fact) -> Fact:
+    def _atomic_result(self, access: Access, pointer: Fact) -> Fact:
         op = access.op
-        adds = access.op.form.split(",")[0].strip() == "add"
-        if not (adds and access.data) or op in self._polls or not isinstance(pointer, Term):
+        is_counter = op.keyword == "add" and op not in self._polls
+        if not (is_counter and access.data and isinstance(pointer, Term)):
             return undecided(op)
         self.assumptions[op] = f"programs are taken to reach the counter at {op.source} in turn"
         mask = self.facts[access.mask] if access.mask else ONE
         return self._counters.add(access, pointer, self.facts[access.data], mask, self._scopes)
 
-    def _loaded(self, access: Access, pointer: Fact) -> Fact:
-        found = self._bits(access, pointer)
-        if "f" not in access.pointer.type.element:
-            return found
-        if isinstance(found, Term):
-            return replace(floats.data(access.op), value=found)
-        return Floating(found.cause) if isinstance(found, Unknown) else found
-
-    def _bits(self, access: Access, pointer: Fact) -> Fact:
-        mask, other = (self.facts.get(x) if x else None for x in (access.mask, access.data))
-        if access.op in self._polls:
-            return Unknown(f"what other programs write ({access.op.source})")
-        if not isinstance(pointer, Term) or isinstance(mask, Unknown):
-            return mask if isinstance(pointer, Term) else pointer
-        (flags, offset) = targets(pointer)
-        value = ZERO
-        for name, flag in flags.items():
-            if self._waited and name in self._contended:
-                return Guarded(f"{name}, which other programs write ({self._contended[name]})")
-            if name in self._written:
-                return Unknown(f"{name}, which the kernel itself writes ({self._written[name]})")
-            if isinstance(read := self.memory.read(name, offset, access.element_bytes), Unknown):
-                return read
-            value += flag * read
-        if isinstance(other, Floating) and access.data:
-            other = floats.constant_bits(access.data) or other
-        if isinstance(other, Unknown):
-            return other
-        inside = mask if isinstance(mask, Term) else ONE
-        return symbolic.select(inside, value, other if isinstance(other, Term) else ZERO)
-
-    def _stages(self, view: View, op: Op) -> dict[Hashable, Term] | None:
-        """For each stage, whether the op means it. None if it means only a part of one."""
-        tile = tiles.tile_of(view.allocation.type)
-        if any(x.type.shape != tile.shape for x in op.of_kind("shared")[:1]):
-            return None
-        stage = view.start // tiles.extent(tile)
-        count = tiles.stage_count(view.allocation.type)
-        return {(view.allocation, at): symbolic.equal(stage, at) for at in range(count)}
-
-    def _write(self, view: Fact, op: Op, content: Fact = None) -> None:
-        if not isinstance(view, View) or (view.allocation, 0) not in self._state:
-            return
-        count = tiles.stage_count(view.allocation.type)
-        if (stages := self._stages(view, op)) is None:
-            content = Unknown(f"a part of a shared buffer ({op.source})")
-        for key in ((view.allocation, at) for at in range(count)):
-            flag = stages[key] if stages and op.name not in ALLOCATIONS else ONE
-            if flag is not ZERO:
-                old = self._state[key]
-                self._state[key] = content if flag is ONE else either(flag, content, old)
-
-    def _read(self, view: View, op: Op) -> Fact:
-        if (stages := self._stages(view, op)) is None:
-            return Unknown(f"a part of a shared buffer ({op.source})")
-        content: Fact = None
-        for key, flag in stages.items():
-            if flag is not ZERO:
-                content = either(flag, self._state[key], content)
-        return content
-
     def _describe(self, op: Op) -> None:
+        """Note a descriptor that the kernel makes, from its address, box, dims and strides."""
         place, address = self._of(op.operands[:2])
+        if not isinstance(place, View):
+            raise op.refusal("only descriptors in the kernel's own scratch memory are supported")
         rank = (len(op.operands) - 1) // 4
         given = [address, *self._of(op.operands[2 + rank : 1 + 3 * rank])]
         known = [x for x in given if isinstance(x, Term)]
-        if not isinstance(place, View):
-            raise op.refusal("only descriptors in the kernel's own scratch memory are supported")
-        self._maps[place.allocation] = (
-            Map(known[0], tuple(known[1 : rank + 1]), tuple(known[rank + 1 :]))
-            if len(known) == len(given)
-            else next(x for x in given if not isinstance(x, Term))
-        )
+        unknown = [x for x in given if not isinstance(x, Term)]
+        self._maps[place.allocation] = unknown[0] if unknown else Map.of(known)
+
+
+def _sides(branch: Op) -> tuple[Block, Block]:
+    """Return the `then` and the `else` of a branch. A missing one is empty."""
+    return branch.blocks[0], branch.blocks[1] if len(branch.blocks) > 1 else Block()
 
 
 def _cost(block: Block) -> tuple[int, int]:
-    """Bytes of global memory, then ops."""
+    """Rank a block by the bytes of global memory that it moves, and then by its ops."""
     ops = list(walk(block.ops))
-    return sum(x.tile.size * x.element_bytes for op in ops if (x := access_of(op))), len(ops)
+    accesses = filter(None, map(access_of, ops))
+    return sum(access.tile.size * access.element_bytes for access in accesses), len(ops)

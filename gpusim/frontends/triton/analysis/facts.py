@@ -8,29 +8,33 @@ from gpusim.symbolic import Term
 
 @dataclass(frozen=True)
 class Unknown:
+    """A value with no formula. That is an error only if an address or a branch needs it."""
+
     cause: str
-    """Follows "it depends on"."""
+    """The words that complete "it depends on ..." in that error."""
 
 
 @dataclass(frozen=True)
 class Floating(Unknown):
+    """A floating-point value. It never has a formula, but integers may be tabulated from it."""
+
     value: float | Term | None = None
-    """An argument's, or the bits that a load reads."""
+    """The number, if it is an argument; or its bits, if it is loaded from known values."""
 
 
 @dataclass(frozen=True)
 class Guarded(Unknown):
-    """Read after a wait, from a tensor that other programs write."""
+    """A value that is read after a wait, from a tensor that other programs write."""
 
 
 @dataclass(frozen=True)
 class View:
-    """Within an allocation: bytes of shared memory, or columns of tensor memory."""
+    """A place in an allocation, in bytes of shared memory or in columns of tensor memory."""
 
     allocation: Value
     start: Term
     corner: int = 0
-    """Of a slice: bytes that are XORed into its offsets."""
+    """For a slice of a swizzled tile, the bytes that are XORed into each element's offset."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,16 @@ class Map:
     address: Term
     dims: tuple[Term, ...]
     strides: tuple[Term, ...]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [self.address, *self.dims, *self.strides]
+
+    @classmethod
+    def of(cls, terms: list[Term]) -> "Map":
+        """Make a descriptor from its address, dims and strides in one list."""
+        rank = len(terms) // 2
+        return cls(terms[0], tuple(terms[1 : rank + 1]), tuple(terms[rank + 1 :]))
 
 
 Fact = Term | Unknown | View | Map | None

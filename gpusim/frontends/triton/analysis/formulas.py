@@ -1,4 +1,7 @@
-"""The formula of each op that only computes or rearranges integers and pointers."""
+"""The formula of each op that only computes or rearranges integers and pointers.
+
+A tensor's formula is a term in its axes, so an op that moves elements substitutes for the axes.
+"""
 
 import functools
 import math
@@ -6,11 +9,11 @@ import re
 from collections.abc import Callable, Sequence
 
 from gpusim import symbolic
-from gpusim.frontends.triton.ttgir.ir import CONVERT, Op, Type
+from gpusim.frontends.triton.ttgir.ir import CONSTANT, CONVERT, Op, Type
 from gpusim.symbolic import ANY, ZERO, Term, as_term, axis, less, select, substituted
 
 MAX_FOLDED = 1024
-"""Elements that one reduction or scan may combine into an address."""
+"""The most elements that a reduction or a scan may combine into one formula."""
 
 _SAME = (
     "tt.splat",
@@ -42,23 +45,25 @@ _OVERFLOW_MATTERS = (
 
 
 def axes(shape: Sequence[int]) -> list[Term]:
+    """Return the terms that stand for an element's coordinates in a tensor of this shape."""
     return [axis(dim, size) for dim, size in enumerate(shape)]
 
 
 def at(term: Term, shape: Sequence[int], coordinates: Sequence[Term]) -> Term:
+    """Return the formula of a tensor's element at these coordinates."""
     return substituted(term, dict(zip(axes(shape), coordinates, strict=True)))
 
 
 def formula(op: Op, given: list[Term]) -> list[Term] | None:
-    """The results; None if the op is not one of these."""
+    """Return an op's results, given its operands, or None if the op has no formula."""
     if op.name in _SAME:
         return given
     if op.name in _OVERFLOW_MATTERS:
         given = [_wrapped(x, op.operands[0].type.bits) for x in given]
-    if op.name in _BINARY:
-        return [_BINARY[op.name](*given)]
-    if op.name in _OTHERS:
-        found = _OTHERS[op.name](op, *given)
+    if op.name in _PLAIN:
+        return [_PLAIN[op.name](*given)]
+    if op.name in _WITH_OP:
+        found = _WITH_OP[op.name](op, *given)
         return found if isinstance(found, list) else [found]
     return None
 
@@ -72,17 +77,21 @@ def _absolute(term: Term) -> Term:
 
 
 def _quotient(a: Term, b: Term) -> Term:
-    """Towards zero."""
+    """Divide, rounding towards zero."""
     return _absolute(a) // _absolute(b) * _sign(a) * _sign(b)
 
 
 def _wrapped(term: Term, bits: int) -> Term:
-    """As a signed integer of that width. One whose range is unknown is taken to fit."""
-    half = 1 << bits - 1
-    fits = -half <= term.low and term.high < half
+    """Wrap a term round as a signed integer of that width does.
+
+    64-bit integers are taken not to overflow, and so are 32-bit ones whose range is unknown.
+    """
     if bits == 1:
         return term % 2
-    if fits or bits > 32 or (bits == 32 and ANY in (-term.low, term.high)):
+    half = 1 << (bits - 1)
+    fits = -half <= term.low and term.high < half
+    is_unbounded = term.low == -ANY or term.high == ANY
+    if fits or bits > 32 or (bits == 32 and is_unbounded):
         return term
     return (term + half) % (2 * half) - half
 
@@ -100,7 +109,7 @@ def _on_unsigned(function: Callable[[Term, Term], Term]) -> Callable[[Op, Term, 
 
 
 def _upper_half(op: Op, a: Term, b: Term) -> Term:
-    """Of a product, in two parts that each fit 64 bits."""
+    """Return the upper 32 bits of a product, in two parts that each fit 64 bits."""
     if op.result.type.bits != 32:
         raise op.refusal("it steers the kernel, and is not of 32 bits")
     a = a % (1 << 32)
@@ -110,18 +119,22 @@ def _upper_half(op: Op, a: Term, b: Term) -> Term:
 
 
 def _compare(op: Op, a: Term, b: Term) -> Term:
-    relation = op.form.split(",")[0].strip()
-    if relation in ("eq", "ne"):
-        return symbolic.equal(a, b) if relation == "eq" else symbolic.negated(symbolic.equal(a, b))
-    a, b = (a, b) if relation[1] == "l" else (b, a)
-    ordered = less(a, b + (relation[2] == "e"))
-    if relation[0] == "s":
+    if op.keyword == "eq":
+        return symbolic.equal(a, b)
+    if op.keyword == "ne":
+        return symbolic.negated(symbolic.equal(a, b))
+    signedness, direction, strictness = op.keyword  # as in `slt` or `uge`
+    if direction == "g":
+        a, b = b, a
+    ordered = less(a, b + 1 if strictness == "e" else b)
+    if signedness == "s":
         return ordered
-    return select(symbolic.bitwise("^", less(a, 0), less(b, 0)), symbolic.negated(ordered), ordered)
+    signs_differ = symbolic.bitwise("^", less(a, 0), less(b, 0))
+    return select(signs_differ, symbolic.negated(ordered), ordered)
 
 
 def _constant(op: Op) -> Term:
-    text = re.sub(r"dense<(.*)>", r"\1", op.form.strip())
+    text = op.literal
     if not re.fullmatch(r"-?\d+|true|false", text):
         raise op.refusal("only constants of one value can steer a kernel")
     return as_term(int({"true": "1", "false": "0"}.get(text, text)))
@@ -132,6 +145,7 @@ def _pointer_sum(op: Op, pointer: Term, offset: Term) -> Term:
 
 
 def displaced(pointer: Term, offset: Term, pointers: Type, offsets: Type) -> Term:
+    """Return the address `offset` elements after a pointer, given the types of the two."""
     return pointer + _wrapped(offset, offsets.bits) * pointers.pointee_bytes
 
 
@@ -160,9 +174,12 @@ def _reshaped(op: Op, term: Term) -> Term:
 
 
 def _along(term: Term, kind: Type, dim: int, index: Term, result: Type) -> Term:
-    """`term` at `index` along a dimension, which the result may lack."""
+    """Return a tensor's elements at `index` along a dimension, which the result may lack."""
     coordinates = axes(result.shape)
-    coordinates[dim : dim + (len(result.shape) == len(kind.shape))] = [index]
+    if len(result.shape) == len(kind.shape):
+        coordinates[dim] = index
+    else:
+        coordinates.insert(dim, index)
     return at(term, kind.shape, coordinates)
 
 
@@ -177,6 +194,7 @@ def _gathered(op: Op, term: Term, index: Term) -> Term:
 
 
 def _elements(op: Op, given: Sequence[Term]) -> list[list[Term]]:
+    """Return, for each position along the axis that an op combines, its operands' elements."""
     kind = op.operands[0].type
     dim = op.number("axis")
     if kind.shape[dim] > MAX_FOLDED:
@@ -188,13 +206,15 @@ def _elements(op: Op, given: Sequence[Term]) -> list[list[Term]]:
 
 
 def combined(op: Op, a: list[Term], b: list[Term]) -> list[Term]:
+    """Return what the combiner of a reduction or a scan makes of two elements."""
     block = op.blocks[0]
     known = dict(zip(block.arguments, [*a, *b], strict=True))
     for inner in block.ops[:-1]:
-        if not all(x in known or (x.op and x.op.name == "arith.constant") for x in inner.operands):
+        if not all(x in known or x.literal is not None for x in inner.operands):
             raise op.refusal("it steers the kernel, and its combiner uses values from outside")
         operands = [known.get(x) or _constant(x.op or op) for x in inner.operands]
-        if (results := formula(inner, operands)) is None:
+        results = formula(inner, operands)
+        if results is None:
             raise inner.refusal("it steers the kernel from within a reduction")
         known.update(zip(inner.results, results, strict=True))
     return [known[x] for x in block.yielded]
@@ -208,6 +228,7 @@ def _reduced(op: Op, *given: Term) -> list[Term]:
 
 
 def _scanned(op: Op, *given: Term) -> list[Term]:
+    """Work out every prefix, and choose among them by a binary search on the index."""
     index = axes(op.result.type.shape)[op.number("axis")]
     elements = _elements(op, given)
     if op.flag("reverse"):
@@ -218,8 +239,9 @@ def _scanned(op: Op, *given: Term) -> list[Term]:
         prefixes.append(combined(op, prefixes[-1], element))
 
     def chosen(options: Sequence[Term], first: int) -> Term:
-        if not (half := len(options) // 2):
+        if len(options) == 1:
             return options[0]
+        half = len(options) // 2
         lower = chosen(options[:half], first)
         upper = chosen(options[half:], first + half)
         return select(less(index, first + half), lower, upper)
@@ -227,7 +249,7 @@ def _scanned(op: Op, *given: Term) -> list[Term]:
     return [chosen(options, 0) for options in zip(*prefixes, strict=True)]
 
 
-_BINARY: dict[str, Callable[..., Term]] = {
+_PLAIN: dict[str, Callable[..., Term]] = {
     "arith.addi": Term.__add__,
     "arith.subi": Term.__sub__,
     "arith.muli": Term.__mul__,
@@ -245,8 +267,10 @@ _BINARY: dict[str, Callable[..., Term]] = {
     "arith.select": select,
     "math.absi": _absolute,
 }
-_OTHERS: dict[str, Callable[..., Term | list[Term]]] = {
-    "arith.constant": _constant,
+"""The ops whose formulas need only their operands. Those below also need the op itself."""
+
+_WITH_OP: dict[str, Callable[..., Term | list[Term]]] = {
+    CONSTANT: _constant,
     "arith.cmpi": _compare,
     "arith.divui": _on_unsigned(Term.__floordiv__),
     "arith.remui": _on_unsigned(Term.__mod__),

@@ -1,9 +1,10 @@
-"""Which values steer an address, a mask, a branch or a barrier."""
+"""Finds the values that steer a kernel: those that decide an address, mask, branch or barrier."""
 
 from gpusim.frontends.triton.ttgir.accesses import access_of
 from gpusim.frontends.triton.ttgir.ir import (
     CONTROL,
-    CONVERT,
+    FOR,
+    IF,
     PURE,
     TERMINATORS,
     Module,
@@ -14,44 +15,42 @@ from gpusim.frontends.triton.ttgir.ir import (
     walk,
 )
 
-SAME_BITS = ("tt.bitcast", "tt.splat", CONVERT)
-
 
 def steering(module: Module) -> set[Value]:
-    """The values whose formulas are needed."""
+    """Return the values that need formulas, following them back through shared memory too."""
     ops = list(walk(module.body.ops))
-    roots = list[Value]()
-    for op in ops:
-        if access := access_of(op):
-            roots += [*access.steering, *op.of_kind("shared")]
-        elif op.name in CONTROL:
-            roots += op.operands[: {"scf.for": 3, "scf.if": 1}.get(op.name, 0)]
-        elif op.name == "scf.condition":
-            roots += op.operands[:1]
-        elif not op.name.startswith(PURE):
-            roots += [
-                *op.of_kind("scalar", "shared", "tmem", "descriptor"),
-                *op.picked(r"\[(.*?)\]"),
-            ] * (op.name != "tt.gather")
-    found = set(reached(roots))
-    while fresh := [x for op in ops for x in _stored(op, int_buffers(found)) if x not in found]:
+    found = set(reached(value for op in ops for value in _steered_by(op)))
+    while buffers := integer_buffers(found):
+        fresh = [value for op in ops for value in _stored(op, buffers) if value not in found]
+        if not fresh:
+            break
         found.update(reached(fresh))
     return found
 
 
-def int_buffers(values: set[Value]) -> set[Value]:
+def integer_buffers(values: set[Value]) -> set[Value]:
+    """Return the shared allocations that any of these values is loaded from as integers."""
     loads = [x.op for x in values if x.op and x.op.name == "ttg.local_load" and x.type.is_integer]
     return {allocation for op in loads for allocation in allocations_of(op.operands[0])}
 
 
-def extremes(module: Module) -> set[Value]:
-    """The floats of atomic maxima and minima, which Triton splits in two by their sign."""
-    accesses = (access_of(op) for op in walk(module.body.ops) if op.form.strip()[:2] == "um")
-    values = reached((x.data for x in accesses if x and x.data), SAME_BITS)
-    return {x for x in values if not x.type.is_integer}
+def _steered_by(op: Op) -> list[Value]:
+    """Return the operands whose values are needed to simulate an op."""
+    if access := access_of(op):
+        return [*access.steering, *op.of_kind("shared")]
+    if op.name == FOR:
+        return op.bounds
+    if op.name in (IF, "scf.condition"):
+        return op.operands[:1]
+    if op.name in CONTROL or op.name == "tt.gather" or op.name.startswith(PURE):
+        return []
+    return [*op.of_kind("scalar", "shared", "tmem", "descriptor"), *op.indices]
 
 
 def _stored(op: Op, buffers: set[Value]) -> list[Value]:
-    views = [x for x in (*op.operands, *op.results) if x.type.kind == "shared"] if buffers else []
-    reaches = any(x in buffers for view in views for x in allocations_of(view))
-    return op.of_kind("tensor") if reaches and op.name not in (*CONTROL, *TERMINATORS) else []
+    """Return the tensors that decide what an op puts into any of these buffers."""
+    if op.name in CONTROL or op.name in TERMINATORS:
+        return []
+    views = [value for value in (*op.operands, *op.results) if value.type.kind == "shared"]
+    reaches = any(allocation in buffers for view in views for allocation in allocations_of(view))
+    return op.of_kind("tensor") if reaches else []

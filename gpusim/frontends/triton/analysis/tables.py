@@ -1,4 +1,4 @@
-"""Values with no short formula, worked out beforehand for every case and then looked up."""
+"""Tabulates values that have no short formula, so that the trace can look them up."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -34,7 +34,10 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 
 
 class Cases:
-    """Every combination of the keys' values, as arrays with a dimension for each key."""
+    """Every combination of the values of some terms, the keys.
+
+    Arrays over the cases have a dimension for each key. `are_few` says whether they can be made.
+    """
 
     def __init__(self, keys: Iterable[Term]) -> None:
         self.keys = [x for x in dict.fromkeys(keys) if x.parts]
@@ -42,17 +45,20 @@ class Cases:
         self.are_few = math.prod(self.shape) <= MAX_CASES
 
     def of(self, key: Term) -> Array:
+        """Return a key's own value in each case."""
         return np.arange(key.low, key.high + 1).reshape([-1 if x is key else 1 for x in self.keys])
 
     def decide(self, term: Term) -> bool:
-        """Whether the keys, which are atoms, are all that a formula needs."""
+        """Tell whether a term depends on nothing but the keys, which must be atoms."""
         return not symbolic.substituted(term, dict.fromkeys(self.keys, ZERO)).leaves
 
     def values(self, term: Term, memory: Memory) -> Array:
-        known = {x.atom: self.of(x) for x in self.keys}
+        """Return the value in each case of a term that the keys decide."""
+        known = {key.atom: self.of(key) for key in self.keys}
         return np.broadcast_to(_evaluated(term, known, memory), self.shape)
 
     def tabulated(self, values: Array, memory: Memory) -> Term:
+        """Store a value for each case as a table, and return the term that looks it up."""
         index = ZERO
         for key, size in zip(self.keys, self.shape, strict=True):
             index = index * size + key - key.low
@@ -60,23 +66,25 @@ class Cases:
 
 
 def _evaluated(term: Term, known: dict[Atom, Array], memory: Memory) -> Array:
+    """Evaluate a term over arrays. `known` has those of its leaves, and gains other atoms'."""
     total = np.asarray(term.constant)
     for atom, times in term.parts:
         if atom not in known:
             given = [_evaluated(x, known, memory) for x in atom.arguments]
-            table = memory[atom.name].values if atom.kind == "lookup" else None
-            found = (
-                _OPERATORS[atom.kind](*given)
-                if table is None
-                else table.take(given[0], mode="clip")
-            )
+            if atom.kind == "lookup":
+                found = memory.values_of(atom.name).take(given[0], mode="clip")
+            else:
+                found = _OPERATORS[atom.kind](*given)
             known[atom] = np.asarray(found, np.int64)
         total = total + known[atom] * times
     return total
 
 
 def folded(op: Op, given: Sequence[Term], memory: Memory) -> list[Term] | None:
-    """A reduction or scan of what tables hold. None if it has too many cases, or reads no table."""
+    """Tabulate a reduction or a scan of values that come from tables.
+
+    Returns None if it reads no table, combines pointers, or has too many cases.
+    """
     axes = formulas.axes(op.operands[0].type.shape)
     dim = op.number("axis")
     cases = Cases([axes[dim], *(leaf for x in given for leaf in symbolic.leaves(x))])
@@ -94,11 +102,9 @@ def folded(op: Op, given: Sequence[Term], memory: Memory) -> list[Term] | None:
 
 
 def _prefixes(op: Op, arrays: list[Array], memory: Memory) -> list[Array]:
-    """Along the first dimension, by doubling."""
-    left, right = (
-        [symbolic.register(0, 1) if x.type.bits == 1 else symbolic.register() for x in op.operands]
-        for _ in range(2)
-    )
+    """Scan arrays in place along their first dimension, doubling the distance in each step."""
+    left = _placeholders(op)
+    right = _placeholders(op)
     combiner = formulas.combined(op, left, right)
     step = 1
     while step < len(arrays[0]):
@@ -109,3 +115,10 @@ def _prefixes(op: Op, arrays: list[Array], memory: Memory) -> list[Array]:
             array[step:] = result
         step *= 2
     return arrays
+
+
+def _placeholders(op: Op) -> list[Term]:
+    """Make an unknown for one element of each operand."""
+    return [
+        symbolic.register(0, 1) if x.type.bits == 1 else symbolic.register() for x in op.operands
+    ]

@@ -1,4 +1,4 @@
-"""Where a view of a buffer in shared or tensor memory starts."""
+"""Works out where a view of a buffer in shared or tensor memory starts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,30 +10,34 @@ from gpusim.symbolic import Term
 
 
 def view_of(op: Op, view: View, given: Sequence[Fact]) -> Fact:
+    """Return the view that an op makes of `view`. `given` has the facts of all its operands."""
+    match op.name:
+        case "ttg.memdesc_index":
+            return _stage(op, view, given[1])
+        case "ttng.tmem_subslice":
+            return _columns(op, view)
+        case "ttg.memdesc_subslice":
+            return _slice(op, view)
+    return view
+
+
+def _stage(op: Op, view: View, index: Fact) -> Fact:
+    if not isinstance(index, Term):
+        return index
+    return replace(view, start=view.start + index * tiles.extent(op.result.type))
+
+
+def _columns(op: Op, view: View) -> View:
     source = op.operands[0].type
-    result = op.result.type
-    if op.name == "ttg.memdesc_index":
-        index = given[1]
-        return (
-            replace(view, start=view.start + index * tiles.extent(result))
-            if isinstance(index, Term)
-            else index
-        )
-    if op.name == "ttng.tmem_subslice":
-        skipped = op.number("N", op.number("offset", 0))
-        column = (
-            skipped
-            * tiles.extent(replace(source, shape=source.shape[-2:], whole=source.whole[-2:]))
-            // source.whole[-1]
-        )
-        return replace(view, start=view.start + column)
-    if op.name != "ttg.memdesc_subslice":
-        return view
-    corner = tuple(int(x) for x in op.form.split("[")[1].strip("] ").split(","))
+    tile = replace(source, shape=source.shape[-2:], whole=source.whole[-2:])
+    skipped = op.number("N", op.number("offset", 0))
+    return replace(view, start=view.start + skipped * tiles.extent(tile) // source.whole[-1])
+
+
+def _slice(op: Op, view: View) -> View:
+    source = op.operands[0].type
     tile = tiles.tile_of(source)
-    staged = tiles.is_staged(source)
-    return View(
-        view.allocation,
-        view.start + corner[0] * staged * tiles.extent(tile),
-        view.corner ^ tiles.offset_of(tile, corner[staged:]) * source.element_bytes,
-    )
+    corner = [int(x) for x in op.form.split("[")[1].strip("] ").split(",")]
+    stage = corner.pop(0) if tiles.is_staged(source) else 0
+    offset = tiles.offset_of(tile, tuple(corner)) * source.element_bytes
+    return View(view.allocation, view.start + stage * tiles.extent(tile), view.corner ^ offset)

@@ -76,7 +76,7 @@ class Role:
         self.warps = warps
         self._barrier = barrier
         self.arch = launch.arch
-        self.program = TermEmitter(launch.evaluation.memory.table_size)
+        self.program = TermEmitter(lambda name: len(launch.evaluation.memory.values_of(name)))
         self.emit = self.program.emit
         self.threads = warps * launch.module.warp_size
         self.tokens: dict[Value, frozenset[str]] = {}
