@@ -1,4 +1,8 @@
+import multiprocessing
 import os
+import signal
+import threading
+import time
 
 import pytest
 
@@ -8,10 +12,16 @@ from gpusim.support.workers import WorkerLostError, Workers
 
 
 @pytest.mark.parametrize("method", sorted({workers.START_METHOD, "spawn"}))
-def test_a_closure_runs_in_other_processes(method, monkeypatch):
+def test_a_closure_runs_in_two_other_processes(method, monkeypatch, tmp_path):
+    def closure(task):
+        (tmp_path / str(os.getpid())).touch()
+        while len(list(tmp_path.iterdir())) < 2:  # or the first to start could do them all
+            time.sleep(0.01)
+        return task + offset, os.getpid()
+
     monkeypatch.setattr(workers, "START_METHOD", method)
     offset = 10
-    with Workers(lambda x: (x + offset, os.getpid()), jobs=2) as pool:
+    with Workers(closure, jobs=2) as pool:
         values, processes = zip(*pool.map(list(range(20))), strict=True)
     assert values == tuple(range(10, 30))
     assert len(set(processes) - {os.getpid()}) == 2
@@ -39,3 +49,33 @@ def test_an_exception_reaches_the_caller():
 def test_bad_jobs(jobs):
     with pytest.raises(InputError, match="jobs must be"):
         Workers(abs, jobs)
+
+
+def test_leaving_early_kills_the_busy_workers():
+    def hang_unless_first(task):
+        if task:
+            threading.Event().wait()
+
+    before = set(multiprocessing.active_children())
+    with Workers(hang_unless_first, jobs=2) as pool:
+        assert next(pool.run([0, 1, 2, 3])) == (0, None)
+        started = set(multiprocessing.active_children()) - before
+    assert [process.is_alive() for process in started] == [False, False]
+
+
+def test_a_worker_that_dies_while_idle_costs_no_task():
+    with Workers(lambda _: os.getpid(), jobs=2) as pool:
+        first, _ = pool.map([0, 1])
+        os.kill(first, signal.SIGKILL)
+        found = list(pool.map(list(range(6))))
+    assert len(found) == 6
+    assert first not in found
+
+
+def test_a_worker_runs_its_own_tasks_itself():
+    def processes_used(_):
+        with Workers(lambda _: os.getpid(), jobs=2) as inner:
+            return set(inner.map([0, 1])) - {os.getpid()}
+
+    with Workers(processes_used, jobs=2) as pool:
+        assert list(pool.map([0, 1])) == [set(), set()]

@@ -1,15 +1,15 @@
-"""Runs one function on many tasks, in a process for each core."""
+"""Runs one function on many tasks, in a pool of processes."""
 
-import contextlib
 import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Generic, Self, TypeVar
 
 import cloudpickle
@@ -22,121 +22,129 @@ Value = TypeVar("Value")
 MAX_JOBS = 1024
 TRIES = 2
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-"""A fork starts at once, with the engine loaded, and asks nothing of the user's script."""
+"""A fork starts at once, with the engine loaded, and needs no pickle of the user's kernel."""
+
+_worker_function: Any = None
+"""In a worker process, the function that it runs on each task."""
 
 
 class WorkerLostError(GpusimError):
-    """The task's process died each time that it was tried. It is returned, not raised."""
+    """A task's process died each time that the task was tried."""
 
     def __init__(self) -> None:
         super().__init__("the worker that ran it died, as when memory runs out")
 
 
 def cores() -> int:
+    """Return the number of cores that this process may use."""
     usable = getattr(os, "sched_getaffinity", None)
     return len(usable(0)) if usable else os.cpu_count() or 1
 
 
 class Workers(Generic[Task, Value]):
-    """`jobs=None` uses every core. The processes last until the `with` block ends."""
+    """Up to `jobs` processes that run `function`, which may be a closure. None means every core.
+
+    Leaving the `with` block kills them at once, so Ctrl-C waits for no simulation.
+    """
 
     def __init__(self, function: Callable[[Task], Value], jobs: int | None = None) -> None:
         if jobs is not None and not (type(jobs) is int and 1 <= jobs <= MAX_JOBS):
             raise InputError(f"jobs must be a whole number from 1 to {MAX_JOBS}, not {jobs!r}")
+        is_worker = _worker_function is not None or multiprocessing.current_process().daemon
         self._function = function
-        self._jobs = 1 if multiprocessing.current_process().daemon else jobs or cores()
-        self._processes: dict[Connection, BaseProcess] = {}
+        self._jobs = 1 if is_worker else jobs or cores()
+        self._size = 0
+        self._pool: ProcessPoolExecutor | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pipe in list(self._processes):
-            self._end(pipe)
+        self._stop()
 
     def map(self, tasks: list[Task]) -> Iterator[Value]:
-        """In the order of the tasks. Raises WorkerLostError."""
+        """Yield the values in the order of the tasks. A lost task raises WorkerLostError."""
         early: dict[int, Value | WorkerLostError] = {}
         finished = self.run(tasks)
-        for number in range(len(tasks)):
-            while number not in early:
+        for place in range(len(tasks)):
+            while place not in early:
                 early.update([next(finished)])
-            if isinstance(value := early.pop(number), WorkerLostError):
+            value = early.pop(place)
+            if isinstance(value, WorkerLostError):
                 raise value
             yield value
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Value | WorkerLostError]]:
-        """Each task's place and its value, as they finish."""
-        if self._jobs == 1 or len(tasks) <= 1:
+        """Yield each task's index and value as it finishes. A lost task's value is the error."""
+        size = min(self._jobs, len(tasks))
+        if size <= 1:
             yield from enumerate(map(self._function, tasks))
             return
-        waiting = [(number, 1) for number in reversed(range(len(tasks)))]
-        busy: dict[Connection, tuple[int, int]] = {}
-        finished: list[tuple[int, Value | WorkerLostError]] = []
-        told: set[Connection] = set()  # sent as one list, what the tasks share is sent once
-        while waiting or busy:
-            while waiting and len(busy) < self._jobs:
-                pipe = next((x for x in self._processes if x not in busy), None) or self._start()
-                busy[pipe] = waiting.pop()
-                with contextlib.suppress(OSError):  # a death shows when we read
-                    pipe.send((None if pipe in told else tasks, busy[pipe][0]))
-                told.add(pipe)
-            yield from _emptied(finished)  # only now, so that no worker waits for the caller
-            for pipe in [x for ready in [wait(list(busy))] for x in busy if x in ready]:
-                number, tries = busy.pop(pipe)
-                try:
-                    value, error = pipe.recv()
-                except (EOFError, OSError):
-                    self._end(pipe)
-                    waiting += [(number, tries + 1)] * (tries < TRIES)
-                    finished += [(number, WorkerLostError())] * (tries == TRIES)
-                    continue
-                if error:
-                    raise error
-                finished.append((number, value))
-        yield from finished
+        if size > self._size:
+            self._stop()
+            self._size = size
+        waiting = deque(range(len(tasks)))
+        running: dict[Future[Value], int] = {}
+        while waiting or running:
+            while waiting and len(running) <= size:  # one to spare, so that no worker idles
+                place = waiting.popleft()
+                running[self._submit(tasks[place])] = place
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            if any(map(_is_broken, done)):
+                self._stop()
+                done = set(running)
+            for future in sorted(done, key=running.__getitem__):
+                place = running.pop(future)
+                was_interrupted = not future.done() or _is_broken(future)
+                yield place, self._run_alone(tasks[place]) if was_interrupted else future.result()
 
-    def _start(self) -> Connection:
-        context: Any = multiprocessing.get_context(START_METHOD)
-        ours, theirs = context.Pipe()
-        function = self._function if START_METHOD == "fork" else cloudpickle.dumps(self._function)
-        process = context.Process(target=_serve, args=(function, theirs), daemon=True)
-        process.start()
-        theirs.close()
-        self._processes[ours] = process
-        return ours  # type: ignore[no-any-return]
+    def _run_alone(self, task: Task) -> Value | WorkerLostError:
+        """A death fails every task under way, so only a run on its own shows the culprit."""
+        for _ in range(TRIES):
+            future = self._submit(task)
+            if not _is_broken(future):
+                return future.result()
+            self._stop()
+        return WorkerLostError()
 
-    def _end(self, pipe: Connection) -> None:
-        process = self._processes.pop(pipe)
-        process.kill()
-        process.join()
-        pipe.close()
+    def _submit(self, task: Task) -> Future[Value]:
+        if self._pool is None:
+            forks = START_METHOD == "fork"
+            function = self._function if forks else cloudpickle.dumps(self._function)
+            context = multiprocessing.get_context(START_METHOD)
+            self._pool = ProcessPoolExecutor(self._size, context, _start_worker, (function,))
+        try:
+            return self._pool.submit(_call, task)
+        except BrokenProcessPool as error:
+            failed = Future[Value]()
+            failed.set_exception(error)
+            return failed
+
+    def _stop(self) -> None:
+        if self._pool is not None:
+            for process in list(self._pool._processes.values()):  # kill_workers() is in 3.14
+                process.kill()
+            self._pool.shutdown()
+            self._pool = None
 
 
-def _emptied(items: list[Value]) -> Iterable[Value]:
-    taken = items[:]
-    items[:] = []
-    return taken
+def _is_broken(future: Future[Any]) -> bool:
+    """Wait for a task, and say whether a worker's death ended it."""
+    return isinstance(future.exception(), BrokenProcessPool)
 
 
-def _serve(function: Any, pipe: Connection) -> None:
+def _start_worker(function: Callable[[Any], Any] | bytes) -> None:
+    global _worker_function
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
     gc.freeze()  # the parent's garbage is not ours to finalise
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # its thread pool does not survive a fork
-    function = cloudpickle.loads(function) if isinstance(function, bytes) else function
-    tasks: list[Any] = []
-    while True:
-        try:
-            news, number = pipe.recv()
-        except EOFError:
-            return
-        tasks = news or tasks
-        try:
-            pipe.send((function(tasks[number]), None))
-        except Exception as error:
-            pipe.send((None, error))
+    _worker_function = cloudpickle.loads(function) if isinstance(function, bytes) else function
+
+
+def _call(task: Any) -> Any:
+    return _worker_function(task)
 
 
 def _end_with_parent() -> None:
