@@ -8,6 +8,7 @@ import gpusim
 from gpusim.arch.counters import TIME
 from gpusim.calibration.measurements import tuned_digests
 from gpusim.calibration.published import read_tables
+from gpusim.calibration.scoring import scored
 from gpusim.results.accuracy import DEFAULT_TIME
 
 NAME = "tma_bandwidth_semianalysis.csv"
@@ -84,7 +85,25 @@ def test_a_sample_of_each_table_is_within_its_bar(tmp_path, stem, every, family,
     assert frame[frame["counter"] == figure]["error"].abs().mean() <= bar
 
 
-@pytest.mark.parametrize(("family", "figure", "bar"), [bar[2:] for bar in BARS])
-def test_the_errors_that_results_quote_are_within_the_bars(family, figure, bar):
-    sets = json.loads((ROOT / "validation" / "published.json").read_text())["archs"].values()
-    assert max(x[family][figure]["mean"] for x in sets if figure in x.get(family, {})) <= bar
+@pytest.mark.parametrize(("stem", "family", "figure", "bar"), [(x[0], *x[2:]) for x in BARS])
+def test_the_errors_that_results_quote_are_what_the_simulator_gives(
+    tmp_path, stem, family, figure, bar
+):
+    """A whole table takes minutes, so this counts its rows and simulates the worst of each set."""
+    (path,) = shared_file("public").glob(f"*/{stem}.csv")
+    rows = {row.id: row for row in read_tables(path) if row.family == family}
+    arch = path.parent.name
+    sets = json.loads((ROOT / "validation" / "published.json").read_text())["archs"]
+    quoted = {
+        name: families[family][figure]
+        for name, families in sets.items()
+        if name.startswith(arch) and family in families
+    }
+    worst = [rows[score["worst_id"]].model_dump_json() for score in quoted.values()]
+    (tmp_path / "worst.jsonl").write_text("\n".join(worst))
+    scores = gpusim.validate(tmp_path / "worst.jsonl").scores
+    scorable = [row for row in rows.values() if figure in dict(scored(row))]
+    assert sum(score["count"] for score in quoted.values()) == len(scorable)
+    for name, score in quoted.items():
+        assert scores[name][family][figure]["worst"] == score["worst"], "run `make published`"
+        assert score["mean"] <= bar

@@ -1,15 +1,17 @@
 import json
 
 import pytest
-from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_READS, ROOT, run
+from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_READS, ROOT, measured, run
 
 import gpusim
 from gpusim.arch.counters import TIME
 from gpusim.calibration.metrics import HIT_RATE
 
+CLAIMED = json.loads((ROOT / "validation" / "accuracy.json").read_text())
+
 
 def assert_as_claimed(scores):
-    claimed = json.loads((ROOT / "validation" / "accuracy.json").read_text())["archs"]
+    claimed = CLAIMED["archs"]
     for name, families in scores.items():
         for family in families.keys() - {"all", "warm"}:
             expected = pytest.approx(claimed[name][family][TIME]["mean"], abs=0.002)
@@ -20,7 +22,8 @@ def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
     validation = gpusim.validate(
         [ROOT / "validation" / "h100", ROOT / "validation" / "h200"], jobs=None
     )
-    scores, everything = validation.scores, validation.scores["h100"]["all"]
+    scores = validation.scores
+    everything = scores["h100"]["all"]
     assert validation.failures == []
     assert everything[TIME]["count"] == 295
     assert everything[TIME]["p90"] <= 0.13
@@ -34,8 +37,7 @@ def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
         HIT_RATE: 0.06,
     }
     assert {name: bar for name, bar in bars.items() if everything[name]["mean"] > bar} == {}
-    missed = {study: loss for study, loss in validation.picks.items() if loss > 0.03}
-    assert missed == {"h100 gemm-1": pytest.approx(0.07, abs=0.005)}  # docs/validation.md says why
+    assert all(loss <= CLAIMED["picks"][study] for study, loss in validation.picks.items())
     assert scores["h200"]["all"][TIME]["mean"] <= 0.07
     assert_as_claimed(scores)
 
@@ -49,6 +51,16 @@ def test_the_fresh_launches_score_as_the_results_claim():
 def write(path, rows):
     path.write_text("\n".join(map(json.dumps, rows)))
     return path
+
+
+TOO_FAST = pytest.mark.xfail(strict=True, reason="cp.async beside wgmma is simulated too fast")
+
+
+@pytest.mark.parametrize("study", ["gemm-0", "paged-0", pytest.param("gemm-1", marks=TOO_FAST)])
+def test_the_configuration_that_simulates_fastest_is_within_3_percent_of_the_best(tmp_path, study):
+    rows = [row for row in measured("kernels") if row["study"] == study]
+    validation = gpusim.validate(write(tmp_path / "study.jsonl", rows))
+    assert validation.picks[f"h100 {study}"] <= 0.03
 
 
 def test_scores_are_statistics_of_the_relative_error_and_no_row_is_dropped(tmp_path):
