@@ -14,17 +14,13 @@ import tempfile
 from pathlib import Path
 
 import torch
-from measure import described
+from archives import anonymous, described
 from triton.runtime import JITFunction
 
 from gpusim.frontends.triton.launch.compiler import Call
 
 VALIDATION = Path(__file__).parent.parent
 FAMILIES = ("gemm", "grouped_gemm", "paged_attention", "ragged_attention")
-
-
-def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main(scratch):

@@ -1,0 +1,56 @@
+"""Measures a suite of launches with Nsight Compute. Needs a Hopper GPU, ncu, PyTorch and Triton.
+
+    python measure.py kernels cases.jsonl measured.jsonl [--arch h200]
+    python measure.py triton FOLDER [--only PATTERN]
+
+A suite is a folder beside this file. Its suite.py has `measure`, which takes the command's
+arguments, and `under_profiler`, which `nsight.profile` calls in a second process under ncu.
+Cases that cannot be measured are printed with the reason.
+"""
+
+import argparse
+import importlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+
+def parser():
+    top = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    commands = top.add_subparsers(dest="command", required=True)
+
+    kernels = commands.add_parser("kernels", help="the launches that draw.py drew; needs nvcc")
+    kernels.add_argument("cases", type=Path, help="the output of kernels/draw.py")
+    kernels.add_argument("target", type=Path, help="the .jsonl file to write")
+    kernels.add_argument("--arch", default="h100", help="the GPU's name in gpusim")
+
+    triton = commands.add_parser("triton", help="triton/cases.py and triton/compiled.py")
+    triton.add_argument("folder", type=Path, help="where to write triton.jsonl and triton.tar.xz")
+    triton.add_argument("--only", default="", help="a regular expression for the cases' ids")
+
+    launch = commands.add_parser("launch", help="what the other commands run under ncu")
+    launch.add_argument("suite")
+    launch.add_argument("work", type=Path)
+    return top
+
+
+def load_suite(name):
+    """Import a suite, whose modules import each other by their bare names."""
+    sys.path.insert(0, str(Path(__file__).parent / name))
+    return importlib.import_module("suite")
+
+
+def main():
+    arguments = vars(parser().parse_args())
+    command = arguments.pop("command")
+    if command == "launch":
+        load_suite(arguments["suite"]).under_profiler(json.loads(arguments["work"].read_text()))
+    elif shutil.which("ncu"):
+        load_suite(command).measure(**arguments)
+    else:
+        sys.exit("measuring needs Nsight Compute's ncu, which is not on the PATH")
+
+
+if __name__ == "__main__":
+    main()
