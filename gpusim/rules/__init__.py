@@ -1,1 +1,1 @@
-"""Exact, timeless hardware rules."""
+"""Rules of the hardware that hold exactly and need no simulation of time."""

@@ -1,6 +1,6 @@
-"""Moving a tile from one register layout to another, and gathering along one of its axes.
+"""The cost of moving a tile between register layouts, and of gathering along one of its axes.
 
-How far data must travel is exact. The costs are estimates from instruction counts.
+How far the data must travel is exact. The costs are estimates from instruction counts.
 """
 
 from collections.abc import Sequence
@@ -18,10 +18,9 @@ from gpusim.layout.strided import coordinate_of, places
 from gpusim.layout.tiles import HOLDERS, as_distributed, ownership
 from gpusim.rules.banks import WORD_BYTES
 from gpusim.rules.swizzles import Search, Side
-from gpusim.rules.tile_access import Access, tile_access
+from gpusim.rules.tile_access import Access, linear_bits, tile_access
 from gpusim.support.diagnostics import InputError
-from gpusim.support.dtypes import element_bits
-from gpusim.support.integers import cdiv, is_power_of_two, log2
+from gpusim.support.integers import cdiv, log2
 
 Method = Literal["nothing", "registers", "shuffles", "shared memory", "cluster"]
 
@@ -31,30 +30,33 @@ _REACH: tuple[Method, ...] = ("registers", "shuffles", "shared memory", "cluster
 
 @dataclass(frozen=True)
 class Route:
-    """One way to do it. `steps` counts each warp's instructions; the cycles are the CTA's."""
+    """One way to move the data. `steps` counts each warp's instructions; cycles are the CTA's."""
 
     method: Method
     steps: dict[str, int]
     busy: float
-    """Cycles of the busiest pipe, which grow with the tile."""
+    """The cycles of the busiest pipe, which grow with the tile."""
     latency: float = 0
-    """Cycles of waiting, which do not."""
+    """The cycles of waiting, which do not grow with the tile."""
     through: AnyLayout | None = None
     """The shared layout that it uses."""
 
     @property
     def cycles(self) -> float:
+        """The estimated time of the whole move."""
         return self.busy + self.latency
 
 
 @dataclass(frozen=True)
 class Conversion:
+    """How far a tile's data must travel between threads, and the ways to move it."""
+
     needs: Method
-    """Exact: the least that can do it."""
+    """The least far-reaching method that can do it. This is exact."""
     routes: list[Route]
-    """Cheapest first."""
+    """The possible ways with their estimated costs, cheapest first. None crosses CTAs."""
     crossover: str = ""
-    """Where another route becomes the cheapest."""
+    """A sentence on the size at which another route becomes the cheapest."""
 
 
 def convert_layout(
@@ -64,9 +66,26 @@ def convert_layout(
     dtype: str,
     shape: Sequence[int] | None = None,
 ) -> Conversion:
+    """Work out what it takes to move a tile from one register layout to another.
+
+    Args:
+        arch: A GPU's name, the path of an arch file, or an `Arch`.
+        source: The layout that the tile is in, as a layout or as text.
+        target: The layout that it is wanted in.
+        dtype: The type of its elements.
+        shape: The tile's shape, for layouts that do not carry one.
+
+    Returns:
+        The least method that can do it as `needs`, and the `routes` with their estimated cycles.
+
+    Raises:
+        InputError: The layouts differ in shape or warps, the source lacks an element that the
+            target holds, or the type's size is no power of two.
+    """
     arch = as_arch(arch)
-    bits = _bits(dtype)
-    a, b = (_distributed(arch, layout, shape) for layout in (source, target))
+    bits = linear_bits(dtype)
+    a = _distributed(arch, source, shape)
+    b = _distributed(arch, target, shape)
     if a.shape != b.shape or a.extents[1:] != b.extents[1:]:
         raise InputError(
             f"the layouts differ in their tiles or warps: {a.shape} on {a.inputs[WARP]} warps and "
@@ -89,9 +108,23 @@ def convert_layout(
 def gather_layout(
     arch: ArchLike, layout: LayoutLike, axis: int, dtype: str, shape: Sequence[int] | None = None
 ) -> Conversion:
-    """`out[i, j] = x[i, index[i, j]]` along `axis`, with all three in this layout."""
+    """Work out what a gather within a tile takes, such as `out[i, j] = x[i, index[i, j]]`.
+
+    Args:
+        arch: A GPU's name, the path of an arch file, or an `Arch`.
+        layout: The register layout of `x`, `index` and `out`, as a layout or as text.
+        axis: The axis that the indices select along.
+        dtype: The type of the elements.
+        shape: The tile's shape, for a layout that does not carry one.
+
+    Returns:
+        The least method that can do it as `needs`, and the `routes` with their estimated cycles.
+
+    Raises:
+        InputError: The tile has no such axis, or the type's size is no power of two.
+    """
     arch = as_arch(arch)
-    words = cdiv(_bits(dtype), WORD_BITS)
+    words = cdiv(linear_bits(dtype), WORD_BITS)
     it = _distributed(arch, layout, shape)
     if not -len(it.shape) <= axis < len(it.shape):
         raise InputError(f"the shape {it.shape} has no axis {axis}")
@@ -103,18 +136,17 @@ def gather_layout(
     count = words << held
     # The index is data, so each result must try every register that can hold a part of its line.
     within = it.columns(LANE) if needs == "shuffles" else []
-    tried = 1 << Span([*within, *line]).rank - Span(within).rank
-    stored = _stored(arch, it, _bits(dtype))
+    tried = 1 << (Span([*within, *line]).rank - Span(within).rank)
+    stored = _stored(arch, it, linear_bits(dtype))
     steps = {stored.instruction: stored.count // it.inputs[WARP], "loads": count, "barrier": 1}
-    shared = _route(
-        arch, it, "shared memory", steps, stored.cost.wavefronts + count * it.inputs[WARP]
-    )
+    wavefronts = stored.cost.wavefronts + count * it.inputs[WARP]
+    shared = _route(arch, it, "shared memory", steps, wavefronts)
     if needs == "shared memory":
         return Conversion(needs, [shared])
 
     def direct(tries: int) -> Route:
-        steps = {"shuffles": count * tries * (needs == "shuffles"), "selects": count * (tries - 1)}
-        return _route(arch, it, needs, steps)
+        shuffles = count * tries if needs == "shuffles" else 0
+        return _route(arch, it, needs, {"shuffles": shuffles, "selects": count * (tries - 1)})
 
     tipping = next(1 << bit for bit in range(40) if direct(1 << bit).cycles > shared.cycles)
     crossover = (
@@ -124,18 +156,12 @@ def gather_layout(
     return Conversion(needs, sorted([direct(tried), shared], key=lambda x: x.cycles), crossover)
 
 
-def _bits(dtype: str) -> int:
-    if not is_power_of_two(bits := element_bits(dtype)):
-        raise InputError(f"describe {dtype} tiles as the bytes that hold them")
-    return bits
-
-
 def _distributed(arch: Arch, layout: LayoutLike, shape: Sequence[int] | None) -> LinearLayout:
     return as_distributed(as_layout(layout, shape), shape, arch.sm.warp_size)
 
 
 def _least_reach(layout: LinearLayout, moves: Sequence[int]) -> Method:
-    """The smallest group of threads within which every one of these XORs can be had."""
+    """Return the method for the fewest threads that hold elements `moves` apart, by XOR."""
     for level, method in enumerate(_REACH, 1):
         span = Span(layout.columns(*HOLDERS[:level]))
         if all(move in span for move in moves):
@@ -145,13 +171,22 @@ def _least_reach(layout: LinearLayout, moves: Sequence[int]) -> Method:
 
 
 def reach(a: LinearLayout, b: LinearLayout) -> Method:
-    """How far data must travel from one layout to the other."""
-    threads = (layout.columns(LANE, WARP, BLOCK) for layout in (a, b))
-    return _least_reach(a, [*b.columns(REGISTER), *map(int.__xor__, *threads), a(0) ^ b(0)])
+    """Return how far data must travel from layout `a` to layout `b`."""
+    return _least_reach(a, [*b.columns(REGISTER), *_thread_differences(a, b), a(0) ^ b(0)])
+
+
+def _thread_differences(a: LinearLayout, b: LinearLayout) -> list[int]:
+    """Return, for each bit of a thread's index, the XOR of what it selects in the two layouts."""
+    pairs = zip(a.columns(LANE, WARP, BLOCK), b.columns(LANE, WARP, BLOCK), strict=True)
+    return [x ^ y for x, y in pairs]
 
 
 def _permutes(a: LinearLayout, b: LinearLayout, bits: int) -> dict[str, int]:
-    """Renaming whole registers is free. Parts of one take a permute for each further source."""
+    """Count the instructions of a conversion within each thread.
+
+    Renaming whole registers is free. One that is put together from parts takes a byte permute for
+    each further source.
+    """
     span = Span(a.columns(REGISTER))
     each = max(WORD_BITS // bits, 1)
     wanted = LinearLayout(
@@ -166,12 +201,12 @@ def _permutes(a: LinearLayout, b: LinearLayout, bits: int) -> dict[str, int]:
     if bits < 8 and ((words[:, ::2] % 2).any() or (np.diff(words)[:, ::2] != 1).any()):
         # Bytes come apart: gather the low and the high halves, shift one, and merge them.
         steps = {"byte permutes": 2 * merges, "shifts and masks": 2 * int(changed.sum())}
-    differences = map(int.__xor__, *(layout.columns(LANE, WARP, BLOCK) for layout in (a, b)))
+    differences = _thread_differences(a, b)
     return steps | {"selects": len(words) * cdiv(bits, WORD_BITS) * Span(differences).rank}
 
 
 def _by_shuffles(arch: Arch, a: LinearLayout, b: LinearLayout, bits: int) -> Route:
-    """Elements that stay together travel together, a word in each round."""
+    """Price a conversion within each warp. Elements that stay together share a shuffled word."""
     mine = Span(a.columns(REGISTER))
     wanted = Span(b.columns(REGISTER))
     together = mine.rank + wanted.rank - Span([*a.columns(REGISTER), *b.columns(REGISTER)]).rank
@@ -182,15 +217,14 @@ def _by_shuffles(arch: Arch, a: LinearLayout, b: LinearLayout, bits: int) -> Rou
     supplied = Span([*senders, *needed]).rank - Span(senders).rank - sum(not x for x in senders)
     rounds = (1 << max(wanted.rank, supplied)) // packed * cdiv(bits, WORD_BITS)
     steps = {"shuffles": rounds, "selects": 2 * rounds * (wanted.rank - together)}
-    if (
-        packed * bits < WORD_BITS
-        or a.columns(REGISTER)[: log2(packed)] != b.columns(REGISTER)[: log2(packed)]
-    ):
-        steps["byte permutes"] = rounds * (1 + (packed * bits < 8))
+    reordered = a.columns(REGISTER)[: log2(packed)] != b.columns(REGISTER)[: log2(packed)]
+    if packed * bits < WORD_BITS or reordered:
+        steps["byte permutes"] = 2 * rounds if packed * bits < 8 else rounds
     return _route(arch, a, "shuffles", steps)
 
 
 def _through_shared(arch: Arch, a: LinearLayout, b: LinearLayout, bits: int) -> Route:
+    """Price a round trip through shared memory, in the best layout that a search finds."""
     sides = [Side(ownership(x, None, arch.sm.warp_size).elements, x is a) for x in (a, b)]
     starts = (Layout.row_major(a.shape), Layout.column_major(a.shape))
     options = []
@@ -204,6 +238,7 @@ def _through_shared(arch: Arch, a: LinearLayout, b: LinearLayout, bits: int) -> 
 
 
 def _stored(arch: Arch, layout: LinearLayout, bits: int) -> Access:
+    """Return the cheaper of storing the tile by rows and by columns."""
     elements = ownership(layout, None, arch.sm.warp_size).elements
     starts = (Layout.row_major(layout.shape), Layout.column_major(layout.shape))
     accesses = (tile_access(arch, values(start)[elements], max(bits, 8), True) for start in starts)
@@ -213,6 +248,7 @@ def _stored(arch: Arch, layout: LinearLayout, bits: int) -> Access:
 def _route(
     arch: Arch, layout: LinearLayout, method: Method, steps: dict[str, int], wavefronts: int = 0
 ) -> Route:
+    """Price `steps` by the busiest of the shared-memory port, the issue slots and the ALU."""
     warps = layout.inputs[WARP]
     lanes = arch.sm.warp_size
     issue = arch.issue
@@ -226,7 +262,7 @@ def _route(
 
 
 def _crossover(routes: list[Route], elements: int) -> str:
-    """As each thread holds more copies of the same pattern."""
+    """Say where the cheapest route changes, as each thread holds more of the same pattern."""
     if len(routes) < 2:
         return ""
     light, heavy = sorted(routes, key=lambda route: route.latency)

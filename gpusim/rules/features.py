@@ -1,4 +1,4 @@
-"""What to use on a GPU that lacks a feature."""
+"""The finding for a feature that a GPU lacks, with what to use in its place."""
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
@@ -37,7 +37,7 @@ _ALTERNATIVES: dict[Feature, dict[Feature | None, str]] = {
     "clusters": {None: "let each CTA load its own tiles, and share them through L2"},
     "block_scale": {None: "unpack to a wider type in registers, as gemm does for weight_dtype=fp4"},
 }
-"""The first that the GPU has is the one to name."""
+"""Advice for each missing feature, by what the GPU has instead. The first that applies is given."""
 _NAMES: dict[Feature, str] = {
     "tma": "TMA",
     "tma_gather": "gather4",
@@ -51,11 +51,13 @@ _NAMES: dict[Feature, str] = {
 
 
 def missing(arch: Arch, feature: Feature, what: str = "") -> Finding:
+    """Return the error that `arch` lacks `feature`, which the message may call `what`."""
     fix = next(text for x, text in _ALTERNATIVES[feature].items() if x is None or arch.has(x))
     message = f"{arch.name} has no {what or _NAMES.get(feature, feature)}"
     return Finding("error", "feature", message, fix)
 
 
 def require(arch: Arch, feature: Feature) -> None:
+    """Raise `DoesNotFitError` unless the GPU has the feature."""
     if not arch.has(feature):
         raise DoesNotFitError([missing(arch, feature)])

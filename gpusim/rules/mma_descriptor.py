@@ -25,23 +25,38 @@ Kind = Literal["wgmma", "tcgen05"]
 Major = Literal["K", "MN"]
 
 GROUP = 8
+"""The rows of a core matrix."""
 _FIELD_BYTES = 1 << 18
 _CODES: dict[str, dict[str, int]] = {
     "wgmma": {"none": 0, "128B": 2, "64B": 4, "32B": 6},
     "tcgen05": {"none": 0, "128B_atom_32B": 1, "128B": 2, "64B": 4, "32B": 6},
 }
-"""From bit 61."""
+"""The code of each swizzle, which the encoded word holds from bit 61."""
 _TCGEN05_MARK = 1 << 46
 
 
 @dataclass(frozen=True)
 class MatrixDescriptor:
+    """The 64-bit descriptor by which wgmma or tcgen05.mma finds an operand in shared memory.
+
+    One descriptor covers 32 bytes of K for every row of the operand.
+
+    Raises:
+        InputError: An offset is no whole number, or the swizzle, kind or major is unknown.
+    """
+
     start: int
+    """The operand's byte address in shared memory."""
     leading_bytes: int
+    """The leading dimension's byte offset, as the PTX ISA defines it."""
     stride_bytes: int
+    """The stride dimension's byte offset, as the PTX ISA defines it."""
     swizzle: str = "none"
+    """One of "none", "32B", "64B" and "128B", or for tcgen05 "128B_atom_32B"."""
     base_offset: int = 0
+    """Bits 7 to 9 of the tile's address, where that is not aligned to the swizzle's period."""
     kind: Kind = "wgmma"
+    """The instruction that reads it, which decides the encoding."""
     major: Major = "K"
     """The contiguous direction. It is in the instruction, not in the encoded word."""
 
@@ -53,7 +68,19 @@ class MatrixDescriptor:
 
     @classmethod
     def decode(cls, word: int, kind: Kind = "wgmma", major: Major = "K") -> Self:
-        names = {code: name for name, code in _CODES[cls(0, 0, 0, kind=kind).kind].items()}
+        """Take an encoded descriptor apart.
+
+        Args:
+            word: The 64 bits, as a debugger or the PTX shows them.
+            kind: The instruction that the word is for.
+            major: The contiguous direction, which the word does not hold.
+
+        Raises:
+            InputError: The word has an unknown swizzle code, or a stray bit.
+        """
+        if kind not in list(_CODES):
+            raise unknown("kind", kind, _CODES)
+        names = {code: name for name, code in _CODES[kind].items()}
         if word >> 61 not in names:
             raise InputError(f"{word:#x} is no {kind} descriptor: it has no such swizzle code")
         start, leading, stride = ((word >> at & 0x3FFF) << 4 for at in (0, 16, 32))
@@ -64,19 +91,33 @@ class MatrixDescriptor:
         return it
 
     def encode(self) -> int:
-        for finding in self._field_findings():
+        """Return the descriptor as a 64-bit word.
+
+        Raises:
+            InputError: A field is misaligned or out of range.
+        """
+        if finding := next(self._field_findings(), None):
             raise InputError(f"cannot encode the descriptor: {finding.message}")
         fields = sum(
             x >> 4 << at for x, at in zip(self._offsets.values(), (0, 16, 32), strict=True)
         )
-        mark = _TCGEN05_MARK * (self.kind == "tcgen05")
+        mark = _TCGEN05_MARK if self.kind == "tcgen05" else 0
         return fields | mark | self.base_offset << 49 | _CODES[self.kind][self.swizzle] << 61
 
     def check(self, arch: ArchLike, dtype: str) -> list[Finding]:
+        """Return the reasons, if any, why `arch` cannot read a `dtype` operand through it."""
         return self._findings(as_arch(arch), element_bits(dtype))
 
     def addresses(self, rows: int, dtype: str) -> NDArray[np.int64]:
-        """The byte address of each element, by row and k."""
+        """Return the byte address that the MMA reads each element from, by row and by k.
+
+        Args:
+            rows: The operand's M or N.
+            dtype: The type of its elements.
+
+        Raises:
+            InputError: The swizzle is "128B_atom_32B", whose addresses are not supported.
+        """
         return self._addresses(rows, element_bits(dtype))
 
     @property
@@ -101,14 +142,14 @@ class MatrixDescriptor:
             other = matrix_kind(arch)
             fix = f"use {other}" if other else "load the operands into registers"
             problems.append(("feature", f"{arch.name} has no {self.kind}", fix))
-        if bits not in (8, 16, 32) and (bits != 4 or self.kind == "wgmma" or self.major == "MN"):
+        packed_fp4 = bits == 4 and self.kind == "tcgen05" and self.major == "K"
+        needs_atom = self.major == "MN" and bits == 32
+        if bits not in (8, 16, 32) and not packed_fp4:
             message = f"{self.kind} reads no {self.major}-major operand of {bits} bits"
             problems.append(("dtype", message, "widen the elements, or pad them to bytes"))
         elif self.major == "MN" and self.kind == "wgmma" and bits != 16:
             problems.append(("major", "wgmma transposes only 16-bit types", "make K contiguous"))
-        elif self.kind == "tcgen05" and (self.major == "MN" and bits == 32) != (
-            "atom" in self.swizzle
-        ):
+        elif self.kind == "tcgen05" and needs_atom != ("atom" in self.swizzle):
             message = "the 32 B atom swizzle is for MN-major tf32, which needs it"
             problems.append(("swizzle", message, "make K contiguous, with the 128B swizzle"))
         found = [Finding("error", f"mma.{rule}", cause, fix) for rule, cause, fix in problems]
@@ -129,20 +170,39 @@ class MatrixDescriptor:
             plain = plain + along % width + along // width * leading
         else:
             along = row * bits // 8
-            steps = (leading, stride) if span else (stride, leading)
-            plain = along % width + along // width * steps[0]
-            plain = plain + k % GROUP * width + k // GROUP * steps[1]
+            if not span:
+                leading, stride = stride, leading
+            plain = along % width + along // width * leading
+            plain = plain + k % GROUP * width + k // GROUP * stride
         return _swizzled(self.start + plain, self.swizzle, self.base_offset)
 
 
 def matrix_kind(arch: Arch) -> Kind | None:
-    return "tcgen05" if arch.has("tcgen05") else "wgmma" if arch.has("wgmma") else None
+    """Return the GPU's instruction that reads operands from shared memory, if it has one."""
+    if arch.has("tcgen05"):
+        return "tcgen05"
+    return "wgmma" if arch.has("wgmma") else None
 
 
 def matrix_descriptors(
     arch: ArchLike, shared: LayoutLike, dtype: str, *, k_dim: int = 1, address: int = 0
 ) -> list[MatrixDescriptor]:
-    """One for each step along K of a 2-D tile at `address`. The error says why there are none."""
+    """Find the descriptors through which an MMA reads a tile in shared memory.
+
+    Args:
+        arch: A GPU's name, the path of an arch file, or an `Arch`.
+        shared: The layout of the 2-D tile, as a layout or as text.
+        dtype: The type of its elements.
+        k_dim: The tile's dimension that is K: 0 or 1.
+        address: The tile's byte address in shared memory.
+
+    Returns:
+        One descriptor for each step of 32 bytes along K.
+
+    Raises:
+        InputError: No descriptor expresses the layout. The message shows where the closest one
+            goes wrong.
+    """
     if dtype_name(dtype) not in (*DTYPES, "fp32", "uint16", "uint32", "fp4", "uint4", "fp6"):
         raise InputError(f"the tensor cores read no {dtype} from shared memory")
     memory = as_tile(as_layout(shared, None, dtype))
@@ -150,7 +210,7 @@ def matrix_descriptors(
 
 
 def readable_by_mma(arch: Arch, memory: AnyLayout, bits: int) -> bool:
-    """With either dimension as K."""
+    """Return whether descriptors can express the layout, with either dimension as K."""
     for k_dim in (1, 0):
         with contextlib.suppress(InputError):
             return bool(_descriptors(arch, memory, bits, k_dim, 0))
@@ -160,6 +220,7 @@ def readable_by_mma(arch: Arch, memory: AnyLayout, bits: int) -> bool:
 def _descriptors(
     arch: Arch, memory: AnyLayout, bits: int, k_dim: int, address: int
 ) -> list[MatrixDescriptor]:
+    """Fit descriptors with each swizzle in turn, until they give exactly the tile's addresses."""
     if (kind := matrix_kind(arch)) is None:
         raise InputError(f"{arch.name}'s matrix instructions take their operands from registers")
     if bits == 6:
@@ -184,8 +245,8 @@ def _descriptors(
         read = np.hstack([it._addresses(rows, bits) for it in found])
         wrong = np.argwhere(read != table)
         if not len(wrong):
-            for finding in errors(x for it in found for x in it._findings(arch, bits)):
-                raise InputError(f"{finding.message}; {finding.fix}")
+            if illegal := errors(x for it in found for x in it._findings(arch, bits)):
+                raise InputError(f"{illegal[0].message}; {illegal[0].fix}")
             return found
         row, k = wrong[0]
         miss = f"row {row}, k = {k} from byte {read[row, k]}, where the layout has {table[row, k]}"
@@ -196,7 +257,7 @@ def _descriptors(
 def _fitted(
     table: NDArray[np.int64], bits: int, swizzle: str, base: int, kind: Kind, major: Major
 ) -> MatrixDescriptor:
-    """The only descriptor with this swizzle that can give these addresses."""
+    """Return the only descriptor with this swizzle that could give the addresses in `table`."""
     plain = _swizzled(table, swizzle, base)
     span = span_of(swizzle)
     width = (span or CHUNK_BYTES) * 8 // bits
@@ -205,13 +266,18 @@ def _fitted(
         inside = row < plain.shape[0] and k < plain.shape[1]
         return int(plain[row, k] - plain[0, 0]) if inside else CHUNK_BYTES
 
-    leading, stride = (
-        (step(0, width), step(GROUP, 0)) if major == "K" else (step(width, 0), step(0, GROUP))
-    )
-    if major == "MN" and not span:
-        leading, stride = stride, leading
+    if major == "K":
+        leading = step(0, width)
+        stride = step(GROUP, 0)
+    elif span:
+        leading = step(width, 0)
+        stride = step(0, GROUP)
+    else:
+        leading = step(0, GROUP)
+        stride = step(width, 0)
     return MatrixDescriptor(int(plain[0, 0]), leading, stride, swizzle, base, kind, major)
 
 
 def _swizzled(address: Any, swizzle: str, base_offset: int) -> NDArray[np.int64]:
+    """Apply a swizzle whose pattern starts `base_offset` lines in. It is its own inverse."""
     return np.asarray(SWIZZLES[swizzle](address - (base_offset << 7)) + (base_offset << 7))

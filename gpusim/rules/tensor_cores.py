@@ -1,4 +1,4 @@
-"""The shapes that tensor-core instructions come in."""
+"""The shapes, types and rates of tensor-core instructions."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,19 @@ from gpusim.support.dtypes import dtype_name, element_bits
 from gpusim.support.integers import cdiv
 
 K_BYTES = 32
-"""Every dense instruction covers this much of the reduction."""
+"""The bytes along k that every dense instruction covers."""
 WARPGROUP = 4
+"""The warps that issue a wgmma together."""
 N_STEP = 8
 DTYPES = ("bf16", "fp16", "fp8", "int8", "uint8", "tf32")
 NARROW = ("fp6", "fp4")
-"""These need the feature `block_scale`."""
+"""The types of fewer than 8 bits, which need the feature `block_scale`."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """One instruction's rows, the most columns and their step, and the warps that issue it."""
+
     m: int
     max_n: int
     warps: int
@@ -34,9 +37,9 @@ SHAPES = {
 def shape_problem(
     instruction: str, m: int, n: int, k: int, dtypes: tuple[str, str], warps: int
 ) -> str | None:
-    """Why `warps` warps cannot compute this tile with the instruction, if they cannot."""
+    """Return why `warps` warps cannot compute this tile with the instruction, or None."""
     shape = SHAPES[instruction]
-    (dtype, other) = dtypes
+    dtype, other = dtypes
     for each in dtypes:
         if each not in (*DTYPES, *NARROW):
             return f"{instruction} takes {', '.join((*DTYPES, *NARROW))}, not {each}"
@@ -51,34 +54,40 @@ def shape_problem(
 
 
 def operand_bits(*dtypes: str) -> int:
-    """What a value takes in shared memory: narrow ones are padded to a byte, unless all are fp4."""
+    """Return a value's size in shared memory. Narrow ones take a byte, unless all are fp4."""
     return 4 if set(dtypes) == {"fp4"} else max(8, *map(element_bits, dtypes))
 
 
 def flops_per_cycle(arch: Arch, *dtypes: str) -> float:
-    """Of one SM, dense."""
+    """Return one SM's dense rate, which the wider of the operands' types sets."""
     bits = max(arch.tensor.fp6_bits if x == "fp6" else element_bits(x) for x in dtypes)
     return arch.tensor.flops_16bit * 16 / bits
 
 
 def k_step(*dtypes: str) -> int:
+    """Return the elements along k that one instruction covers."""
     return 8 * K_BYTES // operand_bits(*dtypes)
 
 
 def tcgen05_shape(m: int, n: int, pair: bool) -> tuple[int, int]:
-    """The largest instruction that covers a tile evenly. A pair's m counts both CTAs' rows."""
-    most = 2 * SHAPES["tcgen05"].m * (1 + pair)
-    return most if m % most == 0 else most // 2, cdiv(n, cdiv(n, SHAPES["tcgen05"].max_n))
+    """Return the largest (m, n) that covers a tile evenly. A pair's m counts both CTAs' rows."""
+    shape = SHAPES["tcgen05"]
+    most_rows = 4 * shape.m if pair else 2 * shape.m
+    rows = most_rows if m % most_rows == 0 else most_rows // 2
+    return rows, cdiv(n, cdiv(n, shape.max_n))
 
 
 def accumulator_columns(m: int, n: int, pair: bool) -> int:
-    """Of tensor memory, in each CTA. A pair with 64 rows each folds them into half as many."""
+    """Return the columns of tensor memory that an m x n accumulator takes in each CTA.
+
+    The CTAs of a pair with 64 rows each fold theirs over all 128 lanes, into half the columns.
+    """
     rows, _ = tcgen05_shape(m, n, pair)
     return cdiv(m, rows) * n // (2 if pair and rows == 128 else 1)
 
 
 def instruction_grid(instruction: str, m: int, n: int, warps: int) -> tuple[int, int]:
-    """Instructions down and across a tile: the widest that still give every issuer one."""
+    """Return the instructions down and across a tile: the widest that leave no issuer idle."""
     shape = SHAPES[instruction]
     down = m // shape.m
     issuers = warps // shape.warps
@@ -97,8 +106,9 @@ def tcgen05_problem(
     stationary: bool = False,
     scaled: bool = False,
 ) -> str | None:
-    """Why one dense `tcgen05.mma` cannot have this shape. `stationary` is the `.ws` form."""
-    if (dtype := dtype_name(dtype)) not in (*DTYPES, *NARROW):
+    """Return why a dense `tcgen05.mma` cannot have this shape, or None. `stationary` is `.ws`."""
+    dtype = dtype_name(dtype)
+    if dtype not in (*DTYPES, *NARROW):
         return f"tcgen05.mma takes {', '.join(DTYPES)}, fp6 and fp4, not {dtype}"
     integer = "int" in dtype
     if pair and stationary:
@@ -108,7 +118,8 @@ def tcgen05_problem(
         columns = [64, 128, 256]
     elif pair:
         rows = [128, 256]
-        columns = [*range(0, 257, 32 if integer else 16)][1:]
+        step = 32 if integer else 16
+        columns = list(range(step, 257, step))
     else:
         rows = [128] if scaled else [64, 128]
         columns = [x for x in range(8, 257, 8) if not integer or x <= 32 or x % 16 == 0]

@@ -1,4 +1,4 @@
-"""Tensor memory: 128 lanes of 32-bit columns, allocated by the column."""
+"""Blackwell's tensor memory: 128 lanes of 32-bit columns, which are allocated by the column."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,36 +28,42 @@ _SHAPES: dict[str, tuple[list[list[int]], list[list[int]], int]] = {
     "16x256b": ([[0, 1], [8, 0]], [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], 8),
     "16x32bx2": ([], [[1, 0], [2, 0], [4, 0], [8, 0], [0, 0]], 1),
 }
-"""The (lane, column) of each register bit and of each thread bit, and the columns of a repeat."""
+"""For each shape: the (lane, column) step of each register bit and thread bit, and its columns."""
 
 
 @dataclass(frozen=True)
 class TmemAllocation(Pictured):
-    """Separate `tcgen05.alloc`s of one CTA, in order, all held at once."""
+    """The `tcgen05.alloc`s of one CTA, in the order that it makes them, all held at once."""
 
     arch: Arch
     requests: dict[str, int]
+    """The columns asked for, by the allocation's name."""
 
     @property
     def granted(self) -> dict[str, int]:
+        """The columns that each request takes, after rounding."""
         return {name: granted(columns) for name, columns in self.requests.items()}
 
     @property
     def columns(self) -> int:
+        """The columns that all requests take together."""
         return sum(self.granted.values())
 
     @property
     def merged(self) -> "TmemAllocation | None":
-        """One allocation that holds them all, if there can be one."""
+        """A single allocation that holds all the requests, or None if it would not fit."""
         one = TmemAllocation(self.arch, {" + ".join(self.requests): sum(self.requests.values())})
         return one if one.columns <= self.arch.sm.tmem_columns else None
 
     @property
     def findings(self) -> list[Finding]:
+        """The reason, if any, why the hardware would not grant the requests."""
         sizes = list(self.granted.values())
         limit = self.arch.sm.tmem_columns
-        if not sizes or not limit:
-            return list(_feature_findings(self.arch)) if sizes else []
+        if not sizes:
+            return []
+        if not limit:
+            return list(_feature_findings(self.arch))
         if self.columns > limit:
             terms = " + ".join(map(str, sizes))
             message = (
@@ -75,7 +81,18 @@ class TmemAllocation(Pictured):
 
 
 def tmem_allocation(arch: ArchLike, columns: Mapping[str, int] | Sequence[int]) -> TmemAllocation:
-    """Requests for so many columns, by name or in a list."""
+    """Work out what a CTA's allocations of tensor memory take, and whether they fit.
+
+    Args:
+        arch: A GPU's name, the path of an arch file, or an `Arch`.
+        columns: The columns that each allocation asks for, in order, by name or in a list.
+
+    Returns:
+        The columns that each is `granted`, and `findings` if they do not fit or are out of order.
+
+    Raises:
+        InputError: A request is no positive whole number.
+    """
     sizes = integers("columns", [*columns.values()] if isinstance(columns, Mapping) else columns)
     names = columns if isinstance(columns, Mapping) else (f"#{n + 1}" for n in range(len(sizes)))
     if min(sizes, default=1) < 1:
@@ -85,15 +102,25 @@ def tmem_allocation(arch: ArchLike, columns: Mapping[str, int] | Sequence[int]) 
 
 @dataclass(frozen=True)
 class TmemAccess(Pictured):
-    """One warp's `tcgen05.ld` or `.st`. `split` is the column offset of 16x32bx2's second half."""
+    """One warp's `tcgen05.ld` or `tcgen05.st`.
+
+    Raises:
+        InputError: The shape is unknown, a number is out of range, or `repeats` is no power of two
+            up to 128.
+    """
 
     shape: str
+    """One of "32x32b", "16x64b", "16x128b", "16x256b" and "16x32bx2"."""
     repeats: int = 1
+    """The instruction's `.x1` to `.x128`."""
     warp: int = 0
+    """The warp's index in its CTA, which decides the lanes that it may reach."""
     lane: int | None = None
-    """By default the first that the warp owns."""
+    """The first lane of tensor memory; by default the first that the warp owns."""
     column: int = 0
+    """The first column."""
     split: int | None = None
+    """The column offset of the second half of "16x32bx2"; by default right after the first."""
 
     def __post_init__(self) -> None:
         if self.shape not in list(_SHAPES):
@@ -106,16 +133,18 @@ class TmemAccess(Pictured):
 
     @property
     def registers(self) -> int:
+        """The registers that each thread loads or stores."""
         return self.repeats << len(_SHAPES[self.shape][0])
 
     @property
     def owned_lanes(self) -> range:
+        """The 32 lanes of tensor memory that the warp may reach."""
         first = self.warp % WARPGROUP * WARP_LANES
         return range(first, first + WARP_LANES)
 
     @property
     def cells(self) -> NDArray[np.int64]:
-        """By thread and register: the lane and the column."""
+        """The (lane, column) that each register of each thread moves, by thread and register."""
         registers, threads, width = _SHAPES[self.shape]
         repeats = [[0, width << bit] for bit in range(log2(self.repeats))]
         layout = LinearLayout({REGISTER: registers + repeats, LANE: threads})
@@ -128,12 +157,19 @@ class TmemAccess(Pictured):
         return np.stack([lanes + first, columns + self.column], axis=-1)
 
     def check(self, arch: ArchLike, allocated: int | None = None) -> list[Finding]:
-        """`allocated` is the columns that the CTA holds, from column 0; by default all."""
+        """Return the reasons, if any, why the access is illegal.
+
+        Args:
+            arch: A GPU's name, the path of an arch file, or an `Arch`.
+            allocated: The columns that the CTA holds, from column 0. By default, all.
+        """
         arch = as_arch(arch)
         findings = list(_feature_findings(arch))
         owned = self.owned_lanes
-        (low, _) = self.cells.min(axis=(0, 1))
-        (high, last) = self.cells.max(axis=(0, 1))
+        cells = self.cells
+        low = cells[..., 0].min()
+        high = cells[..., 0].max()
+        last = cells[..., 1].max()
         if self.registers > MAX_REGISTERS:
             message = (
                 f"{self.shape}.x{self.repeats} takes {self.registers} registers of {MAX_REGISTERS}"
@@ -146,7 +182,8 @@ class TmemAccess(Pictured):
                 f"not {low}..{high}"
             )
             findings.append(Finding("error", "tmem.lanes", message, f"start at lane {owned[0]}"))
-        if last >= (room := allocated or arch.sm.tmem_columns) > 0:
+        room = allocated or arch.sm.tmem_columns
+        if 0 < room <= last:
             message = f"it reaches column {last} of {room}"
             findings.append(
                 Finding("error", "tmem.columns", message, "start earlier, or repeat less")
@@ -155,6 +192,7 @@ class TmemAccess(Pictured):
 
 
 def granted(columns: int) -> int:
+    """Return the columns that a request takes: a power of two, and at least 32."""
     return max(next_power_of_two(columns), LEAST_COLUMNS)
 
 

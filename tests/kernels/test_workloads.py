@@ -35,13 +35,20 @@ def test_launches_have_the_measured_shape_and_resources_are_estimated_well(h100)
 
 @settings(max_examples=25)
 @given(
-    st.integers(1, 400), st.integers(1, 50), st.integers(1, 40),
-    st.sampled_from([
-        {}, {"stages": 1}, {"load": "cp_async", "block_m": 16}, {"load": "plain", "stages": 2},
-        {"cluster_m": 2, "cluster_n": 2, "block_m": 128, "block_n": 64, "warps": 8},
-        {"schedule": "persistent", "block_m": 64, "block_n": 32, "stages": 2},
-    ]),
-)  # fmt: skip
+    st.integers(1, 400),
+    st.integers(1, 50),
+    st.integers(1, 40),
+    st.sampled_from(
+        [
+            {},
+            {"stages": 1},
+            {"load": "cp_async", "block_m": 16},
+            {"load": "plain", "stages": 2},
+            {"cluster_m": 2, "cluster_n": 2, "block_m": 128, "block_n": 64, "warps": 8},
+            {"schedule": "persistent", "block_m": 64, "block_n": 32, "stages": 2},
+        ]
+    ),
+)
 def test_a_gemm_of_any_shape_runs_and_writes_each_output_once(m, n, k, tuning):
     arch = h100_with(sm__count=8, gpc__sms=[8], gpc__spare_sms=0)
     work = gpusim.workload("gemm", m=m, n=8 * n, k=8 * k, **tuning)
