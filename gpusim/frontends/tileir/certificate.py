@@ -14,18 +14,21 @@ from gpusim.frontends.tileir.conflicts import (
     SAME_TRIP,
     Assumptions,
     Conflicts,
+    Execution,
     Pair,
     overlapping_stores,
 )
-from gpusim.frontends.tileir.program import ORDERED, TOKEN, Op, Program, every_op
+from gpusim.frontends.tileir.program import MAKES_TOKEN, ORDERED, TOKEN, Op, Program, every_op
 
 VERSION = 1
 
-Execution = tuple[int, int, bool]
 State = dict[str, set[Execution]]
+"""For each token in scope, the executions that it may not come after. "" is a new token."""
 
 
 class Certificate(BaseModel):
+    """A certificate as it is stored. Its hash binds it to one kernel and its assumptions."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     format: Literal["gpusim-token-certificate"]
@@ -34,7 +37,7 @@ class Certificate(BaseModel):
     aliases: tuple[tuple[str, ...], ...]
     given: dict[str, int]
     invariants: dict[int, dict[str, list[Execution]]]
-    """At the head of each loop, the executions that each token may not follow; "" follows none."""
+    """For the loop at each line, the State at its head."""
     unordered: list[tuple[int, int, bool, int, str]]
     """Each pair that tokens leave unordered, and why it cannot race."""
 
@@ -45,10 +48,11 @@ def digest(program: Program, assumptions: Assumptions) -> str:
 
 
 class Rejected(Exception):
-    pass
+    """A certificate does not prove its claim. The message says why."""
 
 
 def verify(program: Program, certificate: Certificate) -> None:
+    """Raise Rejected unless the certificate proves that the program has no race."""
     assumptions = Assumptions(certificate.aliases, certificate.given)
     if certificate.sha256 != digest(program, assumptions):
         raise Rejected("it was made for another kernel, or under other assumptions")
@@ -66,6 +70,8 @@ def verify(program: Program, certificate: Certificate) -> None:
 
 
 class _Walk:
+    """One pass over a program that checks the loops' invariants and collects unordered pairs."""
+
     def __init__(self, certificate: Certificate, always_entered: set[int]) -> None:
         self._invariants = certificate.invariants
         self._always_entered = always_entered
@@ -73,14 +79,14 @@ class _Walk:
         self.loops: set[int] = set()
 
     def block(self, block: list[Op], state: State) -> list[tuple[Op, State]]:
-        """Each way out of it."""
+        """Follow a block from a state, and return each exit that it reaches with its state."""
         ways = []
         for op in block:
             taken = set.intersection(*(state[token] for token in op.tokens or [""]))
             if op.name in ORDERED:
                 self.unordered |= {Pair(*execution, op.line) for execution in taken}
                 state = {x: missed | {(op.line, SAME_TRIP, False)} for x, missed in state.items()}
-            if op.name in (*ORDERED, "make_token", "join_tokens"):
+            if op.name in MAKES_TOKEN:
                 state = state | {op.results[-1]: taken}
             elif op.name == "if":
                 inner = [way for region in op.regions for way in self.block(region, state)]
@@ -93,6 +99,7 @@ class _Walk:
         return [*ways, (block[-1], state)]
 
     def _loop(self, loop: Op, state: State) -> State:
+        """Check that the invariant is the entry state joined with one more trip, and go on."""
         self.loops.add(loop.line)
         entry = _union(state, loop.arguments, [(loop, state)])
         inside = every_op(loop.regions[0])
@@ -108,19 +115,19 @@ class _Walk:
             raise Rejected(f"the invariant of the loop at line {loop.line} does not hold")
         ends = [way for way in ways if way[0].name == "break"]
         if loop.name == "for":
-            ends = repeats + [(loop, state)] * (loop.line not in self._always_entered)
+            ends = repeats if loop.line in self._always_entered else [*repeats, (loop, state)]
         settled = {old: (old[0], SAME_TRIP, False) for old in older.values()}
         return _renamed(_union(state, loop.results, ends), settled)
 
 
 def _union(outside: State, names: list[str], ways: Iterable[tuple[Op, State]]) -> State:
+    """Merge the states at some exits: of the tokens `outside`, and those passed on as `names`."""
     merged: State = {}
     for giver, state in ways:
         passed = zip(names, giver.values, giver.types, strict=True)
-        for name, token in [
-            *zip(outside, outside, strict=True),
-            *((a, b) for a, b, t in passed if t == TOKEN),
-        ]:
+        sources = {token: token for token in outside}
+        sources |= {name: value for name, value, kind in passed if kind == TOKEN}
+        for name, token in sources.items():
             merged[name] = merged.get(name, set()) | state[token]
     return merged
 

@@ -9,11 +9,13 @@ from gpusim.frontends.tileir.program import EXITS, ORDERED, TOKEN, Op, Program
 
 
 def new_names(program: Program) -> Iterator[str]:
+    """Yield names for tokens that the program does not use yet."""
     taken = set(VALUE.findall(str(program)))
     return (name for n in itertools.count() if (name := f"%order{n}") not in taken)
 
 
 def without_order(program: Program) -> Program:
+    """Return a copy in which no ordered op takes a token."""
     bare = copy.deepcopy(program)
     for op in bare.accesses().values():
         op.tokens = []
@@ -21,21 +23,25 @@ def without_order(program: Program) -> Program:
 
 
 def with_edges(program: Program, edges: Collection[tuple[int, int]]) -> Program:
-    """Each second op also waits for every execution so far of the first."""
+    """Return a copy in which each edge's second line also waits for its first, in every trip."""
     firsts = {first: first for first, _ in edges}
     needs = {second: [a for a, b in edges if b == second] for _, second in edges}
     return _Threader(program, firsts, needs).program
 
 
 def single_chain(program: Program) -> Program:
-    lines = program.accesses()
-    return _Threader(
-        without_order(program), dict.fromkeys(lines, 0), {x: [0] for x in lines}
-    ).program
+    """Return a copy in which each ordered op waits for the one that ran before it."""
+    feeds = dict.fromkeys(program.accesses(), 0)
+    needs = {line: [0] for line in feeds}
+    return _Threader(without_order(program), feeds, needs).program
 
 
 class _Threader:
-    """Each variable is a token that follows the ops that feed it. An op may now take several."""
+    """Carries extra tokens, called variables, through a copy of a program.
+
+    `feeds` says which variable comes to follow the op at a line, and `needs` which variables the
+    op at a line waits for. An op may then take several tokens, until `tidied` joins them.
+    """
 
     def __init__(
         self, program: Program, feeds: Mapping[int, int], needs: Mapping[int, list[int]]
@@ -50,14 +56,14 @@ class _Threader:
         self.program.body.insert(0, start)
 
     def _thread(self, block: list[Op], current: dict[int, str]) -> None:
+        """Rewrite a block. `current` has the token that each variable is at its start."""
         for op in list(block):
             if op.name in ORDERED:
                 op.tokens += [current[x] for x in self._needs.get(op.line, ())]
                 if (variable := self._feeds.get(op.line)) is not None:
-                    inputs = [current[variable]] * (current[variable] not in op.tokens)
-                    join = Op(
-                        "join_tokens", 0, [next(self._names)], tokens=[*inputs, op.results[-1]]
-                    )
+                    join = Op("join_tokens", results=[next(self._names)], tokens=[op.results[-1]])
+                    if current[variable] not in op.tokens:
+                        join.tokens.insert(0, current[variable])
                     block.insert(block.index(op) + 1, join)
                     current[variable] = join.results[0]
             elif op.name in EXITS and op.name != "return":
@@ -73,10 +79,12 @@ class _Threader:
                 op.result_types += [TOKEN] * len(current)
 
     def _pass_on(self, op: Op, current: dict[int, str]) -> None:
+        """Make a loop or an exit pass on every variable too."""
         op.values += current.values()
         op.types += [TOKEN] * len(current)
 
     def _define(self, names: list[str]) -> dict[int, str]:
+        """Append a new name for each variable to some arguments or results, and return them."""
         defined = {variable: next(self._names) for variable in self._variables}
         names += defined.values()
         return defined

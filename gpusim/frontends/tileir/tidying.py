@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpusim.frontends.tileir.edges import new_names
-from gpusim.frontends.tileir.program import ORDERED, TOKEN, Op, Program
+from gpusim.frontends.tileir.program import ORDERED, TOKEN, TOKEN_OPS, Op, Program
 
 
 @dataclass(frozen=True)
 class _Slot:
-    """One place in the lists of a loop or a branch: the names that it defines, and who fills it."""
+    """One token that a loop or a branch carries: place `at` in several parallel lists.
+
+    `names` are the lists of arguments or results that define it, and `types` those that declare it.
+    `givers` are the ops whose values fill it.
+    """
 
     names: list[list[str]]
     types: list[list[str]]
@@ -32,7 +36,7 @@ class _Slot:
 
 
 def _slots(program: Program) -> Iterator[_Slot]:
-    """The last first, so that removing one leaves the places of those that follow."""
+    """Yield each op's slots from its last, so that removing one does not move those to come."""
     for op in (op for op in program.ops() if op.regions):
         kinds = [([op.results], [op.result_types], op.finishers), ([op.arguments], [], op.carriers)]
         if op.name == "for":
@@ -44,11 +48,12 @@ def _slots(program: Program) -> Iterator[_Slot]:
 
 
 def tidied(program: Program) -> Program:
+    """Return a copy with one `make_token`, no token that orders nothing, and one input to an op."""
     program = copy.deepcopy(program)
     first = next((op for op in program.body if op.name == "make_token"), None)
     root = first.results[0] if first else next(new_names(program))
     program.body[:] = [
-        Op("make_token", 0, [root], f": {TOKEN}"),
+        Op("make_token", results=[root], text=f": {TOKEN}"),
         *(x for x in program.body if x is not first),
     ]
     while same := _aliases(program, root):
@@ -62,25 +67,30 @@ def tidied(program: Program) -> Program:
 
 
 def _aliases(program: Program, root: str) -> dict[str, str]:
-    """Tokens that are just another one."""
+    """Map tokens to others that mean the same. On the way, drop repeated inputs and the root."""
     same: dict[str, str] = {}
     for op in program.ops():
         op.tokens = [x for x in dict.fromkeys(op.tokens) if x != root]
-        if op.name in ("make_token", "join_tokens") and len(op.tokens) < 2 and op.results != [root]:
+        if op.name in TOKEN_OPS and len(op.tokens) < 2 and op.results != [root]:
             same[op.results[0]] = op.tokens[0] if op.tokens else root
+    return same or _aliased_slot(program)
+
+
+def _aliased_slot(program: Program) -> dict[str, str]:
+    """Find one slot that always holds one token, or what a twin holds, and return its aliases."""
     seen: dict[tuple[object, ...], _Slot] = {}
-    for slot in () if same else _slots(program):
+    for slot in _slots(program):
         others = set(slot.sources) - set(slot.defined)
-        outside = slot.givers and slot.givers[0].regions
-        if len(others) == 1 and (outside or others <= _defined_before(program, slot.defined[0])):
+        fed_by_loop = slot.givers and slot.givers[0].regions  # its first value is from outside
+        if len(others) == 1 and (fed_by_loop or others <= _in_scope_at(program, slot.defined[0])):
             return dict.fromkeys(slot.defined, others.pop())
         if (twin := seen.setdefault((id(slot.names[0]), *slot.sources), slot)) is not slot:
             return dict(zip(twin.defined, slot.defined, strict=True))
-    return same
+    return {}
 
 
-def _defined_before(program: Program, name: str) -> set[str]:
-    """Those in scope at the op that defines `name`."""
+def _in_scope_at(program: Program, name: str) -> set[str]:
+    """Return the values in scope at the op that defines `name`."""
 
     def search(block: list[Op], scope: set[str]) -> set[str] | None:
         for op in block:
@@ -96,6 +106,7 @@ def _defined_before(program: Program, name: str) -> set[str]:
 
 
 def _drop_unused(program: Program, root: str) -> None:
+    """Remove the joins, new tokens and slots that no ordered op depends on."""
     sources = {op.results[0]: op.tokens for op in program.ops() if op.name == "join_tokens"}
     sources |= {name: slot.sources for slot in _slots(program) for name in slot.defined}
     used = set[str]()
@@ -108,20 +119,15 @@ def _drop_unused(program: Program, root: str) -> None:
         if not used & {*slot.defined}:
             slot.remove()
     for block in (program.body, *(region for op in program.ops() for region in op.regions)):
-        block[:] = [
-            op
-            for op in block
-            if op.name not in ("make_token", "join_tokens") or op.results[0] in used
-        ]
+        block[:] = [op for op in block if op.name not in TOKEN_OPS or op.results[0] in used]
 
 
 def _join_inputs(block: list[Op], names: Iterator[str], root: str) -> None:
-    """An ordered op takes one token."""
+    """Give each ordered op exactly one token: a join of its several, or the root for none."""
     for op in list(block):
         if op.name in ORDERED and len(op.tokens) > 1:
-            block.insert(
-                block.index(op), join := Op("join_tokens", 0, [next(names)], tokens=op.tokens)
-            )
+            join = Op("join_tokens", results=[next(names)], tokens=op.tokens)
+            block.insert(block.index(op), join)
             op.tokens = list(join.results)
         elif op.name in ORDERED:
             op.tokens = op.tokens or [root]
