@@ -51,11 +51,12 @@ def _read(
     unit: Literal["bytes", "elements"] | None = None,
 ) -> "Pasted":
     from gpusim.layout.notation import read_pasted
+    from gpusim.layout.pasted import Hints
     from gpusim.support.files import read_text
 
     extents = numbers(shape, "--shape") if isinstance(shape, str) else shape
     definitions = read_text(module) if module else ""
-    return read_pasted(pasted(text), extents, dtype, swizzle_unit=unit, module=definitions)
+    return read_pasted(pasted(text), Hints(extents, dtype, unit, definitions))
 
 
 def _gpu(arch: str, settings: list[str] | None) -> "Arch":

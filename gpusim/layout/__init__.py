@@ -1,4 +1,9 @@
-"""Layout algebra and its notations. Knows no hardware."""
+"""Layout algebra and its notations. Nothing here knows any hardware.
+
+A layout is a function from coordinates to places. `strided` has CuTe's shape:stride layouts, and
+`swizzle` their swizzled form; `linear` has Triton's layouts over F2, which `encodings` builds.
+`convert` goes between the kinds, `notation` reads their text, and `relations` proves claims.
+"""
 
 from gpusim.layout.convert import AnyLayout
 from gpusim.layout.linear import LinearLayout

@@ -1,4 +1,4 @@
-"""Between shape:stride and linear layouts, and the questions that span both."""
+"""Converts between shape:stride and linear layouts, and answers questions about either kind."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -19,16 +19,17 @@ AnyLayout = Layout | SwizzledLayout | LinearLayout
 
 @dataclass(frozen=True)
 class Proof:
-    """True if a claim holds everywhere. Otherwise `witness` says where it fails."""
+    """The answer to a claim about a layout. It is true if the claim holds for every input."""
 
     witness: str = ""
+    """A place where the claim fails, in words. It is empty if the claim holds."""
 
     def __bool__(self) -> bool:
         return not self.witness
 
 
 def values(layout: AnyLayout) -> NDArray[np.int64]:
-    """The image of every index."""
+    """Return the layout's value at every index, in order."""
     if layout.size > MAX_ENUMERATED:
         raise InputError(f"{layout.size:,} indices are above the limit of {MAX_ENUMERATED:,}")
     if isinstance(layout, SwizzledLayout):
@@ -45,7 +46,7 @@ def values(layout: AnyLayout) -> NDArray[np.int64]:
 
 
 def to_linear(layout: AnyLayout) -> LinearLayout:
-    """The same function over F2, from dim0, dim1... to `offset`."""
+    """Return the same function over F2, or raise InputError with the reason that there is none."""
     if isinstance(layout, LinearLayout):
         return layout
     plain, start = (layout, 0) if isinstance(layout, Layout) else (layout.layout, layout.offset)
@@ -67,17 +68,19 @@ def to_linear(layout: AnyLayout) -> LinearLayout:
     wrong = [1 << i | 1 << j for (i, a), (j, b) in pairs if a & b]
     if start and (min(steps) < 0 or not _disjoint(steps)):
         wrong = np.flatnonzero(values(layout) != values(linear))[:1].tolist()
-    for at in wrong[:1]:
+    if wrong:
+        at = wrong[0]
         raise InputError(f"{refusal}: index {at} maps to {layout(at)}, and XOR gives {linear(at)}")
     return linear
 
 
 def _disjoint(numbers: Sequence[int]) -> bool:
+    """Return whether no two numbers share a bit, so that their sum is their XOR."""
     return sum(numbers).bit_count() == sum(number.bit_count() for number in numbers)
 
 
 def to_strided(layout: AnyLayout) -> Layout | SwizzledLayout:
-    """The same function of an index as shape:stride, after one swizzle if it needs one."""
+    """Return the same function as shape:stride, after the simplest swizzle that allows it."""
     if not isinstance(layout, LinearLayout):
         return layout
     columns = layout.columns()
@@ -99,6 +102,7 @@ def to_strided(layout: AnyLayout) -> Layout | SwizzledLayout:
 
 
 def _swizzles(width: int) -> Iterator[Swizzle]:
+    """Yield the identity, and then every swizzle that stays within `width` bits."""
     yield Swizzle(0, 0, 0)
     for sign in (1, -1):
         for bits in range(1, width // 2 + 1):
@@ -108,7 +112,7 @@ def _swizzles(width: int) -> Iterator[Swizzle]:
 
 
 def equivalent(a: AnyLayout, b: AnyLayout) -> Proof:
-    """Whether two layouts of any kind are the same function of an index."""
+    """Decide whether two layouts of any kinds give the same value at every index."""
     if a.size != b.size:
         return Proof(f"their sizes are {a.size} and {b.size}")
     if isinstance(a, Layout) and isinstance(b, Layout):
@@ -116,16 +120,18 @@ def equivalent(a: AnyLayout, b: AnyLayout) -> Proof:
         suspects = sorted(at for x in (a, b) for at in places(x.coalesce().extents) if at < a.size)
     else:
         try:
-            suspects = [0, *(1 << bit for bit in range(log2(to_linear(a).size)))]
+            to_linear(a)
             to_linear(b)
         except InputError:
             suspects = np.flatnonzero(values(a) != values(b))[:1].tolist()
+        else:  # linear functions that agree on 0 and on each bit agree everywhere
+            suspects = [0, *(1 << bit for bit in range(log2(a.size)))]
     differing = (f"index {at} maps to {a(at)} and {b(at)}" for at in suspects if a(at) != b(at))
     return Proof(next(differing, ""))
 
 
 def injective(layout: AnyLayout) -> Proof:
-    """Whether every index has an offset of its own."""
+    """Decide whether every index has a value of its own."""
     plain = layout.layout if isinstance(layout, SwizzledLayout) else layout
     if isinstance(plain, LinearLayout):
         pairs = [(0, index) for index in Span(plain.columns()).kernel]
@@ -133,15 +139,15 @@ def injective(layout: AnyLayout) -> Proof:
         steps = zip(plain.leaves, places([extent for extent, _ in plain.leaves]), strict=True)
         pairs = [(0, place) for (extent, step), place in steps if extent > 1 and not step]
         if not pairs and not _nested(plain):
-            order = np.argsort(table := values(plain), kind="stable")
-            pairs = [
-                tuple(order[at : at + 2]) for at in np.flatnonzero(np.diff(table[order]) == 0)[:1]
-            ]
+            table = values(plain)
+            order = np.argsort(table, kind="stable")
+            repeats = np.flatnonzero(np.diff(table[order]) == 0)
+            pairs = [(order[at], order[at + 1]) for at in repeats[:1]]
     return Proof(next((f"indices {i} and {j} both map to {layout(j)}" for i, j in pairs), ""))
 
 
 def _nested(layout: Layout) -> bool:
-    """Whether each stride exceeds all that the smaller ones reach."""
+    """Return whether each stride exceeds all that the smaller ones reach."""
     reach = 0
     for step, extent in sorted((abs(step), extent) for extent, step in layout.leaves if extent > 1):
         if step <= reach:

@@ -29,49 +29,54 @@ class Encoding:
     fields: Mapping[str, Any]
 
     def layout(self, shape: Sequence[int] | None = None) -> LinearLayout:
-        """For a tensor of that shape; by default, the smallest that the encoding fills."""
+        """Return the layout of a tensor of this shape; by default, the smallest that it fills."""
         if self.name not in _KINDS:
             raise InputError(f"the encoding {self.name} is unsupported; use {', '.join(_KINDS)}")
         build, known = _KINDS[self.name]
-        for key in set(self.fields) - {*known.split(), *CLUSTER_FIELDS} if known else ():
-            raise InputError(f"{self.name}: the field {key} is unsupported")
+        for key in self.fields:
+            if known and key not in (*known.split(), *CLUSTER_FIELDS):
+                raise InputError(f"{self.name}: the field {key} is unsupported")
         if shape is not None and not all(map(is_power_of_two, shape)):
             raise InputError(f"Triton's sizes are powers of two, not {tuple(shape)}")
         return build(self, None if shape is None else tuple(shape))
 
     def get(self, key: str, kind: type, default: Any = None) -> Any:
+        """Return a field, which must be of this kind."""
         value = self.fields.get(key, default)
         if not isinstance(value, kind):
             raise InputError(f"{self.name} needs {key}, as {_WORDS[kind]}")
         return value
 
     def size(self, key: str, default: int | None = None) -> int:
+        """Return a field that must be a power of two."""
         if not is_power_of_two(value := self.get(key, int, default)):
             raise InputError(f"{self.name}: {key} must be a power of two, not {value}")
         return int(value)
 
     def sizes(self, key: str, rank: int | None = None) -> list[int]:
+        """Return a field that must list powers of two, `rank` of them if that is given."""
         sizes = [Encoding(self.name, {key: x}).size(key) for x in self.get(key, list)]
         if rank not in (None, len(sizes)) or not sizes:
             raise InputError(f"{self.name}: {key} needs {rank or 'some'} entries, not {len(sizes)}")
         return sizes
 
     def order(self, key: str = "order") -> list[int]:
+        """Return a field that must list each dimension once."""
         order = self.get(key, list)
         if not order or sorted(map(str, order)) != sorted(map(str, range(len(order)))):
             raise InputError(f"{self.name}: {key} = {order} is no order of dimensions")
         return list(order)
 
     def cluster(self, rank: int) -> list[list[int]]:
-        """The bases of the CTAs, in units of one CTA's part."""
+        """Return the basis of each bit of a CTA's rank, in units of one CTA's part."""
         if "CTAsPerCGA" not in self.fields:
             bases = self.get("CGALayout", list, [])
-            LinearLayout({BLOCK: bases}, [1 << 4] * rank)
+            LinearLayout({BLOCK: bases}, [1 << 4] * rank)  # refuses malformed bases
             return [list(basis) for basis in bases]
         counts = self.sizes("CTAsPerCGA", rank)
         splits = self.sizes("CTASplitNum", rank)
         return [
-            [(1 << bit) % splits[dim] * (d == dim) for d in range(rank)]
+            [(1 << bit) % splits[dim] if d == dim else 0 for d in range(rank)]
             for dim in self.order("CTAOrder")[:rank]
             for bit in range(log2(counts[dim % rank]))
         ]
@@ -81,6 +86,7 @@ _WORDS = {int: "a number", bool: "true or false", list: "a list", Encoding: "an 
 
 
 def _bits(name: str, dim: int | None, size: int) -> Bits:
+    """Return the bits by which an input covers `size` steps along a dimension."""
     return [(name, dim)] * log2(max(size, 1))
 
 
@@ -91,7 +97,10 @@ def _laid_out(
     cluster: Sequence[Sequence[int]] = (),
     inputs: Sequence[str] = (REGISTER, LANE, WARP),
 ) -> LinearLayout:
-    """The first of `inputs` repeats the tile along the dimensions in `order`."""
+    """Return the layout of the tile that `bits` make, fitted to each CTA's part of a tensor.
+
+    Further bits of the first of `inputs` repeat the tile, along the dimensions in `order`.
+    """
     rank = len(order)
     tile = [1 << sum(dim == d for _, dim in bits) for d in range(rank)]
     splits = [1 << max((x[d] for x in cluster), default=0).bit_length() for d in range(rank)]
@@ -121,7 +130,7 @@ def _blocked(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _warps(it: Encoding, copies_along: int | None = None) -> tuple[Bits, list[int]]:
-    """The warps of a matrix encoding, and its dimensions from the last."""
+    """Return the warp bits of a matrix encoding, and its dimensions from last to first."""
     warps = it.sizes("warpsPerCTA")
     order = list(range(len(warps)))[::-1]
     version = it.fields.get("versionMajor") if it.name == "nvidia_mma" else 2
@@ -130,9 +139,8 @@ def _warps(it: Encoding, copies_along: int | None = None) -> tuple[Bits, list[in
             f"{it.name}: version {version} with {len(warps)} dimensions is unsupported"
         )
     along = order if version == 2 else order[::-1]
-    return [
-        x for d in along for x in _bits(WARP, None if d == copies_along else d, warps[d])
-    ], order
+    bits = [x for d in along for x in _bits(WARP, None if d == copies_along else d, warps[d])]
+    return bits, order
 
 
 def _nvidia_mma(it: Encoding, shape: Shape | None) -> LinearLayout:
@@ -148,6 +156,7 @@ def _nvidia_mma(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _mfma_side(it: Encoding) -> int:
+    """Return the edge of an MFMA instruction's square tile."""
     tile = it.sizes("instrShape")[:2]
     plain = set(it.get("tilesPerWarp", list, [1])) <= {1} and it.size("elementBitWidth", 32) == 32
     if tile not in ([16, 16], [32, 32]) or not plain:
@@ -157,7 +166,7 @@ def _mfma_side(it: Encoding) -> int:
 
 def _amd_mfma(it: Encoding, shape: Shape | None) -> LinearLayout:
     side = _mfma_side(it)
-    (warps, order) = _warps(it)
+    warps, order = _warps(it)
     across, down = order[1::-1] if it.get("isTransposed", bool) else order[:2]
     bits = _bits(REGISTER, down, 4) + _bits(LANE, across, side) + _bits(LANE, down, 64 // side)
     bits += _bits(REGISTER, down, side * side // 256)
@@ -165,6 +174,7 @@ def _amd_mfma(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _dot_op(it: Encoding, shape: Shape | None) -> LinearLayout:
+    """Lay out operand A or B of a product whose accumulator has the parent encoding."""
     parent = it.get("parent", Encoding)
     operand = it.get("opIdx", int)
     if parent.name not in ("nvidia_mma", "amd_mfma", "blocked") or operand not in (0, 1):
@@ -183,7 +193,7 @@ def _dot_op(it: Encoding, shape: Shape | None) -> LinearLayout:
         bits += _bits(LANE, k, 4) + _bits(LANE, other, 8)
         rows = parent.get("instrShape", list)[0 if parent.fields["versionMajor"] == 3 else -2]
         bits += _bits(REGISTER, other, 1 if operand else rows // 8) + _bits(REGISTER, k, 2)
-    cluster = [[x * (d != k) for d, x in enumerate(basis)] for basis in parent.cluster(rank)]
+    cluster = [[0 if d == k else x for d, x in enumerate(basis)] for basis in parent.cluster(rank)]
     return _laid_out(bits + _warps(parent, k)[0], [k, other, *range(rank - 2)], shape, cluster)
 
 
@@ -194,9 +204,11 @@ def _slice(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _linear(it: Encoding, shape: Shape | None) -> LinearLayout:
+    """Take the bases as written. In a smaller tensor, the bits beyond its shape hold copies."""
     fields = dict(it.fields)
-    extras = [fields.pop(key, None) for key in ("shape", "origin", "dims", "alignment")]
-    layout = LinearLayout({name: it.get(name, list) for name in fields}, *extras[:3])
+    fields.pop("alignment", None)
+    extras = {key: fields.pop(key, None) for key in ("shape", "origin", "dims")}
+    layout = LinearLayout({name: it.get(name, list) for name in fields}, **extras)
     if shape is None or shape == layout.shape:
         return layout
     fits = len(shape) == len(layout.shape) and all(map(int.__le__, shape, layout.shape))
@@ -224,13 +236,8 @@ def _swizzled_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
     row = order[1 % len(order)]
     cluster = it.cluster(len(order))
     period = _bits(OFFSET, column, vector * phases) + _bits(OFFSET, row, per_phase * phases)
-    plain = _laid_out(
-        [],
-        order,
-        shape or _laid_out(period, order, None, cluster, [OFFSET]).shape,
-        cluster,
-        [OFFSET],
-    )
+    shape = shape or _laid_out(period, order, None, cluster, [OFFSET]).shape
+    plain = _laid_out([], order, shape, cluster, [OFFSET])
     width = 1 << max((x[column] for x in dict(plain.bases)[OFFSET]), default=0).bit_length()
     if len(order) == 1:
         return plain
@@ -238,12 +245,14 @@ def _swizzled_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
 
     def phase(_: int, at: Shape) -> int:
         period, within = divmod(at[row] // per_phase, phases)
-        return vector * (within ^ period % phases * rotates) % width
+        first = period % phases if rotates else 0
+        return vector * (within ^ first) % width
 
     return _xored(plain, column, phase)
 
 
 def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
+    """Lay out a tile as TMA writes it: in boxes as wide as the swizzle, with 16 B chunks XORed."""
     span = it.get("swizzlingByteWidth", int)
     bits = it.size("elementBitWidth")
     rank = len(shape) if shape else it.get("rank", int, 2)
@@ -252,13 +261,15 @@ def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
         raise InputError("nvmma_shared needs a width of 0, 32, 64 or 128 B, and 8 to 64 bits")
     if it.get("fp4Padded", bool, False) or (transposed and rank != 2) or it.cluster(rank):
         raise InputError("nvmma_shared: fp4Padded, clusters and 3-D transposes are unsupported")
-    order = list(range(rank))[:: 1 if transposed else -1]
+    order = sorted(range(rank), reverse=not transposed)
     column = order[0]
     strip = max(span, 16) * 8 // bits
     shape = shape or tuple(strip if dim == column else 8 for dim in range(rank))
     if span and (shape[column] < strip or math.prod(shape) // shape[column] < 8):
         raise InputError(f"a {span} B swizzle needs 8 rows of {strip} elements, unlike {shape}")
-    box = {dim: min(shape[dim], _MAX_BOX) for dim in order} | ({column: strip} if span else {})
+    box = {dim: min(shape[dim], _MAX_BOX) for dim in order}
+    if span:
+        box[column] = strip
     tile = [bit for dim in order for bit in _bits(OFFSET, dim, box[dim])]
     plain = _laid_out(tile, sorted(order) if span else order, shape, inputs=[OFFSET])
     chunk = 128 // bits
@@ -266,6 +277,7 @@ def _nvmma_shared(it: Encoding, shape: Shape | None) -> LinearLayout:
 
 
 def _tensor_memory(it: Encoding, shape: Shape | None) -> LinearLayout:
+    """Lay out a tile from tensor memory's lanes (`row`) and columns (`col`)."""
     m = it.size("blockM")
     n = it.size("blockN")
     shape = shape or (m, n)
@@ -274,12 +286,11 @@ def _tensor_memory(it: Encoding, shape: Shape | None) -> LinearLayout:
     if it.get("twoCTAs", bool, False) or it.cluster(2):
         raise InputError("tensor_memory_encoding: clusters are unsupported")
     # With 64 rows, the other half of each warp's lanes takes the next block, if there is one.
-    half = 0 if shape[0] > m else 1 if shape[1] > n else None
+    half = next((dim for dim, edge in enumerate((m, n)) if shape[dim] > edge), None)
     rows = _bits("row", 0, 16) + _bits("row", 0, m // 16)
     columns = _bits("col", None, it.size("colStride", 1)) + _bits("col", 1, n)
-    plain = _laid_out(
-        rows + columns + _bits("row", half, 128 // m), [0, 1], shape, inputs=["col", "row"]
-    )
+    bits = rows + columns + _bits("row", half, 128 // m)
+    plain = _laid_out(bits, [0, 1], shape, inputs=["col", "row"])
     bases = dict(plain.bases)
     lanes = bases["row"] if m == 128 else (*bases["row"][:4], bases["row"][6], *bases["row"][4:6])
     return LinearLayout({"row": lanes, "col": bases["col"]}, shape)
@@ -302,3 +313,4 @@ _KINDS: dict[str, tuple[Callable[[Encoding, Shape | None], LinearLayout], str]] 
     "nvmma_shared": (_nvmma_shared, "swizzlingByteWidth transposed elementBitWidth fp4Padded rank"),
     "tensor_memory_encoding": (_tensor_memory, "blockM blockN colStride twoCTAs"),
 }
+"""Each encoding's builder, and the fields that it understands. With none listed, it takes any."""

@@ -4,13 +4,16 @@ from collections.abc import Iterable
 
 
 class Span:
-    """The XORs of some vectors."""
+    """The XORs of some vectors, kept by Gaussian elimination.
+
+    A subset of the vectors is an integer whose bit i stands for the i-th vector added.
+    """
 
     def __init__(self, vectors: Iterable[int] = ()) -> None:
         self._pivots: dict[int, tuple[int, int]] = {}
         self._count = 0
         self.kernel: list[int] = []
-        """A basis of the subsets whose XOR is 0, each with a bit for each vector in it."""
+        """A basis of the subsets whose XOR is 0."""
         for vector in vectors:
             self.add(vector)
 
@@ -19,7 +22,7 @@ class Span:
         return len(self._pivots)
 
     def add(self, vector: int) -> bool:
-        """Returns whether the span grew."""
+        """Add a vector, and return whether the span grew."""
         rest, subset = self._reduce(vector)
         subset |= 1 << self._count
         self._count += 1
@@ -30,7 +33,7 @@ class Span:
         return bool(rest)
 
     def solve(self, vector: int) -> int | None:
-        """The subset that gives `vector`, using the earliest vectors; None if there is none."""
+        """Return the subset of the earliest vectors whose XOR is `vector`, or None if none is."""
         rest, subset = self._reduce(vector)
         return None if rest else subset
 
@@ -38,9 +41,10 @@ class Span:
         return not self._reduce(vector)[0]
 
     def _reduce(self, vector: int) -> tuple[int, int]:
+        """Return what is left of a vector after elimination, and the subset that was XORed in."""
         subset = 0
         while vector.bit_length() in self._pivots:
             pivot, parts = self._pivots[vector.bit_length()]
-            vector = vector ^ pivot
-            subset = subset ^ parts
+            vector ^= pivot
+            subset ^= parts
         return vector, subset

@@ -13,12 +13,15 @@ from gpusim.support.diagnostics import InputError
 
 @dataclass(frozen=True)
 class TupleMorphism:
+    """A map from the modes of a shape, the `domain`, to entries of a tuple, the `codomain`."""
+
     domain: Nested
     codomain: tuple[int, ...]
     targets: tuple[int | None, ...]
     """For each innermost mode, its place in the codomain from 0; None where the stride is 0."""
 
     def layout(self) -> Layout:
+        """Return the layout in which each mode's stride is the product before its target."""
         steps = places(self.codomain)
         strides = [0 if target is None else steps[target] for target in self.targets]
         return Layout(self.domain, nest_like(self.domain, strides))
@@ -29,17 +32,19 @@ class TupleMorphism:
 
 
 def tuple_morphism(layout: Layout) -> TupleMorphism:
-    """The standard representation. Modes of extent 1 count as having stride 0."""
+    """Return a layout's standard morphism. Modes of extent 1 count as having stride 0."""
     leaves = layout.leaves
     codomain: list[int] = []
     targets: list[int | None] = [None] * len(leaves)
     reach = 1
     for step, extent, at in sorted((d, n, at) for at, (n, d) in enumerate(leaves) if d and n > 1):
-        if step < 0 or step % reach:
-            cause = (
-                "is negative" if step < 0 else f"is no multiple of {reach}, the mode below's end"
+        if step < 0:
+            raise InputError(f"{layout} is not tractable: the stride {step} is negative")
+        if step % reach:
+            raise InputError(
+                f"{layout} is not tractable: the stride {step} is no multiple of {reach}, the "
+                "mode below's end"
             )
-            raise InputError(f"{layout} is not tractable: the stride {step} {cause}")
         codomain += [step // reach, extent] if step > reach else [extent]
         targets[at] = len(codomain) - 1
         reach = step * extent

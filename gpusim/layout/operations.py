@@ -1,4 +1,4 @@
-"""The algebra over layouts of any kind, and over their text."""
+"""The public operations on layouts, which take layouts of any kind, or their text."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,37 +11,60 @@ from gpusim.layout.strided import Layout, Tiler
 from gpusim.layout.swizzle import SwizzledLayout
 from gpusim.layout.tiles import as_memory, is_distributed
 from gpusim.support.diagnostics import InputError
+from gpusim.support.text.words import counted
 
 Results = dict[str, Any]
 
 
 def operate(name: str, first: AnyLayout, *rest: AnyLayout) -> Results:
-    """Several further operands apply to a mode each."""
+    """Run an operation of `gpusim layout` by name, and return its results by label.
+
+    Where `rest` has several layouts, each applies to one mode of `first`.
+    """
     operation, least, most = _OPERATIONS[name]
     if not least <= len(rest) <= most:
-        raise InputError(f"{name} cannot take {1 + len(rest)} operand{'s' * bool(rest)}")
+        raise InputError(f"{name} cannot take {counted(1 + len(rest), 'operand')}")
     return operation(as_given(first), [*map(as_given, rest)])
 
 
 def as_given(layout: Any) -> Any:
-    """Text as a layout; and a shared encoding from coordinates to offsets, as CuTe has it."""
+    """Read text as a layout, and turn a shared encoding round to map coordinates to offsets."""
     layout = as_layout(layout) if isinstance(layout, str) else layout
     shared = isinstance(layout, LinearLayout) and OFFSET in layout.inputs and len(layout.shape) > 1
     return as_memory(layout) if shared else layout
 
 
 def to_linear(layout: LayoutLike) -> LinearLayout:
-    """The same function over F2, from dim0, dim1... to `offset`; or the reason that it is none."""
+    """Return a layout, or its text, as the same function over F2.
+
+    The modes of a shape:stride layout become the inputs dim0, dim1..., and its one output is
+    `offset`. A linear layout is returned as it is.
+
+    Raises:
+        InputError: The layout is not linear. The message says why.
+    """
     return convert.to_linear(as_layout(layout))
 
 
 def to_strided(layout: LayoutLike) -> Layout | SwizzledLayout:
-    """The same function of an index as shape:stride, after one swizzle if it needs one."""
+    """Return a layout, or its text, as shape:stride, after one swizzle if it needs one.
+
+    Each input of a linear layout becomes a mode. Other layouts are returned as they are.
+
+    Raises:
+        InputError: No such form exists.
+    """
     return convert.to_strided(as_layout(layout))
 
 
 def equivalent(a: LayoutLike, b: LayoutLike) -> Proof:
-    """Whether two layouts are one function of an index. Register layouts must split it alike."""
+    """Decide whether two layouts, or their texts, give the same value at every index.
+
+    Two register layouts must also have the same shape and as many registers, lanes and warps.
+
+    Returns:
+        A proof that is true if they are equivalent. Otherwise its `witness` says where they differ.
+    """
     first = as_given(a)
     second = as_given(b)
     if is_distributed(first) and is_distributed(second):
@@ -54,16 +77,38 @@ def equivalent(a: LayoutLike, b: LayoutLike) -> Proof:
 
 
 def injective(layout: LayoutLike) -> Proof:
-    """Whether every index has an offset of its own."""
+    """Decide whether a layout, or its text, gives every index a value of its own.
+
+    Returns:
+        A proof that is true if it does. Otherwise its `witness` names two indices that collide.
+    """
     return convert.injective(as_layout(layout))
 
 
 def tuple_morphism(layout: LayoutLike) -> morphism.TupleMorphism:
-    """The standard representation of a tractable layout."""
+    """Return a tractable layout, or its text, as a map between tuples.
+
+    `(4,8):(16,1)` gives `(4,8) --(3,1)--> (8,2,4)`: each mode is an entry of the last tuple, and
+    its stride is the product of the entries before that one.
+
+    Returns:
+        The morphism, with its `domain`, `codomain` and `targets`. Its `layout()` is the reverse.
+
+    Raises:
+        InputError: The layout is not tractable, or has a swizzle or an offset.
+    """
     return morphism.tuple_morphism(_plain(as_layout(layout)))
 
 
 def is_tractable(layout: LayoutLike) -> bool:
+    """Return whether a layout, or its text, has a `tuple_morphism`.
+
+    It has one if each stride is a multiple of the extent times the stride of the next smaller mode,
+    and none is negative. Modes of stride 0 or extent 1 do not count.
+
+    Raises:
+        InputError: The layout has a swizzle or an offset.
+    """
     return morphism.is_tractable(_plain(as_layout(layout)))
 
 
@@ -109,6 +154,7 @@ def _only(operands: Sequence[AnyLayout]) -> AnyLayout:
 
 
 def _plain(operand: AnyLayout) -> Layout:
+    """Return an operand as shape:stride, and refuse a swizzle or an offset."""
     if isinstance(layout := to_strided(operand), SwizzledLayout):
         raise InputError(f"this needs a layout without a swizzle or an offset, unlike {layout}")
     return layout
@@ -126,3 +172,4 @@ _OPERATIONS: dict[str, tuple[Callable[[AnyLayout, Sequence[AnyLayout]], Results]
     "inverse": (_inverse, 0, 0),
     "equal": (_equal, 1, 1),
 }
+"""Each operation, with the fewest and the most operands that it takes after the first."""

@@ -1,11 +1,24 @@
-"""All that a pasted text says about a layout."""
+"""What goes into reading a layout's text, and what comes out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from gpusim.layout.convert import AnyLayout
 from gpusim.layout.coordinates import CoordinateLayout
 from gpusim.support.diagnostics import InputError
+
+Unit = Literal["bytes", "elements"]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says beside a layout's text. `parse_layout` describes each field."""
+
+    shape: Sequence[int] | None = None
+    dtype: str | None = None
+    swizzle_unit: Unit | None = None
+    module: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,18 +44,20 @@ class Unresolved:
 
 @dataclass(frozen=True)
 class Pasted:
+    """A layout, with all else that its text says."""
+
     layout: AnyLayout | CoordinateLayout | Unresolved
     dtype: str | None = None
-    """Where the text gives only a width, the unsigned type of that width."""
+    """The element type. Where the text gives only a width, it is the unsigned type that wide."""
     space: str | None = None
-    """gmem, smem, tmem or rmem, where the text says."""
+    """The memory space, if the text names one: gmem, smem, tmem or rmem."""
     notes: tuple[str, ...] = ()
-    """What had to be assumed."""
+    """What the reader had to assume, in words."""
     address: int = 0
-    """Of the pointer, where the text gives one."""
+    """The pointer's address, if the text gives one."""
 
     def usable(self) -> AnyLayout:
-        """The layout, if it gives offsets or elements."""
+        """Return the layout, or raise InputError if it is unresolved or gives coordinates."""
         if isinstance(self.layout, Unresolved):
             raise InputError(self.layout.reason)
         if isinstance(self.layout, CoordinateLayout):

@@ -24,48 +24,55 @@ from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import log2
 
 MAX_OPERATIONS = 2_000_000
-"""ISL's own count of steps; proofs about XOR can take exponentially many."""
+"""The limit on ISL's own count of steps. Proofs about XOR can take exponentially many."""
 
 
 @dataclass(frozen=True)
 class Relation:
+    """A layout as a set of (input, output) pairs. `to_relation` makes one.
+
+    Every method raises InputError if ISL cannot read its text, or gives up on a proof.
+    """
+
     map: Any
     """The `islpy.Map`."""
     box: tuple[int, ...] | None = None
-    """The extents by which an index counts, where a constraint has cut the domain."""
+    """The extents before a constraint cut the domain. A plain index still counts by them."""
 
     def where(self, constraint: str, parameters: Sequence[str] = ()) -> "Relation":
-        """Only the inputs that satisfy a constraint in ISL's syntax, such as `c1 < n`."""
-        with _solving() as isl:
-            text = (
-                f"[{', '.join(parameters)}] -> {{ [{_names('c', self._inputs)}] : {constraint} }}"
-            )
-            cut = self.map.intersect_domain(isl.Set(text, _context()))
+        """Keep only the inputs that satisfy a constraint.
+
+        Args:
+            constraint: A condition in ISL's syntax on the inputs c0, c1..., such as `c1 < n`.
+            parameters: The names of the unknown sizes that it uses.
+        """
+        with _solving():
+            cut = self.map.intersect_domain(_set(parameters, "c", self._inputs, constraint))
         with contextlib.suppress(InputError):  # an unbounded domain has no indices
             return Relation(cut, tuple(self._extents()))
         return Relation(cut)
 
     def ragged(self, lengths: Sequence[int], along: int = 1, by: int = 0) -> "Relation":
-        """Only the first `lengths[i]` along one dimension, where dimension `by` is i."""
+        """Keep the first `lengths[i]` inputs `along` one dimension, where dimension `by` is i."""
         rows = (f"(c{by} = {row} and c{along} < {int(n)})" for row, n in enumerate(lengths))
         return self.where(" or ".join(rows) or "false")
 
     def compose(self, inner: "Relation | LayoutLike") -> "Relation":
-        """`self(inner(x))`, which exists even where no layout does, within our domain."""
+        """Return `self(inner(x))` where both are defined. It exists even if no layout does."""
         inner = to_relation(inner)
         outer = self if inner._outputs == self._inputs else self._by_index()
         with _solving():
             return Relation(inner.map.apply_range(outer.map), inner.box)
 
     def __call__(self, *coordinate: int) -> Any:
-        """The output at a coordinate or an index; None outside the domain."""
+        """Return the output at a coordinate or an index, or None outside the domain."""
         whole = self if len(coordinate) == self._inputs else self._by_index()
         at = whole.where(" and ".join(f"c{d} = {int(x)}" for d, x in enumerate(coordinate)))
         found = _sample(at.map.range())
         return found and (found[0] if len(found) == 1 else found)
 
     def equals(self, other: "Relation | LayoutLike") -> Proof:
-        """By coordinate; by index where the ranks or sizes differ."""
+        """Decide whether both have the same pairs: by coordinate, or by index if shapes differ."""
         a = self
         b = to_relation(other)
         boxes = not any(x.map.dim(_isl().dim_type.param) for x in (a, b))
@@ -81,24 +88,25 @@ class Relation:
         return Proof()
 
     def is_injective(self) -> Proof:
+        """Decide whether no two inputs share an output. The witness is two that do."""
         with _solving():
             twins = self.map.apply_range(self.map.reverse())
             pair = _sample(twins.intersect(self.map.domain().lex_lt_set(self.map.domain())).wrap())
         return Proof(f"{pair[: self._inputs]} and {pair[self._inputs :]} collide" if pair else "")
 
     def within(self, *sizes: int | str) -> Proof:
-        """Whether each output stays from 0 to below its size, a number or an expression."""
+        """Decide whether each output is from 0 to below its size, a number or an expression."""
         if len(sizes) != self._outputs:
             raise InputError(f"give {self._outputs} sizes, one for each output")
         with _solving() as isl:
-            parameters = ", ".join(self.map.get_var_names(isl.dim_type.param))
+            parameters = self.map.get_var_names(isl.dim_type.param)
             bounds = " and ".join(f"0 <= o{d} < {size}" for d, size in enumerate(sizes))
-            text = f"[{parameters}] -> {{ [{_names('o', len(sizes))}] : {bounds} }}"
-            pair = _sample(self.map.subtract_range(isl.Set(text, _context())).wrap())
+            outside = self.map.subtract_range(_set(parameters, "o", len(sizes), bounds))
+            pair = _sample(outside.wrap())
         return Proof(f"{pair[: self._inputs]} maps to {pair[self._inputs :]}" if pair else "")
 
     def to_layout(self) -> Layout:
-        """The shape:stride layout that is this relation, if there is one."""
+        """Return this relation as a shape:stride layout, or raise InputError if it is none."""
         extents = self._extents()
         if self._outputs != 1 or np.prod(extents, dtype=float) > MAX_TILE >> 4:
             raise InputError(f"this needs one output, and at most {MAX_TILE >> 4:,} inputs")
@@ -137,6 +145,7 @@ class Relation:
         return [end.to_python() + 1 for end in ends]
 
     def _by_index(self) -> "Relation":
+        """Return this relation with one input, the index, in which c0 varies fastest."""
         extents = self._extents()
         index = " + ".join(f"{place}*c{dim}" for dim, place in enumerate(places(extents)))
         with _solving():
@@ -144,7 +153,18 @@ class Relation:
 
 
 def to_relation(layout: "Relation | LayoutLike | CoordinateLayout") -> Relation:
-    """The relation of any layout, or of text: a layout's, or ISL's own `{ [i] -> [2i] : ... }`."""
+    """Return a layout as an integer set relation, to prove claims about ragged or unknown sizes.
+
+    Args:
+        layout: A layout of any kind, its text, or ISL's own text such as `{ [i] -> [2i] }`.
+
+    Returns:
+        A relation, with `where`, `ragged`, `compose`, `equals`, `is_injective`, `within` and
+        `to_layout`. Its `map` is the `islpy.Map`.
+
+    Raises:
+        InputError: The `isl` extra is not installed, or the text cannot be read.
+    """
     if isinstance(layout, str):
         if "->" in layout:
             with _solving() as isl:
@@ -162,15 +182,15 @@ def to_relation(layout: "Relation | LayoutLike | CoordinateLayout") -> Relation:
             axes = zip(layout.origin, layout.axes, strict=True)
             return Relation(_map(layout.extents, [f"{at} + {_offset(x)}" for at, x in axes]))
         if isinstance(layout, LinearLayout):
-            return Relation(
-                _map(layout.extents, [_xors(layout, d) for d in range(len(layout.shape))])
-            )
+            outputs = [_xors(layout, dim) for dim in range(len(layout.shape))]
+            return Relation(_map(layout.extents, outputs))
     if not isinstance(layout, Relation):
         raise InputError(f"expected a layout or a relation, not {type(layout).__name__}")
     return layout
 
 
 def _offset(layout: Layout) -> str:
+    """Write a layout's offset in ISL's syntax."""
     terms = ["0"]
     for dim, mode in enumerate(layout.modes):
         leaves = mode.coalesce().leaves
@@ -182,16 +202,18 @@ def _offset(layout: Layout) -> str:
 
 
 def _swizzled(swizzle: Swizzle) -> str:
+    """Write the swizzle of c0 in ISL's syntax, where XOR is a sum modulo 2."""
     terms = ["c0"]
     for bit in range(swizzle.base, swizzle.base + swizzle.bits):
         low = 1 << bit
-        high = 1 << bit + abs(swizzle.shift)
+        high = 1 << (bit + abs(swizzle.shift))
         to, other = (low, high) if swizzle.shift > 0 else (high, low)
         terms.append(f"{to}*((floor(c0/{to}) + floor(c0/{other})) mod 2 - floor(c0/{to}) mod 2)")
     return " + ".join(terms)
 
 
 def _xors(layout: LinearLayout, dim: int) -> str:
+    """Write one output of a linear layout in ISL's syntax, bit by bit."""
     terms = ["0"]
     for bit in range(log2(layout.shape[dim])):
         sources = [
@@ -200,17 +222,22 @@ def _xors(layout: LinearLayout, dim: int) -> str:
             for place, basis in enumerate(group)
             if basis[dim] >> bit & 1
         ]
-        terms.append(
-            f"{1 << bit}*(({' + '.join([str(layout.origin[dim] >> bit & 1), *sources])}) mod 2)"
-        )
+        total = " + ".join([str(layout.origin[dim] >> bit & 1), *sources])
+        terms.append(f"{1 << bit}*(({total}) mod 2)")
     return " + ".join(terms)
 
 
 def _map(extents: Sequence[int | None], outputs: Sequence[str]) -> Any:
+    """Return the ISL map from a box of inputs to some expressions. An extent of None is endless."""
     bounds = [f"0 <= c{dim} < {extent}" for dim, extent in enumerate(extents) if extent]
     facts = " and ".join(["true", *bounds, *(f"o{d} = {text}" for d, text in enumerate(outputs))])
     text = f"{{ [{_names('c', len(extents))}] -> [{_names('o', len(outputs))}] : {facts} }}"
     return _isl().Map(text, _context())
+
+
+def _set(parameters: Sequence[str], letter: str, rank: int, constraint: str) -> Any:
+    text = f"[{', '.join(parameters)}] -> {{ [{_names(letter, rank)}] : {constraint} }}"
+    return _isl().Set(text, _context())
 
 
 def _names(letter: str, count: int) -> str:
@@ -218,6 +245,7 @@ def _names(letter: str, count: int) -> str:
 
 
 def _sample(points: Any) -> tuple[int, ...] | None:
+    """Return any point of an ISL set, or None if it is empty."""
     point = points.sample_point()
     return None if point.is_void() else _coordinates(point)
 
@@ -243,6 +271,7 @@ def _context() -> Any:
 
 @contextlib.contextmanager
 def _solving() -> Iterator[Any]:
+    """Give the islpy module a fresh budget of steps, and turn its errors into InputError."""
     isl = _isl()
     _context().set_max_operations(MAX_OPERATIONS)
     _context().reset_operations()

@@ -23,12 +23,26 @@ Nested: TypeAlias = "int | tuple[Nested, ...]"
 Tiler: TypeAlias = "Layout | int | tuple[Tiler | None, ...]"
 """A layout; n for n:1; or one of these for each mode, where None leaves the mode alone."""
 Leaf = tuple[int, int]
+"""The extent and the stride of an innermost mode."""
 
 MAX_ENUMERATED = 1 << 24
 
 
 @dataclass(frozen=True)
 class Layout(Pictured):
+    """CuTe's shape:stride layout, a function from coordinates to offsets.
+
+    `Layout((4, 8), (8, 1))` sends (i, j) to 8·i + j. Call it with a coordinate, or with one index,
+    which runs through the first mode fastest.
+
+    Args:
+        shape: The extent of each mode. A mode may itself be a tuple of modes.
+        stride: The step in offset along each mode, nested as `shape` is.
+
+    Raises:
+        InputError: The two nest differently, an extent is below 1, or an offset reaches 2^62.
+    """
+
     shape: Nested
     stride: Nested
 
@@ -44,27 +58,29 @@ class Layout(Pictured):
 
     @classmethod
     def row_major(cls, shape: Sequence[int]) -> "Layout":
-        """The dense layout whose last mode is contiguous."""
+        """Return the dense layout whose last mode is contiguous."""
         return cls(tuple(shape), tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
 
     @classmethod
     def column_major(cls, shape: Nested) -> "Layout":
-        """The dense layout that sends each index to itself."""
+        """Return the dense layout whose first mode is contiguous."""
         return cls(shape, nest_like(shape, places(flatten(shape))))
 
     @classmethod
     def of_modes(cls, modes: Sequence["Layout"]) -> "Layout":
+        """Return the layout that has these layouts as its modes."""
         return cls(tuple(mode.shape for mode in modes), tuple(mode.stride for mode in modes))
 
     @classmethod
     def of_leaves(cls, leaves: Sequence[Leaf]) -> "Layout":
+        """Return the flat layout of these (extent, stride) pairs. None at all give `1:0`."""
         if len(leaves) > 1:
             return cls(*zip(*leaves, strict=True))
         return cls(*leaves[0]) if leaves else cls(1, 0)
 
     @classmethod
     def nearest(cls, values: NDArray[Any]) -> "Layout":
-        """The only coalesced layout that can have these values. It may still differ from them."""
+        """Return the only coalesced layout that could have these values. It may not have them."""
         leaves = []
         while len(values) > 1:
             bends = np.flatnonzero(np.diff(values) != values[1] - values[0]) + 1
@@ -85,11 +101,12 @@ class Layout(Pictured):
 
     @property
     def leaves(self) -> list[Leaf]:
-        """(extent, stride) of each innermost mode, fastest first."""
+        """The (extent, stride) of each innermost mode, fastest first."""
         return list(zip(flatten(self.shape), flatten(self.stride), strict=True))
 
     @property
     def modes(self) -> list["Layout"]:
+        """The outermost modes, each as a layout."""
         if isinstance(self.shape, tuple) and isinstance(self.stride, tuple):
             return [Layout(*pair) for pair in zip(self.shape, self.stride, strict=True)]
         return [self]
@@ -100,7 +117,7 @@ class Layout(Pictured):
         return tuple(mode.size for mode in self.modes)
 
     def __call__(self, *coordinate: Any) -> Any:
-        """The offset of an index or a coordinate: of integers, arrays or traced values."""
+        """Return the offset of an index or a coordinate, made of ints, arrays or traced values."""
         at = coordinate[0] if len(coordinate) == 1 else coordinate
         if isinstance(at, tuple):
             modes = self.modes
@@ -111,21 +128,32 @@ class Layout(Pictured):
         offset = 0
         for extent, step in inner:
             offset = offset + at % extent * step
-            at = at // extent
+            at = at // extent  # not in place, since it may be the caller's array
         return offset + at * last_step
 
     def coalesce(self) -> "Layout":
-        """The normal form: two layouts are the same function exactly when these are equal."""
+        """Return the normal form, which is equal for two layouts that are the same function."""
         return Layout.of_leaves(_merged(self.leaves))
 
     def compose(self, inner: Tiler) -> "Layout":
-        """The layout of `self(inner(i))`. Where there is none, the error gives a witness."""
+        """Return the layout of `self(inner(i))`.
+
+        Args:
+            inner: A layout; n for `n:1`; or a tuple with one of these, or None, for each mode.
+
+        Raises:
+            InputError: No layout has those values. The message gives an index that shows it.
+        """
         if not isinstance(inner, Layout):
             return self._by_mode(Layout.compose, inner)
         return self._compose_by_digits(inner) or self._compose_by_values(inner)
 
     def complement(self, size: int = 1) -> "Layout":
-        """The offsets at which copies of this layout tile 0..size, or just beyond, with no gap."""
+        """Return the offsets at which copies of this layout cover at least `size` with no gap.
+
+        Raises:
+            InputError: A stride is negative, or the copies would leave gaps.
+        """
         leaves = []
         reach = 1
         for step, extent, _ in self._ascending("complement", skip_broadcasts=True):
@@ -139,7 +167,7 @@ class Layout(Pictured):
         return Layout.of_leaves(_merged([*leaves, (max(cdiv(size, reach), 1), reach)]))
 
     def right_inverse(self) -> "Layout":
-        """R with self(R(i)) = i, as far as modes continue one another from stride 1."""
+        """Return R with `self(R(i)) == i`, as far as modes continue one another from stride 1."""
         found = {step: (extent, place) for step, extent, place in self._placed() if extent > 1}
         leaves = []
         reach = 1
@@ -149,7 +177,11 @@ class Layout(Pictured):
         return Layout.of_leaves(_merged(leaves))
 
     def left_inverse(self) -> "Layout":
-        """L with L(self(i)) = i."""
+        """Return L with `L(self(i)) == i`.
+
+        Raises:
+            InputError: A stride is not positive, or the modes interleave or overlap.
+        """
         leaves = []
         previous = 1
         filled = 1
@@ -167,13 +199,19 @@ class Layout(Pictured):
         return Layout.of_leaves(_merged([*leaves, (filled // previous, place)]))
 
     def logical_divide(self, tile: Tiler) -> "Layout":
-        """Two modes: within a tile, and from tile to tile. The last tile may overhang."""
+        """Split the layout into two modes: within a tile, and from tile to tile.
+
+        The last tile may overhang. `tile` takes the forms that `compose` takes.
+        """
         if not isinstance(tile, Layout):
             return self._by_mode(Layout.logical_divide, tile)
         return self.compose(Layout.of_modes([tile, tile.complement(self.size)]))
 
     def logical_product(self, copies: Tiler) -> "Layout":
-        """Two modes: this layout, and copies of it arranged as `copies` says."""
+        """Return two modes: this layout, and its copies arranged as `copies` says.
+
+        `copies` takes the forms that `compose` takes.
+        """
         if not isinstance(copies, Layout):
             return self._by_mode(Layout.logical_product, copies)
         if any(step < 0 for _, step in copies.leaves):
@@ -185,11 +223,12 @@ class Layout(Pictured):
         return f"{nested_text(self.shape)}:{nested_text(self.stride)}"
 
     def _placed(self) -> list[tuple[int, int, int]]:
-        """Each leaf's stride, its extent, and the index of its first step."""
+        """Return each leaf's stride, its extent, and the index of its first step."""
         extents = flatten(self.shape)
         return list(zip(flatten(self.stride), extents, places(extents), strict=True))
 
     def _ascending(self, goal: str, skip_broadcasts: bool = False) -> list[tuple[int, int, int]]:
+        """Return `_placed` by rising stride. One that is not positive rules out the `goal`."""
         leaves = sorted(x for x in self._placed() if x[1] > 1 and (x[0] or not skip_broadcasts))
         if leaves and leaves[0][0] <= 0:
             step, _, place = leaves[0]
@@ -197,6 +236,7 @@ class Layout(Pictured):
         return leaves
 
     def _by_mode(self, operation: Callable[["Layout", Tiler], "Layout"], tiler: Tiler) -> "Layout":
+        """Apply an operation with an integer or a tuple, as `Tiler` describes."""
         if isinstance(tiler, Integral):
             return operation(self, Layout(int(tiler), 1))
         if not isinstance(tiler, tuple) or len(tiler) > len(self.modes):
@@ -208,7 +248,10 @@ class Layout(Pictured):
         return Layout.of_modes([m if part is None else operation(m, part) for m, part in pairs])
 
     def _compose_by_digits(self, inner: "Layout") -> "Layout | None":
-        """Exact at any size when `inner` splits along our modes and never carries between them."""
+        """Compose at any size, taking an index as digits that the modes' extents are the bases of.
+
+        Return None unless `inner` splits along those digits and never carries between them.
+        """
         *lower, (_, last_step) = self.leaves or [(1, 0)]
         digits = _merged([*lower, (1 << 128, last_step)])  # the last mode runs on without end
         used = [0] * len(digits)
@@ -230,6 +273,7 @@ class Layout(Pictured):
         return _assembled(inner.shape, parts)
 
     def _compose_by_values(self, inner: "Layout") -> "Layout":
+        """Compose by guessing each mode from its values, and then trying every index."""
         reach = sum(abs(step) for _, step in self.leaves) * sum(n * abs(d) for n, d in inner.leaves)
         if inner.size > MAX_ENUMERATED or reach >> 62:
             raise InputError(
@@ -240,9 +284,12 @@ class Layout(Pictured):
         candidate = _assembled(inner.shape, parts)
         indices = np.arange(inner.size)
         truth = self(inner(indices))
-        for at in np.flatnonzero(candidate(indices) != truth)[:1].tolist():
+        wrong = np.flatnonzero(candidate(indices) != truth)
+        if wrong.size:
+            at = int(wrong[0])
             whole = Layout.nearest(truth)
-            other = f"; with other modes it is {whole}" * np.array_equal(whole(indices), truth)
+            is_whole = np.array_equal(whole(indices), truth)
+            other = f"; with other modes it is {whole}" if is_whole else ""
             raise InputError(
                 f"{self} composed with {inner} is no layout: index {at} maps to {truth[at]}, but "
                 f"the indices before it imply {candidate(at)} (at coordinate "
@@ -259,7 +306,7 @@ def flatten(nested: Nested) -> list[int]:
 
 
 def nest_like(model: Nested, items: Sequence[Any]) -> Any:
-    """`items` in the place of the model's leaves."""
+    """Return `items`, nested as the leaves of `model` are."""
     remaining = iter(items)
 
     def fill(part: Nested) -> Any:
@@ -269,11 +316,12 @@ def nest_like(model: Nested, items: Sequence[Any]) -> Any:
 
 
 def places(extents: Sequence[int]) -> list[int]:
-    """The index of a step along each dimension, the first varying fastest."""
+    """Return the index of one step along each dimension, the first varying fastest."""
     return list(itertools.accumulate(extents, operator.mul, initial=1))[:-1]
 
 
 def coordinate_of(index: Any, extents: Sequence[int]) -> tuple[Any, ...]:
+    """Return the coordinate of an index, the first dimension varying fastest."""
     return tuple(index // place % n for place, n in zip(places(extents), extents, strict=True))
 
 
@@ -282,12 +330,14 @@ def nested_text(nested: Any) -> str:
 
 
 def _assembled(shape: Nested, parts: Sequence[Layout]) -> Layout:
+    """Return the layout that has one of `parts` in place of each leaf of `shape`."""
     shapes = [part.shape for part in parts]
     strides = [part.stride for part in parts]
     return Layout(nest_like(shape, shapes), nest_like(shape, strides))
 
 
 def _merged(leaves: Sequence[Leaf]) -> list[Leaf]:
+    """Drop the leaves of extent 1, and fuse each leaf that continues the one before it."""
     merged: list[Leaf] = []
     for extent, step in leaves:
         if merged and merged[-1][0] * merged[-1][1] == step:

@@ -11,11 +11,12 @@ _CONTEXT = 45
 
 
 def pointing(text: str, at: int, cause: str) -> InputError:
-    """An error that shows the line with a caret under character `at`."""
+    """Return an error that shows the line with a caret under character `at`."""
     start = text.rfind("\n", 0, at) + 1
     line = text[start:].split("\n")[0].replace("\t", " ")
     column = at - start
-    place = f"line {text.count(chr(10), 0, at) + 1}, " * ("\n" in text.strip())
+    number = text.count("\n", 0, at) + 1
+    place = f"line {number}, " if "\n" in text.strip() else ""
     first = max(column - _CONTEXT, 0)
     shown = line[first : column + _CONTEXT]
     return InputError(
@@ -24,7 +25,7 @@ def pointing(text: str, at: int, cause: str) -> InputError:
 
 
 def parse(grammar: str, builder: type, text: str) -> Any:
-    """The value that the methods of `builder`, named after the grammar's rules, make of a text."""
+    """Parse a text with a Lark grammar. `builder` has a method for each rule, to make its value."""
     from lark import UnexpectedInput
 
     if len(text) > MAX_LENGTH:
@@ -43,6 +44,7 @@ def parse(grammar: str, builder: type, text: str) -> Any:
 
 
 def present(parts: list[Any]) -> tuple[Any, ...]:
+    """Drop the None that Lark gives for each optional part that is absent."""
     return tuple(part for part in parts if part is not None)
 
 

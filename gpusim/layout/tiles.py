@@ -18,11 +18,15 @@ HOLDERS = (REGISTER, LANE, WARP, BLOCK)
 
 
 def is_distributed(layout: object) -> bool:
+    """Return whether this is a linear layout of a tile that threads hold in registers."""
     return isinstance(layout, LinearLayout) and bool({REGISTER, LANE} & set(layout.inputs))
 
 
 def as_memory(layout: AnyLayout) -> AnyLayout:
-    """From coordinates to offsets, as shape:stride if possible. Triton writes it the other way."""
+    """Return a layout of memory from coordinates to offsets, as shape:stride if it has that form.
+
+    Triton's shared encodings map offsets to coordinates, and so are inverted.
+    """
     if not isinstance(layout, LinearLayout):
         return layout
     if OFFSET in layout.inputs:
@@ -39,7 +43,7 @@ def as_memory(layout: AnyLayout) -> AnyLayout:
 
 
 def as_tile(layout: AnyLayout) -> AnyLayout:
-    """As `as_memory`; but CuTe's operand form, ((M,K), M tiles, K tiles, stages), as M x K."""
+    """Do as `as_memory` does, and read CuTe's ((M,K), M tiles, K tiles, stages) as one M x K."""
     memory = as_memory(layout)
     if isinstance(memory, LinearLayout):
         return memory
@@ -52,20 +56,22 @@ def as_tile(layout: AnyLayout) -> AnyLayout:
 
 
 def offsets(memory: AnyLayout) -> NDArray[np.int64]:
-    """Each element's offset, in an array of the tile's shape."""
+    """Return each element's offset, in an array of the tile's shape."""
     _require_small(memory.size)
     return values(memory).reshape(memory.extents, order="F")
 
 
 @dataclass(frozen=True, eq=False)
 class Ownership:
+    """Which element of a tile each register of one CTA holds."""
+
     shape: tuple[int, ...]
     elements: NDArray[np.int64]
     """By warp, lane and register: the element's index, the first dimension varying fastest."""
 
 
 def ownership(layout: AnyLayout, shape: Sequence[int] | None, warp_size: int) -> Ownership:
-    """Of a linear layout, or of CuTe's (thread, value) layout over a tile of `shape`."""
+    """Tabulate a linear register layout, or CuTe's (thread, value) layout of a tile of `shape`."""
     _require_small(layout.size)
     if isinstance(layout, LinearLayout):
         layout = as_distributed(layout, shape, warp_size)
@@ -83,13 +89,12 @@ def ownership(layout: AnyLayout, shape: Sequence[int] | None, warp_size: int) ->
 
 
 def as_distributed(layout: AnyLayout, shape: Sequence[int] | None, warp_size: int) -> LinearLayout:
-    """With exactly the inputs register, lane, warp and block."""
+    """Return either kind of register layout with just the inputs register, lane, warp and block."""
     if isinstance(layout, LinearLayout):
         groups = dict(layout.bases)
         if not is_distributed(layout) or set(groups) - set(HOLDERS):
             raise InputError(f"expected a register layout, not one from {', '.join(groups)}")
-        if layout.inputs.get(LANE, 1) != warp_size:
-            lanes = layout.inputs.get(LANE, 1)
+        if (lanes := layout.inputs.get(LANE, 1)) != warp_size:
             raise InputError(f"the layout has {lanes} lanes, and this GPU's warps have {warp_size}")
         if shape is not None and tuple(shape) != layout.shape:
             raise InputError(f"the register layout covers {layout.shape}, not {tuple(shape)}")
@@ -100,12 +105,12 @@ def as_distributed(layout: AnyLayout, shape: Sequence[int] | None, warp_size: in
         raise InputError(f"{layout} needs a tile of {linear.cosize} elements or more, a power of 2")
     threads, held = ([coordinate_of(x, shape) for x in linear.columns(n)] for n in linear.inputs)
     bases = {REGISTER: held, LANE: threads[: log2(warp_size)], WARP: threads[log2(warp_size) :]}
-    return as_distributed(
-        LinearLayout(bases, shape, coordinate_of(linear(0), shape)), shape, warp_size
-    )
+    origin = coordinate_of(linear(0), shape)
+    return as_distributed(LinearLayout(bases, shape, origin), shape, warp_size)
 
 
 def _tile_of(layout: AnyLayout, shape: Sequence[int] | None) -> tuple[int, ...]:
+    """Return the tile's shape, which a layout with the modes (thread, value) must be given."""
     if len(layout.extents) != 2:
         raise InputError(f"a register layout has two modes, threads and values, unlike {layout}")
     if shape is None:
@@ -119,7 +124,7 @@ def _require_small(size: int) -> None:
 
 
 def strided_form(table: NDArray[np.int64]) -> Layout | None:
-    """The layout whose offsets from the first are these, if there is one."""
+    """Return the layout that has these offsets, counted from the first, or None if none has."""
     table = table - table.flat[0]
     edges = (
         table[(0,) * dim + (slice(None),) + (0,) * (table.ndim - dim - 1)]

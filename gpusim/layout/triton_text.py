@@ -1,4 +1,4 @@
-"""Encodings and types as Triton's IR prints them, with the `#name = ...` lines that they use."""
+"""Reads encodings and types as Triton's IR prints them, with their `#name = ...` lines."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from gpusim.layout.convert import AnyLayout, to_linear
 from gpusim.layout.encodings import Encoding
 from gpusim.layout.linear import OFFSET, LinearLayout
-from gpusim.layout.pasted import Pasted, Unresolved
+from gpusim.layout.pasted import Hints, Pasted, Unresolved
 from gpusim.layout.syntax import MAX_NESTING, parse, present
 from gpusim.layout.tiles import as_memory
 from gpusim.support.diagnostics import InputError
@@ -41,59 +41,81 @@ class _Alias:
     name: str
 
 
+@dataclass(frozen=True)
+class _Tensor:
+    shape: Sequence[int] | None
+    dtype: str | None
+    encoding: Encoding | _Alias
+    whole: tuple[int, ...] | None = None
+    """For a view, the shape of its allocation."""
+
+
 class _UndefinedError(Exception):
-    pass
+    """An alias has no definition. The message is its name."""
 
 
 def is_triton(text: str) -> bool:
     return bool(re.match(r"\s*(#|!ttg|linear|tensor\s*<\s*\d+x)", text))
 
 
-def definitions_in(module: str) -> dict[str, str]:
-    """The encodings that a TTGIR file defines, as text."""
+def _definitions_in(module: str) -> dict[str, str]:
+    """Return the text of each encoding that a TTGIR file defines, by alias."""
     return dict(re.findall(r"^\s*(#\w+)\s*=\s*(#tt\w*\..*)$", module, re.MULTILINE))
 
 
 def read_encoding(text: str) -> Encoding:
-    """One that names no other by an alias."""
+    """Read an encoding whose aliases are already written out."""
     encoding: Encoding = present(parse(_GRAMMAR, _Build, text))[0]
     return encoding
 
 
-def read_triton(
-    text: str, shape: Sequence[int] | None, dtype: str | None, module: Mapping[str, str]
-) -> Pasted:
+def read_triton(text: str, hints: Hints) -> Pasted:
+    """Read an encoding or a type. If the text has only definitions, the last one is meant."""
     *definitions, subject = present(parse(_GRAMMAR, _Build, text))
     if isinstance(subject, dict):
-        definitions, subject = [*definitions, subject], *subject.values()
-    known = {name: value for definition in definitions for name, value in definition.items()}
-    whole = None
-    if isinstance(subject, tuple):
-        shape, dtype, subject, whole = subject
+        definitions.append(subject)
+        (subject,) = subject.values()
+    known = _definitions_in(hints.module)
+    for definition in definitions:
+        known |= definition
+    if not isinstance(subject, _Tensor):
+        subject = _Tensor(hints.shape, hints.dtype, subject)
     try:
-        encoding = _resolved(subject, {**module, **known}, 0)
+        encoding = _resolved(subject.encoding, known, 0)
     except _UndefinedError as undefined:
-        extents = None if shape is None else tuple(shape)
-        return Pasted(Unresolved(text.strip(), str(undefined), extents), dtype)
-    notes = []
+        shape = None if subject.shape is None else tuple(subject.shape)
+        return Pasted(Unresolved(text.strip(), str(undefined), shape), subject.dtype)
+    return _laid_out(subject, encoding)
+
+
+def _laid_out(tensor: _Tensor, encoding: Encoding) -> Pasted:
+    """Return a tensor's layout under its resolved encoding, with a note of each assumption."""
+    shape = tensor.shape
+    dtype = tensor.dtype
     if encoding.name == "nvmma_shared" and dtype is None:
         dtype = dtype_name(f"uint{encoding.size('elementBitWidth')}")
-    layout = _staged(encoding, whole or shape)
+    layout = _staged(encoding, tensor.whole or shape)
     part = tuple(shape or ())[-len(layout.shape) :]
-    if whole and part != layout.shape:
+    if tensor.whole and part != layout.shape:
         note = f"this is part of a buffer of {layout.shape}; assuming the part at its corner"
         return Pasted(_corner(layout, part), dtype, "smem", (note,))
+    notes = []
     if shape is None and not encoding.name.endswith("linear"):
         tile = "x".join(map(str, layout.shape))
         notes.append(f"no shape was given; assuming {tile}, the smallest that the encoding fills")
     elif shape is not None and len(shape) > len(layout.shape):
         notes.append(f"the first dimension counts {shape[0]} stages; this is the layout of one")
-    space = "smem" if OFFSET in layout.inputs else "tmem" if "col" in layout.inputs else None
-    return Pasted(layout, dtype, space, tuple(notes))
+    return Pasted(layout, dtype, _space(layout), tuple(notes))
+
+
+def _space(layout: LinearLayout) -> str | None:
+    if OFFSET in layout.inputs:
+        return "smem"
+    return "tmem" if "col" in layout.inputs else None
 
 
 def _staged(encoding: Encoding, shape: Sequence[int] | None) -> LinearLayout:
-    """A buffer's type may have one more dimension than its encoding: the stages."""
+    """Lay out one stage. A buffer's type may count its stages in an extra first dimension."""
     if shape is not None and re.search("shared|memory", encoding.name):
         rank = len(encoding.layout().shape)
         shape = shape[1:] if len(shape) == rank + 1 else shape
@@ -101,6 +123,7 @@ def _staged(encoding: Encoding, shape: Sequence[int] | None) -> LinearLayout:
 
 
 def _corner(shared: LinearLayout, shape: Sequence[int]) -> AnyLayout:
+    """Return the layout of the part of a shared buffer that starts at its first element."""
     if OFFSET not in shared.inputs or len(shape) != len(shared.shape):
         raise InputError("only parts of shared buffers, of the same rank, are supported")
     memory = to_linear(as_memory(shared))
@@ -110,6 +133,7 @@ def _corner(shared: LinearLayout, shape: Sequence[int]) -> AnyLayout:
 
 
 def _resolved(value: Any, known: Mapping[str, Any], depth: int) -> Any:
+    """Replace the aliases in an encoding and its parents. `known` has encodings or their text."""
     if depth > MAX_NESTING:
         raise InputError(f"the encodings refer to themselves, or nest over {MAX_NESTING} deep")
     if isinstance(value, _Alias):
@@ -131,22 +155,27 @@ def _encoding(parts: list[Any]) -> Encoding:
     return Encoding(parts[0].split(".")[-1], fields)
 
 
-def _type(parts: list[Any]) -> tuple[tuple[int, ...], str | None, Any, tuple[int, ...] | None]:
+def _type(parts: list[Any]) -> _Tensor:
     sizes, element = re.findall(r"((?:\d+x)+)(.*)", parts[0])[0]
-    dtype = "uint64" if element.startswith("!") else "uint8" if element == "i1" else element
+    dtype = "uint64" if element.startswith("!tt.ptr") else {"i1": "uint8"}.get(element, element)
     last = str(parts[-1])  # a view ends with the shape of its allocation
     whole = tuple(map(int, last.split("x"))) if last[0].isdigit() else None
-    return tuple(map(int, sizes.split("x")[:-1])), dtype_name(dtype), parts[1], whole
+    return _Tensor(tuple(map(int, sizes.split("x")[:-1])), dtype_name(dtype), parts[1], whole)
 
 
 def _fields(parts: list[Any]) -> dict[str, Any]:
-    names = [name for field in present(parts) for name in field]
-    for name in {name for name in names if names.count(name) > 1}:
-        raise InputError(f"the field {name} is given twice")
-    return {name: value for field in present(parts) for name, value in field.items()}
+    fields: dict[str, Any] = {}
+    for field in present(parts):
+        (name,) = field
+        if name in fields:
+            raise InputError(f"the field {name} is given twice")
+        fields |= field
+    return fields
 
 
 class _Build:
+    """Builds the value of each rule of the grammar from the values of its parts."""
+
     start = staticmethod(lambda parts: parts)
     definition = staticmethod(lambda parts: {parts[0].rstrip("= \t\n"): parts[1]})
     alias = staticmethod(lambda parts: _Alias(str(parts[0])))
@@ -155,4 +184,6 @@ class _Build:
     integer = staticmethod(lambda parts: int(parts[0]))
     word = staticmethod(lambda parts: {"true": True, "false": False}.get(parts[0], str(parts[0])))
     list = staticmethod(lambda parts: [*present(parts)])
-    encoding, type, fields = map(staticmethod, (_encoding, _type, _fields))
+    encoding = staticmethod(_encoding)
+    type = staticmethod(_type)
+    fields = staticmethod(_fields)

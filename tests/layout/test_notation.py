@@ -9,6 +9,7 @@ from support import PASTED
 
 from gpusim import InputError, parse_layout
 from gpusim.layout.notation import read_pasted
+from gpusim.layout.pasted import Hints
 
 MMA = "#mma = #ttg.nvidia_mma<{versionMajor = 2, warpsPerCTA = [1, 1], instrShape = [16, 8]}>"
 
@@ -21,10 +22,18 @@ def test_every_form_is_read_and_prints_as_itself(text):
 
 @pytest.mark.parametrize(
     ("at", "coordinate", "value"),
-    [(0, (1, 1), 9), (1, (1, 0), 72), (2, ((1, 0), 0, 0), 72), (3, (64,), 72),
-     (4, ((1, 2), 0, 0), 65538), (5, (((3, 5), 0), 2), (131, 5)), (6, ((1, 0), 0, 0, 0), 144),
-     (7, (1, 1), 17), (8, (1, 2), 6)],
-)  # fmt: skip
+    [
+        (0, (1, 1), 9),
+        (1, (1, 0), 72),
+        (2, ((1, 0), 0, 0), 72),
+        (3, (64,), 72),
+        (4, ((1, 2), 0, 0), 65538),
+        (5, (((3, 5), 0), 2), (131, 5)),
+        (6, ((1, 0), 0, 0, 0), 144),
+        (7, (1, 1), 17),
+        (8, (1, 2), 6),
+    ],
+)
 def test_cute_values(at, coordinate, value):
     assert parse_layout(PASTED[at])(*coordinate) == value
 
@@ -38,8 +47,8 @@ def test_a_pointers_address_shifts_the_swizzle_and_any_text_may_stand_for_it():
 
 
 def test_the_dsl_form_says_what_it_assumed():
-    assert "assuming elements" in read_pasted(PASTED[6]).notes[0]
-    assert "assuming bytes" in read_pasted(PASTED[6], dtype="f16").notes[0]
+    assert "assuming elements" in read_pasted(PASTED[6], Hints()).notes[0]
+    assert "assuming bytes" in read_pasted(PASTED[6], Hints(dtype="f16")).notes[0]
     assert str(parse_layout(PASTED[6], dtype="f16").swizzle) == "Sw<3,3,3>"
     assert str(parse_layout(PASTED[6], dtype="f16", swizzle_unit="elements").swizzle) == "Sw<3,4,3>"
 
@@ -54,7 +63,9 @@ def test_aliases_come_from_the_text_or_from_a_module():
 
 
 def test_a_buffer_of_several_stages():
-    read = read_pasted(f"#s = {PASTED[11]}\n!ttg.memdesc<3x128x64xbf16, #s, #smem, mutable>")
+    read = read_pasted(
+        f"#s = {PASTED[11]}\n!ttg.memdesc<3x128x64xbf16, #s, #smem, mutable>", Hints()
+    )
     assert (read.layout.shape, read.dtype) == ((128, 64), "bf16")
 
 

@@ -9,9 +9,15 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.amd import AMDMFMALayout
 from triton.experimental.gluon.language.nvidia.blackwell import TensorMemoryLayout
 
-NAMES = {"reg_bases": "register", "lane_bases": "lane", "warp_bases": "warp",
-         "block_bases": "block", "offset_bases": "offset", "rows": "row",
-         "cols": "col"}  # fmt: skip
+NAMES = {
+    "reg_bases": "register",
+    "lane_bases": "lane",
+    "warp_bases": "warp",
+    "block_bases": "block",
+    "offset_bases": "offset",
+    "rows": "row",
+    "cols": "col",
+}
 
 
 def gluon(name, f):
