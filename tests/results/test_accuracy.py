@@ -8,6 +8,7 @@ from results.small_kernels import copying
 from support import ROOT, h100_with, measured, run
 
 import gpusim
+from gpusim.calibration.compiled import compiled_rows, compiled_workload
 
 TIME = "gpu__time_duration.sum"
 
@@ -45,6 +46,12 @@ def test_each_gpu_and_state_of_the_caches_has_its_own_error(arch, cache, launche
     result = run("copy", arch, cache, count=9)
     assert result.expected_error == score["mean"]
     assert f"{score['count']} measured {kind} launches on {arch} (none used" in result.accuracy
+
+
+def test_a_compiled_kernel_quotes_the_error_on_triton_kernels_that_were_never_tuned_on():
+    row = next(row for _, row in compiled_rows() if row.family == "transpose")
+    expected = recorded("accuracy")["h100 Triton second"]["all"][TIME]["mean"]
+    assert gpusim.simulate(compiled_workload(row)).expected_error == expected
 
 
 def test_launches_that_the_model_was_tuned_on_are_said_to_be():

@@ -12,9 +12,9 @@ from results.small_kernels import (
     striding,
     tma_copying,
 )
-from support import h100_with, run, steady
+from support import HBM_WRITTEN, h100_with, run, steady
 
-from gpusim import Kernel, Layout, simulate
+from gpusim import Kernel, Layout, load_arch, simulate
 
 SMS = 132
 
@@ -65,6 +65,32 @@ def test_a_second_read_hits_in_l1_unless_it_bypasses_l1(cached, l1_hit_rate, l2_
     assert (units["L1"].read_bytes, units["L1"].hit_rate) == (2 * BLOCK, l1_hit_rate)
     assert (units["L2"].read_bytes, units["L2"].hit_rate) == (l2_bytes, l2_hit_rate)
     assert (result.tensors[0].l2_read_bytes, result.tensors[0].hbm_read_bytes) == (l2_bytes, BLOCK)
+
+
+def test_loads_and_stores_share_the_bandwidth_of_l1():
+    result = simulate(copying(2), steady(l1__bytes=4))
+    assert busy_cycles(result, "L1") == pytest.approx(2 * 2 * BLOCK / 4, rel=1e-3)
+
+
+def test_every_byte_that_enters_or_leaves_a_private_l2_crosses_the_fabric():
+    result = simulate(copying(256), "mi300x")
+    fabric = by_name(result.units)["L2 fabric"]
+    assert (fabric.read_bytes, fabric.written_bytes) == (MIB, MIB)
+    l2 = result.arch.l2
+    capacity = 8 * l2.fabric_bytes * l2.clock_mhz * result.time_us  # a link for each XCD
+    assert fabric.utilisation == pytest.approx(2 * MIB / capacity)
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_on_amd_only_a_direct_load_takes_time_from_the_lds(direct):
+    k = Kernel("load", 1)
+    tile = k.tensor("x", BLOCK, "uint8").tile(0, BLOCK)
+    if direct:
+        k.lds_load(k.shared("to", (BLOCK,), "uint8"), tile)
+    else:
+        k.load(tile)
+    result = simulate(k, load_arch("mi300x", {"smem.fill_cycles": 1}))
+    assert (by_name(result.units)["shared-memory port"].utilisation > 0) == direct
 
 
 def test_tma_moves_a_line_a_request_and_bypasses_l1():
@@ -147,6 +173,7 @@ def test_stores_reach_hbm_only_when_l2_cannot_keep_them():
     assert 3 * MIB <= tensors["y"].hbm_written_bytes <= 4 * MIB
     assert tensors["x"].hbm_written_bytes == 0
     assert by_name(result.units)["HBM"].written_bytes == tensors["y"].hbm_written_bytes
+    assert result.counters[HBM_WRITTEN] == tensors["y"].hbm_written_bytes
 
 
 def test_a_roles_time_is_shared_out_among_its_activities_longest_first():

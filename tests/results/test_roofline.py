@@ -34,9 +34,9 @@ def test_the_peak_is_that_of_the_clock_at_which_the_kernel_ran():
 
 
 def test_back_to_back_wgmmas_approach_the_tensor_roof():
-    result = simulate(multiplying(132, 200), steady())
+    result = simulate([multiplying(132, 400), copying(1)], steady())
     roof = result.roofline
-    assert roof.flops == 132 * 200 * 2 * 64 * 256 * 64
+    assert roof.flops == 132 * 400 * 2 * 64 * 256 * 64
     assert roof.flops_per_second == pytest.approx(roof.flops / result.time_us * 1e6)
     assert 0.95 * BF16_PEAK < roof.flops_per_second < BF16_PEAK
     assert roof.reachable == pytest.approx(1)

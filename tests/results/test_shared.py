@@ -35,10 +35,11 @@ def test_the_access_with_most_conflicts_comes_first_however_rarely_it_runs():
 def test_an_unrolled_line_is_one_entry_that_shows_its_worst_access():
     k = Kernel("unrolled", 1, warps=1)
     words = k.shared("words", (1024,), "fp32")
-    for stride in (1, 16, 2):
-        k.shared_access("ld.b32", words, Layout(32, stride))
+    for stride, trips in ((1, 1), (16, 1), (2, 100)):
+        for _ in k.range(trips):
+            k.shared_access("ld.b32", words, Layout(32, stride))
     (use,) = simulate(k).shared_accesses
-    assert (use.wavefronts, use.conflicts) == (1 + 16 + 2, 0 + 15 + 1)
+    assert (use.wavefronts, use.conflicts) == (1 + 16 + 200, 0 + 15 + 100)
     assert [collision.ways for collision in use.worst.collisions] == [16]
 
 

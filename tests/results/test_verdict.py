@@ -58,7 +58,8 @@ def test_a_unit_is_judged_only_on_the_time_outside_launch_overhead():
     mufu = next(unit for unit in result.units if unit.name == "MUFU pipe")
     assert mufu.utilisation <= 3072 / 5072 < 0.7
     assert result.bound_by == "MUFU pipe"
-    assert "outside launch overhead" in result.bottleneck
+    outside = 3072 / (result.cycles - 2000)
+    assert f"({outside:.0%} outside launch overhead)" in result.bottleneck
 
 
 @pytest.mark.parametrize(("busy", "bound"), [(0.65, "latency"), (0.75, "MUFU pipe")])
