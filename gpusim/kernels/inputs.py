@@ -1,4 +1,4 @@
-"""A user's own lengths and page tables, from files."""
+"""Reads a user's own sequence lengths and page tables from files."""
 
 import io
 import re
@@ -21,7 +21,7 @@ _INDEXED_HEADER = re.compile(rf'"?({"|".join(_INDEX_NAMES)})"?[,;\t|]', re.IGNOR
 
 
 def read_lengths(path: PathLike) -> list[int]:
-    """One row or one column of numbers, or the column headed `length`."""
+    """Read a file's one row or one column of numbers, or its column headed `length`."""
     rows = read_integer_rows(path, "length")
     if len(rows) > 1 and any(len(row) > 1 for row in rows):
         raise InputError(f"{path} has several columns; head the one to use with 'length'")
@@ -29,7 +29,7 @@ def read_lengths(path: PathLike) -> list[int]:
 
 
 def read_table(path: PathLike) -> Any:
-    """An array of whole numbers. Shorter rows are filled up with zeros."""
+    """Read an array of whole numbers. Shorter rows are filled up with zeros."""
     if Path(path).suffix.lower() == ".npy":
         return _array(path)
     rows = read_integer_rows(path)
@@ -38,7 +38,7 @@ def read_table(path: PathLike) -> Any:
 
 
 def read_integer_rows(path: PathLike, column: str | None = None) -> list[list[int]]:
-    """Rows of whole numbers from `.npy`, `.json` or delimited text; they may differ in length."""
+    """Read rows of whole numbers, which may differ in length, from `.npy`, `.json` or text."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".npy", ".json"):
         rows = _text_rows(path, column)
@@ -118,7 +118,7 @@ def _number_count(text: str) -> int:
 
 
 def _is_data(line: str, column: str | None) -> bool:
-    """Titles and headers come first. A row of lengths may carry names; one of pages may not."""
+    """Tell data from a title or header. A row of lengths may carry names; one of pages may not."""
     cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line) if cell.strip(' "')]
     numbers = [
         bool(_NUMBER.match(cell)) and not re.search(r"\d\s+[A-Za-z]", cell) for cell in cells

@@ -87,9 +87,8 @@ def test_ds_read_b128_phases_are_not_neighbouring_lanes(pitch, expected):
         expected,
     )
     assert report.best.conflicts == report.best.writer.cost.conflicts == 0
-    assert [str(x.layout) for x in report.better if x.kind == "padding"] == [
-        "(16,64):(80,1)"
-    ] * bool(expected)
+    padded = [str(x.layout) for x in report.better if x.kind == "padding"]
+    assert padded == (["(16,64):(80,1)"] if expected else [])
 
 
 @pytest.mark.parametrize(("operand", "instruction"), [(0, "ldmatrix.x4"), (1, "ldmatrix.x4.trans")])
