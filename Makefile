@@ -1,48 +1,63 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test test-triton lint validation published benchmarks studies
+# uv installs no bytecode, so Python must be free to cache its own.
+unexport PYTHONDONTWRITEBYTECODE
 
-demo: $(VENV)/installed
+.PHONY: install engine demo test test-triton lint docs validation published benchmarks studies
+
+demo: install
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
 	$(BIN)/python workloads/scripts/compare_batching.py
 
-test: $(VENV)/installed
-	$(BIN)/pytest -n auto
+install: $(VENV)/installed
 
-# Every small kernel on every GPU, with the newest Triton and with 3.6.
-test-triton: $(VENV)/installed
-	$(BIN)/pip install --quiet --upgrade --target build/triton36 triton==3.6.0 "numpy<2.4"
+# Compiles the engine into its cache, so that each test worker does not do so for itself.
+engine: install
+	$(BIN)/gpusim run copy count=1 >/dev/null
+
+test: engine
+	$(BIN)/pytest -n auto --dist worksteal
+
+# Every small kernel on every GPU, with Triton 3.9 and with 3.6.
+test-triton: engine
+	$(INSTALL) --target build/triton36 triton==3.6.0 "numpy<2.4"
 	GPUSIM_WHOLE_ZOO=1 $(BIN)/pytest -n auto tests/triton
 	GPUSIM_WHOLE_ZOO=1 PYTHONPATH=build/triton36 $(BIN)/pytest -n auto tests/triton
 
-lint: $(VENV)/installed
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Builds the manual in build/site. A broken link, or a page that the navigation lacks, fails it.
+docs: install
+	$(BIN)/mkdocs build --strict
+
 # Remakes the errors that results quote, and the tables and plots in the docs.
-validation: $(VENV)/installed
+validation: install
 	$(BIN)/python validation/report.py
 	$(BIN)/python validation/fast_mode.py
 
-published: $(VENV)/installed
+published: install
 	$(BIN)/python validation/published.py $(DATA)
 
-studies: $(VENV)/installed
+studies: install
 	for study in workloads/studies/*.toml; do \
 		name=$$(basename $$study .toml); kind=plot; [ $$name != paged_kv ] || kind=heat-map; \
 		$(BIN)/gpusim sweep $$study --$$kind docs/studies/$$name.png || exit; done
 
-benchmarks: $(VENV)/installed
+benchmarks: install
 	$(BIN)/pip install --quiet --editable ".[benchmarks]"
 	for name in engine compiling tags fast_mode sweeps peers; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	$(BIN)/pip install --quiet --no-deps nvidia-cutlass==4.2.0.0  # only for pycute, a test oracle
+	$(BIN)/pip install --quiet uv
+	$(INSTALL) --editable ".[dev]"
+	$(INSTALL) --no-deps nvidia-cutlass==4.2.0.0  # only for pycute, a test oracle
 	touch $@
