@@ -1,4 +1,4 @@
-"""What is wrong with a kernel, found without time and without the engine."""
+"""Finds what is wrong with a kernel, without time and without the engine."""
 
 from collections.abc import Iterable
 

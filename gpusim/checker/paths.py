@@ -1,4 +1,4 @@
-"""Sorts a grid's clusters by control path: by what they do to barriers and SMs' memories."""
+"""Sorts a grid's clusters by control path: by what they do to barriers and the SMs' memories."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One pass over the scalar code of every CTA, for all who want to see its operands."""
+"""One pass over the scalar code of every CTA, shared by all checks that need its operands."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -8,18 +8,20 @@ from gpusim.trace import Trace, ops
 from gpusim.trace.lockstep import Lockstep
 
 MAX_WORK = 4 << 30
-"""Ops times teams, where an op counts as at least `_OVERHEAD` teams. Some ten seconds."""
+"""The limit on ops times teams, where an op counts as at least `_OVERHEAD` teams."""
 MAX_TEAMS = 1 << 24
 _OVERHEAD = 2048
 
 
 class Inspector(Protocol):
+    """A check that is shown the operands of every execution of the ops that it watches."""
+
     def watches(self, op: ops.Op) -> bool: ...
     def inspect(self, op: ops.Op, teams: Lockstep) -> None: ...
 
 
 def walk(trace: Trace, *inspectors: Inspector) -> Iterator[Finding]:
-    """Yields why it stopped, if it did."""
+    """Run the launch past the inspectors. If a fault or a limit stops it, yield the reason."""
     fix = "check a smaller problem, and that its loops end"
     for name, role in trace.roles.items():
         if trace.ctas * role.teams > MAX_TEAMS:
@@ -33,7 +35,8 @@ def walk(trace: Trace, *inspectors: Inspector) -> Iterator[Finding]:
             for op in teams:
                 for watcher in watchers[id(op)]:
                     watcher.inspect(op, teams)
-                if (work := work + max(teams.count, _OVERHEAD)) > MAX_WORK:
+                work += max(teams.count, _OVERHEAD)
+                if work > MAX_WORK:
                     message = (
                         f"{trace.name}, role {name}: stopped at {op.source} in CTA "
                         f"{teams.ctas[0]}, so later ops were not checked"

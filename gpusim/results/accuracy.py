@@ -10,7 +10,7 @@ from gpusim.arch.counters import TIME
 from gpusim.support.files import bundled, read_json
 
 DEFAULT_TIME = "time of the default kernel"
-"""Beside a time that is the best of a few tiles."""
+"""The name of the figure that stands beside a time which is the best of a few tiles."""
 ALL = "all"
 WARM = "warm"
 HELD_OUT = "held out"
@@ -19,13 +19,15 @@ _SHORT_US = 20
 
 
 class Accuracy(NamedTuple):
+    """A sentence about the error of a time, and the mean error that it quotes, if any."""
+
     text: str
     mean: float | None = None
 
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """What fast mode left out: all but one line in `one_in`, and a share of the main loop."""
+    """What fast mode left out: all but one cache line in `one_in`, and a share of the main loop."""
 
     one_in: int
     skipped: float
@@ -36,19 +38,22 @@ class Shortcuts:
 
 
 def by_length(family: str, time_us: float) -> str:
-    """Public tables' short kernels are scored apart: their time is mostly that of the launch."""
+    """Return the name under which a public table's kernel of this length is scored.
+
+    Short kernels are scored apart, since their time is mostly that of the launch.
+    """
     return family if time_us > _SHORT_US else f"{family} to {_SHORT_US} us"
 
 
 @functools.cache
 def _validation(name: str) -> dict[str, Any]:
-    """The output of `gpusim validate --json`."""
+    """Return a bundled file of scores, as `gpusim validate --json` writes them."""
     document: dict[str, Any] = read_json(bundled("validation") / f"{name}.json")
     return document
 
 
 def measured_by(arch: Arch) -> list[str]:
-    """Whose measurements the GPU's description was scored on, if anyone's."""
+    """Return the sources of the measurements that this very GPU description was scored on."""
     if arch.name not in arch_names() or arch.values() != load_arch(arch.name).values():
         return []
     if arch.name in _validation("accuracy")["archs"]:
@@ -58,6 +63,7 @@ def measured_by(arch: Arch) -> list[str]:
 
 
 def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> Accuracy:
+    """Return the error that was measured for this GPU, kind of kernel and state of the caches."""
     if not measured_by(arch):
         return Accuracy(f"{UNVALIDATED}: this GPU description has not been measured")
     found = family and (_own(arch, family, cache) or _published(arch, family, cache, time_us))
@@ -69,14 +75,17 @@ def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> Accu
 
 
 def fast_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:
-    """How far fast mode was from exact mode, on this GPU or else on the one it was tuned on."""
+    """Return how far fast mode was from exact mode, on this GPU or else where it was tuned."""
     if not shortcuts.taken:
         return Accuracy("fast mode found nothing to leave out", 0.0)
     scores = _validation("fast_mode")["archs"]
-    names = (arch.name + " Triton" * compiled, arch.name, *scores)
+    names = (f"{arch.name} Triton" if compiled else arch.name, arch.name, *scores)
     name = next(x for x in names if x in scores)
-    taken = [f"1 line in {shortcuts.one_in}"] * (shortcuts.one_in > 1)
-    taken += [f"{shortcuts.skipped:.0%} of the main loop left out"] * (shortcuts.skipped > 0)
+    taken = []
+    if shortcuts.one_in > 1:
+        taken.append(f"1 line in {shortcuts.one_in}")
+    if shortcuts.skipped > 0:
+        taken.append(f"{shortcuts.skipped:.0%} of the main loop left out")
     score = scores[name]["shortened" if shortcuts.skipped else "sampled"]
     return Accuracy(
         f"fast mode ({', '.join(taken)}) differs from exact mode by {score['mean']:.1%} on "
@@ -86,7 +95,7 @@ def fast_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:
 
 
 def ranking_margin(expected_error: float | None) -> float:
-    """Times that are closer than this cannot be told apart.
+    """Return the relative difference below which two times cannot be told apart.
 
     A family's few launches do not vouch for all its configurations, so it is at least the error
     over all fresh launches. For an unvalidated time, it is the error on unseen kernels.
@@ -126,8 +135,9 @@ def _published(arch: Arch, family: str, cache: str, time_us: float) -> Accuracy 
 
 def _quoted(score: dict[str, Any], kind: str, arch: Arch) -> Accuracy:
     fitted = "the model was tuned on them" if score["tuned"] else "none used for tuning"
+    launches = "launches" if score["count"] > 1 else "launch"
     return Accuracy(
         f"mean error {score['mean']:.1%}, worst {score['worst']:.1%}, over {score['count']} "
-        f"measured {kind} launch{'es' * (score['count'] > 1)} on {arch.name} ({fitted})",
+        f"measured {kind} {launches} on {arch.name} ({fitted})",
         score["mean"],
     )

@@ -1,4 +1,4 @@
-"""The answer to "how long, and why?"."""
+"""The Result, which says how long a run took and why."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -30,7 +30,10 @@ Table = Literal["counters", "units", "tensors", "roles", "source_lines", "launch
 
 @dataclass(frozen=True)
 class Waste:
-    """Work beyond what the job needs. Bytes are those read from HBM plus those stored."""
+    """The work that a run did beyond what its job needs.
+
+    The bytes are those read from HBM plus those stored, and the shares are of what was done.
+    """
 
     useful_flops: int
     executed_flops: int
@@ -42,20 +45,26 @@ class Waste:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """A simulated run. Times, hit rates and traffic beyond the SM are estimates; see `accuracy`."""
+    """A simulated run of a workload on a GPU, as `simulate` returns it.
+
+    Times, hit rates and traffic beyond the SM are estimates, and `accuracy` says how good. Printing
+    a result gives the text of `gpusim run`, and a notebook shows its report.
+    """
 
     workload: str
+    """The workload's name."""
     _plan: Plan
     arch: Arch
+    """The GPU that it ran on."""
     cache: Literal["cold", "warm", "shared"]
-    """`shared` is whatever other launches left on a Device."""
+    """The state of the caches at the start. "shared" is what other launches left on a Device."""
     _launches: list[LaunchRecord] = field(default_factory=list)
     shortcuts: Shortcuts | None = None
-    """None in exact mode."""
+    """What fast mode left out, or None in exact mode."""
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """As given, with the defaults that were chosen for this GPU."""
+        """The workload's parameters as given, with the defaults that were chosen for this GPU."""
         return dict(self._plan.parameters)
 
     @property
@@ -67,7 +76,7 @@ class Result:
 
     @property
     def traces(self) -> list[Trace]:
-        """What was launched."""
+        """The launches that were run, in order."""
         return list(self._plan.traces)
 
     @property
@@ -77,14 +86,20 @@ class Result:
 
     @property
     def time_us(self) -> float:
+        """The time of all launches together in microseconds, with their launch overhead."""
         return sum(launch.time_ps for launch in self._launches) / 1e6
 
     @property
     def cycles(self) -> int:
+        """The time of all launches together, in cycles of the fastest SM clock."""
         return sum(launch.cycles for launch in self._launches)
 
     @cached_property
     def counters(self) -> dict[str, float]:
+        """The counters of all launches together, under the names of the GPU's own profiler.
+
+        Those are Nsight Compute's for NVIDIA and rocprof's for AMD, in base units.
+        """
         return self._counters(self._launches)
 
     def _counters(self, launches: list[LaunchRecord]) -> dict[str, float]:
@@ -93,16 +108,17 @@ class Result:
 
     @property
     def flops(self) -> int:
-        """Executed on the tensor cores."""
+        """The floating-point operations that the tensor cores executed."""
         return round(total(self._launches, "flops"))
 
     @property
     def lines(self) -> int:
-        """Cache-line requests that the SMs made."""
+        """The number of cache-line requests that the SMs made."""
         return round(total(self._launches, "requests"))
 
     @property
     def bottleneck(self) -> str:
+        """A sentence that says what limits the run."""
         return self._verdict.sentence
 
     @property
@@ -134,36 +150,42 @@ class Result:
 
     @property
     def units(self) -> list[breakdown.Unit]:
+        """The load on each hardware unit, from the SM's pipes down to HBM."""
         return breakdown.units(self._launches, self.arch)
 
     @property
     def tensors(self) -> list[breakdown.TensorTraffic]:
+        """The traffic of each tensor at each level of memory."""
         return breakdown.tensors(self._launches)
 
     @property
     def roles(self) -> list[breakdown.Activity]:
+        """The share of each role's time that each activity takes, the longest first."""
         return breakdown.roles(self._launches)
 
     @property
     def source_lines(self) -> list[SourceLine]:
+        """The time, traffic and bank conflicts of each line of the kernel's source."""
         return source_lines(self._launches)
 
     @property
     def shared_accesses(self) -> list[SharedUse]:
-        """Those with the most bank conflicts first."""
+        """The loads and stores of shared memory, those with the most bank conflicts first."""
         return shared_uses(self._launches, self.arch)
 
     @property
     def roofline(self) -> Roofline:
+        """The run's rates beside the peaks of the tensor cores, of L2 and of HBM."""
         return roofline(self._launches, self.arch)
 
     @property
     def timeline(self) -> list[Timeline]:
-        """One for each launch, if the run kept them."""
+        """A timeline for each launch, or an empty list if the run recorded none."""
         return timelines(self._launches, self.arch)
 
     @property
     def launches(self) -> list[dict[str, Any]]:
+        """A dict for each launch, with its start, time, shape, resources and occupancy."""
         return [
             {
                 "kernel": launch.trace.name,
@@ -183,7 +205,7 @@ class Result:
 
     @property
     def waste(self) -> Waste | None:
-        """For workloads that state the least that they need."""
+        """The work beyond what the job needs, or None if the workload does not state that need."""
         if (useful := self._plan.useful) is None:
             return None
         sectors = total(self._launches, "hbm_reads") + total(self._launches, "l2_writes")
@@ -199,7 +221,7 @@ class Result:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data: what `gpusim run --json` prints."""
+        """Return the result as the plain data that `gpusim run --json` prints."""
         return {
             "format": FORMAT,
             "version": FORMAT_VERSION,
@@ -225,7 +247,15 @@ class Result:
         }
 
     def to_frame(self, table: Table = "counters") -> "pd.DataFrame":
-        """One of the tables in pandas. `counters` has a row for each launch."""
+        """Return one of the result's tables as a pandas DataFrame.
+
+        Args:
+            table: "counters", which has a row for each launch; or "units", "tensors", "roles",
+                "source_lines" or "launches".
+
+        Raises:
+            InputError: If there is no such table.
+        """
         import pandas as pd
 
         if table == "counters":
@@ -240,7 +270,7 @@ class Result:
     # contract declares these upward imports as an exception.
 
     def to_html(self) -> str:
-        """The report: one self-contained page. It runs the checker, for the findings."""
+        """Return the report as one self-contained page. This runs the checker, for its findings."""
         from gpusim.report.page import as_page
 
         return as_page(self)
@@ -263,7 +293,7 @@ class Result:
         return as_fragment(self)
 
     def __str__(self) -> str:
-        """As `gpusim run` prints it."""
+        """Return the text that `gpusim run` prints."""
         from gpusim.report.result import as_text
 
         return as_text(self)

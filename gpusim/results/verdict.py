@@ -1,4 +1,4 @@
-"""The bottleneck, in a sentence."""
+"""Names a run's bottleneck, in a word and in a sentence."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,11 +14,14 @@ MOSTLY = 0.5
 
 
 class Verdict(NamedTuple):
+    """The bottleneck in a word or two, and the sentence that explains it."""
+
     bound: str
     sentence: str
 
 
 def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
+    """Blame the first that applies: launch overhead, a busy unit, idle SMs, or latency."""
     if not launches:
         return Verdict("nothing", "There is no work, so nothing is launched.")
     time = sum(launch.time_ps for launch in launches)
@@ -38,7 +41,7 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     if active < MOSTLY * (1 - overhead):
         ctas = longest.trace.ctas
         cause = (
-            f"{ctas} CTA{'s' * (ctas > 1)} for {arch.sm.count} SMs"
+            f"{_ctas(ctas)} for {arch.sm.count} SMs"
             if ctas < arch.sm.count * MOSTLY
             else f"a few of the {ctas:,} CTAs run on after the rest have ended"
         )
@@ -62,6 +65,10 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     return Verdict(
         "latency",
         f"Bound by latency: role {role} spends {top.share:.0%} of its time on "
-        f"'{top.activity}'{place}, with {resident} CTA{'s' * (resident > 1)} "
+        f"'{top.activity}'{place}, with {_ctas(resident)} "
         f"per SM (limited by {limiter}) to hide it; the busiest unit is {load}.",
     )
+
+
+def _ctas(count: int) -> str:
+    return f"{count} CTAs" if count > 1 else f"{count} CTA"

@@ -1,4 +1,4 @@
-"""The builder's launch and its memory: what a kernel declares."""
+"""The part of the builder with which a kernel declares its launch and its memory."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -27,6 +27,8 @@ from gpusim.trace.values import Value, extents
 
 
 class Declarations(ControlFlow):
+    """The builder's launch shape, tensors, buffers, mbarriers and tensor memory."""
+
     def __init__(
         self,
         name: str,
@@ -38,6 +40,18 @@ class Declarations(ControlFlow):
         smem_bytes: int | None = None,
         warp_size: int = 32,
     ) -> None:
+        """Start describing a launch.
+
+        Args:
+            name: The kernel's name in results and findings.
+            grid: The number of CTAs, or their numbers along up to three axes.
+            warps: The warps in a CTA. By default, those of all roles, or 4 if there are no roles.
+            cluster: The CTAs in a cluster. They are neighbours along x.
+            registers: The registers that each thread is launched with.
+            smem_bytes: The shared memory that a CTA asks for. By default, that of the declared
+                buffers and mbarriers.
+            warp_size: The threads in a warp, which is used only to size local memory.
+        """
         super().__init__(4 if warps is None else warps)
         self._asked_warps = warps
         self.registers = registers
@@ -61,6 +75,11 @@ class Declarations(ControlFlow):
         self.cluster_rank = Value(self._recorder, ops.CLUSTER_RANK)
 
     def trace(self) -> Trace:
+        """Return the launch as described so far.
+
+        Raises:
+            InputError: If the description is incomplete or contradicts itself.
+        """
         make = self._recorder.make
         shapes = self._roles or {"main": (self._default_warps, self._default_warps, None)}
         total = sum(warps for warps, _, _ in shapes.values())
@@ -89,15 +108,29 @@ class Declarations(ControlFlow):
     def tensor(
         self, name: str, shape: int | Sequence[int] | Layout, dtype: str, writes: Writes = "whole"
     ) -> GlobalTensor:
-        """A tensor in global memory: row-major for a shape, else as the layout says.
+        """Declare a tensor in global memory, and return a handle that makes its tiles.
 
-        `check` wants each element of an output written once, unless `writes` says otherwise.
+        Args:
+            name: The tensor's name. Launches of one workload share tensors of the same name.
+            shape: The sizes of a row-major tensor, or a layout for any other.
+            dtype: The type of its elements, such as "bf16".
+            writes: What `check` expects if it is an output: "whole" for each element once,
+                "partial" for some elements once, or "accumulated" for any element any number of
+                times.
         """
         has_gaps = isinstance(shape, Layout) and shape.size < shape.cosize and writes == "whole"
         return self._tensor(name, shape, dtype, writes="partial" if has_gaps else writes)
 
     def table(self, name: str, values: ArrayLike, dtype: str = "int32") -> GlobalTensor:
-        """A tensor whose values steer the kernel: a page table, lengths, indices."""
+        """Declare a tensor whose values steer the kernel, such as a page table or lengths.
+
+        Indexing the handle that is returned loads a value, and `peek` reads one at no cost.
+
+        Args:
+            name: The tensor's name.
+            values: A rectangular array of whole numbers.
+            dtype: The type in which the kernel would load them.
+        """
         try:
             shape = np.shape(values)
         except ValueError:
@@ -115,9 +148,17 @@ class Declarations(ControlFlow):
         layout: LayoutLike | None = None,
         alignment: int | None = None,
     ) -> SharedTile:
-        """Tiles in shared memory: row-major, TMA-swizzled over `swizzle` bytes, or by `layout`.
+        """Declare a buffer of tiles in shared memory. `buffer[s]` is its stage s.
 
-        By default the first stage is aligned to 128 B, and to its swizzle's period.
+        Args:
+            name: The buffer's name.
+            shape: The sizes of one tile, which is row-major unless `swizzle` or `layout` is given.
+            dtype: The type of its elements.
+            stages: The number of tiles.
+            swizzle: The span in bytes of TMA's swizzle, 32, 64 or 128; or 0 for none.
+            layout: Any other layout of the tile.
+            alignment: The alignment of the first stage in bytes. By default, 128 B or the period of
+                the swizzle, whichever is more.
         """
         if layout is not None and swizzle:
             raise InputError(f"{name}: give a swizzle or a layout, not both")
@@ -131,12 +172,18 @@ class Declarations(ControlFlow):
         return SharedTile(name, shape, dtype)
 
     def mbarriers(self, name: str, size: int = 1, count: int = 1) -> Mbarrier:
-        """`size` mbarriers, each of whose phases ends after `count` arrivals."""
+        """Declare `size` mbarriers, each of whose phases ends after `count` arrivals.
+
+        Index the handle that is returned to pick one.
+        """
         self._declare(self._barriers, name, self._recorder.make(Barriers, size=size, count=count))
         return Mbarrier(name)
 
     def tmem(self, name: str, columns: int, stages: int = 1) -> TmemTile:
-        """One allocation of tensor memory, to be made with `k.tmem_alloc`."""
+        """Declare an allocation of tensor memory, of `stages` tiles that each have `columns`.
+
+        `k.tmem_alloc` then takes it, and `tile[s]` is its stage s.
+        """
         self._declare(self._tmem, name, math.prod(extents(name, (columns, stages))))
         return TmemTile(name, columns)
 
@@ -162,11 +209,13 @@ class Declarations(ControlFlow):
         return self._recorder.make(ops.BarrierRef, barriers=barrier.name, index=barrier.index)
 
     def _token(self, kind: Callable[..., ops.Op], /, **fields: Any) -> Value:
+        """Emit an op that sets a token, and return the token."""
         token = self._recorder.new_register()
         self._recorder.emit(kind, token=token, **fields)
         return Value(self._recorder, token)
 
 
 def require(value: object, kind: type, what: str) -> None:
+    """Raise InputError, saying `what` was expected, unless the value is of this kind."""
     if not isinstance(value, kind):
         raise InputError(f"expected {what}, not {type(value).__name__}")

@@ -1,4 +1,4 @@
-"""A trace with some ops replaced or taken out."""
+"""Makes a copy of a trace with some ops replaced or taken out."""
 
 import itertools
 from collections.abc import Mapping
@@ -8,7 +8,10 @@ from gpusim.trace.model import Trace
 
 
 def edited(trace: Trace, changes: Mapping[tuple[str, int], ops.Op | None]) -> Trace:
-    """`changes` is keyed by role and place in its program."""
+    """Return the trace with each change made, and its jumps adjusted. It is not validated again.
+
+    `changes` maps a role and a place in its program to a new op, or to None to remove the op.
+    """
     roles = {}
     for name, role in trace.roles.items():
         changed = [changes.get((name, at), op) for at, op in enumerate(role.program)]

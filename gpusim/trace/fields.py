@@ -21,10 +21,12 @@ MAX_TABLE_ENTRIES = 1 << 26
 
 
 class Node(BaseModel):
+    """The base of everything in a trace: frozen, validated, and without unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def optional(self, field: str) -> Any:
-        """A field that not every kind has, or None. Far quicker than `getattr` with a default."""
+        """Return a field that not every node has, or None. This is far quicker than `getattr`."""
         return self.__dict__.get(field)
 
 
@@ -55,7 +57,7 @@ Operand = Whole | str
 """A constant, or the name of a register."""
 Dtype = Annotated[str, PlainValidator(_dtype)]
 AnyDtype = Annotated[str, PlainValidator(dtype_name)]
-"""Types of less than a byte too."""
+"""An element type that may also be smaller than a byte."""
 _AS_TEXT = core_schema.no_info_plain_validator_function(
     _layout, serialization=core_schema.plain_serializer_function_ser_schema(str)
 )

@@ -1,4 +1,4 @@
-"""The trace file: JSON holding a workload's launches."""
+"""The trace file, which holds a workload's launches as JSON."""
 
 import json
 from collections.abc import Sequence
@@ -16,6 +16,11 @@ FORMAT_VERSION = 2
 
 
 def save_trace(launches: Trace | Sequence[Trace], path: PathLike) -> None:
+    """Write one launch, or several in order, to a JSON file that `load_trace` reads.
+
+    Raises:
+        InputError: If `launches` are not traces, or the file cannot be written.
+    """
     traces = [launches] if isinstance(launches, Trace) else launches
     if not isinstance(traces, Sequence) or not all(isinstance(t, Trace) for t in traces):
         raise InputError("save_trace takes traces: pass work(arch) or kernel.trace()")
@@ -29,6 +34,11 @@ def save_trace(launches: Trace | Sequence[Trace], path: PathLike) -> None:
 
 
 def load_trace(path: PathLike) -> list[Trace]:
+    """Return the launches in a file that `save_trace` wrote, in this or an earlier version.
+
+    Raises:
+        InputError: If the file cannot be read, is no trace file, or holds a malformed launch.
+    """
     document = read_json(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f'{path} is no trace file: it lacks "format": "{FORMAT}"')

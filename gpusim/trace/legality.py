@@ -58,7 +58,7 @@ def _most_tmem(trace: Trace, arch: Arch) -> TmemAllocation:
 
 
 def require_launchable(traces: Sequence[Trace], arch: Arch) -> None:
-    """Raise with every error if a launch would fail."""
+    """Raise DoesNotFitError or KernelError, with every error found, if a launch would fail."""
     found = errors(launch_findings(traces, arch))
     if any(finding.rule.startswith(("fit.", "feature")) for finding in found):
         raise DoesNotFitError(found)

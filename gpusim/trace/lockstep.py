@@ -140,7 +140,8 @@ class Lockstep:
 
         for inner in region.per_row:
             local[inner.target] = self._evaluate(inner, value, rows < valid)
-        sizes = np.minimum(value(region.valid_columns), region.columns) * (rows < valid)
+        columns = np.minimum(value(region.valid_columns), region.columns)
+        sizes = np.where(rows < valid, columns, 0)
         return value(region.offset) + rows * region.pitch, sizes
 
     def _run(self, teams: Values) -> Iterator[ops.Op]:

@@ -1,4 +1,4 @@
-"""The builder's tensor-core work: each GPU's MMA, and Blackwell's tensor memory."""
+"""The part of the builder for tensor-core work: each GPU's MMA, and Blackwell's tensor memory."""
 
 from gpusim.trace import ops
 from gpusim.trace.declarations import Declarations, require
@@ -7,21 +7,35 @@ from gpusim.trace.values import Int, Value
 
 
 class Products(Declarations):
-    """`b_dtype` is for products that mix fp8, fp6 and fp4."""
+    """The builder's MMAs and its ops on tensor memory.
+
+    An MMA multiplies an (m, k) operand `a` by a (k, n) operand `b`, both of `dtype`, for the whole
+    team. `b_dtype` gives `b` another type, for products that mix fp8, fp6 and fp4.
+    """
 
     def wgmma(
         self, m: int, n: int, k: int, dtype: str, *, a: SharedTile | None = None, b: SharedTile
     ) -> Value:
-        """An asynchronous product in the open `mma` group; `a` defaults to registers."""
+        """Start Hopper's asynchronous (m, n, k) product, in the open `mma` group.
+
+        `b` is in shared memory, and `a` is in registers unless it is given. Returns a token for
+        `k.wait_for`.
+        """
         operands = {"a": a and self._slot(a), "b": self._slot(b)}
         return self._token(ops.Mma, op="wgmma", m=m, n=n, k=k, dtype=dtype, **operands)
 
     def mma_sync(self, m: int, n: int, k: int, dtype: str, *, b_dtype: str | None = None) -> None:
-        """A product of registers, which the team waits for."""
+        """Multiply (m, k) by (k, n) values in registers with mma.sync, and wait for the result.
+
+        `b_dtype` is the second operand's type, if it is not `dtype`.
+        """
         self._recorder.emit(ops.Mma, op="mma_sync", m=m, n=n, k=k, dtype=dtype, b_dtype=b_dtype)
 
     def mfma(self, m: int, n: int, k: int, dtype: str, *, b_dtype: str | None = None) -> None:
-        """The same on AMD's matrix cores."""
+        """Multiply (m, k) by (k, n) values in registers on AMD's matrix cores.
+
+        `b_dtype` is the second operand's type, if it is not `dtype`.
+        """
         self._recorder.emit(ops.Mma, op="mfma", m=m, n=n, k=k, dtype=dtype, b_dtype=b_dtype)
 
     def tcgen05(
@@ -38,10 +52,22 @@ class Products(Declarations):
         scales: TmemTile | None = None,
         pair: bool = False,
     ) -> None:
-        """An asynchronous product that one thread issues; `k.tcgen05_commit` signals its end.
+        """Start Blackwell's asynchronous product from one thread.
 
-        With `pair`, an even rank issues it for itself and the next CTA: each holds half of the m
-        rows of `a` and of the accumulator, and half of the n rows of `b`.
+        `k.tcgen05_commit` signals its end.
+
+        Args:
+            m: The rows of `a` and of the accumulator.
+            n: The rows of `b`, and the columns of the accumulator.
+            k: The depth of the product.
+            dtype: The type of the operands.
+            a: The first operand, in shared or in tensor memory.
+            b: The second operand.
+            accumulator: The columns of tensor memory that the product is added to.
+            b_dtype: The type of `b`, if it is not `dtype`.
+            scales: The scale factors of a block-scaled product.
+            pair: Whether an even rank issues it for itself and the next CTA. Each then holds half
+                of the rows of `a`, of `b` and of the accumulator.
         """
         source = (
             {"a_columns": self._columns(a)} if isinstance(a, TmemTile) else {"a": self._slot(a)}
@@ -62,25 +88,36 @@ class Products(Declarations):
         )
 
     def tcgen05_commit(self, barrier: Mbarrier, *, multicast: Int = 0) -> None:
-        """Arrive when this team's earlier MMAs and copies end, here or in the ranks of a mask."""
+        """Arrive on a barrier when this team's earlier tcgen05 MMAs and copies have ended.
+
+        `multicast` has a bit for each cluster rank to arrive in, and 0 means this CTA alone.
+        """
         self._recorder.emit(ops.MmaCommit, barrier=self._barrier(barrier), multicast=multicast)
 
     def tmem_alloc(self, tile: TmemTile, *, pair: bool = False) -> None:
-        """Wait until the SM has the columns, a power of two from 32, and take them."""
+        """Take an allocation of tensor memory, waiting until the SM has the columns.
+
+        They are rounded up to a power of two, from 32. With `pair`, both CTAs of a pair must do so.
+        """
         self._lease("tmem_alloc", tile, pair)
 
     def tmem_free(self, tile: TmemTile, *, pair: bool = False) -> None:
+        """Give an allocation of tensor memory back. With `pair`, both CTAs of a pair must do so."""
         self._lease("tmem_free", tile, pair)
 
     def tmem_load(self, tile: TmemTile) -> Value:
-        """Each warp reads its 32 lanes into registers. Returns a token for `k.wait_for`."""
+        """Read columns into registers, each warp its 32 lanes. Returns a token for `k.wait_for`."""
         return self._token(ops.TmemTransfer, op="tmem_load", columns=self._columns(tile))
 
     def tmem_store(self, tile: TmemTile) -> Value:
+        """Write registers to columns, each warp its 32 lanes. Returns a token for `k.wait_for`."""
         return self._token(ops.TmemTransfer, op="tmem_store", columns=self._columns(tile))
 
     def tmem_copy(self, to: TmemTile, source: SharedTile, *, pair: bool = False) -> None:
-        """tcgen05.cp: copy a stage of shared memory, in order with this team's MMAs."""
+        """Copy a stage of shared memory to tensor memory, in order with this team's MMAs.
+
+        This is tcgen05.cp. With `pair`, an even rank issues it for itself and the next CTA.
+        """
         places = {"columns": self._columns(to), "shared": self._slot(source)}
         self._recorder.emit(ops.TmemTransfer, op="tmem_copy", **places, pair=pair)
 

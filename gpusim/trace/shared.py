@@ -1,4 +1,4 @@
-"""An SM's memories as a kernel's function sees them: buffers, barriers, and the usual layouts."""
+"""The handles with which a kernel's function names an SM's memories, and their usual layouts."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from gpusim.trace.values import Indexed, Int, current
 
 @dataclass(frozen=True, eq=False)
 class SharedTile(Indexed):
-    """A buffer in shared memory; `buffer[s]` is its stage s."""
+    """A handle to a buffer in shared memory. `buffer[s]` is its stage s."""
 
     name: str
     shape: tuple[int, ...]
@@ -24,19 +24,20 @@ class SharedTile(Indexed):
 
     @property
     def bytes(self) -> int:
+        """The size of one tile's elements, without any padding."""
         return math.prod(self.shape) * element_bytes(self.dtype)
 
     def __getitem__(self, stage: Int) -> "SharedTile":
         return replace(self, stage=current(stage))
 
     def at(self, byte_offset: Int) -> "SharedTile":
-        """The place so many bytes into this stage, for a copy of part of a tile."""
+        """Return the place so many bytes into this stage, for a copy of part of a tile."""
         return replace(self, offset=self.offset + byte_offset)
 
 
 @dataclass(frozen=True, eq=False)
 class Mbarrier(Indexed):
-    """An array of mbarriers; `barriers[i]` is one of them."""
+    """A handle to an array of mbarriers. `barriers[i]` is one of them."""
 
     name: str
     index: Int = 0
@@ -47,7 +48,7 @@ class Mbarrier(Indexed):
 
 @dataclass(frozen=True, eq=False)
 class TmemTile(Indexed):
-    """Columns of tensor memory; `tile[s]` is its stage s."""
+    """A handle to columns of tensor memory. `tile[s]` is its stage s."""
 
     name: str
     columns: int
@@ -57,13 +58,13 @@ class TmemTile(Indexed):
         return replace(self, first=self.first + stage * self.columns)
 
     def at(self, column: Int, columns: int) -> "TmemTile":
-        """So many columns from that one on. Their stages follow them directly."""
+        """Return `columns` columns, starting at `column`. Their stages follow them directly."""
         return replace(self, first=self.first + column, columns=columns)
 
 
 @functools.lru_cache(256)
 def tile_layout(shape: tuple[int, ...], dtype: str, swizzle: int) -> Layout | SwizzledLayout:
-    """Row-major, or as TMA and wgmma keep it: swizzled strips, each `swizzle` bytes wide."""
+    """Return a row-major layout, or that of TMA and wgmma: strips `swizzle` bytes wide."""
     if not swizzle:
         return Layout.row_major(shape)
     if swizzle not in SPANS or len(shape) != 2:
@@ -72,13 +73,13 @@ def tile_layout(shape: tuple[int, ...], dtype: str, swizzle: int) -> Layout | Sw
 
 
 def swizzle_period(layout: AnyLayout, dtype: str) -> int:
-    """In bytes, as far as it matters to TMA."""
+    """Return the bytes after which a layout's swizzle repeats, as far as it matters to TMA."""
     period = layout.swizzle.period if isinstance(layout, SwizzledLayout) else 1
     return min(period * element_bytes(dtype), PERIOD)
 
 
 def row_lanes(tile: SharedTile, lane_bytes: int) -> Layout:
-    """Lanes along the rows, each at the next `lane_bytes`."""
+    """Return lanes that run along the tile's rows, each at the next `lane_bytes`."""
     *outer, columns = tile.shape
     step = max(lane_bytes // element_bytes(tile.dtype), 1)
     places = [math.prod(outer[:dim]) for dim in range(len(outer) + 1)]
@@ -87,7 +88,7 @@ def row_lanes(tile: SharedTile, lane_bytes: int) -> Layout:
 
 
 def matrix_lanes(tile: SharedTile) -> Layout:
-    """Lanes down the rows and then at the next 16 bytes, as ldmatrix and stmatrix take them."""
+    """Return lanes as ldmatrix and stmatrix take them: down the rows, then at the next 16 B."""
     *outer, columns = tile.shape
     rows = math.prod(outer)
     step = CHUNK_BYTES // element_bytes(tile.dtype)

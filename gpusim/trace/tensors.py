@@ -1,4 +1,4 @@
-"""Global memory as a kernel's function sees it: tensors, their regions and their descriptors."""
+"""The handles with which a kernel's function names tensors, their tiles and their descriptors."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class MapHandle:
-    """A TMA descriptor. Copies give its coordinates outermost first, like the tensor's shape."""
+    """A handle to a TMA descriptor. Copies give coordinates outermost first, like a shape."""
 
     name: str
     map: TensorMap
@@ -40,6 +40,8 @@ class MapHandle:
 
 @dataclass(frozen=True)
 class GlobalTensor(Indexed):
+    """A handle to a tensor or a table in global memory, from `k.tensor` or `k.table`."""
+
     name: str
     dtype: str
     layout: Layout
@@ -56,7 +58,11 @@ class GlobalTensor(Indexed):
         shape: int | Sequence[int],
         ends: Sequence[Int | None] | None = None,
     ) -> Tile:
-        """The box of `shape` at `start`, masked at the tensor's far edges or at ragged `ends`."""
+        """Return the box of `shape` whose first element is at the coordinate `start`.
+
+        It is masked at the tensor's far edges. `ends` may give an earlier end for each dimension,
+        such as a sequence's length, with None for the tensor's own.
+        """
         modes = self.layout.modes
         shape = extents(f"a tile of {self.name}", shape)
         start = list(start) if isinstance(start, Sequence) else [start]
@@ -67,8 +73,9 @@ class GlobalTensor(Indexed):
         strides = [mode.coalesce().stride for mode in modes]
         contiguous = strides[-1] == 1
         columns = shape[-1] if contiguous else 1
-        outer = [d for d, size in enumerate(shape[: -1 if contiguous else None]) if size > 1]
-        single = [d for d in range(len(modes) - contiguous) if d not in outer]
+        across_rows = range(len(modes) - 1 if contiguous else len(modes))
+        outer = [dim for dim in across_rows if shape[dim] > 1]
+        single = [dim for dim in across_rows if dim not in outer]
         width = limits[-1] - start[-1] if contiguous else 1
         height = outer[0] if outer else single.pop() if single else None
         for dim in single:
@@ -107,9 +114,11 @@ class GlobalTensor(Indexed):
         valid_rows: Int | None = None,
         valid_columns: Int | Callable[[Any], Int] | None = None,
     ) -> Tile:
-        """`rows` runs of `columns` elements; run r starts at the coordinate `at(r)`.
+        """Return `rows` runs of `columns` elements, where run r starts at the coordinate `at(r)`.
 
-        `at` may index tables, which is how a page table steers a load.
+        `at` may index tables, which is how a page table steers a load. Only the first `valid_rows`
+        runs are touched, and of each the first `valid_columns`, which may also be a function of the
+        row.
         """
         recorder = self.recorder
         if recorder.rows:
@@ -128,7 +137,7 @@ class GlobalTensor(Indexed):
             return self._rows_so_far(traced, offset, columns, columns if width is None else width)
 
     def peek(self, *coordinate: Int) -> Value:
-        """A table's value at no cost, for when a load of your own has fetched it."""
+        """Return a table's value at no cost, for when a load of your own has fetched it."""
         return self._look_up(self._index(coordinate[0] if len(coordinate) == 1 else coordinate))
 
     def __getitem__(self, coordinate: Coordinate) -> Value:
@@ -150,7 +159,11 @@ class GlobalTensor(Indexed):
     def tensor_map(
         self, box: Sequence[int], swizzle: int = 0, l2_promotion: int = 128
     ) -> MapHandle:
-        """A TMA descriptor for boxes of this tensor. `swizzle` is the span in bytes, or 0."""
+        """Return a TMA descriptor for boxes of this tensor, whose sizes are outermost first.
+
+        `swizzle` is the swizzle's span and `l2_promotion` the size of L2's fetches, both in bytes
+        and both 0 for none. Raises InputError unless the last dimension is contiguous.
+        """
         size = element_bytes(self.dtype)
         leaves = self.layout.leaves[::-1]
         if len(leaves) != len(self.shape) or leaves[0][1] != 1:
@@ -168,7 +181,7 @@ class GlobalTensor(Indexed):
         return MapHandle(name, tensor_map, self)
 
     def view(self, layout: Layout) -> "GlobalTensor":
-        """The same memory under another layout."""
+        """Return a handle to the same memory under another layout."""
         return GlobalTensor(self.name, self.dtype, layout, self.recorder, self.descriptors)
 
     def _index(self, coordinate: Coordinate) -> Int:

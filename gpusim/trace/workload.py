@@ -1,4 +1,4 @@
-"""A Workload: a function from an Arch to the launches that do a job on it."""
+"""Workloads: functions from a GPU to the launches that do a job on it."""
 
 import functools
 import inspect
@@ -17,7 +17,7 @@ Launches = Trace | Kernel | Sequence[Trace | Kernel]
 
 @dataclass(frozen=True)
 class Useful:
-    """The least that a job needs, against which waste is counted."""
+    """The least arithmetic and traffic that a job needs, against which waste is counted."""
 
     flops: int
     bytes: int
@@ -25,11 +25,11 @@ class Useful:
 
 @dataclass(frozen=True)
 class Plan:
-    """A workload on one GPU."""
+    """A workload's launches for one GPU, with what is known about them."""
 
     traces: list[Trace]
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """As given, with the defaults that were chosen for this GPU."""
+    """The parameters as given, with the defaults that were chosen for this GPU."""
     family: str | None = None
     """The measured family that these launches belong to, if any."""
     useful: Useful | None = None
@@ -39,37 +39,54 @@ class Plan:
 
 @dataclass(frozen=True)
 class Workload:
-    """`build(arch)` returns the launches, in order."""
+    """A job that can be launched on any GPU. Calling it with a GPU returns its traces.
+
+    Get one from `gpusim.workload`, `load_workload` or `from_triton`, or by calling a function that
+    is decorated with `gpusim.kernel`.
+    """
 
     name: str
+    """The name under which results show it."""
     build: Callable[[Arch], Launches | Plan]
+    """Makes the launches for a GPU, in order."""
     remake: "Callable[[Arch, dict[str, Any]], Workload] | None" = None
+    """Implements `changed`. It is None if the workload takes no parameters."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The values of the parameters that were not given, and are the same on every GPU."""
     rebuild: "Callable[[dict[str, Any]], Workload] | None" = None
+    """Implements `varied`, if the workload chooses some tuning parameters itself."""
     choices: Callable[[Arch], Mapping[str, Sequence[Any]]] = lambda _: {}
-    """The values worth trying for each tuning parameter that was not given."""
+    """Gives, for a GPU, the values worth trying for each tuning parameter that was not given."""
 
     def varied(self, arch: ArchLike, **parameters: Any) -> "Workload":
-        """As if it had been made with these parameters: the rest of the tuning is chosen anew."""
+        """Return the workload as if made with these parameters, with its tuning chosen anew.
+
+        Raises InputError if it does not take them.
+        """
         if not parameters:
             return self
         return self.rebuild(parameters) if self.rebuild else self.changed(arch, **parameters)
 
     def settings(self, arch: ArchLike) -> dict[str, Any]:
-        """Every parameter that `changed` can change."""
+        """Return the value on a GPU of every parameter that `changed` can change."""
         return {**self.defaults, **self.plan(arch).parameters} if self.remake else {}
 
     def changed(self, arch: ArchLike, **parameters: Any) -> "Workload":
-        """With other parameters, and the rest of the tuning as it was chosen for `arch`."""
+        """Return the workload with these parameters, keeping the tuning chosen for `arch`.
+
+        Raises InputError if it does not take them.
+        """
         if self.remake is None:
             raise InputError(f"{self.name} is a finished trace, and takes no parameters")
         return self.remake(as_arch(arch), parameters)
 
     def plan(self, arch: ArchLike) -> Plan:
+        """Return the launches for a GPU, together with the parameters that were chosen for it."""
         built = self.build(as_arch(arch))
         return built if isinstance(built, Plan) else Plan(_traces(built))
 
     def __call__(self, arch: ArchLike) -> list[Trace]:
+        """Return the launches for a GPU, in order."""
         return self.plan(arch).traces
 
 
@@ -77,7 +94,12 @@ WorkloadLike = Workload | Launches | Callable[[Arch], Launches]
 
 
 def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Workload]:
-    """Decorate `function(arch, **parameters)`: calling it with parameters gives a Workload."""
+    """Turn `function(arch, **parameters)` into a maker of workloads.
+
+    The function gets an `Arch`, and returns a `Kernel`, a `Trace`, a list of them or a workload.
+    Calling the decorated function with the other parameters returns a `Workload`, whose parameters
+    sweeps and tuning can change. An unknown parameter raises InputError.
+    """
 
     @functools.wraps(function)
     def bind(*given: Any, **named: Any) -> Workload:
@@ -101,6 +123,7 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
 
 
 def as_workload(work: WorkloadLike) -> Workload:
+    """Return a workload for whatever stands for one: launches, or a function that makes them."""
     if isinstance(work, Workload):
         return work
     if callable(work):
@@ -123,7 +146,7 @@ def _traces(launches: object) -> list[Trace]:
 
 
 class Allocator:
-    """Gives tensors addresses as a caching allocator would: the same name, the same memory."""
+    """Gives tensors addresses as a caching allocator would. A name keeps its memory."""
 
     SMALL_BLOCK = 512
     LARGE_BLOCK = 2 << 20
@@ -133,7 +156,7 @@ class Allocator:
         self._blocks: dict[str, tuple[int, int]] = {}
 
     def place(self, traces: Iterable[Trace], arch: Arch | None = None) -> dict[str, int]:
-        """Each tensor's address. One that outgrows its block moves to a new one."""
+        """Return each tensor's address. One that has outgrown its block moves to a new one."""
         sizes = footprint(traces, arch)
         for name, size in sizes.items():
             if size > self._blocks.get(name, (0, 0))[1]:
@@ -144,7 +167,7 @@ class Allocator:
 
 
 def footprint(traces: Iterable[Trace], arch: Arch | None = None) -> dict[str, int]:
-    """The bytes of each tensor; given a GPU, with all copies of local memory."""
+    """Return the bytes of each tensor. Given a GPU, count all its copies of local memory."""
     sizes: dict[str, int] = {}
     for trace in traces:
         for name, tensor in trace.tensors.items():

@@ -13,8 +13,15 @@ Job = namedtuple("Job", "warp at queue touches signals")
 Touch = namedtuple("Touch", "place writes")
 State = namedtuple("State", "at jobs barriers waiting unfenced held")
 ELECTED = {"tma_load", "tma_store", "tcgen05", "tcgen05_commit", "tmem_alloc", "tmem_free"}
-QUEUES = {"cp_async": "cp_async", "wgmma": "mma", "tma_store": "bulk", "lds_load": "vm",
-          "tcgen05": "tensor", "tcgen05_commit": "tensor", "tmem_load": "tmem"}  # fmt: skip
+QUEUES = {
+    "cp_async": "cp_async",
+    "wgmma": "mma",
+    "tma_store": "bulk",
+    "lds_load": "vm",
+    "tcgen05": "tensor",
+    "tcgen05_commit": "tensor",
+    "tmem_load": "tmem",
+}
 
 
 class Bug(Exception):
@@ -199,10 +206,11 @@ class Search:
             if op.op != "sync" or self.warps[x].rank == self.warps[w].rank
         ]
         here = [
-            x for x in members
+            x
+            for x in members
             if (other := self.warps[x].steps[state.at[x]][0]).op == op.op
             and getattr(other, "barrier", 0) == getattr(op, "barrier", 0)
-        ]  # fmt: skip
+        ]
         if len(here) < (getattr(op, "warps", 0) or len(members)):
             return None
         return state._replace(at=tuple(at + (x in here) for x, at in enumerate(state.at)))

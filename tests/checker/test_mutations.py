@@ -157,8 +157,19 @@ def direct_to_lds():
 
 
 def variants(op):
-    if op.op in ("wait", "arrive", "fence", "sync", "commit", "wait_group", "waitcnt", "await",
-                 "tcgen05_commit", "cluster_wait", "tmem_free"):  # fmt: skip
+    if op.op in (
+        "wait",
+        "arrive",
+        "fence",
+        "sync",
+        "commit",
+        "wait_group",
+        "waitcnt",
+        "await",
+        "tcgen05_commit",
+        "cluster_wait",
+        "tmem_free",
+    ):
         yield "removed", None
     changes = {
         "wait": lambda: [{"parity": 0}, {"parity": 1}],

@@ -22,13 +22,17 @@ def rules(kernel, arch="h100"):
         ("unarmed_peer", "h100", {"deadlock"}, ["CTA 1", "1 arrival missing", "never expected"]),
         ("missing_fence", "h100", {"race.proxy"}, ["ld.b128", "tma_load", "bytes 0 to 16,383"]),
         ("unfenced_store", "h100", {"race.proxy"}, ["put k.fence() after st.b128"]),
-        ("stale_parity", "b200", {"mbarrier.skipped", "race.shared", "race.tmem", "deadlock"},
-         ["trip 1) can pass at once on phase 0", "the read by tcgen05 ring[1]"]),
+        (
+            "stale_parity",
+            "b200",
+            {"mbarrier.skipped", "race.shared", "race.tmem", "deadlock"},
+            ["trip 1) can pass at once on phase 0", "the read by tcgen05 ring[1]"],
+        ),
         ("leader_releases", "h100", {"mbarrier.skipped"}, ["other warps) can miss", 'by="warp"']),
         ("early_free", "b200", {"race.tmem"}, ["tmem_alloc", "k.cluster_sync()"]),
         ("missing_waitcnt", "mi300x", {"race.shared"}, ["k.waitcnt(vm="]),
     ],
-)  # fmt: skip
+)
 def test_each_known_hazard_is_found_and_its_fix_is_clean(name, arch, expected, words):
     found = gpusim.check(hazard(name), arch)
     assert {x.rule for x in found} == expected
@@ -160,26 +164,58 @@ def test_a_page_table_that_points_outside_the_cache():
 GEMM, DECODE = {"m": 512, "n": 512, "k": 512}, {"lengths": [1, 0, 700]}
 PREFILL = {"lengths": [12, 300], "q_heads": 2, "kv_heads": 1}
 BUILT_IN = [
-    *(("gemm", GEMM | x) for x in (
-        {}, {"stages": 1}, {"load": "plain"}, {"load": "cp_async"}, {"load": "direct"},
-        {"block_m": 16, "block_n": 64}, {"block_m": 128, "block_n": 256, "warps": 8},
-        {"schedule": "persistent", "warps": 4, "block_m": 64, "block_n": 64, "m": 4096, "k": 64},
-        {"cluster_m": 2, "cluster_n": 2, "block_m": 128, "block_n": 128, "warps": 8},
-        {"split_k": 3}, {"dtype": "fp4"}, {"weight_dtype": "fp4"}, {"k": 511},
-        {"dtype": "fp8", "weight_dtype": "fp4"},
-    )),
-    *(("paged_attention", DECODE | x) for x in (
-        {}, {"page_size": 128}, {"page_size": 1}, {"load": "plain"}, {"stages": 2},
-        {"lengths": [100] * 200},
-    )),
-    *(("ragged_attention", PREFILL | x) for x in (
-        {}, {"stages": 1}, {"load": "plain"}, {"block_m": 32}, {"batching": "bucketed"},
-    )),
+    *(
+        ("gemm", GEMM | x)
+        for x in (
+            {},
+            {"stages": 1},
+            {"load": "plain"},
+            {"load": "cp_async"},
+            {"load": "direct"},
+            {"block_m": 16, "block_n": 64},
+            {"block_m": 128, "block_n": 256, "warps": 8},
+            {
+                "schedule": "persistent",
+                "warps": 4,
+                "block_m": 64,
+                "block_n": 64,
+                "m": 4096,
+                "k": 64,
+            },
+            {"cluster_m": 2, "cluster_n": 2, "block_m": 128, "block_n": 128, "warps": 8},
+            {"split_k": 3},
+            {"dtype": "fp4"},
+            {"weight_dtype": "fp4"},
+            {"k": 511},
+            {"dtype": "fp8", "weight_dtype": "fp4"},
+        )
+    ),
+    *(
+        ("paged_attention", DECODE | x)
+        for x in (
+            {},
+            {"page_size": 128},
+            {"page_size": 1},
+            {"load": "plain"},
+            {"stages": 2},
+            {"lengths": [100] * 200},
+        )
+    ),
+    *(
+        ("ragged_attention", PREFILL | x)
+        for x in (
+            {},
+            {"stages": 1},
+            {"load": "plain"},
+            {"block_m": 32},
+            {"batching": "bucketed"},
+        )
+    ),
     ("grouped_gemm", {"lengths": [127, 0, 3], "n": 256, "k": 512}),
     ("tma_stream", {"rows": 4096, "cols": 1024, "readers": 2, "multicast": True}),
     ("transpose", {"rows": 100, "cols": 64}),
     ("register_ladder", {"live": 200, "min_ctas": 4}),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("arch", ["h100", "b200", "mi300x", "rtx5090", "mi355x"])

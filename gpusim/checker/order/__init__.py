@@ -16,24 +16,29 @@ from gpusim.support.diagnostics import Finding, KernelError, errors
 from gpusim.trace import Trace
 
 MAX_STEPS = 1_500_000
-"""Of all paths of a launch together. Some ten seconds."""
+"""The limit on the steps of all control paths of a launch together."""
 
 
 @dataclass(frozen=True)
 class Path:
-    """Clusters whose warps do the same to barriers and to the SMs' memories."""
+    """A control path: clusters whose warps do the same to barriers and to the SMs' memories."""
 
     cluster: int
+    """The first cluster that takes the path, which stands for them all."""
     clusters: int
+    """The number of clusters that take it."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The hangs and races of a launch, and the paths that were followed to their end."""
+
     findings: list[Finding]
     checked: list[Path]
 
 
 def order_verdict(trace: Trace, arch: Arch, paths: list[Path]) -> Verdict:
+    """Run one cluster of each path, until one has an error or the steps are used up."""
     script = Script(trace, arch)
     found = Witnesses(trace.name)
     checked = list[Path]()
@@ -44,7 +49,8 @@ def order_verdict(trace: Trace, arch: Arch, paths: list[Path]) -> Verdict:
         except KernelError as error:
             return Verdict([*found.findings, *error.findings], checked)
         run.finish(eagerly=False)
-        if (room := room - run.length) < 0:
+        room -= run.length
+        if room < 0:
             break
         checked.append(path)
         if errors(found.findings):  # the other extreme often shows the fault's other face

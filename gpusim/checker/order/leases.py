@@ -10,6 +10,8 @@ from gpusim.trace import Trace
 
 
 class Leases:
+    """The allocations of tensor memory that the CTAs of a cluster hold."""
+
     def __init__(self, trace: Trace, arch: Arch) -> None:
         self._trace = trace
         self._arch = arch
@@ -19,7 +21,10 @@ class Leases:
         """Each rank's allocations, and when it took them."""
 
     def refusal(self, rank: int, name: str) -> str | None:
-        """Why the CTA may wait, if it may: all CTAs of an SM can hold what this one does."""
+        """Return why a request may never be granted, or None if it always is.
+
+        It assumes the worst: that every CTA on the SM holds what this one does.
+        """
         trace = self._trace
         columns = self._arch.sm.tmem_columns
         held = sum(granted(trace.tmem[x]) for x in self.held[rank])

@@ -1,4 +1,4 @@
-"""Named barriers and the cluster barrier."""
+"""Named barriers and the cluster barrier, as rounds in which warps meet."""
 
 from dataclasses import dataclass, field
 
@@ -10,11 +10,13 @@ from gpusim.checker.order.witness import Witnesses, told
 
 @dataclass(eq=False)
 class Round:
+    """One use of a barrier, from its first arrival until it opens."""
+
     meeting: "Meeting"
     clock: Clock
     arrivals: list[Moment] = field(default_factory=list)
     warps: int = 0
-    """Those that it needs; 0 is all that have not exited."""
+    """The number of warps that it needs, or 0 for all that have not exited."""
     over: bool = False
 
     @property
@@ -28,14 +30,18 @@ class Round:
 
 
 class Meeting:
+    """A barrier of warps. It reports arrivals that could fall into another round."""
+
     def __init__(self, name: str, members: list[Agent], blank: Clock, found: Witnesses) -> None:
         self.name = name
         self.members = members
         self._blank = blank
         self._found = found
-        self._last, self._open = Round(self, blank), Round(self, blank)
+        self._last = Round(self, blank)
+        self._open = Round(self, blank)
 
     def arrive(self, agent: Agent, warps: int = 0, releases: bool = True) -> Round:
+        """Join the open round, and return it. Unless it `releases`, no writes are published."""
         moment = agent.now()
         joined = self._open
         rivals = [x for x in self._last.arrivals if not agent.follows([[x.mark]])]
@@ -58,6 +64,7 @@ class Meeting:
         return message, "give each group of warps a barrier of its own, and count them all"
 
     def open_if_full(self) -> None:
+        """End the open round if all the warps that it needs have arrived or exited."""
         joined = self._open
         if joined.warps:
             joined.over = joined.arrived >= joined.warps
@@ -68,4 +75,5 @@ class Meeting:
                 clock = agent.now().told()
                 joined.clock = np.maximum(joined.clock, order_only(clock) if across_ctas else clock)
         if joined.over:
-            self._last, self._open = joined, Round(self, self._blank)
+            self._last = joined
+            self._open = Round(self, self._blank)

@@ -13,7 +13,7 @@ from gpusim.rules import mbarrier
 
 @dataclass(slots=True)
 class Signal:
-    """Arrivals, and bytes expected (above 0) or delivered."""
+    """One change to an mbarrier: arrivals, and bytes expected (above 0) or delivered (below)."""
 
     moment: Moment
     clock: Clock
@@ -24,15 +24,20 @@ class Signal:
 
 @dataclass(slots=True)
 class Phase:
+    """One phase of an mbarrier: the signals that it had, and the clock that they add up to."""
+
     clock: Clock
     signals: list[Signal] = field(default_factory=list)
     waits: list[Moment] = field(default_factory=list)
-    """Those that it let pass."""
+    """The waits that its end let pass."""
     marks: list[Mark] = field(default_factory=list)
 
 
 class Barrier:
-    """`rules.mbarrier` keeps the counts."""
+    """An mbarrier that reports signals and waits which could meet another phase.
+
+    The functions of `rules.mbarrier` keep its counts.
+    """
 
     expected: int
     pending: int
@@ -44,12 +49,14 @@ class Barrier:
         self.name = name
         self._blank = blank
         self._found = found
-        self._before, self._last, self.open = (Phase(blank) for _ in range(3))
+        self._before = Phase(blank)
+        self._last = Phase(blank)
+        self.open = Phase(blank)
         self.sleepers: list[Agent] = []
         self._trusted = True
 
     def signal(self, signal: Signal) -> bool:
-        """Returns whether the counts stayed in range."""
+        """Apply a signal, and return whether the counts stayed in range."""
         phase = self.phase
         if phase and not knows(signal.clock, self._last.marks):
             self._report("mbarrier.phase", [signal.moment], lambda: self._early(signal))
@@ -64,6 +71,7 @@ class Barrier:
         return True
 
     def let_pass(self, agent: Agent) -> None:
+        """End an agent's wait, and tell it what the last phase knew."""
         moment = agent.now()
         if self.phase > 1 and not agent.follows([self._before.marks]):
             unseen = next((x for x in self._before.signals if not agent.follows(x.ends)), None)
@@ -74,7 +82,7 @@ class Barrier:
         agent.learn(self._last.clock)
 
     def ledger(self, phase: Phase | None = None) -> str:
-        """Who has arrived, expected bytes and delivered them."""
+        """Describe a phase's arrivals and bytes, and who sent them. The default is the open one."""
         signals = (phase or self.open).signals
         parts = list[str]()
         for what, amounts in (
@@ -91,7 +99,7 @@ class Barrier:
     def _report(
         self, rule: str, moments: list[Moment], explain: Callable[[], tuple[str, str]]
     ) -> None:
-        """Once its phases are in doubt, whatever else goes wrong with it follows from that."""
+        """Report only the first doubt about its phases, since the others follow from that."""
         if self._trusted or rule == "mbarrier.range":
             self._found.add(rule, moments, explain)
         self._trusted = False
@@ -110,6 +118,7 @@ class Barrier:
         self.open = Phase(self._blank)
 
     def _can_close_without(self, expectation: Signal) -> bool:
+        """Whether the open phase could end before an expect_tx that does not arrive."""
         free = [x for x in self.open.signals if not knows(x.clock, [expectation.moment.mark])]
         arrivals = [x for x in free if x.arrivals]
         needed = (x for x in free if any(knows(y.clock, [x.moment.mark]) for y in arrivals))

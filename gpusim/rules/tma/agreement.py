@@ -18,9 +18,19 @@ from gpusim.support.integers import round_up
 def check_agreement(
     descriptor: Descriptor, smem_offset: int = 0, reader: LayoutLike | None = None
 ) -> list[Finding]:
-    """Whether a box may land at this offset, and threads that use the layout `reader` find it.
+    """Check that threads find each element of a box where TMA puts it.
 
-    By default they undo the descriptor's own swizzle, from the tile's start.
+    Args:
+        descriptor: A `TensorMap` or an `Im2colMap`.
+        smem_offset: The byte of shared memory at which the box lands.
+        reader: The layout that the threads use. By default they undo the descriptor's own swizzle,
+            counting from the tile's start.
+
+    Returns:
+        A finding if the offset is misaligned or the two disagree, and otherwise an empty list.
+
+    Raises:
+        InputError: If the descriptor's mode or element type cannot be compared with a layout.
     """
     misplaced = list(smem_findings(smem_offset))
     if misplaced or (reader is None and not smem_offset % PERIOD):
@@ -38,9 +48,10 @@ def check_agreement(
 def disagreement(
     tensor_map: Descriptor, tile: AnyLayout, start: int, within: int = 0, absolute: bool = False
 ) -> Finding | None:
-    """Whether threads that use the layout `tile`, at byte `start`, miss a box `within` bytes on.
+    """Return a finding if readers of the layout `tile` miss the box where TMA wrote it.
 
-    Threads swizzle from the tile's start. TMA swizzles the address, as MMAs do (`absolute`).
+    The tile is at byte `start`, and the box `within` bytes further on. Threads swizzle from the
+    tile's start, while TMA swizzles the address. With `absolute` the readers do so too, as MMAs do.
     """
     tensor_map.require_modelled()
     if (bits := BITS[tensor_map.dtype]) % 8:
@@ -82,6 +93,7 @@ def disagreement(
 
 
 def _cures(tensor_map: Descriptor, swizzle: str, tile: AnyLayout, within: int) -> bool:
+    """Whether the box would agree with the tile if it had this swizzle."""
     other = tensor_map._changed(swizzle=swizzle)
     size = tensor_map.element_bytes
     meant = np.arange(other.row_count)[:, None] * other.pitch + np.arange(0, other.row_bytes, size)

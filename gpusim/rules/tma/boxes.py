@@ -1,4 +1,4 @@
-"""Which boxes write a given shared layout."""
+"""Finds the TMA boxes that write a given layout in shared memory."""
 
 import math
 from collections.abc import Iterator
@@ -33,12 +33,16 @@ class Boxes:
     def __str__(self) -> str:
         size = "x".join(str(self.box[dim]) for dim in sorted(self.box))
         count = f"{len(self.copies)} boxes" if len(self.copies) > 1 else "1 box"
-        wide = f", loading {self.padding} spare columns" * bool(self.padding)
+        wide = f", loading {self.padding} spare columns" if self.padding else ""
         return f"{count} of {size}, swizzle {self.swizzle}{wide}"
 
 
 def find_boxes(arch: Arch, table: NDArray[np.int64], bits: int, along: int | None = None) -> Boxes:
-    """The fewest copies that put each element at its offset. The error says why there are none."""
+    """Return the fewest copies that put each element at the offset that `table` gives it.
+
+    `along` fixes the dimension that the rows run along. Raises InputError, with the reason, if
+    there are no such copies.
+    """
     if not arch.has("tma"):
         raise InputError(f"{arch.name} has no TMA")
     if bits % 8 and (bits != 4 or not arch.has("tma_packed")):
@@ -76,7 +80,7 @@ def _boxes(plain: NDArray[np.int64], bits: int, swizzle: str, inner: int) -> Ite
             runs = {dim: _run(plain, dim, pitch, MAX_BOX) for dim in rest}
             dim = max(runs, key=runs.__getitem__)
             box[dim] = runs[dim]
-            pitch = pitch * runs[dim]
+            pitch *= runs[dim]
         corners = plain[tuple(slice(None, None, box[dim]) for dim in range(plain.ndim))] * bits // 8
         apart = np.diff(np.sort(corners.ravel())).min(initial=1 << 40) >= pitch * bits // 8
         if not (corners % SMEM_ALIGNMENT).any() and (apart or width <= longest):
@@ -89,7 +93,7 @@ def _boxes(plain: NDArray[np.int64], bits: int, swizzle: str, inner: int) -> Ite
 
 
 def _run(plain: NDArray[np.int64], dim: int, step: int, most: int) -> int:
-    """The longest equal pieces of a dimension within which the offset goes up by `step`."""
+    """Return the size of the longest equal pieces of `dim` in which offsets go up by `step`."""
     others = tuple(d for d in range(plain.ndim) if d != dim)
     breaks = np.flatnonzero((np.diff(plain, axis=dim) != step).any(axis=others)) + 1
     whole = math.gcd(plain.shape[dim], *breaks.tolist())

@@ -34,74 +34,92 @@ class BoxRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Placement(Pictured):
+    """Where each 16 B chunk of one copy lies in shared memory. A notebook draws it."""
+
     tx_bytes: int
+    """The bytes that a load adds to its mbarrier, fill included."""
     chunks: list[list[int | None]]
-    """By shared address: [shared address, the tensor's byte offset or None, elements moved]."""
+    """Each chunk's shared address, byte offset in the tensor or None, and count of elements."""
     map: "Descriptor" = field(compare=False, repr=False)
     rows: list[tuple[int, ...]] = field(compare=False, repr=False)
     """The coordinates at which the rows start."""
     smem_offset: int = field(compare=False, repr=False)
 
     def piece_at(self, address: int) -> tuple[int, int]:
-        """The box's row, and the 16 B piece of it, at a shared address."""
+        """Return the box's row, and the 16 B piece of that row, that lie at a shared address."""
         plain = formats.SWIZZLES[self.map.swizzle](address) - self.smem_offset
         return plain // self.map.pitch, plain % self.map.pitch // CHUNK_BYTES
 
 
 class Descriptor(Pictured):
-    """Dimensions are innermost first. `strides` are in bytes and leave out the innermost."""
+    """The base of the TMA descriptors, which hold the driver's arguments, legal or not."""
 
     dtype: str
+    """The type of the elements, by gpusim's name or the driver's."""
     dims: tuple[int, ...]
+    """The tensor's sizes in elements, innermost first."""
     strides: tuple[int, ...]
+    """The tensor's strides in bytes, leaving out the innermost."""
     address: int
+    """The tensor's address."""
     element_strides: tuple[int, ...]
+    """The step between the copied elements along each dimension, by default 1."""
     interleave: str
+    """One of "none", "16B" and "32B"."""
     swizzle: str
+    """One of "none", "32B", "64B" and "128B", or a 128B mode with atoms."""
     l2_promotion: str
+    """The size of L2's fetches: "none", "64B", "128B" or "256B"."""
     oob_fill: str
+    """What a load gives for elements out of bounds: "zero" or "nan"."""
 
     @property
     def row_elements(self) -> int:
+        """The number of elements in one row of a copy."""
         raise NotImplementedError
 
     @property
     def row_count(self) -> int:
+        """The number of rows in one copy."""
         raise NotImplementedError
 
     @property
     def element_bytes(self) -> int:
+        """The size of an element, rounded up to whole bytes."""
         return cdiv(BITS[self.dtype], 8)
 
     @property
     def swizzle_span(self) -> int:
+        """The bytes of a row that the swizzle permutes, or 0 for none."""
         return formats.span_of(self.swizzle)
 
     @property
     def promotion_bytes(self) -> int:
+        """`l2_promotion` in bytes, or 0 for none."""
         return formats.PROMOTIONS[self.l2_promotion]
 
     @property
     def row_bytes(self) -> int:
-        """In the tensor."""
+        """The bytes that one row of a copy takes in the tensor."""
         return self.row_elements * BITS[self.dtype] // 8
 
     @property
     def pitch(self) -> int:
-        """Between rows in shared memory. A row narrower than the swizzle span takes the span."""
+        """The bytes from row to row in shared memory, which are at least the swizzle's span."""
         return max(self._row_bits // 8, self.swizzle_span)
 
     @property
     def tx_bytes(self) -> int:
-        """What a load adds to its barrier, fill included."""
+        """The bytes that a load adds to its mbarrier, fill included."""
         return self.row_bytes * self.row_count
 
     @property
     def smem_bytes(self) -> int:
+        """The bytes that one copy takes in shared memory."""
         return self.pitch * self.row_count
 
     def repaired(self, arch: ArchLike) -> Self | None:
-        """The nearest descriptor that passes every rule, if changing its numbers can make one."""
+        """Return the nearest descriptor that is legal on a GPU, or None if none was found."""
         arch = as_arch(arch)
         it = self._changed(**self._format_repairs(arch))
         it = it._changed(**it._tensor_repairs())
@@ -109,7 +127,7 @@ class Descriptor(Pictured):
         return None if errors(Descriptor._findings(fixed, arch)) else fixed  # a null pointer apart
 
     def require_modelled(self) -> None:
-        """Refuse the modes whose data movement is not known."""
+        """Raise InputError for interleave and the 8 B flip, whose data movement is not known."""
         if self.interleave != "none" or "flip" in self.swizzle:
             raise InputError("copies with interleave or the 8 B flip are unsupported")
 
@@ -174,7 +192,7 @@ class Descriptor(Pictured):
                 yield error("packed", f"{self.dtype} cannot be interleaved", "use no interleave")
 
     def _copy_findings(self, start: Sequence[int], store: bool) -> Iterator[Finding]:
-        """The rules on any copy's coordinates and direction."""
+        """Yield the broken rules on a copy's coordinates and direction."""
         grain = self.start_grain if self.interleave == "none" else 1
         yield from copies.start_findings(start, grain, BITS[self.dtype], store)
         if store and self.dtype == "16u4_align16b":
@@ -183,16 +201,17 @@ class Descriptor(Pictured):
             yield error("packed", f"{self.dtype} with this swizzle can only be stored", "use 128B")
         beyond = -self.dims[0] % self._chunk_elements
         if store and beyond and start[0] < self.dims[0] < start[0] + self.row_elements:
+            elements = "elements" if beyond > 1 else "element"
             message = (
-                f"a store writes whole 16 B pieces, so it overwrites the {beyond} element"
-                f"{'s' * (beyond > 1)} after the end of each row of {self.dims[0]}"
+                f"a store writes whole 16 B pieces, so it overwrites the {beyond} {elements} "
+                f"after the end of each row of {self.dims[0]}"
             )
             fix = f"keep nothing there, or make the rows {self.dims[0] + beyond} long"
             yield Finding("warning", "tma.store-edge", message, fix)
 
     @property
     def start_grain(self) -> int:
-        """What the innermost coordinate of a copy must be a multiple of."""
+        """The number that the innermost coordinate of a copy must be a multiple of."""
         return PADDED_ROW if self.dtype in PADDED else self._chunk_elements
 
     def _row_at(self, at: Sequence[int]) -> BoxRow:
@@ -268,7 +287,9 @@ class Descriptor(Pictured):
 
     @property
     def _padded_swizzles(self) -> tuple[str, ...]:
-        return _PADDED_SWIZZLES + ("128B_atom_64B",) * (self.dtype == "16u6_align16b")
+        if self.dtype == "16u6_align16b":
+            return (*_PADDED_SWIZZLES, "128B_atom_64B")
+        return _PADDED_SWIZZLES
 
     def _sized_by_driver(self) -> int:
         raise NotImplementedError
@@ -311,7 +332,7 @@ class Descriptor(Pictured):
     def _repaired_row(self) -> int:
         if self.dtype in PADDED:
             return PADDED_ROW
-        span = self.swizzle_span * 8 // self._shared_bits * (self.interleave == "none")
+        span = self.swizzle_span * 8 // self._shared_bits if self.interleave == "none" else 0
         return min(
             round_up(max(self.row_elements, 1), self._chunk_elements), span or MAX_BOX, MAX_BOX
         )
@@ -320,7 +341,7 @@ class Descriptor(Pictured):
 def padded_strides(
     sizes: Sequence[int], strides: Sequence[int], grain: int, old_end: int, new_end: int
 ) -> list[int]:
-    """Each stride rounded up, and moved on where it would now overlap the dimension below."""
+    """Round each stride up to `grain`, and further if it would overlap the dimension below."""
     padded = list(strides)
     for dim in sorted(range(len(strides)), key=strides.__getitem__):
         apart = strides[dim] >= old_end

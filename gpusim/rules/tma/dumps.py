@@ -54,7 +54,7 @@ _LIST = rf"[(\[]\s*(?:{_NUMBER}\s*(?:,\s*{_NUMBER}\s*)*)?[)\]]"
 
 @dataclass(frozen=True)
 class DumpedMap(TensorMap):
-    """Its address is a pointer, so 0 is a fault."""
+    """A descriptor read from a dump. Its address is a real pointer, so 0 is a fault."""
 
     def _findings(self, arch: Arch) -> Iterator[Finding]:
         if self.address == 0:
@@ -68,7 +68,11 @@ def is_dump(text: str) -> bool:
 
 
 def parse_tensor_map(text: str) -> TensorMap:
-    """Read either dump. Other lines of a log around it are passed over."""
+    """Return the descriptor that CUTLASS or Triton printed when the driver refused it.
+
+    `text` may have other lines of a log around the dump. Raises InputError, pointing at the place,
+    if it holds no dump, an incomplete one or several.
+    """
     if not isinstance(text, str) or len(text) > MAX_LENGTH or not is_dump(text):
         raise InputError("expected CUTLASS's or Triton's dump of a TMA descriptor, under 1 MB")
     triton = "elemType" in text
@@ -92,9 +96,10 @@ def parse_tensor_map(text: str) -> TensorMap:
         raise pointing(text, places["size"], f"{fields['dtype']} has elements of {size} B")
     if not triton and fields["strides"][:1] not in ([size], [0]):
         raise pointing(text, places["strides"], f"the innermost stride must be {size} B")
-    fields["strides"] = fields["strides"][not triton :]
+    if not triton:
+        del fields["strides"][0]
     for name in _LISTS:
-        count = max(rank - (name == "strides"), 0)
+        count = max(rank - 1 if name == "strides" else rank, 0)
         if len(fields[name]) < count or rank < 0:
             raise pointing(text, places[name], f"rank {rank} needs more entries")
         fields[name] = fields[name][:count]

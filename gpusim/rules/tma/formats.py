@@ -34,7 +34,7 @@ BITS = {
     "16u6_align16b": 6,
 }
 PADDED = ("16u4_align16b", "16u6_align16b")
-"""Sixteen of these values take 16 B of shared memory."""
+"""The types of which sixteen values are padded to 16 B in shared memory."""
 
 SWIZZLES = {
     "none": Swizzle(0, 4, 3),
@@ -45,7 +45,7 @@ SWIZZLES = {
     "128B_atom_32B_flip_8B": Swizzle(2, 5, 2),
     "128B_atom_64B": Swizzle(1, 6, 1),
 }
-"""Of the absolute byte address. The flip, whose rows are not documented, is left out."""
+"""Each mode's swizzle of the absolute byte address. The flip is undocumented, and left out."""
 PERIOD = 1024
 """Every swizzle repeats within this many bytes."""
 SPANS = (32, 64, 128)
@@ -64,7 +64,7 @@ _DRIVER_NAMES = {
 
 
 def driver_dtype(dtype: str) -> str:
-    """The type under which TMA copies these elements."""
+    """Return the driver's name for the type under which TMA copies these elements."""
     if dtype in BITS:
         return dtype
     name = dtype_name(dtype)
@@ -75,7 +75,7 @@ def driver_dtype(dtype: str) -> str:
 
 
 def span_of(swizzle: str) -> int:
-    """The bytes of a row that a swizzle permutes; 0 for none."""
+    """Return the bytes of a row that a swizzle permutes, or 0 for none."""
     return 0 if swizzle == "none" else int(swizzle.partition("B")[0])
 
 
@@ -84,12 +84,15 @@ def swizzle_name(span: int) -> str:
 
 
 def widest_swizzle(row_bytes: int) -> int:
-    """The widest span that divides a row; 0 if none does."""
+    """Return the widest swizzle span that divides a row, or 0 if none does."""
     return max((span for span in SPANS if row_bytes % span == 0), default=0)
 
 
 def strips(shape: Sequence[int], bits: int, span: int, along: int = -1) -> Layout | SwizzledLayout:
-    """A tile as TMA writes and MMAs read it: strips `span` bytes wide, or 16 B if unswizzled."""
+    """Return a tile's layout as TMA writes it and MMAs read it.
+
+    The dimension `along` is cut into strips that are `span` bytes wide, or 16 B if `span` is 0.
+    """
     along = along % len(shape)
     width = max(span, CHUNK_BYTES) * 8 // bits
     others = [dim for dim in reversed(range(len(shape))) if dim != along]

@@ -20,16 +20,23 @@ _CORNER_BITS = 16
 
 @dataclass(frozen=True)
 class Im2colMap(Descriptor):
-    """The arguments of `cuTensorMapEncodeIm2col`, legal or not. The corners start with W."""
+    """An im2col TMA descriptor: the arguments of `cuTensorMapEncodeIm2col`, legal or not.
+
+    Dimensions run C, W, H, D, N, and the corners start with W. An unknown name or a list of the
+    wrong length raises InputError; `check` judges the values.
+    """
 
     dtype: str
     dims: tuple[int, ...]
     strides: tuple[int, ...]
     lower_corner: tuple[int, ...]
+    """The bounding box's lower corner, counted from the tensor's origin."""
     upper_corner: tuple[int, ...]
-    """Counted from the far edge."""
+    """The bounding box's upper corner, counted from the tensor's far edge."""
     channels: int
+    """The number of channels that a copy moves for each pixel."""
     pixels: int
+    """The number of pixels that a copy moves."""
     address: int = 0
     element_strides: tuple[int, ...] = ()
     interleave: str = "none"
@@ -59,7 +66,14 @@ class Im2colMap(Descriptor):
         *,
         offsets: Sequence[int] | None = None,
     ) -> list[Finding]:
-        """Every broken rule of the descriptor, and of a copy at `start` if one is given."""
+        """Return every broken rule of the descriptor, and of a copy if `start` is given.
+
+        Args:
+            arch: The GPU whose rules apply.
+            start: The coordinates of a copy, innermost first.
+            store: Whether that copy is a store.
+            offsets: What is added to each pixel's spatial coordinates, starting with W.
+        """
         findings = list(self._findings(as_arch(arch)))
         if start is not None and self.lower_corner:
             findings += self._walk_findings(*self._given(start, offsets), store)
@@ -73,7 +87,11 @@ class Im2colMap(Descriptor):
         *,
         offsets: Sequence[int] | None = None,
     ) -> Placement:
-        """Where the column at `start` lies, `smem_offset` past a 1024-byte boundary."""
+        """Return where each chunk of the column at `start` lies in shared memory.
+
+        The column lies `smem_offset` bytes past a 1024-byte boundary. The other arguments are those
+        of `check`. Raises InputError if the copy is illegal.
+        """
         at, shifts = self._given(start, offsets)
         problems = self._walk_findings(at, shifts, store) if shifts else ()
         return self._placed(self._walk(at, shifts), problems, smem_offset, store)
@@ -87,9 +105,14 @@ class Im2colMap(Descriptor):
         return max(_CORNER_BITS // max(len(self.lower_corner), 1), 1)
 
     @property
+    def _w_axis(self) -> int:
+        """The place of W among the dimensions. Interleaving puts it first."""
+        return 1 if self.interleave == "none" else 0
+
+    @property
     def _ends(self) -> list[int]:
-        """Of the bounding box, in the driver's 32-bit arithmetic. Interleaving puts W first."""
-        sizes = zip(self.dims[self.interleave == "none" :], self.upper_corner, strict=False)
+        """The bounding box's ends, in the driver's 32-bit arithmetic."""
+        sizes = zip(self.dims[self._w_axis :], self.upper_corner, strict=False)
         return [(size + upper + (1 << 31)) % (1 << 32) - (1 << 31) for size, upper in sizes]
 
     def _given(
@@ -138,7 +161,7 @@ class Im2colMap(Descriptor):
     ) -> Iterator[Finding]:
         yield from self._copy_findings(start, store)
         yield from outside("offset", (0, *offsets), 0, 0 if store else (1 << self._bits) - 1)
-        pixel = start[self.interleave == "none" :]
+        pixel = start[self._w_axis :]
         for name, at, lower, end in zip("WHD", pixel, self.lower_corner, self._ends, strict=False):
             if not lower <= at < end:
                 message = f"{name} = {at} is outside the bounding box, {lower}..{end - 1}"

@@ -19,22 +19,40 @@ from gpusim.support.dtypes import element_bits
 
 @dataclass(frozen=True)
 class TmaPlan(Pictured):
+    """How TMA copies tiles of a tensor into a shared layout, or why it cannot."""
+
     tensor: Layout
     shared: AnyLayout
     findings: list[Finding]
+    """The rules that the copy would break, and any warnings."""
     map: TensorMap | None = None
+    """The descriptor, if any boxes write the layout."""
     copies: tuple[tuple[tuple[int, ...], int], ...] = ()
-    """For the tile at the tensor's corner: each copy's coordinates, and its shared offset."""
+    """The coordinates and shared offset of each copy, for the tile at the tensor's corner."""
     repair: "TmaPlan | None" = None
     """The nearest pair of layouts that is realisable, if these are not."""
 
     @property
     def realisable(self) -> bool:
+        """Whether TMA can make the copy."""
         return not errors(self.findings)
 
 
 def plan_tma(arch: ArchLike, tensor: LayoutLike, shared: LayoutLike, dtype: str) -> TmaPlan:
-    """Can TMA copy tiles of `tensor` to the layout `shared`? Their modes must correspond."""
+    """Find the descriptor and the copies that bring tiles of a tensor into a shared layout.
+
+    Args:
+        arch: The GPU whose rules apply.
+        tensor: The tensor's layout in global memory, in elements.
+        shared: The tile's layout in shared memory, with a mode for each of the tensor's.
+        dtype: The type of the elements.
+
+    Returns:
+        A plan. If it is not `realisable`, its findings say why, and `repair` may hold one that is.
+
+    Raises:
+        InputError: If the layouts cannot be read or do not correspond, or the type has 6 bits.
+    """
     arch = as_arch(arch)
     source = as_layout(tensor, None, dtype)
     tile = as_memory(as_layout(shared, None, dtype))
@@ -85,7 +103,8 @@ def _plan(arch: Arch, tensor: Layout, shared: AnyLayout, dtype: str) -> TmaPlan:
     sizes, steps = zip(*[leaves[dim] for dim in used], *rest, strict=True)
     if any(step * bits % 8 for step in steps[1:]):
         findings.append(error("stride", "rows start in the middle of a byte", "pad the pitch"))
-    box = [boxes.box[dim] + boxes.padding * (dim == inner) for dim in used] + [1] * len(rest)
+    box = [boxes.box[dim] for dim in used] + [1] * len(rest)
+    box[used.index(inner)] += boxes.padding
     strides = tuple(step * bits // 8 for step in steps[1:])
     tensor_map = TensorMap(dtype, sizes, strides, tuple(box), swizzle=boxes.swizzle)
     findings += tensor_map.check(arch)
@@ -100,7 +119,7 @@ def _plan(arch: Arch, tensor: Layout, shared: AnyLayout, dtype: str) -> TmaPlan:
 
 
 def _dimensions(tensor: Layout, shared: AnyLayout) -> tuple[list[Leaf], list[int]]:
-    """The tensor's innermost modes, and how far the tile spans each."""
+    """Return the tensor's innermost modes, and how far the tile spans each."""
     leaves = []
     spans = []
     for mode, left in zip(tensor.modes, shared.extents, strict=True):
@@ -115,18 +134,18 @@ def _dimensions(tensor: Layout, shared: AnyLayout) -> tuple[list[Leaf], list[int
 
 
 def _padded(tensor: Layout, bits: int) -> Layout:
-    """With its smallest stride made 1 and the others aligned."""
+    """Return the tensor with its smallest stride made 1 and the others aligned."""
     sizes = flatten(tensor.shape)
     steps = [abs(step) for step in flatten(tensor.stride)]
     inner = min(range(len(steps)), key=lambda dim: (sizes[dim] == 1 or not steps[dim], steps[dim]))
     row = sizes.pop(inner)
-    _ = steps.pop(inner)
+    del steps[inner]
     steps = padded_strides(sizes, steps, 8 * formats.CHUNK_BYTES // bits, row, row)
     return Layout(tensor.shape, nest_like(tensor.shape, [*steps[:inner], 1, *steps[inner:]]))
 
 
 def _usual(tensor: Layout, shared: AnyLayout, dtype: str) -> Iterator[AnyLayout]:
-    """The tile with its rows along the tensor's: swizzled, plain, then in eights of rows."""
+    """Yield the tile with its rows along the tensor's: swizzled, plain, then padded to 8 rows."""
     bits = element_bits(dtype)
     shape = list(shared.extents)
     firsts = [mode.coalesce().leaves[0][1] for mode in tensor.modes]

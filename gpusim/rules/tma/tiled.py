@@ -15,15 +15,17 @@ from gpusim.support.integers import cdiv
 
 @dataclass(frozen=True)
 class TensorMap(Descriptor):
-    """The arguments of `cuTensorMapEncodeTiled`, legal or not.
+    """A tiled TMA descriptor: the arguments of `cuTensorMapEncodeTiled`, legal or not.
 
-    Dimensions are innermost first. `strides` are in bytes and leave out the innermost.
+    Dimensions are innermost first. `strides` are in bytes and leave out the innermost. An unknown
+    name or a list of the wrong length raises InputError; `check` judges the values.
     """
 
     dtype: str
     dims: tuple[int, ...]
     strides: tuple[int, ...]
     box: tuple[int, ...]
+    """The sizes of the box that one copy moves, in elements."""
     address: int = 0
     element_strides: tuple[int, ...] = ()
     interleave: str = "none"
@@ -41,7 +43,7 @@ class TensorMap(Descriptor):
 
     @property
     def row_counts(self) -> list[int]:
-        """The rows that a copy moves along each outer dimension."""
+        """The number of rows that a copy moves along each outer dimension."""
         return list(map(cdiv, self.box[1:], self.element_strides[1:]))
 
     @property
@@ -56,9 +58,13 @@ class TensorMap(Descriptor):
         *,
         gather: bool = False,
     ) -> list[Finding]:
-        """Every broken rule of the descriptor, and of a copy at `start` if one is given.
+        """Return every broken rule of the descriptor, and of a copy if `start` is given.
 
-        With `gather`, the copy is a gather4 or scatter4, and `start` a column and four rows.
+        Args:
+            arch: The GPU whose rules apply.
+            start: The coordinates of a copy, innermost first.
+            store: Whether that copy is a store.
+            gather: Whether it is a gather4 or scatter4. `start` is then a column and four rows.
         """
         arch = as_arch(arch)
         findings = list(self._findings(arch))
@@ -70,7 +76,7 @@ class TensorMap(Descriptor):
         return findings
 
     def rows(self, start: Sequence[int]) -> Iterator[BoxRow]:
-        """The box at `start`, in the order that it fills shared memory."""
+        """Yield the rows of the box at `start`, in the order that they fill shared memory."""
         return map(self._row_at, self._row_starts(self._coordinates(start, False)))
 
     def placement(
@@ -81,7 +87,11 @@ class TensorMap(Descriptor):
         *,
         gather: bool = False,
     ) -> Placement:
-        """Where the box at `start` lies, `smem_offset` past a 1024-byte boundary."""
+        """Return where each chunk of the box at `start` lies in shared memory.
+
+        The box lies `smem_offset` bytes past a 1024-byte boundary. The other arguments are those of
+        `check`. Raises InputError if the copy is illegal.
+        """
         at = self._coordinates(start, gather)
         problems = [*self._copy_findings(at, store)] if at else []
         problems += self._gather_findings() if gather else ()
