@@ -123,7 +123,7 @@ def _compare(op: Op, a: Term, b: Term) -> Term:
         return symbolic.equal(a, b)
     if op.keyword == "ne":
         return symbolic.negated(symbolic.equal(a, b))
-    signedness, direction, strictness = op.keyword  # as in `slt` or `uge`
+    signedness, direction, strictness = list(op.keyword)  # as in `slt` or `uge`
     if direction == "g":
         a, b = b, a
     ordered = less(a, b + 1 if strictness == "e" else b)

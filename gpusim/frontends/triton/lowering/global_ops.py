@@ -1,73 +1,21 @@
-"""Loads, stores, atomics and cp.async."""
-
-from typing import Any
+"""Lowers the threads' own accesses to global memory: loads, stores, atomics and cp.async."""
 
 from gpusim import symbolic
 from gpusim.frontends.triton.analysis.memory import targets
 from gpusim.frontends.triton.backend.exchanges import VECTOR_BYTES
-from gpusim.frontends.triton.lowering.context import Role
-from gpusim.frontends.triton.lowering.regions import Rows, Tile
+from gpusim.frontends.triton.lowering.regions import AccessTile, Rows
+from gpusim.frontends.triton.lowering.role import Role
 from gpusim.frontends.triton.ttgir.accesses import GLOBAL_OPS, Access, access_of
 from gpusim.frontends.triton.ttgir.ir import Op
 from gpusim.symbolic import ONE, Term
 from gpusim.trace import ops
 
 
-def lower_access(role: Role, op: Op) -> None:
-    access = access_of(op)
-    assert access
-    reads = access.kind == "load"
-    role.settle(access.steering if reads else op.operands, only_needed=reads)
-    pointer = role.known(op, role.launch.evaluation.pointer(access), Term, "address")
-    mask = role.term(op, access.mask, "mask") if access.mask else ONE
-    flags, start = targets(pointer)
-    if not flags:
-        raise op.refusal("its address lies in none of the kernel's tensors")
-    tokens = set[str]()
-    for name, flag in flags.items():
-        tile = Tile(access, start, mask * flag, role.launch.rank, role.arch)
-        if access.kind == "atomic" and "relaxed" not in op.form:
-            _ordered_atomics(role, access, name, tile)
-        else:
-            tokens |= _emit(role, access, name, tile.rows())
-    role.tokens.update(dict.fromkeys(op.results, frozenset(tokens)))
-
-
-def _ordered_atomics(role: Role, access: Access, tensor: str, tile: Tile) -> None:
-    """Each instruction has its own fence before it, and is waited for. This is the default."""
-    order = access.op.form
-    pieces = tile.instructions(role.threads)
-    piece = symbolic.register(0, max(pieces - 1, 1))
-    with role.program.for_loop(piece, symbolic.as_term(pieces)):
-        if "release" in order or "acq_rel" in order:
-            role.emit(ops.Fence, kind="proxy_async" if "cta" in order else "cluster")
-        for token in _emit(role, access, tensor, tile.rows(piece, pieces)):
-            role.program.wait_for(token)
-
-
-def _emit(role: Role, access: Access, tensor: str, rows: Rows) -> set[str]:
-    """Returns the token of what it brings to registers."""
-    op = access.op
-    kind = access.kind
-    fields: dict[str, Any] = {"region": region(role, tensor, rows), "lane_bytes": rows.lane_bytes}
-    if kind in ("load", "atomic"):
-        fields["token"] = role.program.new_register()
-    if kind in ("cp_async", "lds_load"):
-        fields["shared"] = role.slot(op, op.of_kind("shared")[0])
-    words = f"{op.form} {' '.join(op.attributes.values())}"
-    bypasses = op.flag("isVolatile") or "cg" in words or "cv" in words or "atomic" in op.name
-    fields["cached"] = kind in ("load", "lds_load") and not bypasses
-    if kind == "cp_async":
-        fields["cached"] = rows.lane_bytes < VECTOR_BYTES
-    for _ in range(rows.passes):
-        role.emit(ops.GlobalAccess, op=kind, **fields)
-    return {fields["token"]} if "token" in fields else set()
-
-
 def region(role: Role, tensor: str, rows: Rows) -> ops.Region:
+    """Return rows of bytes as a region of a tensor, which counts in that tensor's elements."""
     unit = role.launch.units[tensor]
-    valid = role.program.operand(rows.valid)
-    (offset, width), per_row = role.program.per_row(rows.start // unit, rows.width // unit)
+    valid = role.emitter.operand(rows.valid)
+    (offset, width), per_row = role.emitter.per_row(rows.start // unit, rows.width // unit)
     return ops.Region(
         tensor=tensor,
         rows=rows.count,
@@ -80,8 +28,74 @@ def region(role: Role, tensor: str, rows: Rows) -> ops.Region:
     )
 
 
+def _access(role: Role, op: Op) -> None:
+    """Write one access for each tensor that the pointers can lie in."""
+    access = access_of(op)
+    assert access
+    if access.kind == "load":
+        role.settle(access.steering, only_needed=True)
+    else:
+        role.settle(op.operands)
+    pointer = role.known(op, role.launch.evaluation.pointer(access), Term, "address")
+    mask = role.term(op, access.mask, "mask") if access.mask else ONE
+    flags, start = targets(pointer)
+    if not flags:
+        raise op.refusal("its address lies in none of the kernel's tensors")
+    tokens = set[str]()
+    for tensor, flag in flags.items():
+        tile = AccessTile(access, start, mask * flag, role.launch.rank, role.arch)
+        if access.kind == "atomic" and "relaxed" not in op.form:
+            _ordered_atomics(role, access, tensor, tile)
+        elif token := _emit(role, access, tensor, tile.rows()):
+            tokens.add(token)
+    role.tokens.update(dict.fromkeys(op.results, frozenset(tokens)))
+
+
+def _ordered_atomics(role: Role, access: Access, tensor: str, tile: AccessTile) -> None:
+    """Write atomics of Triton's default order: each instruction is fenced, and is waited for."""
+    order = access.op.form
+    count = tile.instructions(role.threads)
+    instruction = symbolic.register(0, max(count - 1, 1))
+    with role.emitter.for_loop(instruction, symbolic.as_term(count)):
+        if "release" in order or "acq_rel" in order:
+            role.emit(ops.Fence, kind="proxy_async" if "cta" in order else "cluster")
+        token = _emit(role, access, tensor, tile.rows(instruction, count))
+        assert token
+        role.emitter.wait_for(token)
+
+
+def _emit(role: Role, access: Access, tensor: str, rows: Rows) -> str | None:
+    """Write an access, and return its token if it brings anything to registers."""
+    op = access.op
+    where = region(role, tensor, rows)
+    token = role.emitter.new_register() if access.kind in ("load", "atomic") else None
+    to_shared = access.kind in ("cp_async", "lds_load")
+    slot = role.slot(op, op.of_kind("shared")[0]) if to_shared else None
+    for _ in range(rows.passes):
+        role.emit(
+            ops.GlobalAccess,
+            op=access.kind,
+            region=where,
+            lane_bytes=rows.lane_bytes,
+            cached=_is_cached(access, rows),
+            shared=slot,
+            token=token,
+        )
+    return token
+
+
+def _is_cached(access: Access, rows: Rows) -> bool:
+    """Tell whether L1 keeps what an access reads."""
+    if access.kind == "cp_async":
+        return rows.lane_bytes < VECTOR_BYTES
+    op = access.op
+    words = " ".join([op.form, *op.attributes.values()])
+    bypasses = op.flag("isVolatile") or "cg" in words or "cv" in words or "atomic" in op.name
+    return access.kind in ("load", "lds_load") and not bypasses
+
+
 def _commit(role: Role, op: Op) -> None:
-    if not role.launch.module.is_amd:
+    if not role.launch.module.is_amd:  # which counts instructions, not groups
         role.emit(ops.Commit, queue="cp_async")
 
 
@@ -94,7 +108,7 @@ def _wait(role: Role, op: Op) -> None:
 
 
 HANDLERS = {
-    **dict.fromkeys(GLOBAL_OPS, lower_access),
+    **dict.fromkeys(GLOBAL_OPS, _access),
     "ttg.async_commit_group": _commit,
     "ttg.async_wait": _wait,
     "amdg.async_wait": _wait,

@@ -1,12 +1,10 @@
-"""Matrix products, and Blackwell's tensor memory."""
+"""Lowers matrix products, and the ops of Blackwell's tensor memory."""
 
 import re
 from collections import Counter
-from typing import Any
 
-from gpusim.frontends.triton.analysis.facts import View
 from gpusim.frontends.triton.backend.hazards import is_mbarrier
-from gpusim.frontends.triton.lowering.context import Role
+from gpusim.frontends.triton.lowering.role import Role
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Op, Type, Value
 from gpusim.layout.linear import BLOCK, REGISTER
@@ -24,51 +22,52 @@ def _dtype(kind: Type) -> str:
 
 
 def _own_part(result: Type) -> tuple[int, int]:
-    """The rows and columns of a CTA's accumulators. A batch counts as rows."""
-    blocks = tiles.bases(tiles.held(result), BLOCK)
-    columns = result.shape[-1] >> sum(bool(x[-1]) for x in blocks)
-    return (result.size >> sum(map(any, blocks))) // columns, columns
+    """Return the rows and the columns of one CTA's accumulators. A batch counts as rows."""
+    splits = [basis for basis in tiles.bases(tiles.held(result), BLOCK) if any(basis)]
+    elements = result.size >> len(splits)
+    columns = result.shape[-1] >> sum(1 for basis in splits if basis[-1])
+    return elements // columns, columns
+
+
+def _operand(role: Role, op: Op, view: Value) -> ops.Slot:
+    return role.slot(op, view, role.view(op, view).corner)
 
 
 def _dot(role: Role, op: Op) -> None:
+    """Write a product of registers: as mma.sync or MFMA, or else as FMAs."""
     a = op.operands[0].type
     result = op.result.type
-    each = tiles.held(result).inputs[REGISTER]
+    per_thread = tiles.held(result).inputs[REGISTER]
     depth = a.shape[-1]
     encoding = tiles.encoding_of(result.encoding).name
     full_precision = a.bits == 64 or (a.bits == 32 and "tf32" not in op.form)
     if encoding == "blocked" or full_precision:  # where matrix cores take these, it is at that rate
-        role.compute(op, Counter(fma=each * depth * max(a.bits // 32, 1)), depth)
+        role.compute(op, Counter(fma=per_thread * depth * max(a.bits // 32, 1)), chain=depth)
         return
     role.settle(op.operands)
     name = "mfma" if encoding == "amd_mfma" else "mma_sync"
     shape = tensor_cores.SHAPES[name]
     dtype = _dtype(a)
-    m = round_up(_own_part(result)[0], shape.m)
-    n = round_up(each * role.threads // m, shape.n_step)  # warps that hold copies work as well
-    role.emit(
-        ops.Mma, op=name, m=m, n=n, k=round_up(depth, tensor_cores.k_step(dtype)), dtype=dtype
-    )
-
-
-def _operand(role: Role, op: Op, view: Value) -> Any:
-    return role.slot(op, view, role.known(op, view, View, "buffer").corner)
+    rows, _ = _own_part(result)
+    m = round_up(rows, shape.m)
+    n = round_up(per_thread * role.threads // m, shape.n_step)  # warps that hold copies work too
+    k = round_up(depth, tensor_cores.k_step(dtype))
+    role.emit(ops.Mma, op=name, m=m, n=n, k=k, dtype=dtype)
 
 
 def _wgmma(role: Role, op: Op) -> None:
+    """Write one product, or one for each instruction's k if ptxas waits for each of those."""
     role.settle(op.operands)
-    (a, b) = op.operands[:2]
-    (m, n) = _own_part(op.result.type)
+    a, b = op.operands[:2]
+    m, n = _own_part(op.result.type)
     dtype = _dtype(a.type)
     depth = a.type.shape[-1]
     serial = role.launch.resources.serial_wgmma
-    step = tensor_cores.k_step(dtype) if serial else depth
-    places = {
-        "a": _operand(role, op, a) if a.type.kind == "shared" else None,
-        "b": _operand(role, op, b),
-    }
-    for _ in range(depth // step):
-        role.emit(ops.Mma, op="wgmma", m=m, n=n, k=step, dtype=dtype, **places)
+    k = tensor_cores.k_step(dtype) if serial else depth
+    a_slot = _operand(role, op, a) if a.type.kind == "shared" else None
+    b_slot = _operand(role, op, b)
+    for _ in range(depth // k):
+        role.emit(ops.Mma, op="wgmma", m=m, n=n, k=k, dtype=dtype, a=a_slot, b=b_slot)
         role.emit(ops.Commit, queue="mma")
         if serial or not op.flag("isAsync"):
             role.emit(ops.WaitGroup, queue="mma", pending=0)
@@ -85,69 +84,78 @@ def _refuse_pairs(op: Op) -> None:
 
 
 def _tcgen05(role: Role, op: Op) -> None:
+    """Write a product into tensor memory, and a commit for each mbarrier that it signals."""
     _refuse_pairs(op)
     role.settle(op.operands)
-    a, b, accumulator, *scales = (x for x in op.of_kind("shared", "tmem") if not is_mbarrier(x))
-    dtypes = [_SCALED.get(x, x) for x in re.findall(r"[lr]hs = (\w+)", op.form)]
-    dtypes = dtypes or [_dtype(a.type), _dtype(b.type)]
-    m, n = tiles.cta_shape(accumulator.type)
-    n = n * accumulator.type.shape[-1] // accumulator.type.whole[-1]
-    depth = a.type.size // accumulator.type.shape[0] * (1 + (dtypes[0] == "fp4"))
-    signals = op.picked(r"(%\d+)\[%\d+\]")
-    signals = [x for x in signals if is_mbarrier(x)]
-    flags = [role.term(op, x, "predicate") for x in op.of_kind("scalar")[1:]]
-    with role.program.when(flags[0]):
-        columns = role.columns(op, accumulator)
-        source = (
-            {"a": _operand(role, op, a)}
-            if a.type.kind == "shared"
-            else {"a_columns": role.columns(op, a)}
-        )
-        blocks = max(tensor_cores.accumulator_columns(m, n, False) // columns.count, 1)
-        scaled = scales and scales[0].type.kind == "tmem"
-        for _ in range(blocks):  # two blocks of 64 rows share their columns
-            role.emit(
-                ops.Mma,
-                op="tcgen05",
-                m=m // blocks if m > 64 else m,
-                n=n if m > 64 else n // blocks,
-                k=depth,
-                dtype=dtypes[0],
-                b_dtype=dtypes[1],
-                b=_operand(role, op, b),
-                accumulator=columns,
-                **source,
-                scales=role.columns(op, scales[0]) if scaled else None,
-            )
-        for barrier, flag in zip(signals, flags[1:], strict=True):
-            with role.program.when(flag):
+    barriers = [value for value in op.picked(r"(%\d+)\[%\d+\]") if is_mbarrier(value)]
+    predicates = op.of_kind("scalar")[1:]  # the first flag says whether it accumulates
+    enabled, *signalled = (role.term(op, value, "predicate") for value in predicates)
+    with role.emitter.when(enabled):
+        _tcgen05_products(role, op)
+        for barrier, flag in zip(barriers, signalled, strict=True):
+            with role.emitter.when(flag):
                 role.emit(ops.MmaCommit, barrier=role.mbarrier(op, barrier))
+
+
+def _tcgen05_products(role: Role, op: Op) -> None:
+    a, b, accumulator, *scales = (x for x in op.of_kind("shared", "tmem") if not is_mbarrier(x))
+    stated = [_SCALED.get(name, name) for name in re.findall(r"[lr]hs = (\w+)", op.form)]
+    a_dtype, b_dtype = stated or (_dtype(a.type), _dtype(b.type))
+    m, whole_n = tiles.cta_shape(accumulator.type)
+    n = whole_n * accumulator.type.shape[-1] // accumulator.type.whole[-1]
+    k = a.type.size // accumulator.type.shape[0]
+    if a_dtype == "fp4":  # two to a byte
+        k *= 2
+    columns = role.columns(op, accumulator)
+    a_slot = _operand(role, op, a) if a.type.kind == "shared" else None
+    a_columns = None if a_slot else role.columns(op, a)
+    b_slot = _operand(role, op, b)
+    scale_columns = (
+        role.columns(op, scales[0]) if scales and scales[0].type.kind == "tmem" else None
+    )
+    blocks = max(tensor_cores.accumulator_columns(m, n, False) // columns.count, 1)
+    for _ in range(blocks):  # two blocks of 64 rows share their columns
+        role.emit(
+            ops.Mma,
+            op="tcgen05",
+            m=m // blocks if m > 64 else m,
+            n=n if m > 64 else n // blocks,
+            k=k,
+            dtype=a_dtype,
+            b_dtype=b_dtype,
+            a=a_slot,
+            a_columns=a_columns,
+            b=b_slot,
+            accumulator=columns,
+            scales=scale_columns,
+        )
 
 
 def _commit(role: Role, op: Op) -> None:
     _refuse_pairs(op)
-    with role.program.when(role.predicate(op)):
+    with role.predicated(op):
         role.emit(ops.MmaCommit, barrier=role.mbarrier(op, op.operands[0]))
 
 
 def _transfer(role: Role, op: Op) -> None:
+    """Write a load or a store of tensor memory, which the compiler waits for at once."""
     if op.name == "ttng.tmem_alloc" and not op.operands:
         return
     role.settle(op.operands)
     view = (op.of_kind("tmem") or op.results)[0]
-    token = role.program.new_register()
+    token = role.emitter.new_register()
     kind = "tmem_load" if op.name == "ttng.tmem_load" else "tmem_store"
-    with role.program.when(role.predicate(op)):
+    with role.predicated(op):
         role.emit(ops.TmemTransfer, op=kind, columns=role.columns(op, view), token=token)
-        role.program.wait_for(token)
+        role.emitter.wait_for(token)
 
 
 def _copy(role: Role, op: Op) -> None:
-    source, target, *barrier = op.operands
-    places = {"columns": role.columns(op, target), "shared": role.slot(op, source)}
-    role.emit(ops.TmemTransfer, op="tmem_copy", **places)
-    for each in barrier:
-        role.emit(ops.MmaCommit, barrier=role.mbarrier(op, each))
+    source, target, *barriers = op.operands
+    columns = role.columns(op, target)
+    role.emit(ops.TmemTransfer, op="tmem_copy", columns=columns, shared=role.slot(op, source))
+    for barrier in barriers:
+        role.emit(ops.MmaCommit, barrier=role.mbarrier(op, barrier))
 
 
 HANDLERS = {

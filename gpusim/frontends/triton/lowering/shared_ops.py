@@ -1,16 +1,16 @@
-"""Threads' accesses to shared memory: of buffers, and of the compiler's scratch."""
+"""Lowers the threads' own accesses to shared memory: of buffers, and of the compiler's scratch."""
 
 import functools
 from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gpusim import symbolic
 from gpusim.arch import Arch
-from gpusim.frontends.triton.analysis.facts import View
 from gpusim.frontends.triton.backend.exchanges import VECTOR_BYTES, Exchange, Step
-from gpusim.frontends.triton.backend.instructions import instructions
-from gpusim.frontends.triton.lowering.context import Role, bytes_buffer
+from gpusim.frontends.triton.backend.instructions import repeated
+from gpusim.frontends.triton.lowering.role import Role
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Op, Type, Value
 from gpusim.layout import Layout, LinearLayout
@@ -18,51 +18,19 @@ from gpusim.layout.convert import values
 from gpusim.layout.linear import LANE, REGISTER, WARP
 from gpusim.rules.banks import plain_instruction
 from gpusim.rules.tile_access import tile_access
+from gpusim.support.integers import log2
 from gpusim.trace import ops
 
 _SAMPLE = 4
-"""Instructions by which two ways to move a tile are compared."""
+"""The number of instructions by which two ways to move a tile are compared."""
 
 
-def _move(role: Role, op: Op, tensor: Value, view: Value, stores: bool) -> None:
-    role.settle([tensor])
-    corner = role.known(op, view, View, "buffer").corner
-    instruction, lanes = _lanes(_Gpu(role.arch), tensor.type, view.type, corner, stores)
-    role.emit(ops.SharedAccess, instruction=instruction, shared=role.slot(op, view), lanes=lanes)
+@dataclass(frozen=True)
+class _Banks:
+    """A GPU as a key of the cache below: GPUs whose shared memories behave alike are equal."""
 
-
-class _Gpu:
-    """Equal for GPUs whose shared memories behave alike."""
-
-    def __init__(self, arch: Arch) -> None:
-        self.arch = arch
-        self._key = (arch.sm.warp_size, arch.smem.banks, arch.smem.write_banks)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Gpu) and self._key == other._key
-
-
-@functools.lru_cache(maxsize=256)
-def _lanes(
-    gpu: _Gpu, tensor: Type, view: Type, corner: int, stores: bool
-) -> tuple[str, LinearLayout]:
-    """The instruction, and each lane's byte."""
-    layout = tiles.held(tensor)
-    size = tensor.element_bytes
-    holders = {
-        x: [[tiles.offset_of(view, b)] for b in tiles.bases(layout, x)]
-        for x in (REGISTER, LANE, WARP)
-    }
-    placed = LinearLayout(holders, [tiles.offsets(view).size], [corner // size])
-    access = tile_access(
-        gpu.arch, values(placed).reshape(placed.extents[::-1]), 8 * size, stores, sample=_SAMPLE
-    )
-    starts = access.rows.ravel() * size
-    steps = starts[1 << np.arange(len(starts).bit_length() - 1)] ^ starts[0]
-    return access.instruction, LinearLayout({LANE: steps[:, None].tolist()}, origin=[starts[0]])
+    arch: Arch = field(compare=False)
+    behaviour: tuple[int, ...]
 
 
 def _allocate(role: Role, op: Op) -> None:
@@ -70,50 +38,91 @@ def _allocate(role: Role, op: Op) -> None:
         _move(role, op, op.operands[0], op.result, stores=True)
 
 
+def _store(role: Role, op: Op) -> None:
+    _move(role, op, op.operands[0], op.operands[1], stores=True)
+
+
+def _load(role: Role, op: Op) -> None:
+    _move(role, op, op.result, op.operands[0], stores=False)
+
+
+def _move(role: Role, op: Op, tensor: Value, view: Value, stores: bool) -> None:
+    role.settle([tensor])
+    arch = role.arch
+    banks = _Banks(arch, (arch.sm.warp_size, arch.smem.banks, arch.smem.write_banks))
+    instruction, lanes = _lanes(banks, tensor.type, view.type, role.view(op, view).corner, stores)
+    role.emit(ops.SharedAccess, instruction=instruction, shared=role.slot(op, view), lanes=lanes)
+
+
+@functools.lru_cache(maxsize=256)
+def _lanes(
+    banks: _Banks, tensor: Type, view: Type, corner: int, stores: bool
+) -> tuple[str, LinearLayout]:
+    """Choose the instruction that moves a tensor, and return it with each lane's first byte."""
+    layout = tiles.held(tensor)
+    size = tensor.element_bytes
+    holders = {
+        name: [[tiles.offset_of(view, basis)] for basis in tiles.bases(layout, name)]
+        for name in (REGISTER, LANE, WARP)
+    }
+    placed = LinearLayout(holders, [tiles.offsets(view).size], [corner // size])
+    offsets = values(placed).reshape(placed.extents[::-1])
+    access = tile_access(banks.arch, offsets, 8 * size, stores, sample=_SAMPLE)
+    starts = access.rows.ravel() * size
+    steps = starts[1 << np.arange(log2(len(starts)))] ^ starts[0]
+    return access.instruction, LinearLayout({LANE: steps[:, None].tolist()}, origin=[starts[0]])
+
+
 def lower_exchange(role: Role, op: Op, exchange: Exchange) -> None:
+    """Write the steps of an op that passes values between threads."""
     if not exchange.steps:
-        role.compute(op, Counter())
+        role.compute(op, Counter())  # its result still waits for its operands' loads
     for step in exchange.steps:
         if step.kind == "integer":
-            role.compute(op, Counter(integer=step.count), 1)
+            role.compute(op, Counter(integer=step.count), chain=1)
         elif step.kind == "shuffle":
             slowness = role.arch.issue.shuffle / role.arch.issue.scalar
-            role.compute(op, Counter(shuffle=step.count * step.rounds), step.rounds * slowness)
+            shuffles = Counter(shuffle=step.count * step.rounds)
+            role.compute(op, shuffles, chain=step.rounds * slowness)
         elif step.kind == "combine":
-            each = [instructions(x, False) or Counter() for x in op.blocks[0].ops[:-1]]
-            counts = sum(each, Counter[str]())
-            scaled = Counter({pipe: n * step.count for pipe, n in counts.items()})
-            role.compute(op, scaled, step.rounds * min(len(each), 2))
+            combiner = op.blocks[0].ops[:-1]
+            chain = step.rounds * min(len(combiner), 2)
+            role.compute(op, repeated(combiner, step.count), chain)
         else:
-            role.settle(op.operands if op.name != "tt.atomic_rmw" else op.results)
-            _exchange_step(role, step)
+            role.settle(op.results if op.name == "tt.atomic_rmw" else op.operands)
+            if step.kind == "sync":
+                role.sync()
+            elif step.kind == "cluster sync":
+                role.cluster_sync()
+            else:
+                _access_scratch(role, step)
 
 
-def _exchange_step(role: Role, step: Step) -> None:
-    if step.kind == "sync":
-        role.sync()
-    elif step.kind == "cluster sync":
-        role.cluster_sync()
-    else:
-        lanes = role.launch.module.warp_size
-        stores = step.kind == "store"
-        name = f"scratch of {role.name}"
-        half = lanes * VECTOR_BYTES
-        # Loads have a half of their own: which bytes meet which is the compiler's business.
-        role.launch.buffers[name] = bytes_buffer(2 * half)
-        role.reads_peers |= step.kind == "peer load"
-        peer = symbolic.bitwise("^", role.launch.rank, symbolic.ONE)
-        role.emit(
-            ops.SharedAccess,
-            instruction=plain_instruction(role.arch, step.width, stores),
-            shared=ops.Slot(buffer=name, offset=0 if stores else half),
-            lanes=Layout((lanes, step.count * role.warps), (step.width, 0)),
-            cta=peer if step.kind == "peer load" else ops.OWN_CTA,
-        )
+def _access_scratch(role: Role, step: Step) -> None:
+    """Write accesses without bank conflicts to a buffer that stands in for the scratch memory.
+
+    Stores and loads each have a half of it, since which bytes meet is the compiler's business.
+    """
+    lanes = role.launch.module.warp_size
+    half = lanes * VECTOR_BYTES
+    name = f"scratch of {role.name}"
+    role.launch.declare_buffer(name, 2 * half)
+    stores = step.kind == "store"
+    cta = symbolic.as_term(ops.OWN_CTA)
+    if step.kind == "peer load":
+        cta = symbolic.bitwise("^", role.launch.rank, symbolic.ONE)
+        role.reads_peers = True
+    role.emit(
+        ops.SharedAccess,
+        instruction=plain_instruction(role.arch, step.width, stores),
+        shared=ops.Slot(buffer=name, offset=0 if stores else half),
+        lanes=Layout((lanes, step.count * role.warps), (step.width, 0)),
+        cta=cta,
+    )
 
 
 HANDLERS = {
     "ttg.local_alloc": _allocate,
-    "ttg.local_store": lambda role, op: _move(role, op, op.operands[0], op.operands[1], True),
-    "ttg.local_load": lambda role, op: _move(role, op, op.result, op.operands[0], False),
+    "ttg.local_store": _store,
+    "ttg.local_load": _load,
 }

@@ -1,22 +1,23 @@
-"""TMA copies, their descriptors, mbarriers and fences."""
+"""Lowers TMA copies, their descriptors, mbarriers and proxy fences."""
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpusim import symbolic
 from gpusim.frontends.triton.analysis import formulas
-from gpusim.frontends.triton.analysis.facts import Map, View
+from gpusim.frontends.triton.analysis.facts import Map
 from gpusim.frontends.triton.analysis.memory import targets
-from gpusim.frontends.triton.lowering.context import Role
 from gpusim.frontends.triton.lowering.global_ops import region
 from gpusim.frontends.triton.lowering.regions import Rows, cluster_corner
+from gpusim.frontends.triton.lowering.role import Role
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Op, Type
 from gpusim.rules.tma.formats import CHUNK_BYTES, MAX_BOX, swizzle_name
 from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.integers import round_up
-from gpusim.symbolic import Term
+from gpusim.symbolic import ZERO, Term
 from gpusim.trace import ops
 from gpusim.trace.resources import Descriptor
 
@@ -28,36 +29,57 @@ _KINDS = {
 }
 
 
-def _box(tile: Type, rank: int) -> tuple[list[int], list[int], int]:
-    """A CTA's part of the tile and the box that covers it, innermost first; and the swizzle."""
-    span = tiles.encoding_of(tile.encoding).fields.get("swizzlingByteWidth", 0)
-    part = [*tiles.cta_shape(tile)[::-1], *[1] * rank][:rank]
-    box = [min(size, MAX_BOX) for size in part]
-    box[0] = span // tile.element_bytes // tiles.padding(tile) if span else box[0]
-    return part, box, span
+class _Described(NamedTuple):
+    """The descriptor of a copy, as the trace declares it."""
+
+    name: str
+    tensor: str
+    map: Map
+    """Its formulas, with the address counted from the start of the tensor."""
+    window: ops.Window | None
+    """The same as operands, if the kernel computes any of them."""
 
 
-def _described(role: Role, op: Op, box: list[int], span: int) -> tuple[str, str, Map, Any]:
-    """The descriptor's name, its tensor, its formulas, and its window if those are not constant."""
-    it = role.known(op, op.of_kind("descriptor")[0], Map, "descriptor")
-    flags, start = targets(it.address)
-    if len(flags) != 1 or any(x.parts for x in it.strides[1:]):
+def _swizzle_span(tile: Type) -> int:
+    return int(tiles.encoding_of(tile.encoding).fields.get("swizzlingByteWidth", 0))
+
+
+def _innermost_first(shape: Sequence[int], rank: int) -> list[int]:
+    """Reverse a shape, and pad it with ones to a descriptor's rank."""
+    return [*reversed(shape), *[1] * rank][:rank]
+
+
+def _box(tile: Type, rank: int) -> list[int]:
+    """Return the box in which a CTA's part of a tile is copied. It is as wide as the swizzle."""
+    box = [min(size, MAX_BOX) for size in _innermost_first(tiles.cta_shape(tile), rank)]
+    if span := _swizzle_span(tile):
+        box[0] = span // tile.element_bytes // tiles.padding(tile)
+    return box
+
+
+def _described(role: Role, op: Op, box: list[int], span: int) -> _Described:
+    """Declare an op's descriptor. Sizes that only the kernel knows are declared as one box."""
+    descriptor = op.of_kind("descriptor")[0]
+    whole = role.known(op, descriptor, Map, "descriptor")
+    flags, start = targets(whole.address)
+    if len(flags) != 1 or any(stride.parts for stride in whole.strides[1:]):
         raise op.refusal("its descriptor's tensor or outer strides vary")
     (tensor,) = flags
-    size = op.of_kind("descriptor")[0].type.element_bytes
+    known = Map(start, whole.dims, whole.strides)
     window = None
-    dims = [x.constant for x in it.dims]
-    strides = [x.constant for x in it.strides]
-    if any(x.parts for x in (start, *it.dims, *it.strides)):
-        window = role.program.make(
+    if any(term.parts for term in known.terms):
+        window = role.emitter.make(
             ops.Window,
             address=start,
-            dims=tuple(map(role.program.operand, it.dims)),
-            pitch=next(iter(it.strides), 0),
+            dims=tuple(map(role.emitter.operand, known.dims)),
+            pitch=known.strides[0] if known.strides else 0,
         )
-        dims = [least if x.parts else x.constant for x, least in zip(it.dims, box, strict=True)]
-        if strides and it.strides[0].parts:
-            strides[0] = round_up(dims[0] * size, CHUNK_BYTES)
+    size = descriptor.type.element_bytes
+    dims = [box[at] if dim.parts else dim.constant for at, dim in enumerate(known.dims)]
+    strides = [
+        round_up(dims[0] * size, CHUNK_BYTES) if stride.parts else stride.constant
+        for stride in known.strides
+    ]
     tensor_map = TensorMap(
         _DTYPES[size],
         tuple(dims),
@@ -67,44 +89,49 @@ def _described(role: Role, op: Op, box: list[int], span: int) -> tuple[str, str,
         swizzle=swizzle_name(span),
         l2_promotion="128B",
     )
-    known = role.launch.descriptors
-    wanted = Descriptor(tensor=tensor, map=tensor_map)
-    name = next((x for x in known if known[x] == wanted), f"{tensor}.map{len(known)}")
-    known[name] = wanted
-    return name, tensor, Map(start, it.dims, it.strides), window
+    name = role.launch.declare_descriptor(Descriptor(tensor=tensor, map=tensor_map))
+    return _Described(name, tensor, known, window)
 
 
-def _refuse_sharing(op: Op) -> None:
+def _refuse_unsupported(op: Op) -> None:
     if op.flag("multicast") or "im2col" in op.form or "offsets" in op.form:
         raise op.refusal("multicast and im2col copies are unsupported")
 
 
+def _first_coordinates(role: Role, op: Op, tile: Type) -> list[Term]:
+    """Return where this CTA's part of a copy starts in the tensor, innermost first."""
+    start = [role.term(op, index, "coordinate") for index in op.indices]
+    corner = cluster_corner(tiles.cluster_bases(tile), role.launch.rank, len(tile.shape))
+    return [x + y for x, y in itertools.zip_longest(start[::-1], corner[::-1], fillvalue=ZERO)]
+
+
 def _copy(role: Role, op: Op) -> None:
-    _refuse_sharing(op)
+    """Write a copy for each box of the tile. The role's warps take turns to issue them."""
+    _refuse_unsupported(op)
     role.settle(op.operands)
     view, *barrier = op.of_kind("shared")
-    start = [role.term(op, x, "coordinate") for x in op.picked(r"\[(.*?)\]")][::-1]
-    corner = cluster_corner(tiles.cluster_bases(view.type), role.launch.rank, len(view.type.shape))
-    start = [x + y for x, y in itertools.zip_longest(start, corner[::-1], fillvalue=symbolic.ZERO)]
-    part, box, span = _box(view.type, len(start))
-    if view.type.shape != view.type.whole:
-        part = [*view.type.shape[::-1], *[1] * len(start)][: len(start)]
+    tile = view.type
+    start = _first_coordinates(role, op, tile)
+    part = _innermost_first(tiles.cta_shape(tile), len(start))
+    box = _box(tile, len(start))
+    if tile.shape != tile.whole:  # a slice of a buffer
+        part = _innermost_first(tile.shape, len(start))
         box = list(map(min, box, part))
-    size = math.prod(box) * view.type.element_bytes * tiles.padding(view.type)
-    first = role.known(op, view, View, "buffer").corner
-    with role.program.when(role.predicate(op)):
-        name, _, _, window = _described(role, op, box, span)
+    box_bytes = math.prod(box) * tile.element_bytes * tiles.padding(tile)
+    first_byte = role.view(op, view).corner
+    with role.predicated(op):
+        described = _described(role, op, box, _swizzle_span(tile))
         signal = role.mbarrier(op, barrier[0]) if barrier else None
-        steps = itertools.product(*map(range, [0] * len(box), part, box))
-        for number, step in enumerate(steps):
+        steps = [range(0, size, step) for size, step in zip(part, box, strict=True)]
+        for number, step in enumerate(itertools.product(*steps)):
             role.emit(
                 ops.TensorCopy,
                 op=_KINDS[op.name],
-                descriptor=name,
-                window=window,
+                descriptor=described.name,
+                window=described.window,
                 barrier=signal,
-                start=tuple(role.program.operand(x + y) for x, y in zip(start, step, strict=True)),
-                shared=role.slot(op, view, first + number * size),
+                start=tuple(role.emitter.operand(x + y) for x, y in zip(start, step, strict=True)),
+                shared=role.slot(op, view, first_byte + number * box_bytes),
                 abreast=number % role.warps > 0,
             )
     if not barrier:
@@ -112,22 +139,30 @@ def _copy(role: Role, op: Op) -> None:
 
 
 def _gather(role: Role, op: Op) -> None:
-    _refuse_sharing(op)
+    """Write a gather for each strip of the tile that is one box wide."""
+    _refuse_unsupported(op)
     role.settle(op.operands)
-    (view, barrier) = op.of_kind("shared")
-    (rows, column) = op.picked(r"\[(.*?)\]")
-    (across, count), (box, _), span = _box(view.type, 2)
-    row = symbolic.axis("row", count)
+    view, barrier = op.of_kind("shared")
+    rows, column = op.indices
+    columns, count = _innermost_first(tiles.cta_shape(view.type), 2)
+    box, _ = _box(view.type, 2)
     size = view.type.element_bytes
+    row = symbolic.axis("row", count)
     index = formulas.at(role.term(op, rows, "rows"), rows.type.shape, [row])
-    with role.program.when(role.predicate(op)):
-        name, tensor, it, _ = _described(role, op, [box, 1], span)
-        inside = symbolic.less(-1, index) * symbolic.less(index, it.dims[1])
-        for strip in range(across // box):
+    with role.predicated(op):
+        name, tensor, known, _ = _described(role, op, [box, 1], _swizzle_span(view.type))
+        inside = symbolic.less(-1, index) * symbolic.less(index, known.dims[1])
+        for strip in range(columns // box):
             first = role.term(op, column, "coordinate") + strip * box
-            start = it.address + index * it.strides[0] + first * size
-            width = (it.dims[0] - first) * size * inside
-            gathered = Rows(count, box * size, start, 0, symbolic.as_term(count), width, row, size)
+            gathered = Rows(
+                count=count,
+                run=box * size,
+                start=known.address + index * known.strides[0] + first * size,
+                pitch=0,
+                valid=symbolic.as_term(count),
+                width=(known.dims[0] - first) * size * inside,
+                lane_bytes=size,
+            )
             role.emit(
                 ops.TensorGather,
                 descriptor=name,
@@ -141,21 +176,21 @@ def _scatter(role: Role, op: Op) -> None:
     raise op.refusal("TMA scatters are unsupported")
 
 
-def _constant(op: Op) -> int:
+def _amount(op: Op) -> int:
+    """Return the number after an op's mbarrier: its arrivals, or its bytes."""
     return int(op.form.split(",")[1])
 
 
 def _initialise(role: Role, op: Op) -> None:
     role.settle(only_needed=True)
-    role.emit(ops.Init, barrier=role.mbarrier(op, op.operands[0]), count=_constant(op))
+    role.emit(ops.Init, barrier=role.mbarrier(op, op.operands[0]), count=_amount(op))
 
 
 def _arrive(role: Role, op: Op) -> None:
-    _refuse_sharing(op)
+    _refuse_unsupported(op)
     role.settle(op.operands)
-    expects = op.name == "ttng.barrier_expect"
-    amounts = {"tx": _constant(op)} if expects else {"count": _constant(op)}
-    with role.program.when(role.predicate(op)):
+    amounts = {"tx" if op.name == "ttng.barrier_expect" else "count": _amount(op)}
+    with role.predicated(op):
         role.emit(ops.Arrive, barrier=role.mbarrier(op, op.operands[0]), **amounts)
 
 
@@ -170,8 +205,8 @@ def _arrive_after_copies(role: Role, op: Op) -> None:
 
 def _wait(role: Role, op: Op) -> None:
     role.settle(op.operands)
-    parity: Term = role.term(op, op.operands[1], "phase")
-    with role.program.when(role.predicate(op)):
+    parity = role.term(op, op.operands[1], "phase")
+    with role.predicated(op):
         role.emit(ops.Wait, barrier=role.mbarrier(op, op.operands[0]), parity=parity)
 
 
@@ -187,7 +222,7 @@ def _fence(role: Role, op: Op) -> None:
 
 
 def _publish_descriptor(role: Role, op: Op) -> None:
-    """It goes to global memory behind a fence over the whole GPU."""
+    """A descriptor that the kernel makes goes to global memory behind a GPU-wide fence."""
     role.emit(ops.Fence, kind="cluster")
     role.sync()
 
