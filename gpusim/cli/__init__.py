@@ -1,4 +1,8 @@
-"""The `gpusim` command. Each module parses one command's arguments, and imports the rest late."""
+"""The `gpusim` command. Each module parses one command's arguments.
+
+A command imports the rest of gpusim only when it runs, so that `--help` loads neither NumPy nor
+pydantic.
+"""
 
 import os
 import sys
@@ -22,7 +26,7 @@ from gpusim.cli import (
     validate,
 )
 from gpusim.cli.streams import harden_streams
-from gpusim.support.diagnostics import GpusimError
+from gpusim.support.diagnostics import GpusimError, KernelError
 
 app = typer.Typer(
     help="How long will this GPU kernel take, and why? Try: gpusim run gemm m=4096 n=4096 k=4096",
@@ -62,11 +66,11 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 if all is well, 1 on an error finding, and 2 on bad input."""
+    """Run the command, and exit with 0 if all is well, 1 on an error finding and 2 on bad input."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads only slow the start
     harden_streams()
     try:
         app(arguments, prog_name="gpusim")
     except GpusimError as error:
-        print(error if hasattr(error, "findings") else f"error: {error}", file=sys.stderr)
+        print(error if isinstance(error, KernelError) else f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import gpusim
 from gpusim.cli.options import say_written
 from gpusim.support.diagnostics import InputError
 
@@ -25,7 +26,7 @@ MAX_PASTED = 1 << 20
 
 
 def pasted(argument: str) -> str:
-    """The text itself, a file that holds it, or `-` for standard input."""
+    """Return the text that an argument stands for: itself, a file's content, or stdin for `-`."""
     from gpusim.support.files import read_text
 
     if argument == "-":
@@ -35,8 +36,9 @@ def pasted(argument: str) -> str:
 
 
 def numbers(text: str, what: str) -> tuple[int, ...]:
-    """`128x64` or `128,64`."""
-    if not re.fullmatch(r"-?\d{1,19}([x,]-?\d{1,19})*", text := re.sub(r"[\s()\[\]]", "", text)):
+    """Parse `128x64` or `128,64`. `what` names the argument in the error."""
+    text = re.sub(r"[\s()\[\]]", "", text)
+    if not re.fullmatch(r"-?\d{1,19}([x,]-?\d{1,19})*", text):
         raise InputError(f"{what} must be whole numbers, as in 128x64 or 128,64, not {text!r}")
     return tuple(map(int, re.split("[x,]", text)))
 
@@ -47,9 +49,8 @@ def finish(
     picture: Path | None = None,
     shape: tuple[int, ...] | None = None,
 ) -> None:
+    """Print an answer, draw its picture if one was asked for, and exit with its status."""
     print(answer.to_json() if as_json else answer)
     if picture:
-        from gpusim.report.pictures import draw
-
-        say_written("Picture", draw(answer.subject, picture, shape))
+        say_written("Picture", gpusim.draw(answer.subject, picture, shape))
     raise typer.Exit(answer.exit_status)

@@ -1,10 +1,10 @@
-"""gpusim archs"""
+"""The arguments of `gpusim archs`."""
 
 from typing import Annotated
 
 import typer
 
-from gpusim.cli.options import AsJson, Settings, assignments, print_json
+from gpusim.cli.options import AsJson, Settings, chosen_gpu, print_json
 
 
 def archs(
@@ -13,11 +13,11 @@ def archs(
     as_json: AsJson = False,
 ) -> None:
     """List the GPUs, or one GPU's parameters with their units and origins."""
-    from gpusim.arch import arch_names, load_arch
+    from gpusim.arch import arch_names
     from gpusim.report.catalogue import print_arch, print_archs
     from gpusim.support.text.tables import console
 
-    gpus = [load_arch(each, assignments(settings)) for each in ([name] if name else arch_names())]
+    gpus = [chosen_gpu(each, settings) for each in ([name] if name else arch_names())]
     if as_json:
         print_json({gpu.name: gpu.describe() for gpu in gpus})
     elif name:

@@ -1,12 +1,13 @@
-"""gpusim calibrate"""
+"""The arguments of `gpusim calibrate`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import gpusim
 from gpusim.cli.answers import finish
-from gpusim.cli.options import AsJson, Jobs, Settings, assignments
+from gpusim.cli.options import AsJson, Jobs, Settings, chosen_gpu
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
 
@@ -28,7 +29,6 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Turn probes or profiled launches into an arch file."""
-    import gpusim
     from gpusim.report.calibration import explain_calibration
     from gpusim.support.progress import progress_bar
 
@@ -38,12 +38,13 @@ def calibrate(
 
     def count(more: int) -> None:
         nonlocal done
-        advance(done := done + more, None)
+        done += more
+        advance(done, None)
 
     with progress_bar("simulating") as advance:
         calibration = gpusim.calibrate(
             data,
-            gpusim.load_arch(arch, assignments(settings)),
+            chosen_gpu(arch, settings),
             keys=fit or None,
             holdout=holdout,
             rounds=rounds,

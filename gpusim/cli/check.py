@@ -1,26 +1,23 @@
-"""gpusim check"""
+"""The arguments of `gpusim check`."""
 
-import contextlib
-import dataclasses
-import inspect
 import math
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import gpusim
 from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
-from gpusim.cli.options import AsJson, Gpu, Settings, assignments
+from gpusim.cli.keywords import call, require_keywords, taken
+from gpusim.cli.options import AsJson, Gpu, Settings, assignments, chosen_gpu
 from gpusim.support.defaults import DEFAULT_ARCH
-from gpusim.support.diagnostics import Finding, InputError, KernelError, errors, unknown
+from gpusim.support.diagnostics import Finding, InputError, unknown
 
 if TYPE_CHECKING:
     from gpusim.arch import Arch
     from gpusim.support.text.answer import Answer
 
-T = TypeVar("T")
 
 _LISTS = (
     "dims",
@@ -36,6 +33,7 @@ _LISTS = (
     "columns",
 )
 _COPY = ("start", "store", "gather", "offsets", "smem_offset", "reader")
+"""The parameters that describe one copy, and not the descriptor."""
 
 
 def check(
@@ -78,10 +76,9 @@ def check(
     gpusim check budget tile=128x256x64 dtype=fp16 stages=4
     gpusim check tmem columns=384,4,4,4 --arch b200
     """
-    from gpusim.arch import load_arch
     from gpusim.rules.tma.dumps import is_dump
 
-    gpu = load_arch(arch, assignments(settings))
+    gpu = chosen_gpu(arch, settings)
     given = assignments(parameters)
     is_code = re.search(r"\.(py|toml|json|csv|ttgir)(:\w+)?$", subject, re.IGNORECASE)
     if subject.lower().endswith((".mlir", ".tileir")):
@@ -91,19 +88,16 @@ def check(
     elif subject in _SUBJECTS:
         answer = _SUBJECTS[subject](gpu, _typed(given))
     elif not is_code and (is_dump(text := pasted(subject)) or text != subject):
-        from gpusim.rules.tma.dumps import parse_tensor_map
-
-        answer = _descriptor(gpu, parse_tensor_map(text), _typed(given))
+        answer = _descriptor(gpu, gpusim.parse_tensor_map(text), _typed(given))
     else:
         answer = _kernel(gpu, subject, given, needless)
     if fallback:
-        from gpusim.study.fallback import fallback_cost
-
-        answer.facts["without TMA"] = fallback_cost(answer.descriptor, gpu)
+        answer.facts["without TMA"] = gpusim.fallback_cost(answer.descriptor, gpu)
     finish(answer, as_json, picture)
 
 
 def _typed(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters with `128x64` parsed as a list and `0x80` as a number."""
     typed = dict(given)
     for key, value in given.items():
         if key in _LISTS and not isinstance(value, list):
@@ -113,41 +107,10 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
     return typed
 
 
-def _called(function: Callable[..., T], given: dict[str, Any], *first: Any) -> T:
-    known = dict(list(inspect.signature(function).parameters.items())[len(first) :])
-    for key in given.keys() - known.keys():
-        raise unknown("parameter", key, known)
-    for name, parameter in known.items():
-        if parameter.default is parameter.empty and name not in given:
-            raise InputError(f"{name} is required; the parameters are {', '.join(known)}")
-        for kind in (bool, int, str):
-            fits = type(given.get(name)) is kind or name not in given
-            if not fits and parameter.annotation in (kind, kind | None):
-                raise InputError(f"{name} must be {_WORDS[kind]}, not {given[name]!r}")
-    return function(*first, **given)
-
-
-_WORDS = {bool: "true or false", int: "a whole number", str: "a name"}
-
-
 def _kernel(gpu: "Arch", subject: str, given: dict[str, Any], needless: bool) -> "Answer":
-    import gpusim
-    from gpusim.report.hardware import explain_kernel
-    from gpusim.trace.legality import trace_budget
+    from gpusim.report.kernel_check import explain_kernel
 
-    work = gpusim.load_workload(subject, **given)
-    try:
-        plan = work.plan(gpu)
-    except KernelError as error:
-        return explain_kernel(work.name, [], error.findings, gpu)
-    budgets = [trace_budget(trace, gpu) for trace in plan.traces]
-    findings = gpusim.check(plan.traces, gpu)
-    notes = gpusim.needless_order(work, gpu) if needless and not errors(findings) else []
-    answer = explain_kernel(work.name, budgets, [*findings, *notes], gpu, findings.coverage)
-    answer.notes += plan.caveats
-    if needless and not errors(findings) and not any(x.rule == "needless.wait" for x in notes):
-        answer.notes.append("no wait could be shown to be needless")
-    return answer
+    return explain_kernel(gpusim.load_workload(subject, **given), gpu, needless)
 
 
 def _tokens(
@@ -158,88 +121,53 @@ def _tokens(
     certificate: Path | None,
     verify: Path | None,
 ) -> "Answer":
-    from gpusim.frontends.tileir import Tokens, verify_tokens
-    from gpusim.frontends.tileir.analysis import explain_tokens
-    from gpusim.frontends.tileir.conflicts import Assumptions
     from gpusim.kernels.sources import file_or_example
-    from gpusim.report.tokens import explain_verification
-    from gpusim.support.files import read_json, write_atomically
+    from gpusim.report.tokens import explain_and_save, explain_verification
 
     path = file_or_example(name)
     if verify:
-        if findings := verify_tokens(path, verify):
-            return explain_verification(findings, [])
-        proof = read_json(verify)
-        return explain_verification([], Assumptions(proof["aliases"], proof["given"]).in_words())
+        return explain_verification(path, verify)
     if "aliases" in given:
         raise InputError("give aliases with --alias")
-    tokens = Tokens(path, aliases, **given)
-    answer = explain_tokens(tokens)
-    if rewrite:
-        write_atomically(rewrite, tokens.rewritten())
-        answer.facts["rewritten"] = str(rewrite)
-    if certificate and not errors(tokens.findings):
-        tokens.save_certificate(certificate)
-        answer.facts["certificate"] = str(certificate)
-    return answer
+    return explain_and_save(gpusim.Tokens(path, aliases, **given), rewrite, certificate)
 
 
-def _described(kind: str) -> Callable[["Arch", dict[str, Any]], "Answer"]:
-    def answer(gpu: "Arch", given: dict[str, Any]) -> "Answer":
-        import gpusim
-
-        copy = {key: given.pop(key) for key in _COPY if key in given}
-        return _descriptor(gpu, _called(getattr(gpusim, kind), {"strides": ()} | given), copy)
-
-    return answer
+def _tensor_map(gpu: "Arch", given: dict[str, Any]) -> "Answer":
+    copy = taken(given, *_COPY)
+    return _descriptor(gpu, call(gpusim.TensorMap, {"strides": ()} | given), copy)
 
 
-def _descriptor(gpu: "Arch", it: Any, copy: dict[str, Any]) -> "Answer":
-    from gpusim.report.hardware import explain_descriptor
-    from gpusim.rules.tma.agreement import check_agreement
-    from gpusim.rules.tma.descriptor import integers, smem_findings
-    from gpusim.rules.tma.formats import GATHERED_ROWS
+def _im2col(gpu: "Arch", given: dict[str, Any]) -> "Answer":
+    copy = taken(given, *_COPY)
+    return _descriptor(gpu, call(gpusim.Im2colMap, {"strides": ()} | given), copy)
+
+
+def _descriptor(gpu: "Arch", descriptor: Any, copy: dict[str, Any]) -> "Answer":
+    from gpusim.report.tma import explain_descriptor
 
     for key in copy.keys() - set(_COPY):
         raise unknown("parameter", key, _COPY)
-    place: dict[str, Any] = {key: copy.pop(key) for key in ("smem_offset", "reader") if key in copy}
+    place = taken(copy, "smem_offset", "reader")
     if copy.keys() & {"store", "offsets"} and "start" not in copy:
         raise InputError("a copy needs its start, innermost first, as in start=0,0")
-    findings = _called(it.check, copy, gpu)
-    gathers = copy.get("gather") and len(it.dims) == 2
-    moved = dataclasses.replace(it, box=(it.box[0], GATHERED_ROWS)) if gathers else it
-    if errors(findings):
-        place.pop("reader", None)
-        findings += smem_findings(*integers("smem_offset", [place.get("smem_offset", 0)]))
-    else:
-        findings += _called(check_agreement, place, moved)
-        if (end := place.get("smem_offset", 0) + moved.smem_bytes) > gpu.smem.size_bytes:
-            message = f"the box ends at byte {end:,} of {gpu.smem.size_bytes:,}"
-            findings.append(Finding("error", "fit.smem", message, "use a smaller box or offset"))
-    wanted = dataclasses.replace(it, box=(it.box[0], 1)) if gathers else it
-    answer = explain_descriptor(it, findings, gpu, moved, wanted.repaired(gpu))
-    if errors(it.check(gpu)):
-        answer.subject = it.repaired(gpu)
-    elif "start" in copy:
-        with contextlib.suppress(InputError):  # a copy that cannot run has no picture of its own
-            answer.subject = it.placement(smem_offset=place.get("smem_offset", 0), **copy)
-    return answer
+    require_keywords(descriptor.check, copy, skip=1)
+    require_keywords(gpusim.check_agreement, place, skip=1)
+    return explain_descriptor(descriptor, gpu, copy, **place)
 
 
 def _budget(gpu: "Arch", given: dict[str, Any]) -> "Answer":
     from gpusim.report.hardware import explain_budget
-    from gpusim.rules.budget import budget
 
     if "roles" in given:
         given["roles"] = _named(given["roles"], "roles=producer:4:40,consumer:8:232")
     if "buffers" in given:
-        given["buffers"] = {
-            k: math.prod(v) for k, v in _named(given["buffers"], "buffers=out:16384").items()
-        }
-    return explain_budget(_called(budget, given, gpu))
+        buffers = _named(given["buffers"], "buffers=out:16384")
+        given["buffers"] = {name: math.prod(sizes) for name, sizes in buffers.items()}
+    return explain_budget(call(gpusim.budget, given, gpu))
 
 
 def _named(text: object, example: str) -> dict[str, tuple[int, ...]]:
+    """Parse `name:1:2,other:3` into the numbers of each name."""
     if not re.fullmatch(r"(\w+(:\d{1,12})+(,|$))+", str(text)):
         raise InputError(f"expected the form {example}, not {text!r}")
     parts = [part.split(":") for part in str(text).strip(",").split(",")]
@@ -250,28 +178,25 @@ def _named(text: object, example: str) -> dict[str, tuple[int, ...]]:
 
 def _tmem(gpu: "Arch", given: dict[str, Any]) -> "Answer":
     from gpusim.report.hardware import explain_allocation, explain_tmem_access
-    from gpusim.rules.tmem import TmemAccess, tmem_allocation
 
     if "shape" not in given:
-        return explain_allocation(_called(tmem_allocation, given, gpu))
-    room = {key: given.pop(key) for key in ("allocated",) if key in given}
-    access = _called(TmemAccess, given)
-    return explain_tmem_access(access, _called(access.check, room, gpu), gpu)
+        return explain_allocation(call(gpusim.tmem_allocation, given, gpu))
+    room = taken(given, "allocated")
+    access = call(gpusim.TmemAccess, given)
+    return explain_tmem_access(access, call(access.check, room, gpu), gpu)
 
 
 def _tcgen05(gpu: "Arch", given: dict[str, Any]) -> "Answer":
     from gpusim.report.hardware import explain_matrix
     from gpusim.rules.tensor_cores import tcgen05_problem
 
-    problem = (
-        _called(tcgen05_problem, given) if gpu.has("tcgen05") else f"{gpu.name} has no tcgen05"
-    )
+    problem = call(tcgen05_problem, given) if gpu.has("tcgen05") else f"{gpu.name} has no tcgen05"
     return explain_matrix([], [Finding("error", "mma.shape", problem)] if problem else [], gpu)
 
 
 _SUBJECTS = {
-    "tensor_map": _described("TensorMap"),
-    "im2col": _described("Im2colMap"),
+    "tensor_map": _tensor_map,
+    "im2col": _im2col,
     "budget": _budget,
     "tmem": _tmem,
     "tcgen05": _tcgen05,

@@ -1,4 +1,4 @@
-"""gpusim compare"""
+"""The arguments of `gpusim compare`."""
 
 import sys
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import gpusim
 from gpusim.cli.options import (
     AsJson,
     Gpu,
@@ -13,6 +14,7 @@ from gpusim.cli.options import (
     Settings,
     Source,
     assignments,
+    chosen_gpu,
     print_json,
     say_written,
 )
@@ -42,14 +44,13 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set a simulation beside a profile of the real kernel."""
-    import gpusim
     from gpusim.calibration.comparison import verdict
     from gpusim.report.comparison_plot import save_plot
     from gpusim.report.figures import plot_format
 
     if plot:
         plot_format(plot)
-    gpu = gpusim.load_arch(arch, assignments(settings))
+    gpu = chosen_gpu(arch, settings)
     work = gpusim.load_workload(workload, **assignments(parameters))
     launches = gpusim.read_profile(profile, decimal=decimal)
     comparison = gpusim.compare(work, launches, gpu, cache, kernel=kernel, tile=tile)

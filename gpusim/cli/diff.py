@@ -1,10 +1,11 @@
-"""gpusim diff"""
+"""The arguments of `gpusim diff`."""
 
 from typing import Annotated
 
 import typer
 
-from gpusim.cli.options import AsJson, Cache, Fast, print_json
+import gpusim
+from gpusim.cli.options import AsJson, Cache, Counters, Fast, print_json
 from gpusim.cli.spaces import ArchTries, Gpus, gpus_of, grid_of
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
@@ -25,7 +26,7 @@ def diff(
     settings: ArchTries = None,
     cache: Cache = "cold",
     fast: Fast = False,
-    counters: Annotated[bool, typer.Option("--counters", help="List the counters too.")] = False,
+    counters: Counters = False,
     as_json: AsJson = False,
 ) -> None:
     """What changed between two results, and why the time did.
@@ -34,7 +35,6 @@ def diff(
     gpusim diff before.json after.json
     gpusim diff gemm m=2048 n=2048 k=2048 stages=2,4
     """
-    import gpusim
     from gpusim.study.difference import explain_diff
     from gpusim.study.points import Point, axes_of
 
@@ -49,9 +49,8 @@ def diff(
         gpus = axes.pop("arch")
         results = []
         for side in (0, -1):
-            point = Point(
-                gpusim.load_arch(gpus[side]), {k: x[side] for k, x in axes.items()}, cache
-            )
+            values = {key: tried[side] for key, tried in axes.items()}
+            point = Point(gpusim.load_arch(gpus[side]), values, cache)
             work = gpusim.load_workload(first, **point.parameters)
             results.append(gpusim.simulate(work, point.arch(), point.cache, fast=fast))
         found = gpusim.diff(*results)

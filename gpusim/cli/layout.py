@@ -1,4 +1,4 @@
-"""gpusim layout"""
+"""The arguments of `gpusim layout`."""
 
 import re
 from dataclasses import replace
@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer.core import TyperGroup
 
+import gpusim
 from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
-from gpusim.cli.options import AsJson, Gpu, Settings, assignments
+from gpusim.cli.options import AsJson, Gpu, Settings, chosen_gpu
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import Finding, InputError
 
 if TYPE_CHECKING:
-    from gpusim.arch import Arch
     from gpusim.layout.pasted import Pasted
+    from gpusim.support.text.answer import Answer
 
 
 class _ShowByDefault(TyperGroup):
+    """Lets `gpusim layout TEXT` stand for `gpusim layout show TEXT`."""
+
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
         if arguments and arguments[0] not in (*self.commands, "-h", "--help"):
             arguments = ["show", *arguments]
@@ -50,6 +53,7 @@ def _read(
     module: Path | None = None,
     unit: Literal["bytes", "elements"] | None = None,
 ) -> "Pasted":
+    """Parse a layout, taking what its text leaves out from the options."""
     from gpusim.layout.notation import read_pasted
     from gpusim.layout.pasted import Hints
     from gpusim.support.files import read_text
@@ -59,13 +63,18 @@ def _read(
     return read_pasted(pasted(text), Hints(extents, dtype, unit, definitions))
 
 
-def _gpu(arch: str, settings: list[str] | None) -> "Arch":
-    from gpusim.arch import load_arch
+def _extents(shape: str | None) -> tuple[int, ...] | None:
+    return numbers(shape, "--shape") if shape else None
 
-    return load_arch(arch, assignments(settings))
+
+def _with_notes(answer: "Answer", *texts: "Pasted") -> "Answer":
+    """Add what was assumed in reading the texts to an answer's notes."""
+    answer.notes += [note for text in texts for note in text.notes]
+    return answer
 
 
 def _dtype(*texts: "Pasted") -> str:
+    """Return the element type of the first text that has one."""
     for text in texts:
         if text.dtype:
             return text.dtype
@@ -90,7 +99,7 @@ def show(
     from gpusim.report.layouts import describe, value_at
 
     read = _read(layout, shape, dtype, module, swizzle_unit)
-    answer = describe(read, _gpu(arch, settings))
+    answer = describe(read, chosen_gpu(arch, settings))
     if at:
         answer.facts[f"at {at}"] = value_at(read, numbers(at, "--at"))
     if isl:
@@ -98,10 +107,12 @@ def show(
         from gpusim.layout.relations import to_relation
 
         answer.facts["relation"] = to_relation(as_given(read.layout))
-    finish(answer, as_json, picture, numbers(shape, "--shape") if shape else None)
+    finish(answer, as_json, picture, _extents(shape))
 
 
 def _algebra(name: str, summary: str) -> None:
+    """Add the subcommand for one operation of the layout algebra."""
+
     def command(
         first: Text,
         rest: Annotated[
@@ -117,13 +128,10 @@ def _algebra(name: str, summary: str) -> None:
         from gpusim.layout.operations import operate
         from gpusim.report.layouts import explain_results
 
-        texts = [
-            _read(x + ":1" * x.isdecimal(), shape, dtype, module, swizzle_unit)
-            for x in (first, *(rest or ()))
-        ]
+        layouts = [f"{x}:1" if x.isdecimal() else x for x in (first, *(rest or ()))]
+        texts = [_read(text, shape, dtype, module, swizzle_unit) for text in layouts]
         answer = explain_results(operate(name, *(text.usable() for text in texts)))
-        answer.notes += [note for text in texts for note in text.notes]
-        finish(answer, as_json, picture)
+        finish(_with_notes(answer, *texts), as_json, picture)
 
     app.command(name, help=summary)(command)
 
@@ -159,25 +167,26 @@ def banks(
 ) -> None:
     """Bank conflicts of a writer and a reader, and the swizzle or padding that suits both."""
     from gpusim.layout.tiles import as_tile
-    from gpusim.report.hardware import explain_banks, explain_instruction
-    from gpusim.rules.banks import bank_conflicts
+    from gpusim.report.banks import explain_banks, explain_instruction
     from gpusim.rules.swizzles import MMA, TMA, check_banks
 
-    gpu = _gpu(arch, settings)
+    gpu = chosen_gpu(arch, settings)
     shared = pasted(shared)
     if not set(shared) & set(":<#"):
         if not (instruction := read_with or write_with):
             raise InputError("a list of offsets needs --read-with or --write-with")
         offsets = [None if x < 0 else x for x in numbers(shared, "offsets (-1 for an idle lane)")]
-        finish(
-            explain_instruction(bank_conflicts(gpu, instruction, offsets), gpu), as_json, picture
-        )
+        cost = gpusim.bank_conflicts(gpu, instruction, offsets)
+        finish(explain_instruction(cost, gpu), as_json, picture)
     texts = [_read(shared, shape, dtype, module, swizzle_unit)]
     memory = as_tile(texts[0].usable())
 
     def side(text: str | None, unit: str) -> Any:
-        if text is None or text.lower() == unit:
-            return text and unit
+        """Return a reader's or writer's layout, or the name of the hardware `unit` that it is."""
+        if text is None:
+            return None
+        if text.lower() == unit:
+            return unit
         texts.append(_read(text, memory.extents, dtype, module))
         return texts[-1].usable()
 
@@ -191,10 +200,11 @@ def banks(
         write_with=write_with,
         hardware=hardware,
     )
-    answer = explain_banks(report, gpu)
-    answer.notes += [note for text in texts for note in text.notes]
-    answer.notes += ["no --writer was given; assuming a coalesced copy of rows"] * (writer is None)
-    answer.notes += ["no --reader was given, so only writes count"] * (reader is None)
+    answer = _with_notes(explain_banks(report, gpu), *texts)
+    if writer is None:
+        answer.notes.append("no --writer was given; assuming a coalesced copy of rows")
+    if reader is None:
+        answer.notes.append("no --reader was given, so only writes count")
     finish(answer, as_json, picture)
 
 
@@ -213,11 +223,11 @@ def tma(
     as_json: AsJson = False,
 ) -> None:
     """The descriptor that copies a tile; or the broken rules, and the smallest repair."""
-    from gpusim.report.hardware import explain_plan
+    from gpusim.report.tma import explain_plan
     from gpusim.rules.tma.descriptor import pointer_findings, smem_findings
     from gpusim.rules.tma.plan import plan_tma
 
-    gpu = _gpu(arch, settings)
+    gpu = chosen_gpu(arch, settings)
     source = _read(tensor, None, dtype)
     tile = _read(shared, shape, source.dtype, module, swizzle_unit)
     plan = plan_tma(gpu, source.usable(), tile.usable(), _dtype(source, tile))
@@ -225,9 +235,8 @@ def tma(
     answer = explain_plan(replace(plan, findings=plan.findings + misplaced), gpu)
     answer.notes += tile.notes
     if fallback:
-        from gpusim.study.fallback import fallback_cost
-
-        answer.facts["without TMA"] = fallback_cost(plan.map or (plan.repair or plan).map, gpu)
+        descriptor = plan.map or (plan.repair or plan).map
+        answer.facts["without TMA"] = gpusim.fallback_cost(descriptor, gpu)
     finish(answer, as_json, picture)
 
 
@@ -252,11 +261,11 @@ def mma(
     from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_kind
     from gpusim.rules.swizzles import check_operand
 
-    gpu = _gpu(arch, settings)
-    notes = ["no --dtype was given; assuming 16 bits"] * (not dtype)
+    gpu = chosen_gpu(arch, settings)
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", operand):
         found = [MatrixDescriptor.decode(int(operand, 16), matrix_kind(gpu) or "wgmma", major)]
         findings: list[Finding] = found[0].check(gpu, dtype or "fp16")
+        notes = [] if dtype else ["no --dtype was given; assuming 16 bits"]
     else:
         tile = _read(operand, shape, dtype, module, swizzle_unit)
         found, findings = check_operand(gpu, tile.usable(), _dtype(tile), k_dim, address)
@@ -279,16 +288,13 @@ def convert(
 ) -> None:
     """What it takes to move a tile from one register layout to another."""
     from gpusim.report.layouts import explain_conversion
-    from gpusim.rules.conversions import convert_layout
 
-    gpu = _gpu(arch, settings)
-    extents = numbers(shape, "--shape") if shape else None
-    a, b = (_read(text, extents, dtype, module) for text in (source, target))
-    answer = explain_conversion(
-        convert_layout(gpu, a.usable(), b.usable(), _dtype(a, b), extents), gpu
-    )
-    answer.notes += (*a.notes, *b.notes)
-    finish(answer, as_json)
+    gpu = chosen_gpu(arch, settings)
+    extents = _extents(shape)
+    old = _read(source, extents, dtype, module)
+    new = _read(target, extents, dtype, module)
+    conversion = gpusim.convert_layout(gpu, old.usable(), new.usable(), _dtype(old, new), extents)
+    finish(_with_notes(explain_conversion(conversion, gpu), old, new), as_json)
 
 
 @app.command()
@@ -304,11 +310,9 @@ def gather(
 ) -> None:
     """What it takes to gather along an axis of a tile in registers."""
     from gpusim.report.layouts import explain_conversion
-    from gpusim.rules.conversions import gather_layout
 
-    gpu = _gpu(arch, settings)
-    extents = numbers(shape, "--shape") if shape else None
+    gpu = chosen_gpu(arch, settings)
+    extents = _extents(shape)
     tile = _read(layout, extents, dtype, module)
-    answer = explain_conversion(gather_layout(gpu, tile.usable(), axis, _dtype(tile), extents), gpu)
-    answer.notes += tile.notes
-    finish(answer, as_json)
+    conversion = gpusim.gather_layout(gpu, tile.usable(), axis, _dtype(tile), extents)
+    finish(_with_notes(explain_conversion(conversion, gpu), tile), as_json)

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+import gpusim
 from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gpusim.arch import Arch
 
 Settings = Annotated[
     list[str] | None,
@@ -24,6 +27,8 @@ Fast = Annotated[
     bool, typer.Option("--fast", help="Sample cache lines and shorten long loops; says its error.")
 ]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Processes; by default, one a core.")]
+Top = Annotated[int, typer.Option(min=1, help="Rows to print.")]
+Counters = Annotated[bool, typer.Option("--counters", help="List the counters too.")]
 Source = Annotated[
     str, typer.Argument(metavar="WORKLOAD", help="A name or a file, as for `gpusim run`.")
 ]
@@ -32,12 +37,18 @@ Parameters = Annotated[
 ]
 
 
+def chosen_gpu(arch: str, settings: Iterable[str] | None) -> "Arch":
+    """Return the GPU that --arch names, with the changes that --set asks for."""
+    return gpusim.load_arch(arch, assignments(settings))
+
+
 def assignments(texts: Iterable[str] | None) -> dict[str, Any]:
-    """`key=value` pairs. A value is a number, true or false, a list such as 12,1023,7, or text."""
+    """Parse `key=value` arguments, with each value as `value_of` reads it."""
     return {key: value_of(text) for key, text in pairs(texts).items()}
 
 
 def pairs(texts: Iterable[str] | None) -> dict[str, str]:
+    """Split `key=value` arguments, and leave the values as text."""
     found: dict[str, str] = {}
     for text in texts or ():
         key, equals, value = (part.strip() for part in text.partition("="))
@@ -50,6 +61,7 @@ def pairs(texts: Iterable[str] | None) -> dict[str, str]:
 
 
 def value_of(text: str) -> Any:
+    """Parse a number, true or false, or a list such as 12,1023,7. Anything else stays text."""
     flag = text.lower() if text.lower() in ("true", "false") else text
     for candidate in (flag, f"[{text}]"):
         try:
@@ -62,13 +74,13 @@ def value_of(text: str) -> Any:
 
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
-    """Its rows for JSON, which has no NaN."""
+    """Return a frame's rows for JSON, with None for NaN."""
     rows = frame.to_dict("records")
     return [{str(key): x if x == x else None for key, x in row.items()} for row in rows]
 
 
 def say_written(kind: str, path: object) -> None:
-    """On standard error, which leaves --json clean."""
+    """Name a written file on standard error, which keeps the output of --json clean."""
     print(f"{kind}: {path}", file=sys.stderr)
 
 

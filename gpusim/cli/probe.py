@@ -1,4 +1,4 @@
-"""gpusim probe"""
+"""The arguments of `gpusim probe`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""gpusim run"""
+"""The arguments of `gpusim run`."""
 
 import os
 from dataclasses import asdict
@@ -7,14 +7,17 @@ from typing import Annotated
 
 import typer
 
+import gpusim
 from gpusim.cli.options import (
     AsJson,
     Cache,
+    Counters,
     Fast,
     Gpu,
     Parameters,
     Settings,
     assignments,
+    chosen_gpu,
     print_json,
     say_written,
 )
@@ -35,7 +38,7 @@ def run(
     cache: Cache = "cold",
     fast: Fast = False,
     as_json: AsJson = False,
-    counters: Annotated[bool, typer.Option("--counters", help="List the counters too.")] = False,
+    counters: Counters = False,
     lines: Annotated[
         bool, typer.Option("--lines", help="List the source lines too, as for Triton kernels.")
     ] = False,
@@ -53,7 +56,6 @@ def run(
     ] = None,
 ) -> None:
     """Simulate a kernel: its time, its traffic and its bottleneck."""
-    import gpusim
     from gpusim.support.text.tables import console
 
     if workload is None:
@@ -73,7 +75,7 @@ def run(
             raise InputError("fast mode keeps no timeline; leave out --fast")
         if os.path.realpath(timeline) in (os.path.realpath(x) for x in (workload, save_trace) if x):
             raise InputError(f"the timeline would replace the trace {timeline}; name another file")
-    gpu = gpusim.load_arch(arch, assignments(settings))
+    gpu = chosen_gpu(arch, settings)
     work = gpusim.load_workload(workload, **assignments(parameters))
     if save_trace:
         writers = {".json": gpusim.save_trace, ".csv": gpusim.export_addresses}

@@ -1,9 +1,10 @@
-"""gpusim sensitivity"""
+"""The arguments of `gpusim sensitivity`."""
 
 from typing import Annotated
 
 import typer
 
+import gpusim
 from gpusim.cli.options import (
     AsJson,
     Cache,
@@ -14,6 +15,7 @@ from gpusim.cli.options import (
     Settings,
     Source,
     assignments,
+    chosen_gpu,
     print_json,
     records,
 )
@@ -34,17 +36,14 @@ def sensitivity(
     as_json: AsJson = False,
 ) -> None:
     """Which part of the GPU would speed this kernel up, and by how much?"""
-    import gpusim
-
-    gpu = gpusim.load_arch(arch, assignments(settings))
+    gpu = chosen_gpu(arch, settings)
     work = gpusim.load_workload(workload, **assignments(parameters))
     found = gpusim.sensitivity(
         work, gpu, cache, factor=factor, fast=fast, jobs=jobs, scheduler=scheduler
     )
     if as_json:
         baseline = {"time_us": found.baseline.time_us, "accuracy": found.baseline.accuracy}
-        print_json(
-            {**baseline, "factor": factor, "noise": found.noise, "levers": records(found.frame)}
-        )
+        levers = records(found.frame)
+        print_json({**baseline, "factor": factor, "noise": found.noise, "levers": levers})
     else:
         print(found)

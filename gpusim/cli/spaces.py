@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from gpusim.cli.options import pairs, value_of
-from gpusim.support.diagnostics import InputError
+from gpusim.support.diagnostics import InputError, unknown
 
 Tries = Annotated[
     list[str] | None,
@@ -32,17 +32,19 @@ _RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?::([1-9]\d{0,17}))?")
 def grid_of(
     parameters: Iterable[str] | None, settings: Iterable[str] | None
 ) -> dict[str, list[Any]]:
-    """Where one value is itself a list, several are written in brackets: lengths=[5,9],[7,7]."""
+    """Parse `key=2,3,4` and `key=2..4` into the values to try for each key.
+
+    Where one value is itself a list, several are written in brackets: `lengths=[5,9],[7,7]`.
+    """
     from gpusim.arch import keys
-    from gpusim.support.diagnostics import unknown
 
     for key in pairs(settings).keys() - keys.parameters().keys():
         raise unknown("arch key", key, keys.parameters())
     grid = {}
     for key, text in pairs([*(parameters or ()), *(settings or ())]).items():
         is_list = key in _LIST_PARAMETERS or (key in keys.parameters() and keys.is_list(key))
-        whole = is_list and re.fullmatch(r"[\d,]+", text)
-        grid[key] = [x for item in ([text] if whole else _items(key, text)) for x in _spread(item)]
+        items = [text] if is_list and re.fullmatch(r"[\d,]+", text) else _items(key, text)
+        grid[key] = [value for item in items for value in _spread(item)]
     return grid
 
 
@@ -51,6 +53,7 @@ def gpus_of(options: Iterable[str] | None) -> list[str]:
 
 
 def _items(key: str, text: str) -> list[str]:
+    """Split a list of values at the commas that lie outside brackets."""
     items = re.findall(r"\[[^\[\]]*\]|[^,\[\]]+", text)
     if ",".join(items) != text:
         raise InputError(f"{key}={text} is no list of values: look at its commas and brackets")
@@ -58,6 +61,7 @@ def _items(key: str, text: str) -> list[str]:
 
 
 def _spread(item: str) -> Iterable[Any]:
+    """Return every value of a range such as `64..256:64`, or the one value of any other item."""
     from gpusim.study.points import MAX_POINTS
 
     if not (found := _RANGE.fullmatch(item)):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class _Pipe(io.FileIO):
-    """A reader that leaves early, as `head` does, costs the command neither files nor status."""
+    """Drops output once its reader has left, as `head` does, so that the command still finishes."""
 
     def write(self, data: Any, /) -> int:
         try:
@@ -16,6 +16,7 @@ class _Pipe(io.FileIO):
 
 
 def harden_streams() -> None:
+    """Keep a closed pipe, or a name that the locale cannot encode, from raising an error."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if not isinstance(stream, io.TextIOWrapper):

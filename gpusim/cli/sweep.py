@@ -1,4 +1,4 @@
-"""gpusim sweep"""
+"""The arguments of `gpusim sweep`."""
 
 import hashlib
 import os
@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpusim.cli.options import AsJson, Fast, Jobs, print_json, records, say_written
+import gpusim
+from gpusim.cli.options import (
+    AsJson,
+    Fast,
+    Jobs,
+    Top,
+    print_json,
+    records,
+    say_written,
+)
 from gpusim.cli.spaces import ArchTries, Gpus, Scheduler, Tries, gpus_of, grid_of
 
 if TYPE_CHECKING:
@@ -38,7 +47,7 @@ def sweep(
     by: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Rank each of its values apart.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="Rows to print.")] = 20,
+    top: Top = 20,
     store: Annotated[
         Path | None, typer.Option(help="Keep finished points in this file, and reuse them.")
     ] = None,
@@ -52,7 +61,6 @@ def sweep(
     gpusim sweep gemm m=2048 n=2048 k=2048 stages=2..6 block_n=128,256 --plot stages.png
     gpusim sweep copy count=50000000 --arch h100,b200 --set hbm.bus_bits=1x,2x --out rows.csv
     """
-    import gpusim
     from gpusim.report.figures import plot_format
     from gpusim.report.sweep import explain_sweep
     from gpusim.report.table_files import save_table, table_format
@@ -97,15 +105,16 @@ def sweep(
 
 
 def _study(source: str) -> "Study":
+    """Return the study in a .toml file, or a study of the one workload that `source` names."""
     from gpusim.kernels.sources import file_or_example
     from gpusim.study.description import Study, read_study
 
-    is_toml = source.lower().endswith(".toml")
-    return (is_toml and read_study(file_or_example(source))) or Study(source)
+    study = read_study(file_or_example(source)) if source.lower().endswith(".toml") else None
+    return study or Study(source)
 
 
 def _scratch_journal(study: "Study") -> Path | None:
-    """It lasts until the sweep has been reported."""
+    """Return the file in the cache where this sweep's points stay until it is reported."""
     from gpusim.support.files import cache_folder
 
     asked = repr((os.getcwd(), study.workload, study.archs, study.grids, study.cache))

@@ -1,10 +1,11 @@
-"""gpusim tune"""
+"""The arguments of `gpusim tune`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import gpusim
 from gpusim.cli.options import (
     AsJson,
     Cache,
@@ -12,7 +13,8 @@ from gpusim.cli.options import (
     Jobs,
     Settings,
     Source,
-    assignments,
+    Top,
+    chosen_gpu,
     print_json,
     records,
     say_written,
@@ -30,7 +32,7 @@ def tune(
     out: Annotated[
         Path | None, typer.Option(help="Write all that was tried, as .csv or .parquet.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="Rows to print.")] = 8,
+    top: Top = 8,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: AsJson = False,
@@ -43,22 +45,19 @@ def tune(
     gpusim tune gemm m=128 n=4096 k=4096
     gpusim tune my_kernel.py stages=2..6
     """
-    import gpusim
     from gpusim.report.table_files import save_table, table_format
     from gpusim.study.tuning import explain_tuning
 
     if out:
         table_format(out)
-    gpu = gpusim.load_arch(arch, assignments(settings))
+    gpu = chosen_gpu(arch, settings)
     space = grid_of(parameters, None)
     found = gpusim.tune(workload, gpu, space, cache, jobs=jobs, scheduler=scheduler)
     if out:
         save_table(found.frame, out)
         say_written("Table", out)
     if as_json:
-        ranked = records(found.frame[:top])
-        print_json(
-            {key: x for key, x in vars(found).items() if key != "frame"} | {"ranked": ranked}
-        )
+        summary = {key: value for key, value in vars(found).items() if key != "frame"}
+        print_json(summary | {"ranked": records(found.frame[:top])})
     else:
         print(explain_tuning(found, top))

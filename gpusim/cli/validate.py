@@ -1,11 +1,18 @@
-"""gpusim validate"""
+"""The arguments of `gpusim validate`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gpusim.cli.options import AsJson, Jobs, Settings, assignments, print_json
+import gpusim
+from gpusim.cli.options import (
+    AsJson,
+    Jobs,
+    Settings,
+    assignments,
+    print_json,
+)
 
 
 def validate(
@@ -32,7 +39,6 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Score the simulator against measured launches."""
-    import gpusim
     from gpusim.report.figures import plot_format
     from gpusim.report.validation import print_validation, save_scatter
     from gpusim.support.progress import progress_bar
