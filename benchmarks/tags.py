@@ -11,16 +11,15 @@ import numpy as np
 from timing import measured, report, side_by_side
 
 import gpusim
-from gpusim.engine import addressing, lookahead, teams
-from gpusim.engine import records as r
-from gpusim.engine.native import OPTIONS, state_view
-from gpusim.engine.state import Gpu
-from gpusim.engine.tags import SECTORS
+from gpusim.engine.chip.loop import as_gpu
+from gpusim.engine.core.native import OPTIONS
+from gpusim.engine.memory.requests import SECTORS
+from gpusim.engine.program.instructions import Kind
+from gpusim.engine.sm import addressing, lookahead, teams
 
 WAYS = 16
 MOST_LINES = 40e6
 STRIDE = 5
-_as_gpu = state_view(Gpu)
 
 
 @numba.njit
@@ -41,29 +40,29 @@ def look_up(lines, sets):
 @numba.njit(**OPTIONS)
 def walk(table, index, wave, lines, turns):
     """Every team's lines, by the engine's own addressing; and for each, when its turn comes."""
-    g = _as_gpu(table)
+    g = as_gpu(table)
     count = 0
     launch = g.launches[index]
     team = g.teams[0]
-    copy = g.copies[0]
+    copy = g.operations[0]
     for cta in range(launch.ctas):
         for member in range(launch.first_member, launch.first_member + launch.members):
-            teams.begin(g, 0, launch, g.members[member], cta)
+            teams.begin(g, team, launch, g.members[member], cta)
             turn = cta // wave << 32
-            while g.code[team.pc].kind != r.EXIT:
+            while g.code[team.pc].kind != Kind.EXIT:
                 op = g.code[team.pc]
                 end = 0
-                if op.kind in (r.ACCESS, r.GATHER):
-                    end = addressing.expand_access(g, 0, op, 0, g.tallies[0])
-                elif op.kind == r.TENSOR_COPY:
-                    copy.bytes = op.rows * op.row_bytes
-                    addressing.clip_box(g, 0, op, copy, False)
-                    end = addressing.expand_copy(g, op, copy, 0)
+                if op.kind in (Kind.ACCESS, Kind.GATHER):
+                    end = addressing.expand_access(g, 0, 0)
+                elif op.kind == Kind.TENSOR_COPY:
+                    copy.pc = team.pc
+                    addressing.clip_box(g, 0, copy, False)
+                    end = addressing.expand_copy(g, copy, 0)
                 for at in range(min(end, len(lines) - count)):
                     lines[count + at] = g.requests[at] >> SECTORS
                     turns[count + at] = turn
-                count = count + end
-                turn = turn + (end > 0)
+                count += end
+                turn += end > 0
                 lookahead.step(g, 0)
     return count
 
@@ -73,7 +72,8 @@ def lines_of(work, arch, count):
     (program,) = device._load(work.plan(arch))
     lines, turns = np.zeros((2, count), np.int64)
     wave = program.occupancy.ctas * arch.sm.count
-    assert walk(device._memory.table, device._enter(program), wave, lines, turns) == count
+    launch = device._enter(program).index
+    assert walk(device._storage.table, launch, wave, lines, turns) == count
     return lines[np.argsort(turns, kind="stable")]
 
 

@@ -29,9 +29,9 @@ Runner = Callable[[Sequence[Measurement], Sequence[Arch]], Iterator[Run]]
 @contextlib.contextmanager
 def running(jobs: int | None) -> Iterator[Runner]:
     """`jobs=None` uses every core."""
-    from gpusim.engine.loop import entry_points
+    from gpusim.engine import compile_engine
 
-    entry_points()  # compile once, before the workers look for it
+    compile_engine()  # compile once, before the workers look for it
     with Workers[tuple[Measurement, Arch], Run](lambda task: _run(*task), jobs) as workers:
         yield lambda rows, archs: workers.map(list(zip(rows, archs, strict=True)))
 

@@ -1,6 +1,10 @@
-"""Time: the event loop, and one module for each hardware unit."""
+"""The discrete-event model, which says how long a Trace takes on an Arch.
 
-from gpusim.engine.device import Device, Stream
-from gpusim.engine.simulation import simulate
+Each package imports only from those before it: `core`, `program`, `memory`, `sm`, `fast`, `chip`.
+"""
 
-__all__ = ["Device", "Stream", "simulate"]
+from gpusim.engine.chip.device import Device, Stream
+from gpusim.engine.chip.loop import compile_engine
+from gpusim.engine.chip.simulation import simulate
+
+__all__ = ["Device", "Stream", "compile_engine", "simulate"]

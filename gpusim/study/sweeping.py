@@ -72,11 +72,11 @@ def sweep(
 
 
 def workers_for(trial: Trial, jobs: int | None, scheduler: str | None) -> Pool:
-    from gpusim.engine.loop import entry_points
+    from gpusim.engine import compile_engine
 
     if scheduler is None:
         workers = Workers(trial, jobs)
-        entry_points()  # compile once, before the workers look for it
+        compile_engine()  # compile once, before the workers look for it
         return workers
     if jobs is not None:
         raise InputError("give jobs or a scheduler: a cluster's workers set their own number")

@@ -16,7 +16,7 @@ from support import (
 )
 
 import gpusim
-from gpusim.engine.tags import ALL_SECTORS, SECTORS
+from gpusim.engine.memory.tags import dirty_sectors
 from gpusim.trace.stepper import Stepper, teams
 
 WORKLOADS = [
@@ -58,7 +58,7 @@ def test_every_stored_sector_is_written_back_or_still_dirty(name, parameters):
     work = gpusim.workload(name, **parameters)
     gpu = gpusim.Device(h100_with(l2__size_bytes=16384))
     result = gpu.env.run(gpu.stream().launch(work))
-    dirty = sum(int(entry >> SECTORS & ALL_SECTORS).bit_count() for entry in gpu._memory["lines"])
+    dirty = sum(dirty_sectors(int(entry)).bit_count() for entry in gpu._storage["l2_lines"])
     kept = result.counters[HBM_WRITTEN] // 32 + dirty
     assert len(touched(work("h100"), True, 32)) <= kept <= result.counters[L2_WRITES]
     assert sum(t.hbm_written_bytes for t in result.tensors) == result.counters[HBM_WRITTEN]
@@ -84,15 +84,27 @@ def test_merging_saves_l2_reads_but_not_deliveries():
 def test_a_multicast_is_read_once_and_delivered_to_each(box_cols, widening):
     size = 1024 * 1024 * 2 * widening
     counters = run(
-        "tma_stream", h100_with(gpc__merge_readers=1), rows=1024, cols=1024, box_cols=box_cols,
-        readers=4, multicast=True,
-    ).counters  # fmt: skip
+        "tma_stream",
+        h100_with(gpc__merge_readers=1),
+        rows=1024,
+        cols=1024,
+        box_cols=box_cols,
+        readers=4,
+        multicast=True,
+    ).counters
     assert (32 * counters[L2_READS], counters[DELIVERED]) == (size, 4 * size)
 
 
 def test_an_added_cache_level_takes_traffic_off_hbm():
-    l3 = {"size_bytes": 64 << 20, "slices": 64, "ways": 16, "dirty_ways": 16, "clock_mhz": 1700,
-          "slice_bytes": 64, "latency_ns": 50}  # fmt: skip
+    l3 = {
+        "size_bytes": 64 << 20,
+        "slices": 64,
+        "ways": 16,
+        "dirty_ways": 16,
+        "clock_mhz": 1700,
+        "slice_bytes": 64,
+        "latency_ns": 50,
+    }
     small = {"l2__size_bytes": 1 << 20}
     plain, deeper = (
         run("copy", h100_with(**small, **more), "warm", count=1 << 19).counters
@@ -102,9 +114,12 @@ def test_an_added_cache_level_takes_traffic_off_hbm():
 
 
 @given(
-    st.integers(1, 40), st.integers(1, 70), st.integers(0, 90), st.integers(0, 40),
+    st.integers(1, 40),
+    st.integers(1, 70),
+    st.integers(0, 90),
+    st.integers(0, 40),
     st.sampled_from([4, 8, 16]),
-)  # fmt: skip
+)
 def test_the_engine_coalesces_each_warp_instruction_as_the_rule_does(
     rows, lanes, gap, start, width
 ):

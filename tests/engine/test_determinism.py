@@ -1,6 +1,7 @@
 import pytest
 
 import gpusim
+from gpusim.engine.chip.device import BURST
 
 CASES = [
     ("gemm", {"m": 2048, "n": 2048, "k": 2048}),
@@ -24,7 +25,7 @@ def test_runs_repeat_exactly_and_stepping_is_cycle_identical(name, parameters):
 def test_halving_the_burst_hardly_moves_the_time():
     moves = []
     for name, parameters in CASES:
-        work, burst = gpusim.workload(name, **parameters), gpusim.engine.device.BURST
+        work, burst = gpusim.workload(name, **parameters), BURST
         usual, halved = (gpusim.simulate(work, burst=x).time_us for x in (burst, burst // 2))
         moves.append(abs(halved / usual - 1))
     assert sum(moves) / len(moves) < 0.005 and max(moves) < 0.015

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpusim.engine import events
-from gpusim.engine.native import dtype_of
+from gpusim.engine.core import events
+from gpusim.engine.core.state import dtype_of
 
 DELAYS = st.one_of(st.integers(0, 3), st.integers(0, 5000), st.integers(0, 10**7), st.just(1 << 21))
 
@@ -20,9 +20,11 @@ def records(kind, count):
 def test_events_come_by_time_and_then_by_insertion(batches):
     """The same functions, run as plain Python."""
     g = SimpleNamespace(
-        agenda=records(events.Agenda, 1)[0], events=records(events.Event, 128),
-        buckets=records(events.Bucket, events._BUCKETS), occupied=[0] * events._BUCKETS,
-    )  # fmt: skip
+        agenda=records(events.Agenda, 1)[0],
+        events=records(events.Event, 128),
+        buckets=records(events.Bucket, events.BUCKETS),
+        occupied=[0] * events.BUCKETS,
+    )
     waiting, now, serial = [], 0, 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(events, "lowest_bit", lambda x: (x & -x).bit_length() - 1)
@@ -30,7 +32,7 @@ def test_events_come_by_time_and_then_by_insertion(batches):
             for delay in batches.pop() if batches else ():
                 serial += 1
                 waiting.append((now + delay, serial))
-                events.schedule(g, now + delay, events.TEAM, 0, serial)
+                events.schedule(g, now + delay, events.EventKind.TEAM, 0, serial)
             if waiting:
                 first = events.upcoming(g)
                 assert (first.time, first.data) == min(waiting)

@@ -1,0 +1,1 @@
+"""The whole GPU: dispatch, the event loop, and the device that SimPy drives."""

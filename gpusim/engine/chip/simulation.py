@@ -1,0 +1,70 @@
+"""Runs one workload on an idle GPU."""
+
+from dataclasses import replace
+from typing import Literal
+
+from gpusim.arch import ArchLike, as_arch
+from gpusim.engine.chip.device import BURST, Device
+from gpusim.engine.chip.fast_device import FastDevice
+from gpusim.results import Result
+from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.diagnostics import InputError, KernelError, unknown
+from gpusim.trace import Workload, WorkloadLike, as_workload
+
+
+def simulate(
+    work: WorkloadLike,
+    arch: ArchLike = DEFAULT_ARCH,
+    cache: Literal["cold", "warm"] = "cold",
+    *,
+    fast: bool = False,
+    stepping: bool = False,
+    burst: int = BURST,
+    max_trips: int | None = None,
+) -> Result:
+    """Run a workload on an idle GPU, and return its time, its counters and its bottleneck.
+
+    Args:
+        work: A Workload, a Kernel, a Trace, a list of launches, or a function from an Arch to them.
+        arch: The GPU, as a name, an arch file or an Arch.
+        cache: "cold" starts with empty caches. "warm" reports the second of two runs back to back.
+        fast: Sample cache lines and shorten long loops. `Result.accuracy` says at what cost.
+        stepping: See `Device`. It is for exact mode only.
+        burst: See `Device`. It is for exact mode only.
+        max_trips: See `Device`.
+
+    Raises:
+        KernelError: The kernel deadlocks, faults or does not fit. Its `findings` say why.
+    """
+    if cache not in ("cold", "warm"):
+        raise unknown("cache state", cache, ("cold", "warm"))
+    if fast and (stepping or burst != BURST):
+        raise InputError("stepping and burst are for exact mode; leave them out with fast=True")
+    gpu = as_arch(arch)
+    workload = as_workload(work)
+    plan = workload.plan(gpu)
+    planned = Workload(workload.name, lambda _: plan)
+    if not fast:
+        exact = Device(gpu, stepping=stepping, burst=burst, max_trips=max_trips, timeline=True)
+        return _run(exact, planned, cache)
+    device = FastDevice(gpu, max_trips, may_skip=True)
+    try:
+        result = _run(device, planned, cache)
+    except KernelError:
+        if not device.shortener.shortcuts.skipped:
+            raise
+        device = FastDevice(gpu, max_trips, may_skip=False)  # The gap itself may be to blame.
+        result = _run(device, planned, cache)
+    return replace(result, shortcuts=device.shortener.shortcuts)
+
+
+def _run(device: Device, work: Workload, cache: Literal["cold", "warm"]) -> Result:
+    stream = device.stream()
+    try:
+        for _ in range(2 if cache == "warm" else 1):
+            result: Result = device.env.run(stream.launch(work))  # type: ignore[assignment]
+    except KernelError as error:
+        raise error from None  # SimPy chains a copy at every process that it passes.
+    finally:
+        device._release()
+    return replace(result, cache=cache)

@@ -1,0 +1,1 @@
+"""Turns a Trace into priced instructions, once, before it runs."""

@@ -1,0 +1,280 @@
+"""Turns an access or a TMA copy into requests, each a line's number and a mask of its sectors."""
+
+from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
+from gpusim.engine.core.faults import fail_at, fault
+from gpusim.engine.core.native import compiled, inlined
+from gpusim.engine.core.state import Scratch, Tallies
+from gpusim.engine.core.storage import Storage
+from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS
+from gpusim.engine.program.instructions import Direction, Region, Transfer
+from gpusim.engine.program.loading import Program, on_load
+from gpusim.engine.sm import teams
+from gpusim.engine.sm.teams import ROW, value
+from gpusim.rules.coalescing import sector_mask
+from gpusim.rules.tma import copies
+
+PORTS_PER_SM = 2
+_COUNT_BITS = 9
+_COUNT = (1 << _COUNT_BITS) - 1
+
+_OUTSIDE = fault("out-of-bounds", "a run from byte {value:,} leaves {tensor}", "mask it")
+_MISALIGNED = fault(
+    "misaligned", "a run starts at byte {value:,} of {tensor}", "use a smaller lane_bytes"
+)
+_BOX_START = fault(*copies.START_FAULT)
+_BULK_SIZE = fault(*copies.BULK_FAULT)
+
+inlined(sector_mask)
+
+
+class Operation:
+    """An access or a copy in a port's queue. A box is cut down to its part in bounds."""
+
+    team: int
+    pc: int
+    submitted: int
+    earliest: int
+    """When its first request may leave."""
+    address: int
+    row_bytes: int
+    pitch: int
+    counts: int
+    """The rows along each outer axis, packed into one word."""
+    bytes: int
+    """What a copy delivers, of which `fill_bytes` lie outside the tensor."""
+    fill_bytes: int
+    barrier: int
+    multicast: int
+
+
+class RequestFile:
+    width: int
+    """The room of each port."""
+
+
+class Tally:
+    instructions: int
+    """The warp instructions that an access took."""
+
+
+class Addressing(teams.Teams):
+    request_file: RequestFile
+    requests: Scratch[int]
+    """For each port, the requests of the operation at the head of its queue."""
+    addressing_tallies: Tallies[Tally]
+
+
+@on_load
+def _make_room(storage: Storage, arch: Arch, program: Program) -> None:
+    room = program.most_requests + 1  # Sampling compares each request with the next.
+    width = storage.widen("requests", PORTS_PER_SM * arch.sm.count, room)
+    storage.set("request_file", width=width)
+
+
+@inlined
+def _append(g: Addressing, start: int, end: int, at: int) -> int:
+    """Write the requests for a run of bytes from `at` on, and return where they end."""
+    line = start // LINE_BYTES
+    last = (end - 1) // LINE_BYTES
+    whole = (start | end) % LINE_BYTES == 0
+    while True:
+        g.requests[at] = line << SECTORS | (ALL_SECTORS if whole else sector_mask(line, start, end))
+        if line == last:
+            return at + 1
+        line += 1
+        at += 1
+
+
+@compiled
+def _append_rows(g: Addressing, start: int, rows: int, pitch: int, row_bytes: int, at: int) -> int:
+    first = at
+    at = _append(g, start, start + row_bytes, at)
+    if pitch % LINE_BYTES == 0 and at == first + 1:  # This is the usual case, and it vectorises.
+        request = g.requests[first]
+        step = (pitch // LINE_BYTES) << SECTORS
+        for row in range(rows):
+            g.requests[first + row] = request + row * step
+        return first + rows
+    for row in range(1, rows):
+        at = _append(g, start + row * pitch, start + row * pitch + row_bytes, at)
+    return at
+
+
+@inlined
+def _never_share_lines(transfer: Transfer, region: Region, start: int) -> bool:
+    """Say whether rows lie apart and are split only between lines, so that nothing coalesces."""
+    row_bytes = transfer.row_bytes
+    grain = min(row_bytes & -row_bytes, LINE_BYTES)
+    on_grain = (start | region.pitch_bytes | transfer.warp_bytes) % grain == 0
+    apart = region.pitch_bytes >= max(row_bytes, LINE_BYTES)
+    return on_grain and grain in (row_bytes, LINE_BYTES) and apart
+
+
+@inlined
+def _coalesce(g: Addressing, first: int, fresh: int, end: int) -> int:
+    """Fold the requests from `fresh` on into those from `first` on that share their line."""
+    kept = fresh
+    for at in range(fresh, end):
+        request = g.requests[at]
+        twin = kept - 1
+        while twin >= first and g.requests[twin] >> SECTORS != request >> SECTORS:
+            twin -= 1
+        if twin >= first:
+            g.requests[twin] |= request
+        else:
+            g.requests[kept] = request
+            kept += 1
+    return kept
+
+
+@inlined
+def place_row(g: Addressing, index: int, region: Region, row: int) -> None:
+    """Run the code that computes the offset and the mask of one row of the current access."""
+    team = g.teams[index]
+    first_register = team.first_register
+    g.registers[first_register + ROW] = row
+    for pc in range(region.first_pc, region.end_pc):
+        teams.evaluate(g, index, first_register, pc, team.pc)
+
+
+@compiled
+def expand_access(g: Addressing, index: int, at: int) -> int:
+    """Write the requests of a team's current access from `at` on, and return where they end."""
+    team = g.teams[index]
+    transfer = g.transfers[team.pc]
+    region = g.regions[team.pc]
+    tally = g.addressing_tallies[teams.tally_row(team)]
+    row_bytes = transfer.row_bytes
+    warp_bytes = transfer.warp_bytes
+    element_bytes = transfer.element_bytes
+    pitch = region.pitch_bytes
+    rows = min(transfer.rows, value(g, team, region.valid_rows))
+    base = transfer.address + index * transfer.frame_bytes
+
+    # Most accesses are whole, evenly spaced rows, which need neither masks nor coalescing.
+    start = base + value(g, team, region.offset) * element_bytes
+    is_regular = rows > 0 and region.first_pc == region.end_pc
+    is_whole = value(g, team, region.valid_columns) * element_bytes >= row_bytes
+    is_aligned = (start | pitch) & (region.alignment - 1) == 0
+    if is_regular and is_whole and is_aligned and _never_share_lines(transfer, region, start):
+        if transfer.address <= start <= transfer.end - (rows - 1) * pitch - row_bytes:
+            tally.instructions += (rows * row_bytes - 1) // warp_bytes + 1
+            return _append_rows(g, start, rows, pitch, row_bytes, at)
+
+    instruction = -1  # Where the current warp instruction starts, in bytes of the region.
+    first = at  # Its first request.
+    highest = 0  # Its highest line.
+    for row in range(rows):
+        place_row(g, index, region, row)
+        start = base + value(g, team, region.offset) * element_bytes + row * pitch
+        columns = min(max(value(g, team, region.valid_columns), 0), row_bytes)
+        size = min(columns * element_bytes, row_bytes)
+        if size > 0 and not transfer.address <= start <= transfer.end - size:
+            teams.fail(g, _OUTSIDE, index, start - transfer.address)
+            break
+        if size > 0 and start & (region.alignment - 1):
+            teams.fail(g, _MISALIGNED, index, start - transfer.address)
+            break
+        end = start + size
+        position = row * row_bytes
+        while start < end:
+            if position & -warp_bytes != instruction:
+                instruction = position & -warp_bytes
+                first = at
+                highest = 0
+                tally.instructions += 1
+            piece = min(end - start, instruction + warp_bytes - position)
+            fresh = at
+            at = _append(g, start, start + piece, at)
+            if start // LINE_BYTES <= highest:
+                at = _coalesce(g, first, fresh, at)
+            start += piece
+            position += piece
+            highest = max(highest, (start - 1) // LINE_BYTES)
+    return at
+
+
+@compiled
+def clip_box(g: Addressing, index: int, copy: Operation, store: bool) -> None:
+    """Read the current tensor copy's coordinates, and keep the part of its box in bounds."""
+    team = g.teams[index]
+    transfer = g.transfers[team.pc]
+    box = g.boxes[team.pc]
+    base = value(g, team, box.base)
+    copy.pitch = value(g, team, box.pitch)
+    if not copies.is_legal_window(base, copy.pitch):
+        teams.fail(g, _MISALIGNED, index, base)
+    copy.address = transfer.address + base
+    copy.counts = 0
+    rows = 1
+    for dim in range(box.rank):
+        axis = g.axes[box.first_axis + dim]
+        start = value(g, team, axis.start)
+        size = value(g, team, axis.size)
+        if not copies.is_legal_start(start, axis.grain, store):
+            teams.fail(g, _BOX_START, index, start)
+            start = size
+        low = max(-start, 0)
+        high = size - start
+        if axis.step > 1:
+            low = (low + axis.step - 1) // axis.step
+            high = (high + axis.step - 1) // axis.step
+        inside = max(min(high, axis.length) - low, 0)
+        copy.address += (start + low * axis.step) * (copy.pitch if dim == 1 else axis.stride)
+        if dim == 0:
+            copy.row_bytes = inside * axis.stride
+        else:
+            copy.counts |= inside << (_COUNT_BITS * (dim - 1))
+            rows *= inside
+    copy.bytes = transfer.rows * transfer.row_bytes
+    copy.fill_bytes = copy.bytes - rows * copy.row_bytes
+
+
+@compiled
+def place_bulk(g: Addressing, index: int, copy: Operation) -> bool:
+    """Read the current bulk copy's offset and size. Returns False on a fault."""
+    team = g.teams[index]
+    transfer = g.transfers[team.pc]
+    bulk = g.bulks[team.pc]
+    use = g.buffer_uses[team.pc]
+    offset = value(g, team, bulk.offset) * transfer.element_bytes
+    size = value(g, team, bulk.size_bytes)
+    fits = copies.lies_within(value(g, team, use.offset), size, use.stage_bytes)
+    if not (fits and copies.is_legal_bulk(offset, size)):
+        teams.fail(g, _BULK_SIZE, index, size)
+        return False
+    if offset < 0:
+        teams.fail(g, _OUTSIDE, index, offset)
+        return False
+    copy.address = transfer.address + offset
+    copy.bytes = copy.row_bytes = size
+    copy.fill_bytes = 0
+    return True
+
+
+@compiled
+def expand_copy(g: Addressing, copy: Operation, at: int) -> int:
+    """Write the requests of a tensor copy or a bulk copy from `at` on. Returns where they end."""
+    transfer = g.transfers[copy.pc]
+    box = g.boxes[copy.pc]
+    if copy.fill_bytes == copy.bytes or transfer.direction == Direction.SEND:
+        return at
+    rows = 1
+    pitch = 0
+    if box.rank > 1:
+        rows = copy.counts & _COUNT
+        pitch = copy.pitch * g.axes[box.first_axis + 1].step
+    for plane in range((copy.bytes - copy.fill_bytes) // (rows * copy.row_bytes)):
+        start = copy.address
+        rest = plane
+        for dim in range(2, box.rank):
+            axis = g.axes[box.first_axis + dim]
+            count = (copy.counts >> (_COUNT_BITS * (dim - 1))) & _COUNT
+            start += rest % count * axis.stride * axis.step
+            rest //= count
+        if start + (rows - 1) * pitch + copy.row_bytes > transfer.end:
+            fail_at(g, _OUTSIDE, copy.team, copy.pc, start - transfer.address)
+            break
+        at = _append_rows(g, start, rows, pitch, copy.row_bytes, at)
+    return at

@@ -1,0 +1,222 @@
+"""Paces a port's requests, and holds them back while too many are unanswered.
+
+One event issues one burst, which is the requests that leave within a short horizon. Each run of
+requests takes a credit, which comes back with the last of their answers.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpusim.arch import Arch, schema
+from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
+from gpusim.engine.core.hooks import on_build
+from gpusim.engine.core.native import compiled, inlined
+from gpusim.engine.core.state import Rows, Tallies
+from gpusim.engine.core.storage import Storage
+from gpusim.engine.memory.requests import ALL_SECTORS, widen
+from gpusim.engine.program.instructions import Direction, Kind
+from gpusim.engine.sm import bursts, clusters
+from gpusim.engine.sm.addressing import PORTS_PER_SM, Operation
+from gpusim.engine.sm.bursts import Burst
+from gpusim.engine.sm.clock import after, period_of
+from gpusim.engine.sm.residents import NOBODY
+from gpusim.rules.banks import WORD_BYTES
+from gpusim.support.integers import next_power_of_two
+
+_CREDIT = 8
+"""The requests in a row that share a credit."""
+
+
+class Flow:
+    """How far a port has got with the operation at the head of its queue."""
+
+    next_request: int
+    end_request: int
+    """Both are counted from the port's own part of `requests`."""
+    free: int
+    """When the next request may leave."""
+    done: int
+    """When all that it has issued of the operation has ended."""
+    sent: int
+    """All the requests that it has ever issued."""
+    missed: bool
+    """Whether its last burst missed in its own partition of L2."""
+
+
+class PacingTerms:
+    burst: int
+    """The cycles that a burst spans."""
+    credits: int
+    """The credits of each port."""
+    inbound_byte_time: float
+    unified: bool
+    """Whether L1 and shared memory have one port between them."""
+
+
+class Tally:
+    sectors: int
+    """The sectors that left the SM or came to it."""
+    delivered_bytes: int
+
+
+class Pacing(bursts.Bursts, clusters.Clusters):
+    smem: schema.Smem
+    tma: schema.Tma
+    pacing: PacingTerms
+    flows: Rows[Flow]
+    credits: Rows[int]
+    """When each credit comes back."""
+    pacing_tallies: Tallies[Tally]
+
+
+G = TypeVar("G", bound=Pacing)
+Server = Callable[[G, Burst], int]
+"""Gives every run of a burst its answer, as `bursts.serve` does, and returns the sectors."""
+
+
+@on_build
+def _build(storage: Storage, arch: Arch) -> None:
+    by_tma = arch.tma.reads_in_flight if arch.tma else 0
+    window = max(arch.l1.reads_in_flight, 2 * arch.l1.writes_in_flight, by_tma)
+    credits = 2 * max(next_power_of_two(window) // _CREDIT, 2)
+    ports = PORTS_PER_SM * arch.sm.count
+    storage.allocate("flows", ports)
+    storage.allocate("credits", ports * credits)
+    storage.set(
+        "pacing",
+        credits=credits,
+        inbound_byte_time=1e6 / arch.l2.clock_mhz / arch.gpc.sm_read_bytes,
+        unified=not arch.has("lds"),
+    )
+
+
+@inlined
+def issue(g: G, port: int, operation: Operation, now: int, serve: Server[G]) -> None:
+    """Issue a port's next burst, if its pace and its credits let any request leave."""
+    flow = g.flows[port]
+    team = g.teams[operation.team]
+    own = g.pipes[team.sm]
+    transfer = g.transfers[operation.pc]
+    reads = transfer.direction == Direction.READ
+    burst = _take(g, port, operation, now)
+    if burst.size == 0:
+        if not reads:
+            flow.free = max(flow.free, own.outbound)
+        return
+    least_bytes = g.tma.multicast_bytes if operation.multicast else g.l1.fetch_bytes
+    if reads and least_bytes > SECTOR_BYTES and not transfer.cached:
+        for position in range(burst.first, burst.first + burst.size):
+            g.requests[position] |= widen(g.requests[position] & ALL_SECTORS, least_bytes)
+
+    misses_before = g.l2_tallies[burst.tally].l2_misses
+    first_leaves = max(own.outbound, g.runs[0].at)
+    sectors = serve(g, burst)
+    flow.missed = g.l2_tallies[burst.tally].l2_misses > misses_before
+    g.pacing_tallies[burst.tally].sectors += sectors
+    for number in range(burst.runs):
+        run = g.runs[number]
+        g.credits[run.credit] = max(g.credits[run.credit], run.answer + burst.latency)
+        flow.done = max(flow.done, run.answer + burst.latency)
+
+    if reads:
+        g.work.l2_sectors += sectors
+        landed = receive(g, operation, sectors * SECTOR_BYTES, burst.size, now)
+        if sectors:
+            flow.done = max(flow.done, landed + burst.latency)
+    else:
+        own.outbound = max(own.outbound, first_leaves + sectors * bursts.write_time(g, team))
+        own.port = after(g, team, max(own.port, now), burst.size if g.pacing.unified else 0)
+        flow.free = max(flow.free, own.outbound)
+
+
+@inlined
+def _terms(g: Pacing, pc: int, period: float) -> tuple[int, int, int]:
+    """Return the time between requests, the latency of a hit, and how many may be unanswered."""
+    transfer = g.transfers[pc]
+    request_bytes = min(transfer.row_bytes, LINE_BYTES)
+    if g.code[pc].kind == Kind.ACCESS:
+        lane_bytes = transfer.warp_bytes / g.sm.warp_size
+        rate = g.l1.bytes
+        if lane_bytes > WORD_BYTES:
+            rate = min(rate, lane_bytes * g.l1.wide_lanes)
+        cycles = max(g.l1.request_cycles, request_bytes / rate)
+        latency = g.l1.miss_latency
+        window = g.l1.reads_in_flight
+    else:
+        cycles = g.tma.request_cycles
+        latency = g.tma.latency
+        window = g.tma.reads_in_flight
+    if transfer.direction != Direction.READ:
+        cycles = max(cycles, request_bytes / g.gpc.sm_write_bytes)
+        window = g.l1.writes_in_flight
+        if transfer.row_bytes <= LINE_BYTES // 2:  # Writes in flight are counted in half lines.
+            window *= 2
+    return int(cycles * period), int(latency * period) + g.l2.latency, max(window, 2 * _CREDIT)
+
+
+@inlined
+def _credit(g: Pacing, port: int, request: int) -> int:
+    return port * g.pacing.credits + ((request // _CREDIT) & (g.pacing.credits - 1))
+
+
+@inlined
+def _take(g: Pacing, port: int, operation: Operation, now: int) -> Burst:
+    """Fill `runs` with the requests that can leave before the horizon."""
+    flow = g.flows[port]
+    team = g.teams[operation.team]
+    period = period_of(g, team)
+    pace, latency, window = _terms(g, operation.pc, period)
+    horizon = now + int(g.pacing.burst * period)
+    most = min(flow.end_request - flow.next_request, g.pacing.burst, window - _CREDIT)
+    at = max(flow.free, now)
+    size = 0
+    runs = 0
+    while size < most:
+        request = flow.sent + size
+        at = max(at, g.credits[_credit(g, port, request - window)])
+        if at >= horizon:
+            break
+        run = g.runs[runs]
+        run.at = at
+        run.credit = _credit(g, port, request)
+        run.start = size
+        run.end = min(size + _CREDIT - request % _CREDIT, most)
+        at += pace * (run.end - size)
+        size = run.end
+        runs += 1
+    first = port * g.request_file.width + flow.next_request
+    flow.free = at
+    flow.sent += size
+    flow.next_request += size
+    tally = team.tally_offset + operation.pc
+    return Burst(
+        operation.team, operation.pc, tally, first, size, runs, pace, latency, now, flow.missed
+    )
+
+
+@compiled
+def receive(g: Pacing, operation: Operation, size_bytes: int, lines: int, now: int) -> int:
+    """Book the inbound link and the shared-memory port of each receiver. Returns when done."""
+    team = g.teams[operation.team]
+    pc = operation.pc
+    cycles = 0.0
+    if g.code[pc].kind != Kind.ACCESS and g.transfers[pc].row_bytes < LINE_BYTES:
+        cycles = lines * g.smem.narrow_fill_cycles
+    elif g.pacing.unified or g.buffer_uses[pc].stages:
+        cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles
+    landed = now
+    ranks = max(operation.multicast, 1)
+    rank = 0
+    while ranks >> rank:
+        slot = team.cta
+        if operation.multicast:
+            slot = clusters.peer(g, team, rank) if (ranks >> rank) & 1 else NOBODY
+        if slot != NOBODY:
+            receiver = g.pipes[g.ctas[slot].sm]
+            busy = int(size_bytes * g.pacing.inbound_byte_time)
+            receiver.inbound = max(receiver.inbound, now) + busy
+            receiver.port = after(g, team, max(receiver.port, now), cycles)
+            g.pacing_tallies[team.tally_offset + pc].delivered_bytes += size_bytes
+            landed = max(landed, receiver.inbound)
+        rank += 1
+    return landed
