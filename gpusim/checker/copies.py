@@ -76,8 +76,10 @@ class _Copy:
     def inspect(self, teams: Lockstep) -> None:
         if errors(self._known):
             return
+        if mask := self._op.optional("multicast"):  # even a store, which ignores it, faults on it
+            self._inspect_mask(teams, teams.value(mask))
         if isinstance(self._traits.effect, Deliver):
-            self._inspect_targets(teams, self._traits.effect)
+            self._inspect_barrier(teams, self._traits.effect)
         if isinstance(self._shape, shapes.Span):
             size = teams.value(self._shape.bytes)
             self._inspect_span(teams, self._shape, size)
@@ -88,10 +90,11 @@ class _Copy:
         for use in self._traits.shared_uses[:1]:  # a send has the same place at both ends
             self._inspect_place(teams, use.slot, size)
 
-    def _inspect_targets(self, teams: Lockstep, copy: Deliver) -> None:
-        masks = teams.value(copy.multicast)
+    def _inspect_mask(self, teams: Lockstep, masks: Values) -> None:
         for at in _first(~copies.is_legal_mask(masks, self._trace.cluster)):
             self._report(teams, at, copies.mask_finding(masks[at]))
+
+    def _inspect_barrier(self, teams: Lockstep, copy: Deliver) -> None:
         index = teams.value(copy.barrier.index)
         count = self._trace.barriers[copy.barrier.barriers].size
         for at in _first((index < 0) | (index >= count)):
