@@ -10,7 +10,7 @@ from .engine import Device as Device
 from .engine import simulate as simulate
 from .frontends.tileir import Tokens as Tokens
 from .frontends.tileir import verify_tokens as verify_tokens
-from .frontends.triton.launch.arguments import TensorSpec as TensorSpec
+from .frontends.triton.launch.tensor_spec import TensorSpec as TensorSpec
 from .kernels import load_workload as load_workload
 from .kernels import workload as workload
 from .layout import Layout as Layout

@@ -1,4 +1,4 @@
-"""The builder's control flow: roles, loops, branches and variables."""
+"""The part of the builder for control flow: roles, loops, branches and variables."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,20 +11,34 @@ from gpusim.trace.values import Int, Value, Variable, combine, constant, current
 
 
 class ControlFlow:
+    """The builder's roles, loops, branches and variables."""
+
     def __init__(self, warps: int) -> None:
         self._recorder = Recorder()
         self._default_warps = warps
         self._roles: dict[str, tuple[int, int, int | None]] = {}
+        """Each role's warps, the warps in its teams, and its registers."""
         self._last_when: Label | None = None
         self._unentered: list[str] = []
+        """An error for each `range` and `when` that was called and has not been entered yet."""
 
     @contextlib.contextmanager
     def role(
         self, name: str, warps: int, team: int | None = None, registers: int | None = None
     ) -> Iterator[None]:
-        """Code for `warps` warps of their own, in teams of `team` (by default, one team).
+        """Enclose code for warps of their own: `with k.role("producer", warps=1):`.
 
-        `registers` is their setmaxnreg. Code outside any role is run by every role.
+        Code outside any role is run by every role. A role may be entered again, with the same
+        arguments.
+
+        Args:
+            name: The role's name in results and findings.
+            warps: The number of its warps.
+            team: The warps that act together. By default all of them form one team.
+            registers: The registers that each of its threads asks for with setmaxnreg.
+
+        Raises:
+            InputError: If it lies inside another role, or had other arguments before.
         """
         shape = (constant(warps), constant(warps if team is None else team), registers)
         if self._recorder.role is not None:
@@ -38,32 +52,46 @@ class ControlFlow:
 
     @property
     def team_warps(self) -> int:
-        """The warps that share each tile op here."""
+        """The number of warps in a team of the current role."""
         role = self._recorder.role
         return self._default_warps if role is None else self._roles[role][1]
 
     @property
     def team_id(self) -> Value:
-        """This team's place in its role."""
+        """The index of this team among those of its role."""
         return Value(self._recorder, ops.TEAM)
 
     @property
     def warp_id(self) -> Value:
-        """This warp's place in its role, whose warps must act apart (`team=1`)."""
+        """The index of this warp in its role. It raises InputError unless the role has `team=1`."""
         if self.team_warps != 1:
             raise InputError("warp_id needs a role with team=1; larger teams have team_id")
         return self.team_id
 
     def var(self, initial: Int = 0) -> Variable:
-        """A value carried through loops and branches; change it with `.set(...)`."""
+        """Return a variable: a value that is carried through loops and branches.
+
+        It starts as `initial`. Change it with `.set(...)`, or with `+=` and its like. A plain
+        Python assignment is not carried.
+        """
         variable = Variable(self._recorder, self._recorder.new_register())
         variable.set(initial)
         return variable
 
     def range(self, start: Int, stop: Int | None = None, step: Int = 1) -> Iterator[Value]:
-        """A loop of the kernel: its body is traced once. A traced `step` must be positive."""
+        """Make a loop of the kernel: `for i in k.range(start, stop, step):`.
+
+        The arguments are those of Python's `range`, and may be traced; a traced `step` must be
+        positive. The body runs once in Python, with a traced index, and must not use `break` or
+        `return`.
+
+        Raises:
+            InputError: If `step` is 0.
+        """
         self._unentered.append(f"the k.range at {caller()} is in no `for` statement")
-        start, stop = (0, start) if stop is None else (start, stop)
+        if stop is None:
+            stop = start
+            start = 0
         return self._loop(start, current(stop), current(step))
 
     def _loop(self, start: Int, stop: Int, step: Int) -> Iterator[Value]:
@@ -85,7 +113,14 @@ class ControlFlow:
 
     @contextlib.contextmanager
     def while_(self, condition: Callable[[], Int]) -> Iterator[None]:
-        """`with k.while_(lambda: i < n):` repeats its body."""
+        """Enclose code that repeats while a condition holds: `with k.while_(lambda: i < n):`.
+
+        Args:
+            condition: A function that computes the condition, which is tested before each trip.
+
+        Raises:
+            InputError: If the body neither changes a `k.var` nor exits, and so could never end.
+        """
         top = Label()
         self._recorder.place(top)
         with self.when(condition()):
@@ -99,7 +134,7 @@ class ControlFlow:
         self._last_when = None
 
     def when(self, condition: Int) -> contextlib.AbstractContextManager[None]:
-        """The body runs where `condition` is not 0."""
+        """Enclose code that runs only if `condition` is not 0: `with k.when(i < n):`."""
         self._unentered.append(f"the k.when at {caller()} needs `with`, not `if`")
         return self._branch(condition)
 
@@ -112,7 +147,11 @@ class ControlFlow:
 
     @contextlib.contextmanager
     def otherwise(self) -> Iterator[None]:
-        """The `else` of the `k.when` just before."""
+        """Enclose the `else` of the `k.when` block just before: `with k.otherwise():`.
+
+        Raises:
+            InputError: If it does not follow such a block directly.
+        """
         recorder = self._recorder
         skipped = self._last_when
         done = Label()
@@ -125,7 +164,7 @@ class ControlFlow:
         recorder.place(done)
 
     def exit(self, when: Int = 1) -> None:
-        """End this team's program, if `when` is not 0."""
+        """End this team's program if `when` is not 0, as an early `return` would."""
         self._recorder.jump(self._recorder.exit, unless=combine("==", when, 0))
 
     def _require_entered(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from gpusim.support.integers import is_power_of_two, log2
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import Operator
 from gpusim.trace.fields import Node, Operand
@@ -30,6 +31,15 @@ class Branch:
 
 
 Item = ops.Op | Label | Branch
+
+
+def cheapest(operator: Operator, b: int) -> tuple[Operator, int]:
+    """Return a shift or a mask for a division by a power of two, and any other op as it is."""
+    if operator == "//" and is_power_of_two(b):
+        return ">>", log2(b)
+    if operator == "%" and is_power_of_two(b):
+        return "&", b - 1
+    return operator, b
 
 
 class Emitter(Generic[Symbol]):

@@ -1,4 +1,8 @@
-"""An op's source is `file.py:line`, which travels with a saved trace. The code stays here."""
+"""Names source lines for ops, and finds their code again for reports.
+
+An op keeps only `file.py:line`, which travels with a saved trace. The whole paths stay in this
+process, so the code of a line can be shown only where the trace was made.
+"""
 
 import functools
 import linecache
@@ -12,18 +16,19 @@ _moved: dict[str, str] = {}
 
 @functools.lru_cache(1 << 14)
 def source_of(path: str, line: int) -> str:
+    """Return `file.py:line`, and remember the path behind it."""
     source = f"{ntpath.basename(path)}:{line}"  # it splits at either kind of slash
     _files[source].add(path)
     return source
 
 
 def found_at(path: str) -> None:
-    """Where a kernel's file is now. A compiler's cache may name the place that it once had."""
+    """Note where a kernel's file is now. A compiler's cache may name a place that it once had."""
     _moved[ntpath.basename(path)] = path
 
 
 def code_at(source: str) -> str:
-    """Empty unless this process met the line in one Python file, which is still there."""
+    """Return the code at `file.py:line`, or "" if its file is unknown, gone or ambiguous."""
     paths = [path for path in _files.get(source, ()) if path.endswith(".py")]
     name, _, line = source.rpartition(":")
     paths = [path if os.path.isfile(path) else _moved.get(name, path) for path in paths]

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from gpusim import symbolic
-from gpusim.support.integers import is_power_of_two, log2
 from gpusim.symbolic import ONE, ZERO, Atom, Term
 from gpusim.trace import ops
 from gpusim.trace.arithmetic import Operator
-from gpusim.trace.emitter import Emitter, Label, N, RowProgram
+from gpusim.trace.emitter import Emitter, Label, N, RowProgram, cheapest
 from gpusim.trace.fields import Operand
 
 _SPARE = "spare"
@@ -142,13 +141,13 @@ class TermEmitter(Emitter[Term]):
             case "select", yes, no:
                 step = self.arith("-", yes, no)
                 return self.arith("+", no, self.arith("*", a, step))
-            case "//", int(divisor) if is_power_of_two(divisor):
-                return self.arith(">>", a, log2(divisor))
-            case "%", int(divisor) if is_power_of_two(divisor):
-                return self.arith("&", a, divisor - 1)
-            case "//" | "%", str(divisor):  # a register of a branch that was not taken may hold 0
-                return self.arith(cast(Operator, atom.kind), a, self.arith("max", divisor, 1))
-        return self.arith(cast(Operator, atom.kind), a, rest[0])
+        operator = cast(Operator, atom.kind)
+        b = rest[0]
+        if isinstance(b, int):
+            operator, b = cheapest(operator, b)
+        elif operator in ("//", "%"):  # a register of a branch that was not taken may hold 0
+            b = self.arith("max", b, 1)
+        return self.arith(operator, a, b)
 
     def _register_of(self, atom: Atom) -> str:
         if atom not in self._names:

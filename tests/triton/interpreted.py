@@ -21,7 +21,8 @@ class Backed(TensorSpec):
 
 
 def touched(launch):
-    made, found = [], defaultdict(list)
+    made = []
+    found = defaultdict(list)
 
     def make(shape, dtype, values=None):
         size = TensorSpec(shape, dtype).end

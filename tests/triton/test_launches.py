@@ -102,7 +102,8 @@ def test_a_load_beyond_its_tensor_is_found_at_its_line():
 
 
 def test_tensors_behind_a_table_of_addresses():
-    addresses, sizes = np.array([7 << 30, 9 << 30]), np.array([64, 96], np.int32)
+    addresses = np.array([7 << 30, 9 << 30])
+    sizes = np.array([64, 96], np.int32)
     work = gpusim.from_triton(zoo.pointers, (2,), addresses, sizes, (2, "float32"), 128)
     lines = {x.code: x for x in gpusim.simulate(work).source_lines}
     (load,) = (x for code, x in lines.items() if code.startswith("values ="))
@@ -197,7 +198,8 @@ def test_all_warps_meet_before_one_of_them_commits():
 def test_the_measured_kernels_run_on_other_gpus(arch):
     spec = importlib.util.spec_from_file_location("tiled", ROOT / "validation/kernels/tiled.py")
     spec.loader.exec_module(tiled := importlib.util.module_from_spec(spec))
-    packed, starts = ((300, 2, 64), "bf16"), np.array([0, 200, 300], np.int32)
+    packed = (300, 2, 64), "bf16"
+    starts = np.array([0, 200, 300], np.int32)
     tensors = packed, packed, packed, starts, packed
     work = gpusim.from_triton(
         tiled.ragged_attention, (4, 2, 2), *tensors, 2, 2, 64, 64, 64, True, False, num_stages=2

@@ -35,8 +35,15 @@ CASES = [*(("h100", name) for name in zoo.LAUNCHES), *ELSEWHERE]
 if os.environ.get("GPUSIM_WHOLE_ZOO"):
     CASES = [(arch, name) for arch in ("h100", "b200", "mi300x") for name in zoo.LAUNCHES]
 CASES = [case for case in CASES if case not in BEYOND_TRITON]
-INEXACT = ("matmul, one stage", "persistent", "persistent, specialised", "described", "shuffles",
-           "ragged rows", "offsets by scan")  # fmt: skip
+INEXACT = (
+    "matmul, one stage",
+    "persistent",
+    "persistent, specialised",
+    "described",
+    "shuffles",
+    "ragged rows",
+    "offsets by scan",
+)
 """Barriers outside the loops differ, and the rounds of some reductions."""
 PEELED = ("persistent, flattened",)
 """LLVM copies a part of the loop, so the PTX holds it twice."""

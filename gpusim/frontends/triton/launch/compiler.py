@@ -5,7 +5,7 @@ import copy
 import importlib
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,14 +14,9 @@ from unittest import mock
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.frontends.triton.launch.arguments import (
-    Described,
-    TensorSpec,
-    grid_of,
-    is_descriptor,
-    is_tensor,
-)
+from gpusim.frontends.triton.launch.arguments import HostDescriptor, grid_of, is_descriptor
 from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled, target_of
+from gpusim.frontends.triton.launch.tensor_spec import TensorSpec, is_tensor
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import found_at
 from gpusim.trace.workload import Plan
@@ -31,6 +26,7 @@ _lock = threading.RLock()
 
 
 def import_triton() -> Any:
+    """Return the `triton` module, or raise InputError if it is missing or too old."""
     try:
         triton = importlib.import_module("triton")
     except ImportError:
@@ -41,19 +37,20 @@ def import_triton() -> Any:
 
 
 def option_names() -> list[str]:
-    """What a launch takes beside the kernel's arguments, on either vendor's GPUs."""
-    kinds = (
-        getattr(importlib.import_module(f"triton.backends.{vendor}.compiler"), name)
-        for vendor, name in (("nvidia", "CUDAOptions"), ("amd", "HIPOptions"))
-    )
-    return [name for kind in kinds for name in kind.__dataclass_fields__]
+    """Return the options, such as `num_warps`, that a launch takes on either vendor's GPUs."""
+    nvidia = importlib.import_module("triton.backends.nvidia.compiler").CUDAOptions
+    amd = importlib.import_module("triton.backends.amd.compiler").HIPOptions
+    return [*nvidia.__dataclass_fields__, *amd.__dataclass_fields__]
 
 
 @contextlib.contextmanager
 def _standing_in(target: str) -> Iterator[None]:
+    """Give Triton a driver that reports this target as the current GPU, within the block."""
     backend, name = target.split(":")
-    gpu = (name, 64) if backend == "hip" else (int(name), 32)
-    chosen = importlib.import_module("triton.backends.compiler").GPUTarget(backend, *gpu)
+    gpu_target = importlib.import_module("triton.backends.compiler").GPUTarget
+    chosen = (
+        gpu_target(backend, name, 64) if backend == "hip" else gpu_target(backend, int(name), 32)
+    )
     driver = SimpleNamespace(
         get_current_target=lambda: chosen,
         get_current_device=lambda: 0,
@@ -69,6 +66,7 @@ def _standing_in(target: str) -> Iterator[None]:
 
 
 def without_memory(given: Any) -> Any:
+    """Return an argument with a `TensorSpec` in place of each tensor within it."""
     if is_descriptor(given):
         stand_in = copy.copy(given)
         stand_in.base = TensorSpec.of(given.base)
@@ -82,18 +80,32 @@ def without_memory(given: Any) -> Any:
 
 
 def _passed(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
-    """The values that the compiled kernel still takes."""
+    """Yield what the compiled kernel takes of an argument, whose type in Triton is `kind`."""
     if isinstance(kind, tuple):
         for at, (inner, part) in enumerate(zip(kind, value, strict=True)):
             yield from _passed(f"{name}.{at}", inner, part)
     elif is_descriptor(value):
-        yield name, Described(value.base, value.shape, value.strides)
+        yield name, HostDescriptor(value.base, value.shape, value.strides)
     elif kind != "constexpr":
         yield name, value
 
 
+def _explanation(error: BaseException) -> str:
+    """Return an error's message, and then those of its causes where they add anything."""
+    text = str(error.args[0] if isinstance(error, KeyError) else error)
+    cause = error.__cause__
+    while cause is not None:
+        if str(cause) not in text:
+            text += f"\n{cause}"
+        cause = cause.__cause__
+    return text
+
+
 class Call:
-    """`function[grid](**arguments)` of a plain `triton.jit` function; options are arguments too."""
+    """The launch `function[grid](**arguments)` of a plain `triton.jit` function.
+
+    Options such as `num_warps` are among the arguments.
+    """
 
     def __init__(self, function: Any, grid: Any, arguments: Mapping[str, Any]) -> None:
         self._function = function
@@ -111,7 +123,7 @@ class Call:
             raise InputError(f"{function.__name__} lacks the arguments {', '.join(missing)}")
 
     def compile(self, target: str) -> Any:
-        """Triton's CompiledKernel. The user's function keeps its own caches as they were."""
+        """Return Triton's CompiledKernel. The user's function keeps its caches as they were."""
         function = copy.copy(self._function)
         function.device_caches = defaultdict(function.create_binder)
         function.pre_run_hooks = []
@@ -119,13 +131,12 @@ class Call:
             with _standing_in(target):
                 return function.run(grid=(1,), warmup=True, **self._arguments)
         except Exception as error:
-            cause = error.args[0] if isinstance(error, KeyError) else error
-            while (error := error.__cause__) is not None:  # type: ignore[assignment]
-                cause = cause if str(error) in str(cause) else f"{cause}\n{error}"
+            cause = _explanation(error)
             name = function.__name__
             raise InputError(f"Triton cannot compile {name} for {target}: {cause}") from None
 
-    def _sizes(self) -> Any:
+    def _grid_sizes(self) -> Any:
+        """Return the grid. Its function sees a `TensorSpec` for each (shape, dtype) pair."""
         if not callable(self._grid):
             return self._grid
         pairs = {k: self._arguments[k] for k, x in self._given.items() if isinstance(x, tuple)}
@@ -135,12 +146,13 @@ class Call:
             raise InputError(f"the grid's function raised {error!r}") from error
 
     def plan(self, arch: Arch) -> Plan:
+        """Compile the kernel for a GPU, and lower the launch."""
         kernel = self.compile(target_of(arch))
         function = self._function
         found_at(function.fn.__code__.co_filename)
         paths = map(Path, kernel.metadata_group.values())
         files = {path.suffix: path.read_bytes() for path in paths if path.suffix in SUFFIXES}
-        passed: Sequence[tuple[str, Any]] = [
+        passed = [
             pair
             for name, kind in kernel.src.signature.items()
             for pair in _passed(name, kind, self._arguments[name])
@@ -148,4 +160,4 @@ class Call:
         plain = {k: x for k, x in self._given.items() if isinstance(x, int | float | str)}
         options = {x: getattr(kernel.metadata, x) for x in ("num_warps", "num_stages")}
         compiled = Compiled.read(files, f"{function.__name__}.ttgir")
-        return compiled.plan(arch, grid_of(self._sizes()), passed, plain | options)
+        return compiled.plan(arch, grid_of(self._grid_sizes()), passed, plain | options)
