@@ -1,4 +1,7 @@
+"""Runs repeat, and the burst, which only groups requests into events, is no part of the model."""
+
 import pytest
+from support import L2_WRITES, steady
 
 import gpusim
 from gpusim.engine.chip.device import BURST
@@ -22,10 +25,27 @@ def test_runs_repeat_exactly_and_stepping_is_cycle_identical(name, parameters):
     assert first == again == stepped
 
 
-def test_halving_the_burst_hardly_moves_the_time():
-    moves = []
-    for name, parameters in CASES:
-        work, burst = gpusim.workload(name, **parameters), BURST
-        usual, halved = (gpusim.simulate(work, burst=x).time_us for x in (burst, burst // 2))
-        moves.append(abs(halved / usual - 1))
-    assert sum(moves) / len(moves) < 0.005 and max(moves) < 0.015
+@pytest.mark.parametrize(("name", "parameters"), CASES)
+def test_the_burst_changes_nothing_that_an_sm_asks_for(name, parameters):
+    work = gpusim.workload(name, **parameters)
+    usual, halved = (gpusim.simulate(work, burst=x) for x in (BURST, BURST // 2))
+    assert halved.lines == usual.lines
+    assert halved.counters[L2_WRITES] == usual.counters[L2_WRITES]
+
+
+@pytest.mark.parametrize("burst", [1, BURST // 2, BURST, 4 * BURST])
+def test_any_burst_keeps_a_full_window_of_reads_in_flight(burst):
+    """Little's law: one SM that is bound by latency gets a window of lines in each round trip."""
+    window = 64
+    added_ns = 1000
+
+    def time_ns(lines, latency_ns):
+        k = gpusim.Kernel("stream", 1)
+        k.load(k.tensor("x", (lines, 128), "uint8").tile((0, 0), (lines, 128)), 16, cached=False)
+        arch = steady(l1__reads_in_flight=window, l2__latency_ns=latency_ns)
+        return 1e3 * gpusim.simulate(k, arch, "warm", burst=burst).time_us
+
+    round_trips = 100
+    lines = round_trips * window
+    slower_by = time_ns(lines, 2 * added_ns) - time_ns(lines, added_ns)
+    assert slower_by == pytest.approx(round_trips * added_ns, rel=0.001)
