@@ -84,14 +84,16 @@ plugins:
         python:
           paths: [.]
           options:
-            filters: ["!^_"]
+            docstring_section_style: list
+            filters: ["!^_", "!^model_"] # the latter are pydantic's
             inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
-            docstring_section_style: list
+            signature_crossrefs: true

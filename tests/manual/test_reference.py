@@ -44,7 +44,7 @@ def test_the_trace_format_lists_every_op_and_field():
 
 def test_the_api_reference_has_each_public_name_once():
     text = "".join(page.read_text() for page in (DOCS / "api").glob("*.md"))
-    assert sorted(re.findall(r"^::: gpusim\.(\w+)", text, re.M)) == sorted(gpusim.__all__)
+    assert sorted(re.findall(r"^::: gpusim\.(\w+)$", text, re.M)) == sorted(gpusim.__all__)
 
 
 def test_the_readme_links_to_every_page_and_to_nothing_missing():
