@@ -147,7 +147,7 @@ def main():
     ]
     ladder = scores["h100 pressure"]
     texts = {
-        "times": "\n".join([times(scores), *[""] * bool(failed), *failed]),
+        "times": "\n".join([times(scores), "", *failed]).rstrip(),
         "counters": counters(validation),
         "picks": table(
             ["Study", "Slower than the best by"],

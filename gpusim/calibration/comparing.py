@@ -33,10 +33,23 @@ def compare(
     kernel: str | None = None,
     tile: bool = False,
 ) -> Comparison:
-    """Simulate `work`, and set it beside its launches in a file or a table of `read_profile`'s.
+    """Simulate a workload, and set it beside its launches in a profile.
 
-    `kernel` is a regular expression for their names; `tile` admits only CUDA Tile kernels.
-    Launches in doubt are excluded, and if that leaves none, InputError says why.
+    A profiled launch that may not be the workload's is excluded, with the reason.
+
+    Args:
+        work: The workload.
+        profile: A profiler's file, or a table from `read_profile`.
+        arch: The GPU that was profiled.
+        cache: "cold", which is Nsight Compute's default, or "warm".
+        kernel: A regular expression that the names of the profiled kernels must match.
+        tile: Whether to admit only CUDA Tile kernels.
+
+    Returns:
+        The measured and the simulated counters of each launch, and the likely cause of any gap.
+
+    Raises:
+        InputError: No launch of the profile can be used. The message says why.
     """
     import pandas as pd
 
@@ -46,14 +59,16 @@ def compare(
     gpu = as_arch(arch)
     workload = as_workload(work)
     frame = profile if isinstance(profile, pd.DataFrame) else read_profile(profile)
-    rows = [Profiled(_plain(row)) for row in frame.to_dict("records")]
+    rows = [Profiled(_with_text_keys(row)) for row in frame.to_dict("records")]
     plan = workload.plan(gpu)
     result = simulate(Workload(workload.name, lambda _: plan), gpu, cache)
     flushed = cache == "cold" and all(row.text("profiler") != NSIGHT_SYSTEMS for row in rows)
     if flushed and len(plan.traces) > 1:  # Nsight Compute empties the caches before every launch
         simulated = [simulate(trace, gpu).counters for trace in plan.traces]
     else:
-        simulated = [metrics.numbers(_plain(x)) for x in result.to_frame().to_dict("records")]
+        simulated = [
+            metrics.numbers(_with_text_keys(x)) for x in result.to_frame().to_dict("records")
+        ]
     identify(rows, plan.traces, simulated, gpu, pattern, tile)
     pairs = [
         Pair(trace.name, runs, _median([run.known for run in runs]), simulated[at])
@@ -66,16 +81,18 @@ def compare(
     return comparison
 
 
-def _plain(row: Mapping[Any, Any]) -> dict[str, Any]:
+def _with_text_keys(row: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(name): value for name, value in row.items()}
 
 
 def _median(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return the median of each metric that every run has."""
     names = [name for name in runs[0] if "_" in name and all(name in run for run in runs)]
     return {name: statistics.median(run[name] for run in runs) for name in names}
 
 
 def _nothing_usable(comparison: Comparison) -> str:
+    """Explain why every launch was excluded, and which metrics the profile has."""
     rows = comparison.rows
     result = comparison.result
     reasons = Counter(row.reason for row in rows)

@@ -1,4 +1,4 @@
-"""A workload against a profile of the real kernel."""
+"""A workload set beside a profile of the real kernel, and the text that reports it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,56 +33,64 @@ _RESOURCES = {
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """What `compare` found. It prints as `gpusim compare` does."""
+
     result: Result
+    """The simulated run."""
     plan: Plan
     rows: list[Profiled]
+    """Every launch in the profile, used or excluded."""
     pairs: list[Pair]
-    """The workload's launches that the profile has."""
+    """The workload's launches that the profile has, each with its profiled runs."""
 
     @property
     def absent(self) -> list[str]:
-        """The workload's launches that it lacks."""
+        """The names of the workload's launches that the profile lacks."""
         found = {row.launch for row in self.rows}
         return [trace.name for at, trace in enumerate(self.plan.traces) if at not in found]
 
     @property
     def excluded(self) -> list[Profiled]:
+        """The profiled launches that were left out, each with its reason."""
         return [row for row in self.rows if row.reason]
 
     @property
     def measured(self) -> dict[str, float]:
+        """The measured counters, summed over the launches."""
         return metrics.total([pair.measured for pair in self.pairs])
 
     @property
     def simulated(self) -> dict[str, float]:
+        """The simulated counters, summed over the same launches."""
         return metrics.total([pair.simulated for pair in self.pairs])
 
     @property
     def largest_gap(self) -> tuple[Pair, gaps.Gap] | None:
+        """The most telling gap and its launch, or None if all counters agree."""
         found = [(pair, gap) for pair in self.pairs for gap in pair.gaps]
         return max(found, key=lambda one: gaps.rank(one[1]), default=None)
 
     @property
     def unexplained(self) -> str | None:
-        """Why calibration must leave this profile out, if it must."""
+        """Why calibration must leave this profile out, or None if it need not."""
         reasons = (gaps.unexplained(pair.measured, pair.simulated) for pair in self.pairs)
         return next(filter(None, reasons), None)
 
     @property
     def availability(self) -> dict[str, int]:
-        """For each compared metric, the profile's launches that have a value."""
+        """For each compared metric, how many profiled launches have a value."""
         names = metrics.BY_PROFILER[self.result.arch.sm.counters]
         return {name: sum(name in row.known for row in self.rows) for name in names}
 
     def save(self, path: PathLike) -> str:
-        """Adds the measurement to a file for `validate` and `calibrate`, and returns its id."""
+        """Add the measurement to a file for `validate` and `calibrate`, and return its id."""
         if self.absent:
             raise InputError(f"cannot save: the profile has no usable {', '.join(self.absent)}")
         kernels = [pair.runs[0].kernel for pair in self.pairs]
         return save_measurement(path, self.result, self.plan, kernels, self.measured)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each launch and counter. `error` is NaN where nothing was measured but 0."""
+        """Return a row for each launch and counter. `error` is NaN where 0 was measured."""
         import pandas as pd
 
         return pd.DataFrame(
@@ -95,7 +103,7 @@ class Comparison:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data: what `gpusim compare --json` prints after the verdict."""
+        """Return what `gpusim compare --json` prints after the verdict."""
         largest = self.largest_gap
         return {
             "format": "gpusim-comparison",
@@ -138,13 +146,12 @@ def explain_comparison(comparison: Comparison) -> Answer:
     cases = Counter((row.reason, short_name(row.kernel), row.detail) for row in excluded)
     reasons = Counter(row.reason for row in excluded)
     why = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+    launches = f"{len(rows) - len(excluded)} used, {len(excluded)} excluded"
+    evidence = gpu_evidence(comparison.pairs[0].runs[0], comparison.result.arch)
+    checked_by = ", ".join(fact for fact, _ in evidence)
     facts = {
-        "launches": f"{len(rows) - len(excluded)} used, {len(excluded)} excluded"
-        + (f" ({why})" if why else ""),
-        "GPU checked by": ", ".join(
-            fact for fact, _ in gpu_evidence(comparison.pairs[0].runs[0], comparison.result.arch)
-        )
-        or "nothing: the profile does not say which it was",
+        "launches": f"{launches} ({why})" if why else launches,
+        "GPU checked by": checked_by or "nothing: the profile does not say which it was",
         "model's accuracy": comparison.result.accuracy,
     }
     left_out = [(count, *case) for case, count in cases.most_common(_MOST_EXCLUDED)]
@@ -158,10 +165,12 @@ def explain_comparison(comparison: Comparison) -> Answer:
 
 
 def verdict(comparison: Comparison) -> str:
+    """Return the two times, and then the largest gap with its likely cause."""
     return f"{headline(comparison)}\n{_diagnosis(comparison)}."
 
 
 def headline(comparison: Comparison) -> str:
+    """Return the line that gives the estimated time and the measured one."""
     result = comparison.result
     pairs = comparison.pairs
     subject = f"{result.workload} on {result.arch.name}"
@@ -206,7 +215,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
 
 
 def _compiled_otherwise(comparison: Comparison) -> Iterator[str]:
-    """What the compiler chose for the first launch, where the workload assumes something else."""
+    """Yield the resources of the first real launch that the workload has wrong."""
     first = comparison.pairs[0]
     for name, (parameter, rounding) in _RESOURCES.items():
         real = first.measured.get(name)

@@ -12,7 +12,7 @@ import numpy as np
 from gpusim.calibration.measurements import TUNED_ON, Measurement, bundled_file, read_measurements
 from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled
 from gpusim.frontends.triton.launch.named import cached_workload, parameters_of
-from gpusim.support.files import read_text
+from gpusim.support.files.documents import read_json_lines
 from gpusim.trace import Workload
 
 WORKLOAD = "compiled by Triton"
@@ -23,13 +23,13 @@ _OTHERS = "triton"
 
 @functools.cache
 def archive(name: str) -> dict[str, bytes]:
-    """Only those that ship with gpusim are read."""
+    """Return the files of an archive that ships with gpusim, by their paths."""
     with tarfile.open(bundled_file(TUNED_ON, name).with_suffix(".tar.xz")) as files:
         return {x.name: data.read() for x in files if (data := files.extractfile(x))}
 
 
 def compiled_rows() -> Iterator[tuple[str, Measurement]]:
-    """Each with the label of its set."""
+    """Yield every measured Triton launch, with the label of the set that it belongs to."""
     for label, name in (("tiled", "kernels"), ("tiled fresh", "fresh")):
         for row in read_measurements(bundled_file(TUNED_ON, name)):
             if launch := archive(_TILED).get(f"{row.id}/launch.json"):
@@ -38,8 +38,7 @@ def compiled_rows() -> Iterator[tuple[str, Measurement]]:
                     f"{TUNED_ON} Triton {label}",
                     row.model_copy(update={"workload": WORKLOAD, "params": params}),
                 )
-    for line in read_text(bundled_file(TUNED_ON, _OTHERS)).splitlines():
-        found = json.loads(line)
+    for _, found in read_json_lines(bundled_file(TUNED_ON, _OTHERS)):
         params = {"archive": _OTHERS, "grid": found["grid"], "arguments": found["arguments"]}
         yield (
             f"{TUNED_ON} Triton {found['batch']}",
@@ -48,6 +47,7 @@ def compiled_rows() -> Iterator[tuple[str, Measurement]]:
 
 
 def compiled_workload(row: Measurement) -> Workload:
+    """Return the workload of a row from `compiled_rows`. It needs no Triton."""
     files = archive(row.params["archive"])
     own = {x: files[name] for x in SUFFIXES if (name := f"{row.id}/kernel{x}") in files}
     compiled = Compiled.read(own, f"{row.id}.ttgir")

@@ -27,9 +27,10 @@ _STEPS_PER_ROUND = 3
 
 @dataclass(frozen=True)
 class Fit:
+    """The factor on each parameter that the data determine, and its standard error as a factor."""
+
     factors: dict[str, float]
     errors: dict[str, float]
-    """Standard errors, as factors. Both leave out what the data cannot determine."""
 
 
 def fit(
@@ -63,7 +64,7 @@ def fit(
             trials = ((x + share * change, at(x + share * change)) for share in (1, 0.4))
             if (better := next((t for t in trials if _loss(t[1]) < _loss(r)), None)) is None:
                 break
-            (x, r) = better
+            x, r = better
             moved = True
         if not moved:
             break
@@ -76,6 +77,7 @@ def _loss(residuals: Vector) -> float:
 
 
 def _weights(residuals: Vector) -> Vector:
+    """Return the weights that make least squares minimise `_loss`, which outliers sway less."""
     return np.asarray(np.sqrt(_OUTLIER / np.hypot(residuals, _OUTLIER)))
 
 
@@ -84,7 +86,7 @@ def _scatter(residuals: Vector) -> float:
 
 
 def _step(slopes: Vector, r: Vector, x: Vector, low: Vector, high: Vector) -> Vector:
-    """Minimises the linearised loss, with a weak pull towards the starting values."""
+    """Return the change that minimises the linearised loss, with a weak pull towards the start."""
     from scipy.optimize import lsq_linear
 
     change = np.zeros(len(x))
@@ -98,7 +100,7 @@ def _step(slopes: Vector, r: Vector, x: Vector, low: Vector, high: Vector) -> Ve
 
 
 def _determined(slopes: Vector, r: Vector) -> dict[int, float]:
-    """Standard errors by column, after dropping the least certain until the rest are known."""
+    """Return standard errors by column, dropping the least certain until the rest are known."""
     columns = list(range(slopes.shape[1]))
     while columns:
         weighted = slopes[:, columns] * _weights(r)[:, None]
@@ -113,6 +115,6 @@ def _determined(slopes: Vector, r: Vector) -> dict[int, float]:
 
 
 def held_out(names: Sequence[str], share: float) -> list[bool]:
-    """An even choice among rows in the order of their names, the same on every run."""
+    """Mark an evenly spread share of the rows, in the order of their names and so repeatably."""
     rank = np.argsort(np.argsort(names, kind="stable"))
     return [int((at + 1) * share) > int(at * share) for at in rank.tolist()]

@@ -1,4 +1,4 @@
-"""Where a measurement and its simulation part, and the likely reason."""
+"""Finds where a measurement and its simulation differ, and the likely reason."""
 
 import math
 from collections.abc import Mapping
@@ -21,9 +21,10 @@ from gpusim.calibration.metrics import (
 )
 
 FAR = 2.5
-"""Beyond what 64-byte DRAM accesses to 32-byte sectors, or the model's own error, can add."""
+"""Traffic of this many times the simulated is beyond 64-byte DRAM accesses and the model's error.
+"""
 FAR_BELOW = 8
-"""Caches and merging do save several times the traffic, and their parameters are fitted."""
+"""The same limit for less traffic. It is wider, as caches and merging do save that much."""
 
 _SOURCES = {
     HBM_WRITTEN: (L2_WRITES,),
@@ -34,23 +35,25 @@ _SOURCES = {
     LOCAL_STORES: (),
     LOCAL_LOADS: (),
 }
-"""Traffic, and what feeds it: however poor a cache, it passes on no more than it is asked."""
+"""What feeds each kind of traffic. However poor a cache, it passes on no more than that."""
 _EFFECTS = (TIME, CYCLES, TENSOR)
 """These follow from the others, so they are blamed last."""
 
 
 @dataclass(frozen=True)
 class Gap:
+    """A metric whose measured and simulated values differ by more than its tolerance."""
+
     metric: str
     measured: float
     simulated: float
     cause: str
     foreign: bool
-    """Traffic that no GPU parameter explains: the workload does not describe what ran."""
+    """Whether it is traffic that no GPU parameter explains, so that the workload is wrong."""
 
 
 def gaps(measured: Mapping[str, float], simulated: Mapping[str, float]) -> list[Gap]:
-    """Every difference beyond its tolerance, the most telling first."""
+    """Return every difference beyond its tolerance, the most telling first."""
     found = []
     for name, metric in METRICS.items():
         real = measured.get(name)
@@ -64,7 +67,7 @@ def gaps(measured: Mapping[str, float], simulated: Mapping[str, float]) -> list[
 
 
 def unexplained(measured: Mapping[str, float], simulated: Mapping[str, float]) -> str | None:
-    """Why no GPU parameter should be fitted to this launch, or None if one may be."""
+    """Return why no GPU parameter should be fitted to this launch, or None if one may be."""
     gap = next((gap for gap in gaps(measured, simulated) if gap.foreign), None)
     if gap is None:
         return None
@@ -76,7 +79,7 @@ def unexplained(measured: Mapping[str, float], simulated: Mapping[str, float]) -
 
 
 def simulated_value(simulated: Mapping[str, float], name: str) -> float | None:
-    """A simulation without local-memory counters has no such traffic."""
+    """Return a simulated counter, or None. Absent counters of local memory mean 0."""
     return simulated.get(name, 0 if name in (LOCAL_LOADS, LOCAL_STORES) else None)
 
 
@@ -109,7 +112,11 @@ def _cause(name: str, real: float, ours: float, measured: Mapping[str, float]) -
 
 
 def rank(gap: Gap) -> tuple[bool, bool, float]:
-    """Foreign traffic from HBM inwards; the rest by how many tolerances they are off."""
+    """Return a key that grows with how telling a gap is.
+
+    Foreign traffic ranks highest, from HBM inwards. The rest rank by how many tolerances they are
+    off.
+    """
     metric = METRICS[gap.metric]
     if gap.foreign:
         return True, True, -list(_SOURCES).index(gap.metric)

@@ -1,4 +1,4 @@
-"""Which profiled launches are a workload's. A launch in doubt is excluded, with its reason."""
+"""Decides which profiled launches are a workload's. One in doubt is excluded, with its reason."""
 
 import math
 import re
@@ -16,9 +16,9 @@ from gpusim.trace import Trace
 
 MEMORY_CLOCK = "dram__cycles_elapsed.avg.per_second"
 _MODEL = re.compile(r"(?<![A-Z])[A-Z]{1,2}\d{2,3}(?!\d)")
-"""H100 in "NVIDIA H100 80GB HBM3"."""
+"""Matches H100 in "NVIDIA H100 80GB HBM3"."""
 _IDLE_TENSOR_SHARE = 0.1
-"""Not 0: the tensor pipe also counts some half-precision arithmetic."""
+"""Below this the tensor pipe is idle. It also counts some half-precision arithmetic."""
 
 
 @dataclass
@@ -27,18 +27,20 @@ class Profiled:
 
     row: Mapping[str, Any]
     reason: str = ""
+    """The kind of reason why the launch is excluded. Empty if it is used."""
     detail: str = ""
-    """Why it is excluded: a kind of reason, and this launch's own figures."""
+    """That reason in this launch's own figures."""
     launch: int | None = None
-    """Its place among the workload's launches."""
+    """The index of the workload's launch that this is a run of."""
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """NaN where the profile has a column but this launch no value."""
+        """The numeric metrics, with NaN where the profile has a column but no value."""
         return numbers(self.row)
 
     @cached_property
     def known(self) -> dict[str, float]:
+        """The metrics that have a value."""
         return {name: value for name, value in self.metrics.items() if math.isfinite(value)}
 
     @property
@@ -49,6 +51,7 @@ class Profiled:
         return value if isinstance(value := self.row.get(column), str) else ""
 
     def shape(self, what: str) -> tuple[int, ...]:
+        """Return the extents of the "grid" or the "block", or () if they are unknown."""
         if isinstance(shape := self.row.get(what), tuple | list):
             return tuple(shape)
         size = self.known.get(f"launch__{what}_size")
@@ -68,7 +71,7 @@ def identify(
     pattern: re.Pattern[str] | None,
     tile: bool,
 ) -> None:
-    """Gives each row its launch, or its reason."""
+    """Give each row the index of its launch, or else the reason why it is excluded."""
     alike: dict[tuple[int, ...], list[Profiled]] = {}
     for row in rows:
         fits = tuple(at for at, trace in enumerate(traces) if not _other_shape(row, trace, arch))
@@ -93,7 +96,7 @@ def kernel_pattern(text: str | None) -> re.Pattern[str] | None:
 
 
 def gpu_evidence(row: Profiled, arch: Arch) -> Iterator[tuple[str, bool]]:
-    """What the profile says of its GPU, and whether that holds for `arch`."""
+    """Yield each thing that the profile says of its GPU, and whether it holds for `arch`."""
     if row.text("profiler") == ROCPROF:
         yield "made by AMD", arch.has("mfma")
     models = set(_MODEL.findall(f"{arch.name} {arch.title}".upper()))
@@ -117,6 +120,7 @@ def gpu_evidence(row: Profiled, arch: Arch) -> Iterator[tuple[str, bool]]:
 def _doubts(
     row: Profiled, arch: Arch, pattern: re.Pattern[str] | None
 ) -> Iterator[tuple[str, str]]:
+    """Yield the reasons, other than its shape, why a row is not the workload's."""
     if pattern and not pattern.search(row.kernel):
         yield "other kernel", f"its name does not match {pattern.pattern}"
     if (kind := row.text("kind")) not in ("", "kernel"):
@@ -128,7 +132,10 @@ def _doubts(
 
 
 def _other_shape(row: Profiled, trace: Trace, arch: Arch) -> tuple[str, str] | None:
-    """A flat grid may stand for any of its size: persistent kernels fold theirs in many ways."""
+    """Return how a row's grid, block or cluster differs from a trace's, or None.
+
+    A flat grid may stand for any of its size, since persistent kernels fold theirs in many ways.
+    """
     grid = row.shape("grid")
     threads = trace.warps * arch.sm.warp_size
     real, ours = ([extent for extent in x if extent != 1] for x in (grid, trace.grid))
@@ -142,7 +149,7 @@ def _other_shape(row: Profiled, trace: Trace, arch: Arch) -> tuple[str, str] | N
 
 
 def _take_turns(rows: Sequence[Profiled], launches: Sequence[int]) -> None:
-    """Launches of one shape differ only in their order."""
+    """Deal rows out in turn to launches of one shape, which only their order tells apart."""
     for turn, row in enumerate(rows):
         if len(rows) % len(launches):
             row.exclude(
@@ -155,7 +162,7 @@ def _take_turns(rows: Sequence[Profiled], launches: Sequence[int]) -> None:
 def _confirm(
     rows: Sequence[Profiled], trace: Trace, simulated: Mapping[str, float], tile: bool
 ) -> None:
-    """Of the launches with the right shape, keeps the complete ones of a single kernel."""
+    """Of the rows with a launch's shape, keep only the complete ones of a single kernel."""
     tile = tile or any(row.text("launch__execution_model") == "Tile" for row in rows)
     for row in rows:
         if fallback := _fallback(row, simulated, tile):
@@ -177,6 +184,7 @@ def _confirm(
 
 
 def _fallback(row: Profiled, simulated: Mapping[str, float], tile: bool) -> str | None:
+    """Return the evidence that a SIMT fallback ran in place of the kernel meant, or None."""
     model = row.text("launch__execution_model")
     if tile and model != "Tile":
         return f"Tile was meant, and launch__execution_model is {model or 'not in the profile'}"

@@ -1,4 +1,4 @@
-"""Whether a profiled kernel's local memory holds spilled registers or arrays."""
+"""Tells whether a profiled kernel's local memory holds spilled registers or arrays."""
 
 import math
 from collections.abc import Mapping
@@ -25,8 +25,10 @@ _CONSTANT_INDICES = "index them by constants, or move them to shared memory"
 
 @dataclass(frozen=True)
 class LocalMemory:
+    """What a kernel uses local memory for, and that in words with its fix."""
+
     use: Literal["none", "spills", "arrays", "both", "unattributed", "unknown"]
-    """`unattributed` is in use for a reason that the profile does not show."""
+    """"unattributed" means that it is in use, for a reason that the profile does not show."""
     explanation: str
 
     @property
@@ -35,7 +37,7 @@ class LocalMemory:
 
 
 def local_memory(measured: Mapping[str, float | None]) -> LocalMemory:
-    """Spills and arrays make the same traffic; only the spill counters tell them apart."""
+    """Judge a launch's counters. Only those of spills tell spills from arrays."""
     known = {name: x for name, x in measured.items() if x is not None and not math.isnan(x)}
     spills = next((known[name] for name in _LOCAL_SPILLS if name in known), None)
     if spills is None and SPILLS in known:

@@ -1,4 +1,4 @@
-"""Measured launches: JSON Lines, a launch to a line."""
+"""Reads measured launches, which are stored as JSON Lines with a launch to a line."""
 
 import hashlib
 import json
@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gpusim.arch import arch_names
 from gpusim.support.diagnostics import InputError
-from gpusim.support.files import PathLike, bundled, parse_json, read_text
+from gpusim.support.files import PathLike, bundled, read_text
+from gpusim.support.files.documents import read_json_lines
 from gpusim.support.files.validation import invalid
 
 FILE_NAME = "kernels.jsonl"
@@ -19,7 +20,7 @@ _SCORED_FILES = ("kernels", "fresh", "pressure")
 
 
 class Measurement(BaseModel):
-    """Other keys of a line are ignored; a counter that is null was not measured."""
+    """One measured launch. Unknown keys are ignored, and a null counter was not measured."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -30,12 +31,12 @@ class Measurement(BaseModel):
     params: dict[str, Any]
     cache: Literal["cold", "warm"] = "cold"
     study: str = ""
-    """Rows that share one are a problem under several configurations."""
+    """A name that the rows of one problem under several configurations share."""
     counters: dict[str, float | None]
 
     @property
     def digest(self) -> str:
-        """Tells rows apart by content, so that a public one can be named without being copied."""
+        """A hash of the content, which names a public row without copying it."""
         content = [self.workload, self.params, self.cache, self.counters]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:10]
 
@@ -45,14 +46,14 @@ def bundled_file(arch: str, name: str) -> Path:
 
 
 def tuned_digests() -> set[str]:
-    """Of every row that had a part in making the model."""
+    """Return the digest of every row that the model was tuned on."""
     files = (read_measurements(bundled_file(TUNED_ON, name)) for name in _TUNING_FILES)
     public = read_text(bundled("validation") / "published_tuned.txt").split()
     return {*public, *(row.digest for file in files for row in file)}
 
 
 def bundled_files() -> dict[str, Path]:
-    """The measurements that are scored by default: "h100", "h100 fresh" and so on."""
+    """Return the files that are scored by default, by labels such as "h100 fresh"."""
     files = {
         f"{arch} {name}".removesuffix(" kernels"): bundled_file(arch, name)
         for arch in arch_names()
@@ -62,20 +63,18 @@ def bundled_files() -> dict[str, Path]:
 
 
 def read_measurements(path: PathLike) -> list[Measurement]:
-    """A file, or a folder that holds `kernels.jsonl`."""
+    """Read a file of measurements, or the `kernels.jsonl` of a folder."""
     path = Path(path) / FILE_NAME if Path(path).is_dir() else path
     rows = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            place = f"{path}, line {number}"
-            row = parse_json(line, place)
-            if not isinstance(row, dict):
-                raise InputError(f"{place}: expected an object with workload, params and counters")
-            try:
-                defaults = {"id": f"line {number}", "family": row.get("workload", "")}
-                rows.append(Measurement.model_validate(defaults | row))
-            except ValidationError as error:
-                raise invalid(error, place) from None
+    for number, row in read_json_lines(path):
+        place = f"{path}, line {number}"
+        if not isinstance(row, dict):
+            raise InputError(f"{place}: expected an object with workload, params and counters")
+        defaults = {"id": f"line {number}", "family": row.get("workload", "")}
+        try:
+            rows.append(Measurement.model_validate(defaults | row))
+        except ValidationError as error:
+            raise invalid(error, place) from None
     if not rows:
         raise InputError(f"{path} holds no measurements")
     return rows

@@ -24,19 +24,22 @@ OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
 
 @dataclass(frozen=True)
 class Metric:
+    """A compared counter: how it is shown, when it counts as a gap, and what a gap suggests."""
+
     label: str
     unit: str
     tolerance: float
-    """The ratio, less one, that counts as agreement: above the model's usual error."""
+    """The relative difference that still counts as agreement, above the usual error."""
     floor: float
     """A smaller difference is noise, whatever the ratio."""
     more: str
+    """The likely cause where the GPU shows more than the simulation."""
     less: str
-    """The likely causes where the GPU shows more than the simulation, and less."""
+    """The likely cause where it shows less."""
 
     @property
     def bytes(self) -> int:
-        """What one count of traffic stands for."""
+        """The bytes that one count of this traffic stands for."""
         return {"B": 1, "sectors": SECTOR_BYTES}[self.unit]
 
 
@@ -177,11 +180,11 @@ ALIASES = {
     HBM_WRITTEN: ("dram__bytes_op_write.sum",),
     "launch__sm_count": ("device__attribute_multiprocessor_count",),
 }
-"""The same quantity on the details page, or on other chips."""
+"""Other names of the same quantities, on the details page or on other chips."""
 
 
 def numbers(row: Mapping[str, Any]) -> dict[str, float]:
-    """A launch's numeric metrics, also under the names that gpusim uses. NaN is `n/a`."""
+    """Return a launch's numeric metrics, also under the names that gpusim uses. NaN is `n/a`."""
     found = {name: float(value) for name, value in row.items() if isinstance(value, int | float)}
     for name, others in ALIASES.items():
         for other in others:
@@ -191,7 +194,7 @@ def numbers(row: Mapping[str, Any]) -> dict[str, float]:
 
 
 def total(launches: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Over launches in sequence. Rates and ratios do not add up, so they are left out."""
+    """Sum the counters of launches in sequence. Rates and ratios do not add, and are left out."""
     if len(launches) == 1:
         return dict(launches[0])
     return {

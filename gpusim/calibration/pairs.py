@@ -16,7 +16,7 @@ class Pair:
     name: str
     runs: list[Profiled]
     measured: dict[str, float]
-    """The median over the runs."""
+    """The median of each metric over the runs."""
     simulated: dict[str, float]
 
     @property
@@ -25,7 +25,7 @@ class Pair:
 
     @property
     def counters(self) -> dict[str, tuple[float, float]]:
-        """Measured and simulated, for each compared metric that the profile has."""
+        """The measured and the simulated value of each compared metric that the profile has."""
         return {
             name: (self.measured[name], ours)
             for name in METRICS
@@ -40,6 +40,7 @@ class Pair:
 
 
 def side_by_side(pair: Pair) -> Table:
+    """Tabulate a launch's measured and simulated counters, and mark the gaps."""
     off = {gap.metric for gap in pair.gaps}
     rows = [
         (
@@ -59,6 +60,7 @@ def short_name(kernel: str) -> str:
 
 
 def formatted(name: str, value: float) -> str:
+    """Return a metric's value with its unit."""
     unit = METRICS[name].unit
     if unit == "ns":
         return duration(value / 1e3)
@@ -70,6 +72,7 @@ def formatted(name: str, value: float) -> str:
 
 
 def formatted_error(name: str, real: float, ours: float) -> str:
+    """Return the relative error, or for a percentage the difference in points."""
     if METRICS[name].unit == "%":
         return f"{ours - real:+.1f} points"
     return f"{ours / real - 1:+.1%}" if real else ""

@@ -36,7 +36,10 @@ _RUN_SECONDS = 120
 def run_probes(
     folder: PathLike, progress: Callable[[str], None] = lambda _: None
 ) -> dict[str, Any]:
-    """Write each probe's measurements and a manifest, which lists failures and is returned."""
+    """Write each probe's measurements to `folder`, with a manifest that lists any failures.
+
+    Returns the manifest. `progress` is called with the name of each step.
+    """
     for tool in ("nvidia-smi", "nvcc"):
         if not shutil.which(tool):
             raise InputError(f"the probes need an NVIDIA GPU and {tool}, which is not on the PATH")
@@ -89,11 +92,12 @@ def _source(name: str) -> Path:
 
 
 def _method(name: str) -> str:
-    """The comment that opens the probe's source."""
+    """Return the comment that opens a probe's source, which says how it measures."""
     return " ".join(_source(name).read_text().partition("#include")[0].replace("//", "").split())
 
 
 def _output(command: list[Any], seconds: int = _RUN_SECONDS) -> str:
+    """Run a command and return its output. Raises InputError if it fails or takes too long."""
     name = Path(command[0]).name
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)

@@ -1,4 +1,4 @@
-"""What the probes say directly about a GPU's parameters, and the rows that they leave for a fit."""
+"""Turns the probes' output into GPU parameters, and into launches for the fit."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -11,7 +11,8 @@ from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.probes import FORMAT, FORMAT_VERSION, MANIFEST, PROBES
 from gpusim.calibration.replays import BOXES
 from gpusim.support.diagnostics import InputError
-from gpusim.support.files import check_version, parse_json, read_json, read_text
+from gpusim.support.files import check_version, read_json
+from gpusim.support.files.documents import read_json_lines
 
 _FAR = 1.3
 """A line in the other partition takes at least this many times as long."""
@@ -29,16 +30,14 @@ class Probes:
         self._folder = folder
         gpu = manifest.get("gpu")
         self.gpu = str(gpu.get("name", "")) if isinstance(gpu, dict) else ""
-        self._rows = [
-            parse_json(line, f"{path}, line {number}")
-            for path in (folder / f"{name}.jsonl" for name in PROBES)
-            if path.is_file()
-            for number, line in enumerate(read_text(path).split("\n"), 1)
-            if line.strip()
-        ]
+        paths = [folder / f"{name}.jsonl" for name in PROBES]
+        self._rows = [row for path in paths if path.is_file() for _, row in read_json_lines(path)]
 
     def readings(self, base: Arch) -> dict[str, Any]:
-        """Rates in L2 cycles use the L2 clock of `base`, which no probe can see."""
+        """Return the parameters that the probes give directly, by arch key.
+
+        Rates in L2 cycles use the L2 clock of `base`, which no probe can see.
+        """
         found = {}
         for key, read in self._formulas(base).items():
             try:
@@ -53,6 +52,7 @@ class Probes:
         return found
 
     def measurements(self) -> list[Measurement]:
+        """Return the probes that are simulated as launches, to fit other parameters to."""
         try:
             return list(self._replays())
         except LookupError:
@@ -61,6 +61,8 @@ class Probes:
             raise InputError(f"{self._folder}: the latency measurements are damaged") from None
 
     def _formulas(self, base: Arch) -> dict[str, Callable[[], Any]]:
+        """Return a function for each key, which raises LookupError if its probe is missing."""
+
         def device(field: str) -> Any:
             return self._all("device")[0][field]
 
@@ -71,7 +73,7 @@ class Probes:
             return list(map(float, self._all("load_latency", where=where)[0]["cycle_deciles"]))
 
         def rate(path: str, who: str, field: str = "gb_per_s") -> float:
-            """Of whole lines, from or to L2."""
+            """Return the rate at which whole lines move from or to L2."""
             rows = self._all("bandwidth", path=path, who=who, row_bytes=128, level="l2", shared=0)
             return float(rows[0][field])
 
@@ -79,7 +81,7 @@ class Probes:
             return [loads(f"l2 after SM {row['sms'][0]}")[7] for row in self._all("gpc")]
 
         def sizes() -> list[int]:
-            """The SMs that join no large cluster belong to the GPC that lacks the most."""
+            """Return each GPC's SMs. Those in no large cluster go to the smallest GPC."""
             counts = [len(row["sms"]) for row in self._all("gpc")]
             counts[counts.index(min(counts))] += device("sms") - sum(counts)
             return counts
@@ -159,6 +161,7 @@ class Probes:
         return float(cycles * 1e6 / self._all("device")[0]["sm_khz"])
 
     def _all(self, probe: str, **fields: Any) -> list[dict[str, Any]]:
+        """Return a probe's rows that have these fields. Raises LookupError if there are none."""
         wanted = (fields | {"probe": probe}).items()
         if rows := [row for row in self._rows if all(row.get(k) == v for k, v in wanted)]:
             return rows

@@ -19,7 +19,10 @@ def boxes(
     stages: int,
     along: bool,
 ) -> Kernel:
-    """Each CTA loads `steps` boxes, `along` its rows or down them, with `stages` in flight."""
+    """Return a kernel whose CTAs each load `steps` boxes by TMA, with `stages` in flight.
+
+    The boxes follow each other along the rows if `along` is set, and else down them.
+    """
     k = Kernel("boxes", ctas, warps=1, smem_bytes=arch.max_cta_smem)
     height = rows * (1 if along else steps)
     source = k.tensor("x", (ctas * height, pitch // 2), "bf16").tensor_map((rows, row_bytes // 2))

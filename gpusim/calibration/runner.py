@@ -12,6 +12,7 @@ from gpusim.calibration.compiled import WORKLOAD, compiled_workload
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.published import TABLES
 from gpusim.calibration.replays import REPLAYS
+from gpusim.engine import compile_engine, simulate
 from gpusim.kernels import workload
 from gpusim.support.diagnostics import GpusimError
 from gpusim.support.files.validation import invalid
@@ -19,6 +20,8 @@ from gpusim.support.workers import Workers
 
 
 class Run(NamedTuple):
+    """The simulated counters of a launch, or why it could not be simulated."""
+
     counters: dict[str, float]
     error: str = ""
 
@@ -28,33 +31,33 @@ Runner = Callable[[Sequence[Measurement], Sequence[Arch]], Iterator[Run]]
 
 @contextlib.contextmanager
 def running(jobs: int | None) -> Iterator[Runner]:
-    """`jobs=None` uses every core."""
-    from gpusim.engine import compile_engine
-
+    """Start workers, and yield a function that simulates each row on the GPU given for it."""
     compile_engine()  # compile once, before the workers look for it
     with Workers[tuple[Measurement, Arch], Run](lambda task: _run(*task), jobs) as workers:
         yield lambda rows, archs: workers.map(list(zip(rows, archs, strict=True)))
 
 
 def _run(row: Measurement, arch: Arch) -> Run:
-    from gpusim.engine import simulate
-
     try:
-        if table := TABLES.get(row.workload):
-            return Run(table.model_validate(row.params).simulated(arch))
-        if row.workload == WORKLOAD:
-            return Run(simulate(compiled_workload(row), arch, row.cache).counters)
-        if row.workload in REPLAYS:  # a probe times itself from inside the kernel
-            time = simulate(REPLAYS[row.workload](arch, **row.params), arch, row.cache).counters[
-                TIME
-            ]
-            return Run({TIME: time - arch.launch.start_ns - arch.launch.end_ns})
-        traces = workload(row.workload, **row.params)(arch)
-        if len(traces) == 1 or row.cache == "warm":
-            return Run(simulate(traces, arch, row.cache).counters)
-        each = [simulate(trace, arch).counters for trace in traces]  # as a profiler runs them
-        return Run({name: sum(x[name] for x in each) for name in each[0] if name.endswith(".sum")})
+        return Run(_counters(row, arch))
     except ValidationError as error:
         return Run({}, str(invalid(error, row.workload)))
     except GpusimError as error:
         return Run({}, str(error))
+
+
+def _counters(row: Measurement, arch: Arch) -> dict[str, float]:
+    """Simulate a launch in the way that it was measured."""
+    if table := TABLES.get(row.workload):
+        return table.model_validate(row.params).simulated(arch)
+    if row.workload == WORKLOAD:
+        return simulate(compiled_workload(row), arch, row.cache).counters
+    if row.workload in REPLAYS:  # a probe times itself from inside the kernel
+        kernel = REPLAYS[row.workload](arch, **row.params)
+        time = simulate(kernel, arch, row.cache).counters[TIME]
+        return {TIME: time - arch.launch.start_ns - arch.launch.end_ns}
+    traces = workload(row.workload, **row.params)(arch)
+    if len(traces) == 1 or row.cache == "warm":
+        return simulate(traces, arch, row.cache).counters
+    each = [simulate(trace, arch).counters for trace in traces]  # as a profiler runs them
+    return {name: sum(x[name] for x in each) for name in each[0] if name.endswith(".sum")}

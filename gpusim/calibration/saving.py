@@ -24,7 +24,7 @@ def save_measurement(
     kernels: Sequence[str],
     measured: Mapping[str, float],
 ) -> str:
-    """Returns the row's id, which follows from its content: saving twice adds one row."""
+    """Append a row and return its id, a hash of its content: saving twice adds one row."""
     if not _can_be_rebuilt(result, plan):
         raise InputError(
             f"cannot save {result.workload}: a measurement is simulated again from a name and "
@@ -54,6 +54,7 @@ def save_measurement(
 
 
 def _can_be_rebuilt(result: Result, plan: Plan) -> bool:
+    """Say whether the workload's name and parameters alone give the same traces again."""
     try:
         again = workload(result.workload, **result.parameters)(result.arch)
     except GpusimError:

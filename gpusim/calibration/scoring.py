@@ -34,7 +34,7 @@ _WARM_FLOORS = _FLOORS | {HBM_READ: _FLOORS[HBM_WRITTEN]}
 
 
 def scored(row: Measurement) -> Iterator[tuple[str, float]]:
-    """The counters that were measured above their noise."""
+    """Yield the counters that were measured above their noise, with their values."""
     floors = _WARM_FLOORS if row.cache == "warm" else _FLOORS
     for name, value in row.counters.items():
         if value is not None and value > floors.get(name, 0) and not name.startswith("launch__"):
@@ -42,22 +42,24 @@ def scored(row: Measurement) -> Iterator[tuple[str, float]]:
 
 
 def error_of(name: str, measured: float, simulated: float) -> float:
-    """Relative; but a hit rate is compared in points."""
+    """Return the relative error, or for a hit rate the difference as a share of all accesses."""
     return (simulated - measured) / (100 if name == HIT_RATE else measured)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A measured launch and its simulation."""
+
     measurement: Measurement
     arch: str
-    """The GPU, and the set if gpusim ships several for it."""
+    """The GPU's name, followed by the set's if gpusim ships several for that GPU."""
     tuned: bool
     """Whether the model's constants were fitted to this launch."""
     simulated: dict[str, float]
     error: str = ""
 
     def pairs(self) -> Iterator[tuple[str, float, float]]:
-        """Each counter that can be scored, with its measured and simulated values."""
+        """Yield each counter that can be scored, with its measured and simulated values."""
         for name, measured in scored(self.measurement):
             if name in self.simulated:
                 yield name, measured, self.simulated[name]
@@ -65,26 +67,28 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Validation:
+    """What `validate` found: an outcome for each launch, and the scores that follow."""
+
     outcomes: list[Outcome]
 
     @property
     def failures(self) -> list[Outcome]:
+        """The launches that could not be simulated."""
         return [outcome for outcome in self.outcomes if outcome.error]
 
     @property
     def scores(self) -> dict[str, dict[str, dict[str, dict[str, Any]]]]:
-        """By GPU, family and counter: statistics of |simulated - measured| / measured."""
+        """The statistics of |simulated - measured| / measured, by GPU, family and counter."""
         groups: dict[tuple[str, str, str], list[tuple[float, Outcome]]] = {}
         for outcome in self.outcomes:
             for name, measured, simulated in outcome.pairs():
                 row = outcome.measurement
-                for family in {row.family, ALL, WARM if row.cache == WARM else ALL}:
+                families = {row.family, ALL, WARM} if row.cache == WARM else {row.family, ALL}
+                for family in families:
                     group = groups.setdefault((outcome.arch, family, name), [])
                     group.append((abs(error_of(name, measured, simulated)), outcome))
         scores: dict[str, dict[str, dict[str, dict[str, Any]]]] = {}
-        for arch, family, name in sorted(
-            groups, key=lambda k: (k[0], k[1] == ALL, k[1] == WARM, k[1], k[2] != TIME)
-        ):
+        for arch, family, name in sorted(groups, key=lambda key: _listing_order(*key)):
             errors, outcomes = zip(*groups[arch, family, name], strict=True)
             scores.setdefault(arch, {}).setdefault(family, {})[name] = {
                 "count": len(errors),
@@ -98,13 +102,14 @@ class Validation:
 
     @property
     def picks(self) -> dict[str, float]:
-        """For each study, how much slower than the best the fastest simulated one really is."""
+        """For each study, how much slower than the best the simulator's pick really is."""
         studies: dict[str, list[tuple[float, float]]] = {}
-        for o in self.outcomes:
-            if o.measurement.study and (real := o.measurement.counters.get(TIME)) and not o.error:
-                studies.setdefault(f"{o.arch} {o.measurement.study}", []).append(
-                    (o.simulated[TIME], real)
-                )
+        for outcome in self.outcomes:
+            row = outcome.measurement
+            real = row.counters.get(TIME)
+            if row.study and real and not outcome.error:
+                times = studies.setdefault(f"{outcome.arch} {row.study}", [])
+                times.append((outcome.simulated[TIME], real))
         best = {name: min(real for _, real in times) for name, times in studies.items()}
         return {
             name: round(min(times)[1] / best[name] - 1, 5)
@@ -114,44 +119,52 @@ class Validation:
 
     @property
     def sources(self) -> dict[str, dict[str, str]]:
-        """By GPU and family: who measured the public tables."""
+        """Who measured the public tables, by GPU and family."""
         sources: dict[str, dict[str, str]] = {}
-        for o in self.outcomes:
-            if table := TABLES.get(o.measurement.workload):
-                sources.setdefault(o.arch, {})[o.measurement.family] = table.source()
+        for outcome in self.outcomes:
+            if table := TABLES.get(outcome.measurement.workload):
+                sources.setdefault(outcome.arch, {})[outcome.measurement.family] = table.source()
         return sources
 
     def to_dict(self) -> dict[str, Any]:
+        """Return what `gpusim validate --json` prints."""
         return {
             "format": "gpusim-validation",
             "version": FORMAT_VERSION,
             "launches": len(self.outcomes),
-            "failures": [{"id": o.measurement.id, "error": o.error} for o in self.failures],
+            "failures": [
+                {"id": outcome.measurement.id, "error": outcome.error} for outcome in self.failures
+            ],
             "archs": self.scores,
             "picks": self.picks,
             "sources": self.sources,
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each launch and counter."""
+        """Return a row for each launch and counter."""
         import pandas as pd
 
         return pd.DataFrame(
             [
                 (
-                    o.measurement.id,
-                    o.arch,
-                    o.measurement.family,
+                    outcome.measurement.id,
+                    outcome.arch,
+                    outcome.measurement.family,
                     name,
                     real,
                     ours,
                     error_of(name, real, ours),
                 )
-                for o in self.outcomes
-                for name, real, ours in o.pairs()
+                for outcome in self.outcomes
+                for name, real, ours in outcome.pairs()
             ],
             columns=["id", "arch", "family", "counter", "measured", "simulated", "error"],
         )
+
+
+def _listing_order(arch: str, family: str, counter: str) -> tuple[str, bool, bool, str, bool]:
+    """List the totals after the families, and the time before the other counters."""
+    return arch, family == ALL, family == WARM, family, counter != TIME
 
 
 def validate(
@@ -164,11 +177,25 @@ def validate(
     jobs: int | None = 1,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validation:
-    """Score the launches in `data`, by default those that ship with gpusim.
+    """Simulate measured launches, and score the simulator against them.
 
-    `data` are files of measured launches or public tables, or their folders.
-    Each runs on the GPU that its line names, or on `arch`. `jobs=None` uses every core.
-    With `triton`, it scores the measured Triton kernels instead, from their compiled files.
+    Args:
+        data: Files of measured launches, public tables, or folders of either. By default, the
+            measurements that ship with gpusim.
+        arch: The GPU to simulate. By default, the one that each launch names.
+        overrides: Changes to that GPU, by arch key.
+        families: The families of kernels to score. By default, all.
+        triton: Whether to score gpusim's measured Triton kernels instead, from their compiled
+            files.
+        jobs: The number of worker processes. None means one for each core.
+        progress: Is called with the number of launches done and their total.
+
+    Returns:
+        The errors by GPU, family and counter. A launch that cannot be simulated is listed among the
+            `failures`.
+
+    Raises:
+        InputError: A file cannot be read, a family is unknown, or a launch names no GPU.
     """
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if triton and paths:
@@ -190,7 +217,7 @@ def validate(
 
 
 def _rows(paths: Sequence[PathLike], arch: ArchLike | None) -> list[tuple[str, Measurement]]:
-    """Each with the label of its set, if that ships with gpusim."""
+    """Return the launches to score, each with the label of its set if that ships with gpusim."""
     files: list[tuple[str, PathLike]] = [("", path) for path in paths]
     if not paths:
         name = None if arch is None else load_arch(arch).name
@@ -203,6 +230,7 @@ def _rows(paths: Sequence[PathLike], arch: ArchLike | None) -> list[tuple[str, M
 def _chosen(
     rows: list[tuple[str, Measurement]], arch: ArchLike | None, families: Collection[str]
 ) -> list[tuple[str, Measurement]]:
+    """Return the rows of these families, after checking that every row has a GPU to run on."""
     known = sorted({row.family for _, row in rows})
     for family in set(families) - set(known):
         raise unknown("family", family, known)
@@ -213,7 +241,7 @@ def _chosen(
 
 
 def _read(path: PathLike, arch: ArchLike | None) -> list[Measurement]:
-    """Of a folder with tables of several GPUs, only those of `arch` if it has any."""
+    """Read a path's launches. Of tables for several GPUs, keep those of `arch` if there are any."""
     tables = list(read_tables(path))
     name = None if arch is None else load_arch(arch).name
     tables = [row for row in tables if row.arch == name] or tables

@@ -14,7 +14,7 @@ def archs(
 ) -> None:
     """List the GPUs, or one GPU's parameters with their units and origins."""
     from gpusim.arch import arch_names
-    from gpusim.report.catalogue import print_arch, print_archs
+    from gpusim.report.archs import print_arch, print_archs
     from gpusim.support.text.tables import console
 
     gpus = [chosen_gpu(each, settings) for each in ([name] if name else arch_names())]

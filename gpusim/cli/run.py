@@ -59,7 +59,7 @@ def run(
     from gpusim.support.text.tables import console
 
     if workload is None:
-        from gpusim.report.catalogue import print_workloads
+        from gpusim.report.workloads import print_workloads
 
         print_workloads(console())
         return

@@ -1,4 +1,4 @@
-"""What NVIDIA's and AMD's profilers write, as one kind of table."""
+"""Reads what NVIDIA's and AMD's profilers write into one kind of table."""
 
 from gpusim.profiles.reading import read_profile
 

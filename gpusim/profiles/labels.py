@@ -78,11 +78,11 @@ METRICS = {
     **{f"Total {u} Elapsed Cycles": f"{raw}__cycles_elapsed.sum" for u, raw in _UNITS.items()},
 }
 _RAW = re.compile(r"(?:.* \()?([\w.:]*_[\w.:]*)\)?")
-"""Alone, or in brackets after its label."""
+"""Matches a raw metric's name, alone or in brackets after its label."""
 
 
 def metric_name(label: str, unit: str, section: str = "") -> str:
-    """A label of no known metric keeps its section, since other sections may use it too."""
+    """Return a label's raw metric. An unknown label keeps its section, as others may use it too."""
     if found := _RAW.fullmatch(label[:300]):
         return found[1].lower() if "__" in label and label.isupper() else found[1]
     if label == "Memory Throughput":

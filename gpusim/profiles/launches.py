@@ -24,18 +24,18 @@ class Reading(NamedTuple):
 
 @dataclass
 class Launch:
-    """Every field but `readings` is a column of the profile; None is unknown."""
+    """One profiled launch. Every field but `readings` is a column, and None means unknown."""
 
     id: int
     kernel: str
     profiler: str
     grid: Shape | None = None
-    """In CTAs, also where the profiler counts threads."""
+    """The grid in CTAs, even where the profiler counts threads."""
     block: Shape | None = None
     device: str | None = None
     compute_capability: str | None = None
     kind: str = "kernel"
-    """Or "range" or "graph", which hold any number of kernels."""
+    """"kernel"; or "range" or "graph", which hold any number of kernels."""
     readings: list[Reading] = field(default_factory=list)
 
 
@@ -43,12 +43,12 @@ IDENTITY = tuple(column.name for column in fields(Launch) if column.name != "rea
 
 
 def count(text: str, place: str) -> int:
-    """An id or an extent. Since it is whole, `1,600` and `1.600` are thousands."""
+    """Parse an id or an extent. It is whole, so `1,600` and `1.600` both mean 1600."""
     return whole_number(re.sub(r"^([1-9]\d{0,2})[.,](\d{3})$", r"\1\2", text), place)
 
 
 def shape(text: str) -> Shape | None:
-    """`(8, 64, 64)`, or the GUI's `    8,   64,   64`. An extent may have its digits grouped."""
+    """Parse `(8, 64, 64)` or the GUI's `8,   64,   64`. An extent's digits may be grouped."""
     extents = re.split(r"[,;] +" if re.search(r"[,;] ", text) else "[,;]", text.strip("() "))
     digits = [re.sub(r"[\s.,'\u2019](?=\d{3})", "", extent.strip()) for extent in extents]
     if len(digits) == 3 and all(re.fullmatch(r"\d{1,12}", extent) for extent in digits):
@@ -57,11 +57,11 @@ def shape(text: str) -> Shape | None:
 
 
 def compute_capability(text: str) -> str | None:
-    """A spreadsheet turns 9.0 into 9, or 9,0."""
+    """Return a version such as "9.0", which a spreadsheet may have made 9 or 9,0."""
     found = re.fullmatch(r"(\d{1,2})(?:[.,](\d)0*)?", text)
     return f"{found[1]}.{found[2] or 0}" if found else None
 
 
 def kind_of(name: str) -> str:
-    """Nsight Compute's exports put what was profiled in place of a kernel's name."""
+    """Return what was profiled, which Nsight Compute writes in place of a kernel's name."""
     return name if name in ("range", "graph", "cmdlist") else "kernel"

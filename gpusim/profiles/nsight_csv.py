@@ -21,7 +21,7 @@ _SHAPES = ("Grid Size", "Block Size")
 
 
 def details(sheet: Sheet) -> Iterator[Launch]:
-    """A row for each launch and metric. Rows without a metric hold advice."""
+    """Read the details page: a row for each launch and metric, and some that hold advice."""
     value_at = sheet.column("Metric Value")
     if value_at is None or sheet.column("Metric Unit") is None:
         raise InputError(f"{sheet.path} lacks the column Metric Unit or Metric Value")
@@ -43,7 +43,7 @@ def details(sheet: Sheet) -> Iterator[Launch]:
 
 
 def raw(sheet: Sheet) -> Iterator[Launch]:
-    """A row for each launch. Units are in the second row, or from the GUI in the header."""
+    """Read the raw page: a row for each launch, with units in the second row or the header."""
     columns = [split_unit(title) for title in sheet.header]
     launch_id = sheet.getter("ID")
     has_units = any(unit for _, unit in columns)
@@ -66,7 +66,7 @@ def raw(sheet: Sheet) -> Iterator[Launch]:
 
 
 def transposed(sheet: Sheet) -> Iterator[Launch]:
-    """The GUI's raw page: a row for each metric, a column for each launch."""
+    """Read the GUI's raw page: a row for each metric, and a column for each launch."""
     rows = [(line.number, sheet.splitter.cells(line)) for line in sheet.lines]
     width = len(sheet.header)
     for line, cells in rows:
@@ -84,7 +84,7 @@ def transposed(sheet: Sheet) -> Iterator[Launch]:
 
 
 def _metric(name: str, unit: str) -> str | None:
-    """None for a column that describes the launch or the session."""
+    """Return a column's metric, or None if it describes the launch or the session."""
     if name in _SHAPES or ":" in name.partition("__")[0].removeprefix("pmsampling:"):
         return None
     is_metric = ("_" in name and " " not in name) or name in METRICS or name == "Memory Throughput"

@@ -18,7 +18,7 @@ _METRICS = {
 
 
 def launches(sheet: Sheet) -> Iterator[Launch]:
-    """Copies and memsets, which have no grid, are left out."""
+    """Yield the kernel launches. Copies and memsets, which have no grid, are left out."""
     name = sheet.getter("Name")
     device = sheet.getter("Device")
     extents = [sheet.getter(what + axis) for what in ("Grd", "Blk") for axis in "XYZ"]

@@ -16,6 +16,7 @@ Lines = list[tuple[int, str]]
 
 
 def launches(lines: Sequence[str]) -> Iterator[Launch]:
+    """Yield a launch for each line that names a context and a stream, with the tables below it."""
     starts = [(at, found) for at, line in enumerate(lines) if (found := _CONTEXT.search(line))]
     ends = [at for at, _ in starts[1:]] + [len(lines)]
     for index, ((start, context), end) in enumerate(zip(starts, ends, strict=False)):
@@ -33,7 +34,7 @@ def launches(lines: Sequence[str]) -> Iterator[Launch]:
 
 
 def _tables(lines: Lines) -> Iterator[tuple[str, re.Match[str], Lines]]:
-    """Rows follow the ruler under a header; versions before 2022 print no header."""
+    """Yield each table's section, ruler and rows. Versions before 2022 print no header."""
     headed = any(_HEADER.fullmatch(line) for _, line in lines)
     section = ""
     previous = ""
@@ -56,7 +57,7 @@ def _tables(lines: Lines) -> Iterator[tuple[str, re.Match[str], Lines]]:
 
 
 def _readings(section: str, ruler: re.Match[str], rows: Lines) -> list[Reading]:
-    """Cells are cut by position: the longest name is a single space away from its unit."""
+    """Cut rows into cells where the ruler does, as a name may be one space from its unit."""
     (left, name_end), (_, unit_end), (value_start, right) = map(ruler.span, (1, 2, 3))
     readings: list[Reading] = []
     for number, line in rows:
@@ -77,5 +78,5 @@ def _readings(section: str, ruler: re.Match[str], rows: Lines) -> list[Reading]:
 
 
 def _unwrapped(start: str, rest: str, width: int) -> str:
-    """A long value breaks at a space, or else wherever the column is full."""
+    """Join a value that was wrapped: at a space, or else wherever the column was full."""
     return start + rest if len(start.encode()) >= width else f"{start} {rest}"

@@ -1,4 +1,4 @@
-"""Numbers in any locale. `1,234` means nothing alone, so the whole file decides."""
+"""Reads numbers in any locale. `1,234` alone is ambiguous, so the whole file decides."""
 
 import functools
 import re
@@ -26,7 +26,7 @@ _COUNT = re.compile(r"\.sum$|cycles_\w+\.max$|^device__|^launch__\w+_(size|count
 
 @functools.lru_cache(1 << 16)
 def meanings(text: str) -> dict[str, Decimal]:
-    """The number under each decimal mark that makes it one."""
+    """Return the number that a text means under each decimal mark that makes it one."""
     text = text.translate(_SIGNS)
     return {
         mark: Decimal(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, "."))
@@ -36,13 +36,13 @@ def meanings(text: str) -> dict[str, Decimal]:
 
 
 def number(text: str, mark: str) -> Decimal | None:
-    """`mark` settles only what could be read in two ways."""
+    """Return a text's number, or None. `mark` matters only if it can be read in two ways."""
     found = meanings(text)
     return found.get(mark, next(iter(found.values()), None))
 
 
 def decimal_mark(readings: Iterable[Reading], path: str) -> str:
-    """The mark of the file's unmistakable numbers, or else the one that keeps counts whole."""
+    """Return the mark of the file's unmistakable numbers, or the one that keeps counts whole."""
     shown: dict[str, Reading] = {}
     implied: dict[str, Reading] = {}
     doubtful = None

@@ -19,11 +19,19 @@ MAX_VALUES = 5_000_000
 
 
 def read_profile(path: PathLike, *, decimal: str | None = None) -> "pd.DataFrame":
-    """A row for each launch and a column for each metric, in ns, bytes and hertz.
+    """Read a file from Nsight Compute, Nsight Systems or rocprof, in whichever format it has.
 
-    The first columns say what ran and where: `id`, `kernel`, `profiler`, `grid`, `block`,
-    `device`, `compute_capability` and `kind`. A missing metric is NaN, or has no column.
-    `decimal` is "." or ",", for the rare file whose numbers do not show which it uses.
+    Args:
+        path: The file.
+        decimal: "." or ",", for the rare file whose numbers do not show which mark it uses.
+
+    Returns:
+        A row for each launch and a column for each metric, in ns, bytes and hertz. The first
+            columns say what ran and where: `id`, `kernel`, `profiler`, `grid`, `block`, `device`,
+            `compute_capability` and `kind`. A missing metric is NaN, or has no column.
+
+    Raises:
+        InputError: The file is no profile, is damaged, or has ambiguous numbers.
     """
     import pandas as pd
 
@@ -56,9 +64,8 @@ def _launches(path: str) -> Iterator[Launch]:
     lines = text.split("\n")
     if found := sheets(lines, path, _reader):
         for sheet in found:
-            reader = _reader(sheet)
-            assert reader
-            yield from reader(sheet)
+            if reader := _reader(sheet):
+                yield from reader(sheet)
     elif printed := list(nsight_text.launches(lines)):
         yield from printed
     else:
@@ -66,6 +73,8 @@ def _launches(path: str) -> Iterator[Launch]:
 
 
 def _reader(sheet: Sheet) -> Callable[[Sheet], Iterable[Launch]] | None:
+    """Return the reader for a sheet with this header, or None if it is of no known format."""
+
     def has(*names: str) -> bool:
         return sheet.column(*names) is not None
 
@@ -79,6 +88,7 @@ def _reader(sheet: Sheet) -> Callable[[Sheet], Iterable[Launch]] | None:
 
 
 def _diagnosis(text: str) -> str:
+    """Return the likeliest reason why a text holds no launches."""
     if complaint := re.search(r"==ERROR== .{1,200}|==WARNING== No kernels.{1,100}", text):
         return f"the profiler said: {complaint[0]}"
     if "Invocations" in text:

@@ -17,11 +17,11 @@ _NO_METRIC = re.compile(
     r"|(dispatch|correlation|gpu|agent|queue|stream|process|thread|kernel)id\d*"
     r"|(dispatch|begin|end|complete)ns|(start|end)timestamp|wavesize\d+|xccindex\d*)"
 )
-"""Bookkeeping, which rocprofiler-compute repeats for each of its passes."""
+"""Matches the columns of bookkeeping, which rocprofiler-compute repeats for each pass."""
 
 
 def launches(sheet: Sheet) -> Iterator[Launch]:
-    """A row for each launch, or from rocprofv3 for each launch and counter."""
+    """Read a row for each launch, or from rocprofv3 a row for each launch and counter."""
     dispatch = sheet.getter(*IDS)
     process = sheet.getter("Process_Id", "pid")
     name, counter, value = map(sheet.getter, ("Kernel_Name", "Counter_Name", "Counter_Value"))
@@ -53,21 +53,26 @@ def launches(sheet: Sheet) -> Iterator[Launch]:
 
 
 def _reading(counter: str, text: str, line: int) -> Reading:
-    """Counters, which are named in capitals, must be numbers; a user's own column may be text."""
+    """Make a reading. A counter, named in capitals, gets a unit and so must be a number."""
     unit = "count" if re.match(r"[A-Z]+_", counter) else ""
     return Reading(counter, "KiB" if key(counter) in _IN_KIB else unit, text, line)
 
 
 def _shapes(grid: list[str], block: list[str], place: str) -> tuple[Shape | None, Shape | None]:
-    """AMD's grid counts threads."""
+    """Return the grid in CTAs, which AMD gives in threads, and the block."""
     if not all(grid + block):
         return None, None
-    threads, group = ([*(count(x, place) for x in xs), 1, 1][:3] for xs in (grid, block))
-    return (tuple(map(cdiv, threads, group)), tuple(group)) if all(group) else (None, None)
+    threads = _in_three_dimensions(grid, place)
+    group = _in_three_dimensions(block, place)
+    return (tuple(map(cdiv, threads, group)), group) if all(group) else (None, None)
+
+
+def _in_three_dimensions(extents: list[str], place: str) -> Shape:
+    return (*(count(extent, place) for extent in extents), 1, 1)[:3]
 
 
 def _duration(start: str, end: str) -> float:
-    """Unknown where timestamps are absent, or a spreadsheet has rounded them to 8.1097E+14."""
+    """Return the ns between timestamps, or NaN if absent or rounded, as in 8.1097E+14."""
     try:
         ns = count(end, "") - count(start, "")
     except InputError:

@@ -1,4 +1,4 @@
-"""The tables in a delimited file, among whatever else the profiled program printed."""
+"""Finds the tables in a delimited file, among whatever else the profiled program printed."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,24 +13,27 @@ _HEADER = re.compile(r"(?i)(kernel|function|demangled).?name|Grd.?X|^\W*ID\W*[,;
 
 
 def key(title: str) -> str:
-    """A column's name without its unit, case and spacing, which differ between versions."""
+    """Return a column's name without its unit, case and spacing, which differ between versions."""
     return re.sub(r"[\s_-]", "", split_unit(title)[0].lower())
 
 
 @dataclass
 class Sheet:
+    """A header and the lines that follow it."""
+
     path: str
     header: list[str]
     splitter: Splitter
     lines: list[Line] = field(default_factory=list)
-    """What follows the header, numbered."""
+    """The lines below the header, including any stray output."""
 
     def column(self, *names: str) -> int | None:
+        """Return the index of the first of these columns that the sheet has, or None."""
         keys = [key(title) for title in self.header]
         return next((keys.index(key(name)) for name in names if key(name) in keys), None)
 
     def getter(self, *names: str) -> Callable[[Sequence[str]], str]:
-        """A row's cell under the first of these names, or "" if the sheet has none of them."""
+        """Return a function that takes that column's cell from a row, or "" if there is none."""
         at = self.column(*names)
         return lambda cells: "" if at is None else cells[at]
 

@@ -1,4 +1,4 @@
-"""Scaled units to base units: ns, bytes, hertz, and rates per second."""
+"""Converts scaled units to base units: ns, bytes, hertz, and rates per second."""
 
 import functools
 import re
@@ -19,7 +19,7 @@ def is_unscaled(unit: str) -> bool:
 
 @functools.lru_cache(256)
 def scale(unit: str) -> Decimal:
-    """What a value is multiplied by. Nsight's prefixes are decimal: a Kbyte is 1,000 bytes."""
+    """Return the factor to the base unit. Nsight's prefixes are decimal: a Kbyte is 1,000 B."""
     if is_time(unit):
         return _factor(unit) * 10**9
     above, _, below = unit.partition("/")
@@ -29,7 +29,7 @@ def scale(unit: str) -> Decimal:
 
 
 def split_unit(title: str) -> tuple[str, str]:
-    """`Duration [us]` or `Duration (ns)`. The GUI may add the column's total after it."""
+    """Split `Duration [us]` or `Duration (ns)` into name and unit, dropping the GUI's total."""
     found = re.fullmatch(r"(.*?\S) ?[\[(]([^\[\]()\d ]+)[\])](?: \(.*\))?", title[:1000])
     return (found[1], found[2]) if found else (title, "")
 

@@ -1,4 +1,4 @@
-"""From a launch's readings to its row: numbers in base units, and NaN for what is missing."""
+"""Turns a launch's readings into its row: numbers in base units, and NaN for what is missing."""
 
 import math
 import re
@@ -11,14 +11,14 @@ from gpusim.support.diagnostics import InputError
 
 _MISSING = re.compile(r"(?i)|-|#?n/?a|-?nan|-?inf|null|none|no data|\(!\).*")
 _INSTANCES = re.compile(r"(?<=\d) (\{[^{}]*\}|\(.*\))$")
-"""`27770 {929}` or `64 (32; 32)`: a total, then the count or the values of its parts."""
+"""Matches what follows the total in `27770 {929}` or `64 (32; 32)`."""
 _NUMERIC = re.compile(r"\.(sum|avg|min|max|pct|ratio)\b")
 _LISTS = ("launch__tpc_enabled",)
-"""`1,2` is no number here."""
+"""Metrics whose `1,2` is a list, and no number."""
 
 
 def bare(reading: Reading) -> Reading | None:
-    """The reading as it may be a number; None if it is never one."""
+    """Return a reading without its list of instances, or None if it is never a number."""
     if reading.metric in _LISTS:
         return None
     if isinstance(text := reading.value, str) and text.endswith(("}", ")")):
@@ -27,7 +27,7 @@ def bare(reading: Reading) -> Reading | None:
 
 
 def row(launch: Launch, mark: str, path: str) -> dict[str, Any]:
-    """Sections repeat metrics: the first that has a value counts."""
+    """Return a launch's row. Where sections repeat a metric, the first with a value counts."""
     metrics: dict[str, float | str] = {}
     for reading in launch.readings:
         if metrics.get(reading.metric, math.nan) is math.nan and reading.metric not in IDENTITY:
@@ -51,7 +51,7 @@ def _value(reading: Reading, mark: str, path: str) -> float | str:
 
 
 def _identity(launch: Launch, metrics: dict[str, float | str]) -> dict[str, Any]:
-    """What the format does not state, Nsight Compute's metrics may."""
+    """Return the columns that say what ran, filled in from metrics where the format lacks them."""
 
     def whole(*names: str) -> tuple[int, ...] | None:
         values = [metrics.get(name) for name in names]

@@ -1,4 +1,4 @@
-"""What a calibration changed, and how far to trust it."""
+"""Reports what a calibration changed, and how far to trust it."""
 
 from gpusim.calibration.calibrating import Calibration
 from gpusim.support.text.answer import Answer
@@ -6,8 +6,8 @@ from gpusim.support.text.tables import Table
 from gpusim.support.text.words import counted
 
 
-def explain_calibration(it: Calibration) -> Answer:
-    if check := it.errors.get("held out"):
+def explain_calibration(calibration: Calibration) -> Answer:
+    if check := calibration.errors.get("held out"):
         verdict = (
             f"On {counted(check.rows, 'row')} kept out of the fit, the mean error in time goes "
             f"from {check.before:.1%} to {check.after:.1%}."
@@ -15,26 +15,29 @@ def explain_calibration(it: Calibration) -> Answer:
     else:
         verdict = "Unvalidated: no row was kept out of the fit."
     answer = Answer(verdict)
-    before = it.base.values()
-    after = it.arch.describe()
+    before = calibration.base.values()
+    after = calibration.arch.describe()
     if check and check.after > check.before:
         answer.notes.append(
-            f"that is worse than {it.base.name} as it is; give more data, or keep it"
+            f"that is worse than {calibration.base.name} as it is; give more data, or keep it"
         )
-    errors = [(name, x.rows, f"{x.before:.1%}", f"{x.after:.1%}") for name, x in it.errors.items()]
-    ways = dict.fromkeys(it.read, "read") | {
-        k: f"fitted, ±{x - 1:.0%}" for k, x in it.fitted.items()
-    }
+    errors = [
+        (name, x.rows, f"{x.before:.1%}", f"{x.after:.1%}")
+        for name, x in calibration.errors.items()
+    ]
+    ways = dict.fromkeys(calibration.read, "read")
+    ways |= {key: f"fitted, ±{error - 1:.0%}" for key, error in calibration.fitted.items()}
     changes = [
-        (k, _value(before[k]), _value(after[k]["value"]), after[k]["unit"], ways[k]) for k in ways
+        (key, _value(before[key]), _value(after[key]["value"]), after[key]["unit"], way)
+        for key, way in ways.items()
     ]
     answer.tables += [
         Table("Mean error in time", ("rows", "count", "before", "after"), errors),
         Table("Parameters", ("key", "before", "after", "unit", "how"), changes),
-        Table("Left out", ("launch", "reason"), list(it.excluded.items())),
+        Table("Left out", ("launch", "reason"), list(calibration.excluded.items())),
     ]
-    if it.undetermined:
-        answer.facts["undetermined"] = ", ".join(it.undetermined)
+    if calibration.undetermined:
+        answer.facts["undetermined"] = ", ".join(calibration.undetermined)
         answer.notes.append("the data cannot determine those parameters, so they keep their values")
     return answer
 

@@ -1,4 +1,4 @@
-"""A comparison with a profile: the verdict, the counters side by side, and a plot."""
+"""Plots a comparison with a profile."""
 
 from typing import TYPE_CHECKING
 
@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PANELS = 12
+_EDGE = 4
+"""The plot shows estimates up to this factor off, either way."""
 
 
 def save_plot(comparison: Comparison, path: PathLike) -> None:
-    """A panel for each launch: how far each estimate is from its measurement."""
+    """Draw a panel for each launch, showing how far each estimate is from its measurement."""
     from matplotlib.figure import Figure
 
     pairs = comparison.pairs[:_MOST_PANELS]
@@ -28,26 +30,30 @@ def save_plot(comparison: Comparison, path: PathLike) -> None:
     write_atomically(path, rendered(figure, plot_format(path)))
 
 
+def _clipped_ratio(value: float, measured: float) -> float:
+    if not measured:
+        return _EDGE if value else 1
+    return min(max(value / measured, 1 / _EDGE), _EDGE)
+
+
 def _panel(axes: "Axes", pair: Pair) -> None:
     off = {gap.metric for gap in pair.gaps}
     counters = pair.counters
-    edge = 4
     for y, (name, (real, ours)) in enumerate(counters.items()):
         metric = METRICS[name]
         low = min(real / (1 + metric.tolerance), real - metric.floor)
         high = max(real * (1 + metric.tolerance), real + metric.floor)
-        left, right, ratio = (
-            min(max(x / real, 1 / edge), edge) if real else edge if x else 1
-            for x in (low, high, ours)
-        )
+        ratio = _clipped_ratio(ours, real)
         if real:
+            left = _clipped_ratio(low, real)
+            right = _clipped_ratio(high, real)
             axes.barh(y, right - left, left=left, height=0.8, color="0.9")
         color = "C3" if name in off else "C0"
-        marker = {edge: ">", 1 / edge: "<"}.get(ratio, "o")
+        marker = {_EDGE: ">", 1 / _EDGE: "<"}.get(ratio, "o")
         axes.plot([1, ratio], [y, y], color=color)
         axes.plot(ratio, y, marker, color=color, clip_on=False)
     axes.axvline(1, color="0.3", linewidth=0.8)
-    axes.set(xscale="log", xlim=(1 / edge, edge), ylim=(len(counters) - 0.5, -0.5))
+    axes.set(xscale="log", xlim=(1 / _EDGE, _EDGE), ylim=(len(counters) - 0.5, -0.5))
     axes.set_xlabel("estimated / measured; grey is the model's usual error, or noise")
     axes.set_xticks([0.25, 0.5, 0.75, 1, 1.5, 2, 4], ["1/4", "1/2", "3/4", "1", "1.5", "2", "4"])
     axes.minorticks_off()

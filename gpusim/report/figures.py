@@ -1,4 +1,4 @@
-"""Figures as files."""
+"""Turns matplotlib figures into files."""
 
 import io
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 def plot_format(path: PathLike) -> str:
+    """Return the image format that a path ends in, or raise InputError."""
     return output_format(path, PLOT_FORMATS, "draw")
 
 

@@ -1,4 +1,4 @@
-"""A timeline's spans, sorted into lanes and rows in which none overlap."""
+"""Sorts a timeline's spans into lanes, and those into rows in which none overlap."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Stay:
-    """A CTA on the SM, from its first span to its last."""
+    """The time that a CTA is on the SM, from its first span to its last."""
 
     cta: int
     start_us: float
@@ -25,7 +25,7 @@ class Stay:
 
 @dataclass(frozen=True)
 class Lane:
-    """A team, which has one row; or asynchronous work, with as many as are under way at once."""
+    """The spans of one team in a row, or asynchronous work in as many rows as run at once."""
 
     name: str
     rows: list[list[Span]]
@@ -40,6 +40,7 @@ class Slot:
 
 
 def slots(timeline: Timeline) -> list[Slot]:
+    """Return the SM's CTA slots, each with the lanes of the CTAs that took it."""
     by_cta = _grouped(timeline.spans, lambda span: span.cta)
     stays = []
     for cta, spans in by_cta.items():
@@ -56,6 +57,7 @@ def nanoseconds(microseconds: float) -> int:
 
 
 def title(span: Span) -> str:
+    """Return the few words that name a span in a timeline."""
     if span.tensor:
         return f"{span.op} {span.tensor}"
     _, waits, barrier = span.activity.partition("waiting on mbarrier ")
@@ -87,11 +89,12 @@ Timed = TypeVar("Timed", Span, Stay)
 
 
 def _packed(items: list[Timed]) -> list[list[Timed]]:
-    """Each goes to the first row that is free when it starts."""
+    """Put each item in the first row that is free when the item starts."""
     rows: list[list[Timed]] = []
     for item in sorted(items, key=lambda x: x.start_us):
         row = next((row for row in rows if row[-1].end_us <= item.start_us), None)
         if row is None:
-            rows.append(row := [])
-        row.append(item)
+            rows.append([item])
+        else:
+            row.append(item)
     return rows

@@ -1,4 +1,4 @@
-"""Answers about layouts by themselves."""
+"""Answers about layouts themselves: their forms, their algebra and their conversions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +24,7 @@ from gpusim.rules.mma_descriptor import matrix_kind, readable_by_mma
 from gpusim.rules.tma.boxes import find_boxes
 from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bits
+from gpusim.support.integers import cdiv
 from gpusim.support.text.answer import Answer
 from gpusim.support.text.tables import Table
 from gpusim.support.text.words import by, counted
@@ -32,6 +33,7 @@ _SHOWN = 16
 
 
 def describe(pasted: Pasted, arch: Arch) -> Answer:
+    """Describe a layout in each formalism that can express it."""
     layout = pasted.layout
     dtype = pasted.dtype
     if isinstance(layout, Unresolved):
@@ -53,6 +55,7 @@ def describe(pasted: Pasted, arch: Arch) -> Answer:
 
 
 def _linear(layout: LinearLayout, dtype: str | None) -> Answer:
+    """Describe a linear layout that is no plain map of memory, such as a register layout."""
     inputs = " x ".join(counted(size, name) for name, size in layout.inputs.items() if size > 1)
     answer = Answer(
         f"A {by(layout.shape)} tile over {inputs or 'one input'} (exact).", subject=layout
@@ -70,11 +73,12 @@ def _linear(layout: LinearLayout, dtype: str | None) -> Answer:
         answer.facts["vector width"] = f"{by(widths)} elements, along each dimension"
         if dtype:
             bits = layout.inputs.get(REGISTER, 1) * element_bits(dtype)
-            answer.facts["32-bit registers"] = -(-bits // 32)
+            answer.facts["32-bit registers"] = cdiv(bits, 32)
     return answer
 
 
 def _memory(given: AnyLayout, pasted: Pasted, arch: Arch) -> Answer:
+    """Describe a map from elements to offsets, and say which units can use it."""
     layout = as_memory(given)
     dtype = pasted.dtype
     size = f"{counted(layout.size, 'element')} ({by(layout.extents)})"
@@ -89,18 +93,16 @@ def _memory(given: AnyLayout, pasted: Pasted, arch: Arch) -> Answer:
     facts["linear"] = (
         given if isinstance(given, LinearLayout) else _or_why(lambda: to_linear(layout))
     )
-    facts["injective"] = _or_why(
-        lambda: ((proof := injective(layout)).witness and f"no: {proof.witness}") or True
-    )
+    facts["injective"] = _or_why(lambda: _injectivity(layout))
     shown = ", ".join(str(layout(index)) for index in range(min(layout.size, _SHOWN)))
-    facts["offsets"] = shown + ", ..." * (layout.size > _SHOWN)
+    facts["offsets"] = f"{shown}, ..." if layout.size > _SHOWN else shown
     if pasted.space == "tmem":
         lane, column = divmod((layout.cosize - 1) * element_bits(dtype or "fp32") // 32, 1 << 16)
         facts["tensor memory"] = f"lanes 0..{lane}, columns 0..{column}"
     elif dtype and pasted.space in (None, "smem"):
         bits = element_bits(dtype)
         kind = matrix_kind(arch)
-        facts["bytes"] = -(-layout.cosize * bits // 8)
+        facts["bytes"] = cdiv(layout.cosize * bits, 8)
         if (tile := as_tile(layout)) != layout:
             facts["one stage as a tile"] = layout = tile
         if layout.cosize * bits // 8 <= arch.smem.size_bytes and arch.has("tma"):
@@ -112,7 +114,13 @@ def _memory(given: AnyLayout, pasted: Pasted, arch: Arch) -> Answer:
     return answer
 
 
+def _injectivity(layout: AnyLayout) -> bool | str:
+    witness = injective(layout).witness
+    return f"no: {witness}" if witness else True
+
+
 def _or_why(compute: Callable[[], Any], refusal: str = "none") -> Any:
+    """Return what `compute` gives, or the reason why it cannot."""
     try:
         return compute()
     except InputError as reason:
@@ -120,7 +128,7 @@ def _or_why(compute: Callable[[], Any], refusal: str = "none") -> Any:
 
 
 def value_at(pasted: Pasted, at: tuple[int, ...]) -> Any:
-    """An offset; or for a register layout, the element's coordinate."""
+    """Return the offset at an index, or for a register layout the element's coordinate."""
     layout = pasted.layout if isinstance(pasted.layout, CoordinateLayout) else pasted.usable()
     if isinstance(layout, LinearLayout) and OFFSET in layout.inputs:
         layout = as_memory(layout)
@@ -133,12 +141,16 @@ def value_at(pasted: Pasted, at: tuple[int, ...]) -> Any:
 
 
 def explain_results(results: dict[str, Any]) -> Answer:
+    """Present what an operation of the algebra gave. The first result is the verdict."""
     first = next(iter(results.values()))
-    verdict = ("The same function" if first else "Different") if isinstance(first, bool) else first
+    verdict = first
+    if isinstance(first, bool):
+        verdict = "The same function" if first else "Different"
     return Answer(f"{verdict} (exact)", results, subject=first)
 
 
 def explain_conversion(conversion: Conversion, arch: Arch) -> Answer:
+    """Say how far data must move between two layouts, and what each route costs."""
     verdicts = {
         "nothing": "Nothing moves",
         "registers": "Each thread already holds what it needs",

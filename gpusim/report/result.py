@@ -1,4 +1,4 @@
-"""A Result in the terminal: the verdict first, then the reasons."""
+"""Prints a Result to the terminal: the verdict first, then the reasons."""
 
 from rich.console import Console
 
@@ -18,9 +18,12 @@ def print_result(out: Console, result: Result, counters: bool = False, lines: bo
     for line in tables.work(result):
         out.print(line)
     makers = [tables.launches, tables.units, tables.tensors, tables.roles]
-    makers += [tables.source_lines] * (lines or result.compiled) + [tables.counters] * counters
-    for table in (make(result) for make in makers):
-        print_table(out, table)
+    if lines or result.compiled:
+        makers.append(tables.source_lines)
+    if counters:
+        makers.append(tables.counters)
+    for make in makers:
+        print_table(out, make(result))
 
 
 def as_text(result: Result) -> str:

@@ -1,4 +1,4 @@
-"""What is said about a Result, in the terminal and on the page alike."""
+"""The tables and lines about a Result that the terminal and the page share."""
 
 from dataclasses import dataclass
 
@@ -38,18 +38,19 @@ class Code:
     text: str
 
     def __str__(self) -> str:
-        return (
-            self.text if len(self.text) <= LONGEST_CODE else f"{self.text[: LONGEST_CODE - 3]}..."
-        )
+        if len(self.text) <= LONGEST_CODE:
+            return self.text
+        return f"{self.text[: LONGEST_CODE - 3]}..."
 
 
 def settings(result: Result) -> dict[str, str]:
+    """Return the run's parameters, its changes to the GPU and its cache state, as text."""
     given = {**result.parameters, **result.overrides, "cache": result.cache}
     return {name: setting(value) for name, value in given.items()}
 
 
 def work(result: Result) -> list[str]:
-    """The arithmetic and the bytes, against what the job needs."""
+    """Return lines that set the arithmetic and the bytes against what the job needs."""
     waste = result.waste
     seconds = result.time_us * 1e-6
     lines = []
@@ -121,7 +122,7 @@ def tensors(result: Result) -> Table:
 
 
 def activities_by_role(result: Result) -> dict[str, list[Activity]]:
-    """Those worth a mention. A role is named with its kernel where there are several."""
+    """Return each role's notable activities. With several kernels, a role names its own."""
     activities = result.roles
     found = dict[str, list[Activity]]()
     several = len({activity.kernel for activity in activities}) > 1
@@ -170,4 +171,5 @@ def counters(result: Result) -> Table:
 
 
 def _counted(result: Result) -> str:
+    """Say whether counts of work are exact, which they are unless fast mode took shortcuts."""
     return "estimated" if result.shortcuts and result.shortcuts.taken else "exact"

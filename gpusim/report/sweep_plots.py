@@ -1,4 +1,4 @@
-"""A sweep as lines, bars or heat maps."""
+"""Plots a sweep as lines, bars or heat maps."""
 
 import textwrap
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from gpusim.arch.loading import MULTIPLE
 from gpusim.report.figures import plot_format, rendered
-from gpusim.study.frames import label, named, require_figure, varied
+from gpusim.study.frames import is_missing, label, named, require_figure, varied
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, write_atomically
 from gpusim.support.integers import cdiv
@@ -28,6 +28,11 @@ _MOST_LABELLED = 200
 _WIDE_RANGE = 8
 _ILLEGAL = "#dddddd"
 _MARKERS = "os^vD<>ph*"  # hollow, so that a line under another still shows
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 _TITLES = {"time_us": "time (µs, estimated)"}
 
 
@@ -39,17 +44,30 @@ def plot_sweep(
     heat_map: bool = False,
     title: str = "",
 ) -> Figure:
-    """The column `y` against the first parameter that varies; written to `path` if given.
+    """Plot a column of a sweep against the first parameter that varies.
 
-    Further parameters make the lines, or the first of them a heat map's rows; GPUs make panels.
+    Further parameters make the lines, or the first of them the rows of a heat map. The rest, and
+    the GPUs, make panels.
+
+    Args:
+        frame: A table from `sweep`, or some of its rows.
+        path: A .png, .svg or .pdf file to write the plot to.
+        y: The column to plot.
+        heat_map: Whether to draw a heat map over the first two parameters.
+        title: A title for the whole figure.
+
+    Returns:
+        The matplotlib figure.
+
+    Raises:
+        InputError: Too few parameters vary, or so many that the panels would not fit.
     """
     kind = path and plot_format(path)
     names = varied(frame)
     require_figure(frame, y)
-    if len(names) <= heat_map:
-        raise InputError(
-            f"to draw that, {'two parameters' if heat_map else 'a parameter'} must vary"
-        )
+    if len(names) < (2 if heat_map else 1):
+        needed = "two parameters" if heat_map else "a parameter"
+        raise InputError(f"to draw that, {needed} must vary")
     if frame[y].isna().all():
         raise InputError(f"no point has a {y}, so there is nothing to draw")
     inner = names[1:2] if heat_map else _series(frame, names[1:])
@@ -61,9 +79,7 @@ def plot_sweep(
         )
     across = min(len(panels), 2 if len(panels) == 4 else _PANELS_ABREAST)
     down = cdiv(len(panels), across)
-    with rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    ):
+    with rc_context(_STYLE):
         figure = Figure(figsize=(3.4 + 4 * across, 0.6 + 3.3 * down), layout="constrained")
         grid = figure.subplots(down, across, squeeze=False).ravel()
         styles: dict[str, int] = {}
@@ -72,9 +88,8 @@ def plot_sweep(
                 _heat_map(axes, part, names[0], inner[0], y, frame[y].dropna().tolist())
             else:
                 _lines(axes, part, names[0], [x for x in varied(part) if x in inner], y, styles)
+                axes.set_ylim(0, max(frame[y].max(), 1e-9) * 1.1)
             axes.set_title(textwrap.fill(heading, 44), size=10)
-        for axes in () if heat_map else grid:
-            axes.set_ylim(0, max(frame[y].max(), 1e-9) * 1.1)
         for axes in grid[len(panels) :]:
             axes.remove()
         if len(styles) > 1:
@@ -92,12 +107,13 @@ def _folded(name: str) -> str:
 
 
 def _groups(frame: "pd.DataFrame", names: list[str]) -> dict[str, "pd.DataFrame"]:
+    """Split the frame by the values of these parameters."""
     keys = np.array([named(row, names) for row in frame[[*names, "time_us"]].to_dict("records")])
     return {str(key): frame[keys == key] for key in dict.fromkeys(keys)}
 
 
 def _series(frame: "pd.DataFrame", names: list[str]) -> list[str]:
-    """As many of the parameters as can be told apart by colour."""
+    """Return as many of the parameters as colours can tell apart."""
     names = [name for name in names if name != "arch" or len(names) == 1]
     while len(_groups(frame, names)) > MOST_SERIES:
         names.pop()
@@ -105,14 +121,15 @@ def _series(frame: "pd.DataFrame", names: list[str]) -> list[str]:
 
 
 def _number(value: Any) -> float | None:
+    """Return a value's place on a numeric axis, reading `2x` as 2. None if it has none."""
     if isinstance(value, str) and (multiple := MULTIPLE.fullmatch(value)):
         return float(multiple[1])
-    is_number = isinstance(value, int | float) and not isinstance(value, bool) and value == value
-    return value if is_number else None
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return value if is_number and not is_missing(value) else None
 
 
 def _ticks(column: "pd.Series") -> dict[str, float | None]:
-    """Each value's label and number; in order if they are all numbers."""
+    """Return each value's label and number, in order if all of them are numbers."""
     ticks = {label(x) or "default": _number(x) for x in column.tolist()}
     return ticks if None in ticks.values() else dict(sorted(ticks.items(), key=lambda x: x[1] or 0))
 
@@ -125,7 +142,7 @@ def _places(column: "pd.Series", ticks: dict[str, Any]) -> list[int]:
 def _lines(
     axes: Axes, frame: "pd.DataFrame", x: str, inner: list[str], y: str, styles: dict[str, int]
 ) -> None:
-    """Bars, where the values have no order."""
+    """Draw a line for each value of the `inner` parameters, or bars if `x` has no order."""
     ticks = _ticks(frame[x])
     series = _groups(frame, inner)
     ordered = None not in ticks.values()
@@ -149,7 +166,7 @@ def _lines(
         axes.minorticks_off()
     if len(ticks) <= _MOST_TICKS or not ordered:
         axes.set_xticks(places, list(ticks), **_slant(ticks))
-    illegal = "  (a cross is an illegal point)" * bool(frame[y].isna().any())
+    illegal = "  (a cross is an illegal point)" if frame[y].isna().any() else ""
     axes.set(xlabel=x + illegal, ylabel=textwrap.fill(_TITLES.get(y, y), 40))
     axes.grid(axis="y", alpha=0.3)
     axes.set_axisbelow(True)
@@ -165,13 +182,15 @@ def _slant(ticks: dict[str, Any]) -> dict[str, Any]:
 
 
 def _short(value: float) -> str:
-    return "" if value != value else f"{value:,.0f}" if 100 <= value < 1e5 else f"{value:.3g}"
+    if is_missing(value):
+        return ""
+    return f"{value:,.0f}" if 100 <= value < 1e5 else f"{value:.3g}"
 
 
 def _heat_map(
     axes: Axes, frame: "pd.DataFrame", x: str, down: str, y: str, known: list[float]
 ) -> None:
-    """`known` are the values of every panel, which share a scale."""
+    """Draw one heat map. `known` holds the values of every panel, which share a scale."""
     columns = _ticks(frame[x])
     rows = _ticks(frame[down])
     cells = np.full((len(rows), len(columns)), np.nan)
@@ -186,7 +205,7 @@ def _heat_map(
         bar.set_ticks(marks.tolist(), labels=list(map(_short, marks)))
         bar.minorticks_off()
     for (row, column), value in np.ndenumerate(cells) if cells.size <= _MOST_LABELLED else ():
-        dark = value == value and scale(value) > 0.55
+        dark = not is_missing(value) and scale(value) > 0.55
         axes.text(
             column,
             row,

@@ -1,4 +1,4 @@
-"""A sweep's frame: which columns name its points, how they read, and the frame as a file."""
+"""Writes a study's table as CSV or Parquet."""
 
 import importlib.util
 import io
@@ -15,6 +15,7 @@ TABLE_FORMATS = ("csv", "parquet")
 
 
 def table_format(path: PathLike) -> str:
+    """Return the format that a path ends in. Raises InputError if it cannot be written."""
     kind = output_format(path, TABLE_FORMATS)
     if kind == "parquet" and not importlib.util.find_spec("pyarrow"):
         raise InputError('Parquet needs pyarrow: pip install ".[parquet]" in gpusim\'s clone')
@@ -22,6 +23,7 @@ def table_format(path: PathLike) -> str:
 
 
 def save_table(frame: "pd.DataFrame", path: PathLike) -> None:
+    """Write the frame. In CSV, no text is left for a spreadsheet to run as a formula."""
     kind = table_format(path)
     plain = frame.copy()
     plain.attrs = {}

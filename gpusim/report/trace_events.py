@@ -1,4 +1,4 @@
-"""The timeline in Chrome's trace-event format, which Perfetto opens."""
+"""Writes the timeline in Chrome's trace-event format, which Perfetto opens."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ from gpusim.trace.source_lines import code_at
 
 Event = dict[str, Any]
 GPU = 1
-"""The process, and the thread, of what concerns the whole GPU."""
+"""The id of the process, and of the thread, that shows what concerns the whole GPU."""
 
 
 def timeline_format(path: PathLike) -> str:
@@ -27,7 +27,7 @@ def save_timeline(result: Result, path: PathLike) -> None:
 
 
 def trace_events(result: Result) -> dict[str, Any]:
-    """A process for the GPU, and one for each launch's CTA slots on the recorded SM."""
+    """Return the document, with a process for the GPU and one for each CTA slot."""
     timelines = result.timeline
     if result.launches and not timelines:
         raise InputError("this run kept no timeline; make its Device with timeline=True")
@@ -45,7 +45,7 @@ def trace_events(result: Result) -> dict[str, Any]:
 
 
 def _launch(timeline: Timeline) -> Iterator[Event]:
-    cut = " (only its start was recorded on the SM)" * timeline.truncated
+    cut = " (only its start was recorded on the SM)" if timeline.truncated else ""
     yield _slice(GPU, GPU, timeline, timeline.kernel + cut, "launch", {})
     for load in timeline.load:
         for name, unit, value in (
@@ -87,7 +87,7 @@ def _named(kind: str, pid: int, tid: int, name: str) -> Iterator[Event]:
 def _slice(
     pid: int, tid: int, when: Span | Stay | Timeline, name: str, category: str, args: Event
 ) -> Event:
-    """Both ends are rounded to Perfetto's nanoseconds, so that neighbours still do not overlap."""
+    """Return a slice. Both its ends are rounded to nanoseconds, so neighbours never overlap."""
     start = nanoseconds(when.start_us)
     end = nanoseconds(when.end_us)
     times = {"ts": start / 1e3, "dur": (end - start) / 1e3}

@@ -1,4 +1,4 @@
-"""Validation scores, as tables and as a scatter plot."""
+"""Shows validation scores as tables and as a scatter plot."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ HEADLINE = {
     BANDWIDTH: ("bandwidth (GB/s)", 1),
     CYCLES: ("cycles", 1),
 }
+"""The counters that are shown in detail, each with its label and the divisor to its unit."""
 
 
 def print_validation(out: Console, validation: Validation, every_counter: bool = False) -> None:
@@ -36,11 +37,9 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
     for arch, families in own.items():
         if time := families[ALL].get(TIME):
             use = "the model was tuned on these" if time["tuned"] else "none was used for tuning"
-            out.print(
-                f"{arch}: mean time error {percent(time['mean'], 1)} over {time['count']} "
-                f"launch{'es' * (time['count'] > 1)} ({use})",
-                style="bold",
-            )
+            launches = "1 launch" if time["count"] == 1 else f"{time['count']} launches"
+            error = percent(time["mean"], 1)
+            out.print(f"{arch}: mean time error {error} over {launches} ({use})", style="bold")
     if failures := validation.failures:
         out.print(
             f"{len(failures)} of {len(validation.outcomes)} launches failed:", style="bold red"
@@ -64,7 +63,7 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
 def _print_published(
     out: Console, arch: str, families: dict[str, dict[str, Any]], sources: dict[str, str]
 ) -> None:
-    """The tables differ too much for a mean over them all to say anything."""
+    """Print the public tables' scores one by one: a mean over them all would say nothing."""
     rows = (
         (family, "time" if name == TIME else name, *_cells(score)[:-1], sources.get(family, ""))
         for family, scores in families.items()
@@ -82,7 +81,7 @@ def _cells(score: dict[str, Any]) -> tuple[object, ...]:
 
 
 def save_scatter(validation: Validation, path: PathLike) -> None:
-    """Simulated against measured, a panel for each headline counter."""
+    """Plot simulated against measured values, with a panel for each headline counter."""
     from matplotlib.figure import Figure
 
     frame = validation.to_frame()
@@ -109,7 +108,7 @@ def _panel(axes: "Axes", frame: "pd.DataFrame", name: str) -> None:
     families = sorted(set(frame["family"]))
     archs = sorted(set(frame["arch"]))
     frame = frame[frame["counter"] == name]
-    colours = colormaps[f"tab{10 + 10 * (len(families) > 10)}"]
+    colours = colormaps["tab20" if len(families) > 10 else "tab10"]
     for (arch, family), rows in frame.groupby(["arch", "family"]):
         axes.scatter(
             rows["measured"] / scale,

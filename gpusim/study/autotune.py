@@ -24,10 +24,20 @@ Arguments = Mapping[str, Any]
 
 
 def from_triton(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Workload:
-    """The launch `kernel[grid](*args, **kwargs)`, compiled for whichever GPU it is simulated on.
+    """Return the Triton launch `kernel[grid](*args, **kwargs)` as a workload.
 
-    A tensor is a NumPy array, a PyTorch tensor, a `TensorSpec` or a (shape, dtype) pair. Of an
-    autotuned kernel's configurations, the one that simulates fastest runs.
+    The kernel is compiled for whichever GPU the workload is simulated on, so none need be present.
+    Of an autotuned kernel's configurations, the one that simulates fastest runs.
+
+    Args:
+        kernel: A `@triton.jit` function, which `triton.autotune` or `triton.heuristics` may wrap.
+        grid: A tuple, or a function of the arguments by name, as Triton takes it.
+        *args: The kernel's arguments. A tensor is a NumPy array, a PyTorch tensor, a `TensorSpec`
+            or a (shape, dtype) pair.
+        **kwargs: Arguments by name, and compiler options such as `num_warps`.
+
+    Raises:
+        InputError: Triton is missing, `kernel` is no Triton kernel, or an argument is given twice.
     """
     function = _innermost(kernel)
     if len(args) > len(function.arg_names):
@@ -49,16 +59,19 @@ def from_triton(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Workloa
 
 
 def _innermost(kernel: Any) -> Any:
+    """Return the `@triton.jit` function inside any autotuner and heuristics."""
     runtime = import_triton().runtime
     while isinstance(kernel, runtime.Autotuner | runtime.Heuristics):
         kernel = kernel.fn
     if not isinstance(kernel, runtime.JITFunction):
-        cause = "; unset TRITON_INTERPRET" * ("Interpreted" in type(kernel).__name__)
-        raise InputError(f"expected a @triton.jit function, not {type(kernel).__name__}{cause}")
+        kind = type(kernel).__name__
+        hint = "; unset TRITON_INTERPRET" if "Interpreted" in kind else ""
+        raise InputError(f"expected a @triton.jit function, not {kind}{hint}")
     return kernel
 
 
 def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
+    """Apply the kernel's heuristics and its autotuner, and compile what they leave."""
     runtime = import_triton().runtime
     if isinstance(kernel, runtime.Heuristics):
         arguments = dict(arguments)
@@ -69,22 +82,35 @@ def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
         return Call(kernel, grid, arguments).plan(arch)
     configs = _candidates(kernel, grid, arguments)
     if len(configs) > 1:
-        times = _times(kernel, grid, arguments, configs, arch)
-        timed = [(x, at) for at, x in enumerate(times) if isinstance(x, float)]
-        refused = [at for at, x in enumerate(times) if isinstance(x, Refusal)]
-        configs = [configs[refused[0] if refused else min(timed, default=(0, 0))[1]]]
+        configs = [configs[_chosen(_times(kernel, grid, arguments, configs, arch))]]
     return _plan(kernel.fn, grid, _configured(arguments, configs[0]), arch)
 
 
+def _chosen(times: Sequence[float | GpusimError]) -> int:
+    """Return the index of the fastest configuration.
+
+    One that gpusim refuses to lower might be the fastest, so it is chosen, to raise its error.
+    """
+    refused = [at for at, time in enumerate(times) if isinstance(time, Refusal)]
+    candidates = refused or _fastest_first(times)
+    return candidates[0] if candidates else 0
+
+
+def _fastest_first(times: Sequence[float | GpusimError]) -> list[int]:
+    """Return the indices of the configurations that have a time."""
+    timed = [(time, at) for at, time in enumerate(times) if isinstance(time, float)]
+    return [at for _, at in sorted(timed)]
+
+
 def _tensor_like(given: Any) -> Any:
-    """A heuristic may ask a tensor for its shape, which a (shape, dtype) pair cannot tell."""
+    """Return a (shape, dtype) pair as a TensorSpec, which a heuristic can ask for its shape."""
     return (
         TensorSpec.of(given) if isinstance(given, tuple | Mapping) and is_tensor(given) else given
     )
 
 
 def _candidates(tuner: Any, grid: Any, arguments: Arguments) -> list[Any]:
-    """After the kernel's own pruning. An argument overrides what a configuration sets."""
+    """Return the distinct configurations that the kernel's own pruning leaves."""
     tuner = copy.copy(tuner)
     tuner.nargs = {name: x for name, x in arguments.items() if name in tuner.arg_names}
     if isinstance(tuner.early_config_prune, _Pruner):
@@ -109,11 +135,15 @@ def _constants(tuner: Any, arguments: Arguments) -> dict[str, Any]:
 
 
 def _settings(config: Any, arguments: Arguments) -> dict[str, Any]:
+    """Return what a configuration sets, where an argument does not override it."""
     return {name: arguments.get(name, x) for name, x in config.all_kwargs().items()}
 
 
 def _configured(arguments: Arguments, config: Any) -> Arguments:
-    """A configuration's hook may set the descriptors' boxes. It sees only stand-ins."""
+    """Return the arguments under a configuration, whose hook may set descriptors' boxes.
+
+    The hook sees stand-ins without memory, so it cannot change the user's tensors.
+    """
     arguments = {**arguments, **_settings(config, arguments)}
     if config.pre_hook is None:
         return arguments
@@ -125,19 +155,22 @@ def _configured(arguments: Arguments, config: Any) -> Arguments:
 def _times(
     tuner: Any, grid: Any, arguments: Arguments, configs: Sequence[Any], arch: Arch
 ) -> list[float | GpusimError]:
+    """Return each configuration's time in fast mode, or the error that it raised."""
     from gpusim.engine import simulate
 
     found: list[float | GpusimError] = []
     for config in configs:
         try:
             plan = _plan(tuner.fn, grid, _configured(arguments, config), arch)
-            found.append(simulate(plan.traces, arch, fast=True).time_us * 1.0)
+            found.append(float(simulate(plan.traces, arch, fast=True).time_us))
         except GpusimError as error:
             found.append(error)
     return found
 
 
 class _Pruner:
+    """The `early_config_prune` function that `pruner` hands to Triton."""
+
     def __init__(self, keep: int, arch: Arch) -> None:
         self._keep = keep
         self._arch = arch
@@ -146,21 +179,20 @@ class _Pruner:
         if len(configs) <= self._keep:
             return list(configs)
         grid = keywords.pop("grid")
-        _ = keywords.pop("warmup", None)
+        keywords.pop("warmup", None)
         times = _times(self._tuner(), grid, {**named, **keywords}, configs, self._arch)
-        timed = sorted((x, at) for at, x in enumerate(times) if isinstance(x, float))
+        timed = _fastest_first(times)
         unjudged = [at for at, x in enumerate(times) if isinstance(x, Refusal) or not timed]
         if unjudged:
             message = f"gpusim keeps {len(unjudged)} configurations unjudged: {times[unjudged[0]]}"
             warnings.warn(message, stacklevel=2)
-        return [configs[at] for at in [*(at for _, at in timed[: self._keep]), *unjudged]]
+        return [configs[at] for at in timed[: self._keep] + unjudged]
 
     def _tuner(self) -> Any:
-        """Triton does not pass the kernel, which did not exist yet when the pruner was made."""
+        """Find the calling autotuner on the stack, since Triton does not pass the kernel."""
+        autotuner = import_triton().runtime.Autotuner
         frame = inspect.currentframe()
-        while frame and not isinstance(
-            frame.f_locals.get("self"), import_triton().runtime.Autotuner
-        ):
+        while frame and not isinstance(frame.f_locals.get("self"), autotuner):
             frame = frame.f_back
         if frame is None:
             raise InputError("a pruner works only as triton.autotune's prune_configs_by")
@@ -168,8 +200,18 @@ class _Pruner:
 
 
 def pruner(keep: int = 3, arch: ArchLike = DEFAULT_ARCH) -> dict[str, Callable[..., list[Any]]]:
-    """For `triton.autotune(..., prune_configs_by=gpusim.pruner())`: benchmark only the `keep`
-    configurations that simulate fastest on `arch`, and any that gpusim cannot simulate."""
+    """Return a `prune_configs_by` for `triton.autotune` that prunes by simulation.
+
+    Triton then benchmarks only the configurations that simulate fastest. Any that gpusim cannot
+    simulate are kept too, with a warning.
+
+    Args:
+        keep: How many of the fastest configurations to keep.
+        arch: The GPU to simulate them on.
+
+    Raises:
+        InputError: `keep` is not a positive whole number.
+    """
     if type(keep) is not int or keep < 1:
         raise InputError(f"keep must be a whole number from 1, not {keep!r}")
     return {"early_config_prune": _Pruner(keep, as_arch(arch))}

@@ -1,4 +1,4 @@
-"""The workers of a Dask cluster, in place of this machine's cores."""
+"""Runs a study's points on a Dask cluster, in place of this machine's cores."""
 
 import itertools
 import operator
@@ -13,11 +13,15 @@ from gpusim.support.workers import Task, Value, WorkerLostError
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 600
 _TASKS_AHEAD = 4
-"""For each thread of the cluster."""
+"""How many tasks are submitted at a time for each thread of the cluster."""
 
 
 class Cluster(Generic[Task, Value]):
-    """`prepare` runs here, and what it returns on a worker. A dead worker's tasks go to others."""
+    """Runs tasks on a Dask scheduler's workers, as `Workers` does on local processes.
+
+    `prepare` runs here, and the function that it returns runs on a worker. Dask gives the tasks of
+    a dead worker to the others.
+    """
 
     def __init__(self, prepare: Callable[[Task], Callable[[], Value]], address: str) -> None:
         try:
@@ -42,7 +46,7 @@ class Cluster(Generic[Task, Value]):
         self._client.close()
 
     def run(self, tasks: list[Task]) -> Iterator[tuple[int, Value | WorkerLostError]]:
-        """Each task's place and its value, as they finish."""
+        """Yield each task's index and value as it finishes. A lost task's value is the error."""
         waiting = iter(enumerate(tasks))
         places = dict[Any, int]()
         running = self._dask.as_completed(loop=self._client.loop)

@@ -1,4 +1,4 @@
-"""A sweep as a TOML file."""
+"""Reads a sweep that a TOML file describes."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ class _File(BaseModel):
 
 @dataclass(frozen=True)
 class Study:
-    """What a sweep is asked, by flags or by a file."""
+    """The workload, GPUs and values of a sweep, from the command line or from a file."""
 
     workload: str
     archs: list[str] = field(default_factory=lambda: [DEFAULT_ARCH])
@@ -43,7 +43,7 @@ class Study:
 
 
 def read_study(path: Path) -> Study | None:
-    """None for a TOML file that describes one workload, and no sweep."""
+    """Return the study in a TOML file, or None if the file describes a single workload."""
     document = read_toml(path)
     if not is_study(document):
         return None
@@ -51,27 +51,28 @@ def read_study(path: Path) -> Study | None:
     for key in document.keys() & {"sweep", "arch", "show", "by"}:
         document[key] = document[key] if isinstance(document[key], list) else [document[key]]
     try:
-        it = _File.model_validate(document)
+        file = _File.model_validate(document)
     except ValidationError as error:
         raise invalid(error, str(path)) from None
 
     def beside(name: Any) -> Any:
+        """Return a file's name as a path from the study's folder, and any other as it is."""
         is_file = isinstance(name, str) and Path(name).suffix
         return str(path.parent / name) if is_file else name
 
     def grid(swept: dict[str, Any]) -> dict[str, list[Any]]:
-        axes = {key: [x] for key, x in _dotted(it.parameters).items() if key not in swept}
+        axes = {key: [x] for key, x in _dotted(file.parameters).items() if key not in swept}
         axes |= {key: x if isinstance(x, list) else [x] for key, x in swept.items()}
         files = axes.keys() & {*FILE_PARAMETERS, "arch"}
         return {key: [*map(beside, x)] if key in files else x for key, x in axes.items()}
 
-    archs = [beside(x) for x in it.arch]
-    grids = [grid(_dotted(x)) for x in it.sweep]
-    return Study(beside(it.workload), archs, grids, it.cache, it.title, it.show, it.by)
+    archs = [beside(x) for x in file.arch]
+    grids = [grid(_dotted(x)) for x in file.sweep]
+    return Study(beside(file.workload), archs, grids, file.cache, file.title, file.show, file.by)
 
 
 def _dotted(table: dict[str, Any]) -> dict[str, Any]:
-    """TOML reads `l2.size_bytes = 1` as a table within a table."""
+    """Restore keys such as `l2.size_bytes`, which TOML reads as a table within a table."""
     found: dict[str, Any] = {}
     for key, value in table.items():
         inner = value if isinstance(value, dict) else {"": value}

@@ -1,4 +1,4 @@
-"""What changed from one result to another."""
+"""Finds what changed from one result to another, and says why the time did."""
 
 import math
 import os
@@ -35,7 +35,7 @@ _TRAFFIC = {
 
 
 class Saved(BaseModel):
-    """What is used of `Result.to_dict()`."""
+    """The parts of `Result.to_dict()` that a difference uses."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -57,6 +57,8 @@ class Saved(BaseModel):
 
 
 class Change(NamedTuple):
+    """One named quantity, in the first result and in the second."""
+
     name: str
     before: Any
     after: Any
@@ -64,18 +66,22 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Difference(Answered):
-    """Each list holds only what changed noticeably, the largest change first."""
+    """What `diff` found. It prints as `gpusim diff` does.
+
+    Each list holds only what changed noticeably. Times and traffic have the largest change first.
+    """
 
     before: Saved
     after: Saved
 
     @property
     def speedup(self) -> float:
+        """How many times as fast the second result is as the first."""
         return self.before.time_us / self.after.time_us
 
     @property
     def inputs(self) -> list[Change]:
-        """The workload, the GPU and their parameters."""
+        """The changes to the workload, the GPU and their parameters."""
         before, after = (
             {"workload": x.workload, "arch": x.arch, "cache": x.cache} | x.parameters | x.overrides
             for x in (self.before, self.after)
@@ -84,7 +90,7 @@ class Difference(Answered):
 
     @property
     def launches(self) -> list[Change]:
-        """Their number, the arithmetic that they execute, and the shape of the longest."""
+        """The changes to the number of launches, their FLOPs, and the longest one's shape."""
 
         def facts(it: Saved) -> dict[str, Any]:
             longest = max(it.launches, key=lambda x: x.get("time_us", 0), default={})
@@ -96,7 +102,7 @@ class Difference(Answered):
 
     @property
     def units(self) -> list[Change]:
-        """Microseconds of work at the unit's peak rate."""
+        """The changes to each unit's work, in microseconds at its peak rate."""
         before, after = (
             {x.name: x.utilisation * it.time_us for x in it.units}
             for it in (self.before, self.after)
@@ -105,7 +111,7 @@ class Difference(Answered):
 
     @property
     def activities(self) -> list[Change]:
-        """Microseconds, as a role's share of its kernel's time; of the roles that both have."""
+        """The changes to the microseconds of each activity, in the roles that both have."""
         shared = {x.role for x in self.before.roles} & {x.role for x in self.after.roles}
 
         def times(it: Saved) -> dict[str, float]:
@@ -120,7 +126,7 @@ class Difference(Answered):
 
     @property
     def traffic(self) -> list[Change]:
-        """Bytes."""
+        """The changes to the bytes that each tensor moves at each level."""
         before, after = (
             {
                 f"{x.name} {way}": getattr(x, key)
@@ -133,7 +139,7 @@ class Difference(Answered):
 
     @property
     def counters(self) -> list[Change]:
-        """Those that both have."""
+        """The changes to the counters that both results have."""
         shared = (
             Change(k, x, self.after.counters.get(k, x)) for k, x in self.before.counters.items()
         )
@@ -147,7 +153,15 @@ class Difference(Answered):
 
 
 def diff(before: ResultLike, after: ResultLike) -> Difference:
-    """Each is a Result, its `to_dict()`, or a file from `gpusim run --json`."""
+    """Compare two results, and find what changed most.
+
+    Args:
+        before: A `Result`, its `to_dict()`, or the path of a file from `gpusim run --json`.
+        after: The result to compare with it, in any of those forms.
+
+    Raises:
+        InputError: One of them is no result, or launches nothing.
+    """
     return Difference(_saved(before, "the first result"), _saved(after, "the second result"))
 
 
@@ -174,6 +188,7 @@ def _unequal(before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
 
 
 def _largest(before: dict[str, Any], after: dict[str, Any], least: float) -> list[Change]:
+    """Return the changes that exceed `least`, the largest first."""
     changes = (Change(name, before.get(name, 0), after.get(name, 0)) for name in before | after)
     noticeable = (x for x in changes if abs(x.after - x.before) > least)
     return sorted(noticeable, key=lambda x: -abs(x.after - x.before))

@@ -1,4 +1,4 @@
-"""What it costs to load a tensor's tiles without TMA."""
+"""Estimates what it costs to load a tensor's tiles without TMA."""
 
 import math
 from dataclasses import dataclass
@@ -22,14 +22,18 @@ STAGES = 3
 
 @dataclass(frozen=True)
 class Fallback:
+    """Two runs that stream the same tensor, one by TMA and one by ordinary loads."""
+
     tma: Result
-    """With the descriptor repaired, if it needed that."""
+    """The run by TMA, with the descriptor repaired if it was illegal."""
     loads: Result
-    """Ordinary loads of the tensor as it is."""
+    """The run by ordinary loads, of the tensor as it is."""
     lane_bytes: int
+    """The widest load that the tensor's alignment allows each lane."""
 
     @property
     def slowdown(self) -> float:
+        """How many times as long the ordinary loads take."""
         return self.loads.time_us / self.tma.time_us
 
     def __str__(self) -> str:
@@ -42,7 +46,18 @@ class Fallback:
 
 
 def fallback_cost(tensor_map: object, arch: ArchLike = DEFAULT_ARCH) -> Fallback:
-    """Simulate streaming every box of the tensor through shared memory, both ways."""
+    """Simulate streaming every box of a tensor through shared memory, with and without TMA.
+
+    Args:
+        tensor_map: A `TensorMap`. It may be illegal, as long as it can be repaired.
+        arch: A GPU that has TMA.
+
+    Returns:
+        Both results, as `tma` and `loads`, and the `slowdown` between them.
+
+    Raises:
+        InputError: The descriptor cannot be repaired, or its rows are not evenly spaced.
+    """
     arch = as_arch(arch)
     require(arch, "tma")
     if not isinstance(tensor_map, TensorMap) or (legal := tensor_map.repaired(arch)) is None:
@@ -52,22 +67,29 @@ def fallback_cost(tensor_map: object, arch: ArchLike = DEFAULT_ARCH) -> Fallback
     return Fallback(simulate(by_tma, arch), simulate(by_loads, arch), lane_bytes)
 
 
-def _stream(it: TensorMap, box: tuple[int, ...], load: Load, arch: Arch) -> tuple[Kernel, int]:
-    size = it.element_bytes
-    outer = Layout.of_leaves([*zip(it.dims[1:], it.strides, strict=True)])
+def _stream(
+    tensor_map: TensorMap, box: tuple[int, ...], load: Load, arch: Arch
+) -> tuple[Kernel, int]:
+    """Return a kernel that loads every box once, and the bytes that each lane loads at a time."""
+    size = tensor_map.element_bytes
+    outer = Layout.of_leaves([*zip(tensor_map.dims[1:], tensor_map.strides, strict=True)])
     (rows, pitch), *others = outer.coalesce().leaves
-    plain = BITS[it.dtype] >= 8 and it.interleave == "none" and set(it.element_strides) == {1}
+    plain = (
+        BITS[tensor_map.dtype] >= 8
+        and tensor_map.interleave == "none"
+        and set(tensor_map.element_strides) == {1}
+    )
     if others or not plain or pitch % size or math.prod(box[1:]) > 256:
         raise InputError(
             "the comparison needs evenly spaced rows of whole bytes, at most 256 to a box"
         )
     shape = (math.prod(box[1:]), box[0])
-    pitch = pitch // size or 16 * cdiv(it.dims[0], 16)
-    across = cdiv(it.dims[0], shape[1])
+    pitch = pitch // size or 16 * cdiv(tensor_map.dims[0], 16)
+    across = cdiv(tensor_map.dims[0], shape[1])
     tiles = across * cdiv(rows, shape[0])
     ctas = min(tiles, 4 * arch.sm.count)
     k = Kernel(f"stream_{load}", ctas, registers=64)
-    layout = Layout((rows, it.dims[0]), (pitch, 1))
+    layout = Layout((rows, tensor_map.dims[0]), (pitch, 1))
     tensor = k.tensor("x", layout, f"uint{8 * size}")
 
     def corner(step: Int) -> tuple[Int, Int]:

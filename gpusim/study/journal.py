@@ -1,4 +1,4 @@
-"""A sweep's finished points: JSON Lines, appended one by one."""
+"""Stores a sweep's finished points as JSON Lines, so that the sweep can be resumed."""
 
 import hashlib
 import json
@@ -18,7 +18,11 @@ _MAX_LINE_BYTES = 16 << 20
 
 
 class Journal:
-    """A later line replaces an earlier one. A line that a crash cut short is passed over."""
+    """An open file of outcomes, to which each new one is appended at once.
+
+    A later line replaces an earlier one for the same point. A line that a crash cut short is
+    skipped.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self._path = path
@@ -83,6 +87,7 @@ class Journal:
             self._append(b"\n")
 
     def _entry(self, line: bytes) -> dict[str, Any]:
+        """Parse a line, or return an empty entry if it is damaged."""
         try:
             entry = parse_json(line.decode("utf-8-sig", "replace"), str(self._path))
         except InputError:

@@ -1,4 +1,4 @@
-"""Which part of the GPU holds a kernel back: make each better in turn, and simulate."""
+"""Finds which part of the GPU holds a kernel back, by making each part better in turn."""
 
 import math
 from dataclasses import dataclass, field
@@ -42,22 +42,27 @@ LEVERS = {
     "SM count": ("sm.count", ""),
     "launch overhead": ("", "launch.start_ns launch.end_ns"),
 }
-"""For each, the parameters that grow and those that shrink. A cache grows by its ways, so that
-addresses keep their places."""
+"""For each part of the GPU, the arch keys that grow and those that shrink to make it better.
+
+A cache grows by its ways, so that addresses keep their places.
+"""
 _RESHUFFLES = [{"l2.size_bytes": f"{x}x"} for x in (0.98, 0.99, 1.01, 1.02)]
-"""Changes that mean nothing, but give addresses other channels. They show the noise."""
+"""Changes too small to matter, which give addresses other channels and so show the noise."""
 LEAST_NOISE = 0.02
 
 
 @dataclass(frozen=True, repr=False)
 class Sensitivity(Answered):
-    """`frame` has a row for each lever, the best first: `time_us`, `speedup` and `changes`."""
+    """What `sensitivity` found. It prints as `gpusim sensitivity` does."""
 
     baseline: Result
+    """The run on the unchanged GPU."""
     factor: float
+    """How many times as good each part was made."""
     noise: float
-    """A smaller speed-up may be chance."""
+    """The share of the time below which a change may be chance."""
     frame: "pd.DataFrame" = field(compare=False)
+    """A row for each part, the best first, with `time_us`, `speedup` and `changes`."""
 
     def _answer(self) -> Answer:
         base = self.baseline
@@ -107,7 +112,26 @@ def sensitivity(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> Sensitivity:
-    """Make each part of the GPU `factor` times as good. The kernel keeps its tuning."""
+    """Simulate a workload with each part of the GPU made better in turn.
+
+    The kernel keeps the tuning that it has on the unchanged GPU.
+
+    Args:
+        work: The workload.
+        arch: The GPU.
+        cache: "cold", or "warm" for the second of two runs.
+        factor: How many times as good each part is made: above 1, and at most 16.
+        fast: Whether to simulate in fast mode.
+        jobs: The number of worker processes. None means one for each core.
+        scheduler: The address of a Dask scheduler, whose workers are used instead.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The speed-up that each part gives, and the noise to judge it by.
+
+    Raises:
+        InputError: `factor` is out of range, or the workload launches nothing.
+    """
     from gpusim.engine import simulate
 
     if not (isinstance(factor, int | float) and math.isfinite(factor) and 1 < factor <= MAX_FACTOR):
@@ -135,13 +159,12 @@ def sensitivity(
     frame.insert(0, "lever", list(levers))
     frame.insert(2, "speedup", baseline.time_us / frame["time_us"])
     frame.insert(3, "changes", [" ".join(map("=".join, x.items())) for x in levers.values()])
-    return Sensitivity(
-        baseline, factor, noise, frame.sort_values("time_us", kind="stable", ignore_index=True)
-    )
+    frame = frame.sort_values("time_us", kind="stable", ignore_index=True)
+    return Sensitivity(baseline, factor, noise, frame)
 
 
 def _changes(lever: str, arch: Arch, factor: float) -> dict[str, str]:
-    """Of the parameters that this GPU has."""
+    """Return the overrides that make a part better. Keys that this GPU lacks are left out."""
     values = arch.values()
     return {
         key: f"{by:.4g}x"

@@ -1,4 +1,4 @@
-"""Order that a kernel does not need: waits that can go or be weakened, and surplus stages."""
+"""Finds order that a kernel does not need: waits that can go or be weakened, and surplus stages."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -21,9 +21,18 @@ _Changes = dict[_Place, ops.Op | None]
 
 
 def needless_order(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Finding]:
-    """Notes of changes that are safe together under every schedule, each with its simulated gain.
+    """Find the waits that a kernel can drop or weaken, and the fewest stages that it needs.
 
-    The kernel must pass `check` first.
+    Args:
+        work: A workload that passes `check`.
+        arch: The GPU.
+
+    Returns:
+        A note for each change, with its simulated gain. The changes to waits are safe together
+            under every schedule.
+
+    Raises:
+        KernelError: The kernel does not pass `check`.
     """
     arch = as_arch(arch)
     work = as_workload(work)
@@ -40,7 +49,7 @@ def _time_us(work: WorkloadLike, arch: Arch) -> float:
 
 
 def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
-    """A note for each line of the source, which may have been traced several times."""
+    """Yield a note for each source line whose wait can go or be weakened in any of its uses."""
     if _reads_what_it_writes(trace):
         return
     time = _time_us(trace, arch)
@@ -48,12 +57,15 @@ def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
     tolerated = {finding.rule for finding in order_findings(trace, arch)} - {"coverage"}
 
     def safe_forms(op: ops.Op, places: list[_Place]) -> Iterator[tuple[_Changes, str]]:
+        """Yield the ever weaker forms of a wait that are safe with the changes so far."""
         for weaker, words in _weaker(op):
             tried = changes | dict.fromkeys(places, weaker)
             safe = {x.rule for x in order_findings(edited(trace, tried), arch)} <= tolerated
             if safe:
                 yield tried, words
-            if safe == (weaker is None):
+            if safe and weaker is None:  # nothing is weaker than removal
+                return
+            if not safe and weaker is not None:  # nor can a still weaker form be safe
                 return
 
     for op, uses in _sites(trace).items():
@@ -66,20 +78,26 @@ def _waits(trace: Trace, arch: Arch) -> Iterator[Finding]:
         if fixes:
             before = time
             time = _time_us(edited(trace, changes), arch)
-            gain = (
-                f"{before - time:.2f} us ({1 - time / before:.1%})" if time < before else "nothing"
+            message = (
+                f"{trace.name}: {op.op} at {op.source} orders more than is needed; "
+                f"the estimated saving is {_saving(before, time)}"
             )
-            message = f"{trace.name}: {op.op} at {op.source} orders more than is needed"
-            fix = "; ".join(f"use {number} of {len(uses)}: {words}" for number, words in fixes)
-            if len(fixes) == len(uses) and len({words for _, words in fixes}) == 1:
-                fix = fixes[0][1]
-            yield Finding(
-                "note", "needless.wait", f"{message}; the estimated saving is {gain}", fix
-            )
+            yield Finding("note", "needless.wait", message, _fix(fixes, len(uses)))
+
+
+def _saving(before: float, after: float) -> str:
+    return f"{before - after:.2f} us ({1 - after / before:.1%})" if after < before else "nothing"
+
+
+def _fix(fixes: list[tuple[int, str]], uses: int) -> str:
+    """Word the fixes of a line's numbered uses, as one if all its uses have the same."""
+    if len(fixes) == uses and len({words for _, words in fixes}) == 1:
+        return fixes[0][1]
+    return "; ".join(f"use {number} of {uses}: {words}" for number, words in fixes)
 
 
 def _sites(trace: Trace) -> dict[ops.Op, list[list[_Place]]]:
-    """Each wait's uses in order. Roles that share a use change together."""
+    """Return the places of each wait, use by use. Roles that share a use change together."""
     sites: dict[ops.Op, dict[int, list[_Place]]] = {}
     for name, role in trace.roles.items():
         seen = Counter[ops.Op]()
@@ -91,7 +109,7 @@ def _sites(trace: Trace) -> dict[ops.Op, list[list[_Place]]]:
 
 
 def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
-    """Its removal, and then ever weaker forms."""
+    """Yield None for the op's removal, and then its ever weaker forms, each with its wording."""
     match ops.traits(op).effect:
         case effects.Publish(kind="cluster"):
             yield None, "make the cluster barrier relaxed=True"
@@ -108,7 +126,9 @@ def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
             op = op.model_copy(update={"read": True})
             yield op, "wait with read=True"
         for pending in range(op.pending + 1, min(op.pending + _MOST_SLACK, ops.MAX_PENDING_GROUPS)):
-            words = f"leave {pending} pending" + ", with read=True" * op.read
+            words = f"leave {pending} pending"
+            if op.read:
+                words += ", with read=True"
             yield op.model_copy(update={"pending": pending}), words
     if isinstance(op, ops.WaitCount) and op.vm is not None:
         for pending in range(op.vm + 1, ops.MAX_PENDING_GROUPS + 1):
@@ -116,7 +136,7 @@ def _weaker(op: ops.Op) -> Iterator[tuple[ops.Op | None, str]]:
 
 
 def _reads_what_it_writes(trace: Trace) -> bool:
-    """The checker does not see global memory, where any wait may then be needed."""
+    """Say whether any wait may guard global memory, which the checker does not see."""
     read = set[str | None]()
     written = set[str | None]()
     for _, op in trace.all_ops():
@@ -126,7 +146,7 @@ def _reads_what_it_writes(trace: Trace) -> bool:
 
 
 def _guards_only_memory(trace: Trace, name: str, at: int) -> bool:
-    """The checker does not see registers, so waits for those must stay."""
+    """Say whether a wait guards no registers, which the checker does not see."""
     role = trace.roles[name]
     effect = ops.traits(role.program[at]).effect
     if isinstance(effect, effects.WaitPending) and effect.global_limit is not None:
@@ -171,9 +191,12 @@ def _accumulators_used(role: Role, after: int, pending: int) -> bool:
 
 
 def _stages(work: Workload, arch: Arch) -> Iterator[Finding]:
+    """Yield a note of the fewest stages that are about as fast as any, if `work` has stages."""
     current = work.settings(arch).get("stages")
+    if not isinstance(current, int):
+        return
     times = {}
-    for stages in range(1, MOST_STAGES + 1) if isinstance(current, int) else ():
+    for stages in range(1, MOST_STAGES + 1):
         try:
             traces = work.changed(arch, stages=stages)(arch)
             time = _time_us(traces, arch)
@@ -181,13 +204,12 @@ def _stages(work: Workload, arch: Arch) -> Iterator[Finding]:
             continue
         if not any(errors(order_findings(trace, arch)) for trace in traces):
             times[stages] = time
-    if times:
-        least = min(
-            stages for stages, time in times.items() if time <= AS_GOOD * min(times.values())
-        )
-        tried = ", ".join(f"{stages}: {time:.1f}" for stages, time in times.items())
-        message = (
-            f"{least} is the smallest stage count within {AS_GOOD - 1:.0%} of the fastest, and the "
-            f"kernel has {current} (estimated us by stages: {tried})"
-        )
-        yield Finding("note", "needless.stages", message, f"stages={least}" * (least != current))
+    if not times:
+        return
+    least = min(stages for stages, time in times.items() if time <= AS_GOOD * min(times.values()))
+    tried = ", ".join(f"{stages}: {time:.1f}" for stages, time in times.items())
+    message = (
+        f"{least} is the smallest stage count within {AS_GOOD - 1:.0%} of the fastest, and the "
+        f"kernel has {current} (estimated us by stages: {tried})"
+    )
+    yield Finding("note", "needless.stages", message, "" if least == current else f"stages={least}")

@@ -17,16 +17,18 @@ MAX_POINTS = 100_000
 CACHES = ("cold", "warm")
 
 Grid = Mapping[str, Any]
-"""For each name, the values to try. Every combination is a point."""
+"""The values to try for each name. Every combination of them is a point."""
 Space = Grid | Sequence[Grid]
 Archs = ArchLike | Sequence[ArchLike]
 
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of values, on one GPU."""
+
     base: Arch
     values: dict[str, Any]
-    """As the row shows them. A key with a dot is the GPU's."""
+    """The values as the point's row shows them. A key with a dot is an arch key."""
     default_cache: str
 
     @property
@@ -35,15 +37,17 @@ class Point:
 
     @property
     def parameters(self) -> dict[str, Any]:
+        """The values that belong to the workload."""
         return {k: x for k, x in self.values.items() if not _is_arch_key(k) and k != "cache"}
 
     def arch(self) -> Arch:
+        """Return the GPU with this point's changes."""
         overrides = {key: x for key, x in self.values.items() if _is_arch_key(key)}
         return load_arch(self.base, overrides) if overrides else self.base
 
 
 def grids_of(archs: Archs, space: Space, cache: str) -> list[list[Point]]:
-    """Each grid's points. The GPUs, or a grid's own `arch`, vary slowest."""
+    """Return the points of each grid in a space. The GPUs, or a grid's own `arch`, vary slowest."""
     grids = [space] if isinstance(space, Mapping) else space
     if not (isinstance(grids, Sequence) and grids and all(isinstance(x, Mapping) for x in grids)):
         raise InputError('a space is a dict such as {"stages": [2, 3, 4]}, or a list of them')
@@ -54,6 +58,7 @@ def grids_of(archs: Archs, space: Space, cache: str) -> list[list[Point]]:
 
 
 def axes_of(grid: Grid) -> dict[str, list[Any]]:
+    """Return a grid with each of its entries as a list of distinct values."""
     if not isinstance(grid, Mapping):
         raise InputError('a space is a dict such as {"stages": [2, 3, 4]}')
     return {key: _values(key, x) for key, x in grid.items()}
@@ -72,21 +77,21 @@ def _points(axes: dict[str, list[Any]], cache: str) -> list[Point]:
 
 
 def _is_arch_key(key: str) -> bool:
-    """A Triton kernel's tuple arguments have dots too, but no GPU section's name."""
+    """Tell an arch key such as `l2.ways` from a Triton tuple's element such as `shape.0`."""
     section, dot, rest = key.partition(".")
     return bool(dot) and (section in Arch.model_fields or not rest[:1].isdigit())
 
 
 def _values(key: object, given: Any) -> list[Any]:
-    """Without repeats. What is no collection is one value."""
+    """Return the distinct values to try for a key. What is no collection counts as one value."""
     if not isinstance(key, str):
         raise InputError(f"a parameter's name is text, not {key!r}")
     if _is_arch_key(key) and key not in parameters():
         raise unknown("arch key", key, parameters())
-    single = isinstance(given, str | os.PathLike | Arch | Mapping) or not isinstance(
-        given, Iterable
-    )
-    values = [given] if single else list(itertools.islice(given, MAX_POINTS + 1))
+    if isinstance(given, Iterable) and not isinstance(given, str | os.PathLike | Arch | Mapping):
+        values = list(itertools.islice(given, MAX_POINTS + 1))
+    else:
+        values = [given]
     if not values:
         raise InputError(f"{key} has no values to try")
     plain = (x.tolist() if isinstance(x, np.generic | np.ndarray) else x for x in values)

@@ -1,4 +1,4 @@
-"""Every point of a space, simulated on all cores or on a cluster."""
+"""Simulates every point of a space, on all cores or on a cluster."""
 
 import contextlib
 from typing import TYPE_CHECKING
@@ -33,11 +33,27 @@ def sweep(
     store: PathLike | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
-    """A row for each point: its parameters, `arch`, `time_us`, counters and `error`.
+    """Simulate a workload at every combination of the given values.
 
-    `space` gives the values to try, as in `{"stages": [2, 3], "l2.size_bytes": ["1x", "2x"]}`;
-    `arch` may be a list. An illegal point is a row whose `error` says why. `store` names a file
-    that takes each result as it finishes, and from which a later call takes what still holds.
+    Args:
+        work: A workload, or a name or a file as `load_workload` takes them.
+        arch: A GPU, or a list of them.
+        space: The values to try for workload parameters and arch keys, as in `{"stages": [2, 3],
+            "l2.size_bytes": ["1x", "2x"]}`; or a list of such grids.
+        cache: "cold", or "warm" for the second of two runs.
+        fast: Whether to simulate in fast mode.
+        jobs: The number of worker processes. None means one for each core.
+        scheduler: The address of a Dask scheduler, whose workers are used instead.
+        store: A file that takes each result as it finishes. A later call reuses those that still
+            hold.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A row for each point, with its parameters, `arch`, `time_us`, counters and `error`. An
+            illegal point is a row whose `error` says why.
+
+    Raises:
+        InputError: The space is malformed or too large, or a mistake spoils every point.
     """
     trial = Trial(work)
     grids = grids_of(arch, {} if space is None else space, cache)
@@ -47,11 +63,13 @@ def sweep(
     outcomes = [Outcome()] * len(points)
     reused = 0
     with contextlib.ExitStack() as stack:
-        stack.enter_context(workers := workers_for(trial, jobs, scheduler))
+        workers = workers_for(trial, jobs, scheduler)
+        stack.enter_context(workers)
         journal = None if store is None else stack.enter_context(Journal(store))
         stored = [journal.get(point, fast) if journal else None for point in points]
+        no_digest = "" if journal else None
         tasks = [
-            Task(point, fast, known.digest if known else "" if journal else None)
+            Task(point, fast, known.digest if known else no_digest)
             for point, known in zip(points, stored, strict=True)
         ]
         advance = stack.enter_context(progress_bar("sweeping", progress))
@@ -61,7 +79,7 @@ def sweep(
             known = stored[at]
             if known and not outcome.figures and outcome.error == known.error:
                 outcome = known
-                reused = reused + 1
+                reused += 1
             elif journal:
                 journal.add(points[at], fast, outcome)
             outcomes[at] = Outcome(outcome.figures, outcome.error)
@@ -72,6 +90,7 @@ def sweep(
 
 
 def workers_for(trial: Trial, jobs: int | None, scheduler: str | None) -> Pool:
+    """Return what runs a trial's tasks: local processes, or the cluster at `scheduler`."""
     from gpusim.engine import compile_engine
 
     if scheduler is None:
@@ -88,7 +107,7 @@ def as_outcome(found: Outcome | WorkerLostError) -> Outcome:
 
 
 def as_frame(points: list[Point], outcomes: list[Outcome]) -> "pd.DataFrame":
-    """The columns up to `arch` name the point."""
+    """Return the table of a study. Its columns up to `arch` name the point."""
     import pandas as pd
 
     names = dict.fromkeys(key for point in points for key in point.values)
@@ -99,15 +118,14 @@ def as_frame(points: list[Point], outcomes: list[Outcome]) -> "pd.DataFrame":
     columns["arch"] = pd.Series([point.base.name for point in points])
     for name in figures:
         values = [x.figures.get(name) for x in outcomes]
-        columns[name] = pd.Series(
-            values, dtype=None if any(x is not None for x in values) else float
-        )
+        is_empty = all(value is None for value in values)
+        columns[name] = pd.Series(values, dtype=float if is_empty else None)
     columns["error"] = pd.Series([x.error for x in outcomes], dtype=object)
     return pd.DataFrame(columns)
 
 
 def _column(values: list[object]) -> "pd.Series":
-    """Where a grid lacks a parameter, the others' whole numbers stay whole."""
+    """Return a parameter's column, in which whole numbers stay whole though some are missing."""
     import pandas as pd
 
     return pd.Series(values, dtype=object if any(x is None for x in values) else None)

@@ -1,4 +1,4 @@
-"""One point, simulated, wherever that happens."""
+"""Simulates one point of a study, in this process or on a worker."""
 
 import functools
 import hashlib
@@ -19,31 +19,37 @@ from gpusim.trace import Workload, WorkloadLike, as_workload
 from gpusim.trace.workload import Plan
 
 Subject = WorkloadLike | PathLike
-"""A workload; or a name or a file, as `load_workload` takes them."""
+"""A workload, or a name or a file as `load_workload` takes them."""
 
 _PROBED_POINTS = 100
 
 
 @dataclass(frozen=True)
 class Task:
+    """A point to simulate, as it is sent to a worker."""
+
     point: Point
     fast: bool = False
     stored: str | None = None
-    """The digest of a stored outcome; empty if there is none, and None if nothing is stored."""
+    """The digest of the stored outcome: empty if there is none yet, and None without a store."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What came of a point: its figures, or the reason why it is illegal."""
+
     figures: dict[str, Any] = field(default_factory=dict)
-    """Empty if the stored ones hold."""
+    """The columns of the point's row. Empty if the stored ones still hold."""
     error: str | None = None
     digest: str = ""
-    """Of all that decides the figures."""
+    """A hash of everything that decides the figures."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The parameters, with the defaults that were chosen."""
 
 
 class Trial:
+    """The workload of a study. Calling it with a task simulates that task's point."""
+
     def __init__(self, subject: Subject) -> None:
         self._subject = subject if isinstance(subject, str | os.PathLike) else as_workload(subject)
 
@@ -53,9 +59,10 @@ class Trial:
         return load_workload(self._subject, **point.parameters)
 
     def require_sense(self, points: list[Point]) -> None:
-        """A wrong name, form or file spoils every point, and is bad input."""
+        """Raise InputError if a sample of the points all fail, as with a misspelt name."""
         found = []
-        for point in points[:: max(len(points) // _PROBED_POINTS, 1) | 1]:
+        step = max(len(points) // _PROBED_POINTS, 1) | 1  # odd, to meet both values of a pair
+        for point in points[::step]:
             try:
                 point.arch()
                 self.workload(point)
@@ -68,7 +75,10 @@ class Trial:
         return self.prepared(task)()
 
     def prepared(self, task: Task) -> Callable[[], Outcome]:
-        """What is left once the user's code has run. It can be sent to another machine."""
+        """Run the user's code for a task, and return the rest of the work as a function.
+
+        That function holds only traces, so it can be sent to a machine that lacks the user's code.
+        """
         try:
             arch = task.point.arch()
             work = self.workload(task.point)
@@ -84,6 +94,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class _Run:
+    """The simulation of a traced point, which can be pickled."""
+
     plan: Plan
     arch: Arch
     cache: Any
@@ -105,6 +117,7 @@ class _Run:
 
 
 def reason(error: Exception) -> str:
+    """Return an error as the one line that a row's `error` column shows."""
     if isinstance(error, KernelError):
         return "; ".join(x.message for x in errors(error.findings) or error.findings)
     return str(error) if isinstance(error, GpusimError) else f"{type(error).__name__}: {error}"
@@ -132,6 +145,7 @@ def _figures(result: Result) -> dict[str, Any]:
 
 
 def _digest(plan: Plan, arch: Arch, task: Task) -> str:
+    """Hash everything that decides a point's figures, to tell whether stored ones still hold."""
     context = (VERSION, arch.name, arch.values(), task.point.cache, task.fast)
     digest = hashlib.sha256(repr((context, plan.family, plan.useful)).encode())
     for trace in plan.traces:

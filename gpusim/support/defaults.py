@@ -1,3 +1,3 @@
-"""What applies when the user does not choose."""
+"""The values that apply when the user does not choose."""
 
 DEFAULT_ARCH = "h100"

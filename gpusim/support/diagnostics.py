@@ -11,27 +11,35 @@ _SHOWN_STEPS = 10
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing wrong with a kernel, or worth knowing: the rule, the cause and the smallest fix."""
+    """One thing that is wrong with a kernel, or worth knowing about it."""
 
     severity: Severity
+    """"error" for what hangs, faults or gives wrong data; else "warning" or "note"."""
     rule: str
+    """The name of the rule, such as `fit.smem`."""
     message: str
+    """The cause, in the kernel's own numbers."""
     fix: str = ""
+    """The smallest change that removes the cause. Empty if none is known."""
     schedule: tuple[str, ...] = ()
-    """For a hang or a race: steps that lead to it."""
+    """For a hang or a race, the steps that lead to it."""
 
     def __str__(self) -> str:
         lines = [f"{self.severity} [{self.rule}]: {self.message}"]
         if self.schedule:
-            cut = f", its last {_SHOWN_STEPS} steps" * (len(self.schedule) > _SHOWN_STEPS)
-            lines += [f"  schedule{cut}:", *(f"    {x}" for x in self.schedule[-_SHOWN_STEPS:])]
-        return "\n".join([*lines, *[f"  fix: {self.fix}"] * bool(self.fix)])
+            is_cut = len(self.schedule) > _SHOWN_STEPS
+            lines.append(f"  schedule, its last {_SHOWN_STEPS} steps:" if is_cut else "  schedule:")
+            lines += [f"    {step}" for step in self.schedule[-_SHOWN_STEPS:]]
+        if self.fix:
+            lines.append(f"  fix: {self.fix}")
+        return "\n".join(lines)
 
 
 class GpusimError(Exception):
     """The base of every error that gpusim raises on purpose."""
 
     exit_status = 2
+    """The status that the `gpusim` command exits with."""
 
 
 class InputError(GpusimError):
@@ -58,11 +66,12 @@ class DoesNotFitError(KernelError, InputError):
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings whose severity is "error"."""
     return [finding for finding in findings if finding.severity == "error"]
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest match."""
+    """Return the error for a name that is not among `known`, suggesting the nearest match."""
     known = list(known)
     text = str(name).lower()
     begun = [candidate for candidate in known if len(text) > 3 and candidate.startswith(text)]

@@ -34,7 +34,7 @@ _SPELLINGS = (
 
 
 def dtype_name(spelling: str) -> str:
-    """gpusim's name for a type as PyTorch, MLIR or CUDA spell it: `f16`, `float8_e4m3fn`."""
+    """Return gpusim's name for a type as PyTorch, MLIR or CUDA spell it: `f16` is `fp16`."""
     name = str(spelling).lower().removeprefix("torch.")
     for pattern, replacement in _SPELLINGS:
         if match := re.fullmatch(pattern, name):
@@ -49,6 +49,7 @@ def element_bits(dtype: str) -> int:
 
 
 def element_bytes(dtype: str) -> int:
+    """Return the size of a type that has gpusim's own name and fills whole bytes."""
     if dtype not in _BITS:
         raise unknown("dtype", dtype, _BITS)
     if _BITS[dtype] % 8:

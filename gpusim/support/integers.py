@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def cdiv(value: T, divisor: Any) -> T:
-    """Division, rounded up."""
+    """Return `value / divisor`, rounded up. Either may be a kernel's symbolic integer."""
     quotient: T = (value + (divisor - 1)) // divisor
     return quotient
 
@@ -29,7 +29,7 @@ def log2(power_of_two: int) -> int:
 
 
 def ranges(numbers: Sequence[int]) -> str:
-    """Ascending numbers as `0-3,20-23`."""
+    """Write ascending numbers as runs, such as `0-3,20-23`."""
     starts = [n for n in numbers if n - 1 not in numbers]
     ends = [n for n in numbers if n + 1 not in numbers]
     return ",".join(f"{a}-{b}" if b > a else str(a) for a, b in zip(starts, ends, strict=True))

@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable, Iterator
 
 Advance = Callable[[int, int | None], None]
-"""Takes how many are done, and of how many if that is known."""
+"""Is called with how many are done, and of how many if that is known."""
 _REDRAW_SECONDS = 0.1
 
 
 @contextlib.contextmanager
 def progress_bar(label: str, shown: bool = True) -> Iterator[Advance]:
-    """It has no thread of its own, since workers are forked while it is up."""
+    """Show a bar for the length of the block, and yield the function that moves it.
+
+    The bar has no thread of its own, because workers are forked while it is up.
+    """
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -32,8 +35,9 @@ def progress_bar(label: str, shown: bool = True) -> Iterator[Advance]:
 
         def advance(done: int, total: int | None) -> None:
             nonlocal drawn
-            due = time.monotonic() - drawn > _REDRAW_SECONDS
-            bar.update(task, completed=done, total=total, refresh=due)
-            drawn = time.monotonic() if due else drawn
+            is_due = time.monotonic() - drawn > _REDRAW_SECONDS
+            bar.update(task, completed=done, total=total, refresh=is_due)
+            if is_due:
+                drawn = time.monotonic()
 
         yield advance

@@ -15,9 +15,14 @@ GEMM = "gemm m=256 n=256 k=512"
 def test_the_notation_for_values():
     given = ["a=2..4,8", "b=64..192:64", "c=x,true,1.5", "lengths=12,7", "buckets=[1,2],[3]"]
     assert grid_of(given, ["gpc.sms=16,18", "l2.ways=2x,8"]) == {
-        "a": [2, 3, 4, 8], "b": [64, 128, 192], "c": ["x", True, 1.5], "lengths": [[12, 7]],
-        "buckets": [[1, 2], [3]], "gpc.sms": [[16, 18]], "l2.ways": ["2x", 8],
-    }  # fmt: skip
+        "a": [2, 3, 4, 8],
+        "b": [64, 128, 192],
+        "c": ["x", True, 1.5],
+        "lengths": [[12, 7]],
+        "buckets": [[1, 2], [3]],
+        "gpc.sms": [[16, 18]],
+        "l2.ways": ["2x", 8],
+    }
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -49,8 +54,10 @@ def test_a_study_file_and_flags_that_change_it(command, tmp_path):
     )
     rows = json.loads(command("sweep in/study.toml --json")[1])
     assert [(x["arch"], x["batching"], x["causal"]) for x in rows][3:] == [
-        ("b200", "packed", None), ("h100", None, False), ("b200", None, False),
-    ]  # fmt: skip
+        ("b200", "packed", None),
+        ("h100", None, False),
+        ("b200", None, False),
+    ]
     work = gpusim.workload("ragged_attention", lengths=[40, 9], batching="padded")
     arch = gpusim.load_arch("h100", {"hbm.latency_ns": 200})
     assert rows[0]["time_us"] == gpusim.simulate(work, arch).time_us

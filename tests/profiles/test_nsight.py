@@ -44,8 +44,11 @@ def test_the_raw_page_in_base_units():
     assert list(profile[TIME]) == [80_480, 59_776, 1_229_248]
     assert list(profile["grid"]) == [(8, 64, 64), (128, 1, 1), (64, 1, 1)]
     assert list(profile.loc[1, ["kernel", "device", "compute_capability", "kind"]]) == [
-        "gemm", "NVIDIA H100 80GB HBM3", "9.0", "kernel",
-    ]  # fmt: skip
+        "gemm",
+        "NVIDIA H100 80GB HBM3",
+        "9.0",
+        "kernel",
+    ]
     assert profile["sass__inst_executed_register_spilling_mem_local"].isna().all()
 
 
@@ -113,9 +116,17 @@ def test_a_number_that_nothing_decides_is_refused(read, others):
 
 @pytest.mark.parametrize(
     ("unit", "base"),
-    [("usecond", 2500), ("second", 2.5e9), ("cycle/nsecond", 2.5e9), ("Mhz", 2.5e6),
-     ("Kbyte/block", 2500), ("Gbyte/second", 2.5e9), ("sector/us", 2.5e6), ("KiB", 2560)],
-)  # fmt: skip
+    [
+        ("usecond", 2500),
+        ("second", 2.5e9),
+        ("cycle/nsecond", 2.5e9),
+        ("Mhz", 2.5e6),
+        ("Kbyte/block", 2500),
+        ("Gbyte/second", 2.5e9),
+        ("sector/us", 2.5e6),
+        ("KiB", 2560),
+    ],
+)
 def test_units(read, unit, base):
     assert read(details(("a__b.sum", unit, "2.50")))["a__b.sum"][0] == base
 

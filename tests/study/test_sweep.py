@@ -157,10 +157,16 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost_or_repeated(tmp_path, ho
 def test_a_cluster_that_loses_a_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     store = tmp_path / "s.jsonl"
-    with distributed.LocalCluster(
-        n_workers=0, host="127.0.0.1", dashboard_address=None, processes=True,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster, distributed.Client(cluster) as client:  # fmt: skip
+    with (
+        distributed.LocalCluster(
+            n_workers=0,
+            host="127.0.0.1",
+            dashboard_address=None,
+            processes=True,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         address = cluster.scheduler_address
         options = "--nthreads 1 --no-nanny --no-dashboard --host 127.0.0.1 --local-directory"
         command = [

@@ -82,11 +82,17 @@ def im2col_encoding():
     edge = {1: 1 << 15, 2: 128, 3: 16}[spatial]
     corners = [-edge - 1, -edge, -5, -3, -1, 0, 1, 2, 3, 5, edge - 1, edge]
     edges = {
-        "lower_corner": corners, "upper_corner": corners, "element_strides": [0, 1, 2, 8, 9],
-        "dims": [0, 1, 300, 70000, 1 << 31, 1 << 32, (1 << 32) + 1], "strides": [0, 8, 16, 48, 1 << 40],
-        "channels": [0, 1, 4, 8, 16, 24, 64, 128, 256, 272], "pixels": [0, 1, 256, 912, 913, 1024, 1025],
-        "address": [8, 16, 32], "interleave": ["16B", "32B"], "oob_fill": ["nan"],
-    }  # fmt: skip
+        "lower_corner": corners,
+        "upper_corner": corners,
+        "element_strides": [0, 1, 2, 8, 9],
+        "dims": [0, 1, 300, 70000, 1 << 31, 1 << 32, (1 << 32) + 1],
+        "strides": [0, 8, 16, 48, 1 << 40],
+        "channels": [0, 1, 4, 8, 16, 24, 64, 128, 256, 272],
+        "pixels": [0, 1, 256, 912, 913, 1024, 1025],
+        "address": [8, 16, 32],
+        "interleave": ["16B", "32B"],
+        "oob_fill": ["nan"],
+    }
     for key in rng.sample(list(edges), between(1, 2)):
         if isinstance(fields.get(key), list):
             fields[key][rng.randrange(len(fields[key]))] = pick(edges[key])
@@ -136,10 +142,19 @@ def odd_copies():
         }
     for mode in ("im2col_load", "im2col_store"):
         for lower, upper, start in (
-            (0, 0, [4, 0, 0]), (0, 0, [0, -1, 0]), (0, 0, [0, 5, 0]), (0, -2, [0, 3, 0]), (1, 0, [0, 0, 0]),
-            (1, 0, [0, 1, 0]), (-1, 0, [0, -1, 0]), (-1, 0, [0, 0, 0]), (0, 1, [0, 0, 0]), (0, 0, [0, 0, -1]),
-            (0, 0, [-8, 0, 0]), (0, 0, [0, 0, 2]),
-        ):  # fmt: skip
+            (0, 0, [4, 0, 0]),
+            (0, 0, [0, -1, 0]),
+            (0, 0, [0, 5, 0]),
+            (0, -2, [0, 3, 0]),
+            (1, 0, [0, 0, 0]),
+            (1, 0, [0, 1, 0]),
+            (-1, 0, [0, -1, 0]),
+            (-1, 0, [0, 0, 0]),
+            (0, 1, [0, 0, 0]),
+            (0, 0, [0, 0, -1]),
+            (0, 0, [-8, 0, 0]),
+            (0, 0, [0, 0, 2]),
+        ):
             fields = image | {"lower_corner": [lower], "upper_corner": [upper]}
             yield {"mode": mode, "map": fields, "start": start, "offsets": [0], "smem_offset": 0}
 
@@ -197,13 +212,26 @@ def line(case):
         ]
     m = case["map"]
     return [
-        MODES.index(case["mode"]), DTYPES[m["dtype"]][0], len(m["dims"]), m.get("address", 0),
-        *padded(m["dims"], 5), *padded(m["strides"], 4), *padded(m.get("box") or [m["channels"], m["pixels"]], 5),
-        *padded(m.get("element_strides", []), 5, 1), ["none", "16B", "32B"].index(m.get("interleave", "none")),
-        list(SWIZZLES).index(m["swizzle"]), int("oob_fill" in m), *padded(m.get("lower_corner", []), 3),
-        *padded(m.get("upper_corner", []), 3), *padded(case.get("start", []), 5), *padded(case.get("offsets", []), 3),
-        case.get("smem_offset", 0), tx_bytes(m), 0, 0,
-    ]  # fmt: skip
+        MODES.index(case["mode"]),
+        DTYPES[m["dtype"]][0],
+        len(m["dims"]),
+        m.get("address", 0),
+        *padded(m["dims"], 5),
+        *padded(m["strides"], 4),
+        *padded(m.get("box") or [m["channels"], m["pixels"]], 5),
+        *padded(m.get("element_strides", []), 5, 1),
+        ["none", "16B", "32B"].index(m.get("interleave", "none")),
+        list(SWIZZLES).index(m["swizzle"]),
+        int("oob_fill" in m),
+        *padded(m.get("lower_corner", []), 3),
+        *padded(m.get("upper_corner", []), 3),
+        *padded(case.get("start", []), 5),
+        *padded(case.get("offsets", []), 3),
+        case.get("smem_offset", 0),
+        tx_bytes(m),
+        0,
+        0,
+    ]
 
 
 def summary(case, answer):

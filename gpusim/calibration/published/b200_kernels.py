@@ -31,12 +31,14 @@ _OPERAND_SETS = 6
 
 
 def _around_attention_ns(arch: Arch, new_bytes: int) -> float:
-    """The collector also times the kernel that writes the new keys and values, and the replay."""
+    """Return what the collector also times: writing new keys and values, and the replay."""
     cut, scale = cut_down({"size": new_bytes}, [("size", 1)], lambda size: size > MOST_BYTES // 16)
     return time_ns(arch, "copy", scale, count=cdiv(cut["size"], 16)) + arch.launch.replay_ns
 
 
 class Gemm(Timed):
+    """A bf16 GEMM. It is scored by gpusim's default kernel, and by the best of its first few."""
+
     stem = "gemm_bf16_aiconfigurator"
     arch = "b200"
     kind = "gemm"
@@ -59,8 +61,8 @@ class Gemm(Timed):
 
         whole = {"m": self.m, "n": self.n, "k": self.k}
         warm = _OPERAND_SETS * size(**whole) <= arch.l2.size_bytes // arch.l2.partitions
-        least = [("k", 4096), ("m", 4096), ("n", 4096)]
-        cut, scale = cut_down(whole, least[: 1 + 2 * (min(self.m, self.n) >= 2048)], too_large)
+        cuttable = ("k", "m", "n") if min(self.m, self.n) >= 2048 else ("k",)
+        cut, scale = cut_down(whole, [(name, 4096) for name in cuttable], too_large)
         problem = (cut["m"], cut["n"], cut["k"])
         formats = Formats("bf16", "bf16")
         times = [
@@ -71,6 +73,8 @@ class Gemm(Timed):
 
 
 class Decode(Timed):
+    """Decode attention over a paged cache."""
+
     stem = "attention_decode_paged_aiconfigurator"
     arch = "b200"
     kind = "paged_attention"
@@ -105,6 +109,8 @@ class Decode(Timed):
 
 
 class PagedPrefill(Prefill):
+    """Prefill attention, timed with the kernel that fills the cache."""
+
     stem = "attention_prefill_aiconfigurator"
     arch = "b200"
 
@@ -114,7 +120,7 @@ class PagedPrefill(Prefill):
 
 
 class FlashInfer(Row):
-    """Several kernels for each problem. Keys and values of two widths run at their mean."""
+    """One of FlashInfer's attention kernels. Keys and values of two widths run at their mean."""
 
     stem = "attention_ragged_flashinfer"
     arch = "b200"

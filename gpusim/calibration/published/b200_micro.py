@@ -25,7 +25,7 @@ _SIMULATED_BYTES = 96 << 20
 
 
 def _steps(step_bytes: int) -> tuple[int, int]:
-    """Two lengths of a stream, both beyond its start."""
+    """Return two lengths of a stream, both long enough to be past its start."""
     many = min(max(_SIMULATED_BYTES // step_bytes, 12), 96)
     return many // 3, many
 
@@ -45,7 +45,7 @@ class _Boxes(Row):
         return 4 * self.box_cols_fp32 * self.box_rows
 
     def stream(self, arch: Arch, stages: int, steps: int) -> Kernel:
-        """One thread of each SM keeps `stages` boxes in flight."""
+        """Return a kernel in which one thread of each SM keeps `stages` boxes in flight."""
         k = Kernel("stream", arch.sm.count, warps=1, smem_bytes=arch.max_cta_smem)
         box = (self.box_rows, self.box_cols_fp32)
         stride = arch.sm.count * self.box_rows
@@ -62,6 +62,8 @@ class _Boxes(Row):
 
 
 class TmaBandwidth(_Boxes):
+    """The HBM bandwidth that TMA loads reach."""
+
     stem = "tma_bandwidth_semianalysis"
     kind = "tma_bandwidth"
 
@@ -78,6 +80,8 @@ class TmaBandwidth(_Boxes):
 
 
 class TmaLatency(_Boxes):
+    """The latency of one TMA load."""
+
     stem = "tma_latency_semianalysis"
     kind = "tma_latency"
 
@@ -91,6 +95,8 @@ class TmaLatency(_Boxes):
 
 
 class Sharing(_Boxes):
+    """The traffic when several CTAs load the same tile, by multicast or each for itself."""
+
     stem = "tma_sharing_counters_semianalysis"
     kind = "tma_sharing"
 
@@ -128,7 +134,7 @@ class Sharing(_Boxes):
             source = x.tensor_map(box, l2_promotion=0)
             tiles = k.shared("tiles", box, "fp32", 4)
             full = k.mbarriers("full", 4)
-            everyone = ((1 << cluster) - 1) * (self.mode == "multicast")
+            everyone = (1 << cluster) - 1 if self.mode == "multicast" else 0
             with k.role("warp", warps=4, team=1):
                 me = k.warp_id
                 group = k.block_id // self.ctas_sharing
@@ -154,7 +160,7 @@ class _CpAsync(Row):
     load_bytes: Literal[4, 8, 16]
 
     def stream(self, arch: Arch, stages: int, steps: int) -> Kernel:
-        """Each thread keeps `stages` loads in flight."""
+        """Return a kernel in which each thread keeps `stages` loads in flight."""
         ctas = arch.sm.count * self.ctas_per_sm
         size = arch.sm.warp_size * self.load_bytes
         warps = cdiv(self.threads_per_cta, arch.sm.warp_size)
@@ -172,6 +178,8 @@ class _CpAsync(Row):
 
 
 class CpAsyncBandwidth(_CpAsync):
+    """The HBM bandwidth that cp.async loads reach."""
+
     stem = "cp_async_bandwidth_semianalysis"
     kind = "cp_async_bandwidth"
 
@@ -187,6 +195,8 @@ class CpAsyncBandwidth(_CpAsync):
 
 
 class CpAsyncLatency(_CpAsync):
+    """The latency of one cp.async load."""
+
     stem = "cp_async_latency_semianalysis"
     kind = "cp_async_latency"
 
@@ -200,6 +210,8 @@ class CpAsyncLatency(_CpAsync):
 
 
 class Tcgen05(Row):
+    """The cycles of one tcgen05 MMA, alone and in a run of them."""
+
     stem = "tcgen05_mma_semianalysis"
     arch = "b200"
     kind = "tcgen05"
@@ -254,6 +266,8 @@ class Tcgen05(Row):
 
 
 class OneCta(Row):
+    """A CUTLASS GEMM of known tiles on a single CTA."""
+
     stem = "gemm_one_cta_cutlass_semianalysis"
     arch = "b200"
     kind = "gemm_one_cta"

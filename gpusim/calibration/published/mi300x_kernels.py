@@ -32,7 +32,7 @@ class _Gemm(Timed):
     ck_pipeline: str
 
     def _tiled(self, arch: Arch, batch: int) -> tuple[int, float, dict[str, Any]]:
-        """The rows to simulate, the scale of the rest, and the kernel's parameters."""
+        """Return the rows to simulate, the scale up to all rows, and the kernel's parameters."""
 
         def too_large(m: int) -> bool:
             tiles = batch * m * self.n / (self.tile_m * self.tile_n)
@@ -57,6 +57,8 @@ class _Gemm(Timed):
 
 
 class ScaledGemm(_Gemm):
+    """An fp8 GEMM with a scale for each block."""
+
     stem = "gemm_fp8_blockscale_aiter"
     kind = "gemm fp8"
 
@@ -66,6 +68,8 @@ class ScaledGemm(_Gemm):
 
 
 class BatchedGemm(_Gemm):
+    """A batch of bf16 GEMMs, simulated as a grouped one."""
+
     stem = "gemm_bf16_batched_aiter"
     kind = "gemm"
 
@@ -77,6 +81,8 @@ class BatchedGemm(_Gemm):
 
 
 class DensePrefill(Prefill):
+    """Prefill attention without a paged cache."""
+
     stem = "attention_prefill_aiter"
     arch = "mi300x"
 

@@ -24,20 +24,20 @@ from gpusim.trace import Kernel
 
 _DOUBLE = 8
 _ARRAYS = {"read": (1, 0), "scale": (1, 1), "triad": (3, 1), "write": (0, 1)}
-"""Those that are read, and those that are written."""
+"""How many arrays each kernel reads, and how many it writes."""
 _PRIME = 1_000_003
 
 Kib = Annotated[float, Field(ge=1, le=1 << 26)]
 
 
 def _beyond_the_caches(arch: Arch) -> int:
-    """Larger working sets are cut to this: they miss in every cache alike."""
+    """Return a working set that misses in every cache. Larger ones are cut to it."""
     return 3 * (arch.l3 or arch.l2).size_bytes // 2
 
 
 def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) -> float:
-    """GB/s when each thread handles one double of each array, and the grid wraps round them."""
-    (reads, writes) = _ARRAYS[kernel]
+    """Return the GB/s when each thread handles one double of each array, wrapping round them."""
+    reads, writes = _ARRAYS[kernel]
     size = min(size, _beyond_the_caches(arch))
     each = (reads + writes) * threads * _DOUBLE
     piece = 1 << 13
@@ -65,6 +65,8 @@ def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) 
 
 
 class Bandwidth(Row):
+    """The bandwidth of a streaming kernel at one working set."""
+
     stem = "bandwidth_vs_working_set_gpubenches"
     arch = "mi300x"
     kind = "bandwidth"
@@ -84,6 +86,8 @@ class Bandwidth(Row):
 
 
 class Occupancy(Row):
+    """The HBM bandwidth of four streaming kernels at one occupancy."""
+
     stem = "bandwidth_vs_occupancy_gpubenches"
     arch = "mi300x"
     kind = "occupancy"
@@ -104,6 +108,8 @@ class Occupancy(Row):
 
 
 class Latency(Row):
+    """The latency of a dependent load at one working set."""
+
     stem = "latency_vs_working_set_gpubenches"
     arch = "mi300x"
     kind = "latency"
@@ -133,6 +139,8 @@ class Latency(Row):
 
 
 class SharedBuffer(Row):
+    """The bandwidth when every CU reads the same buffer."""
+
     stem = "bandwidth_shared_buffer_gpubenches"
     arch = "mi300x"
     kind = "shared_buffer"
@@ -160,7 +168,7 @@ class SharedBuffer(Row):
             return k
 
         fits = pieces * piece <= arch.l2.size_bytes // arch.l2.partitions
-        lead = max(pieces * fits, 16)
+        lead = max(pieces, 16) if fits else 16
         return {BANDWIDTH: arch.sm.count * piece / growth(arch, read, lead, lead + 48)[TIME]}
 
 

@@ -26,17 +26,18 @@ _Cells = dict[str, str]
 
 
 def _files(path: PathLike) -> list[Path]:
-    """The file, or the tables in a folder and in those directly below it."""
+    """Return the table at `path`, or the tables in that folder and in those directly below it."""
     path = Path(path)
     if not path.is_dir():
         if path.suffix.lower() == ".csv" and path.stem.lower() not in TABLES:
             raise InputError(f"{path} is none of the tables that gpusim knows: {', '.join(TABLES)}")
-        return [path] * (path.stem.lower() in TABLES)
+        return [path] if path.stem.lower() in TABLES else []
     found = [x for x in (*path.glob("*"), *path.glob("*/*")) if x.suffix.lower() == ".csv"]
     return [x for stem in TABLES for x in sorted(found) if x.stem.lower() == stem]
 
 
 def read_tables(path: PathLike) -> Iterator[Measurement]:
+    """Yield a measurement for each row of the public tables at `path`."""
     for file in _files(path):
         table = TABLES[file.stem.lower()]
         rows = list(_dispatches(file) if table is mi300x_micro.Copy else _rows(file, table))
@@ -58,6 +59,7 @@ def read_tables(path: PathLike) -> Iterator[Measurement]:
 
 
 def _rows(file: Path, table: type[Row]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row's place, and the values of the fields that its table needs."""
     rows = list(read_rows(file, table.model_fields))
     fields = table.model_fields
     mark = _decimal_mark(rows)
@@ -74,7 +76,7 @@ def _rows(file: Path, table: type[Row]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _dispatches(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The table whose rows are counters, and whose columns are launches."""
+    """Yield the launches of the table that has a row for each counter."""
     rows = list(read_rows(file, ("counter", "dispatch_0")))
     mark = _decimal_mark(rows)
     for column in (x for _, cells in rows[:1] for x in cells if x.startswith("dispatch_")):
@@ -83,6 +85,7 @@ def _dispatches(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _decimal_mark(rows: list[tuple[str, _Cells]]) -> str | None:
+    """Return the one decimal mark of a table's unmistakable numbers, or None."""
     found = (meanings(text) for _, cells in rows for text in cells.values())
     marks = {mark for each in found if len(each) == 1 for mark in each}
     return marks.pop() if len(marks) == 1 else None

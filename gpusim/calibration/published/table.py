@@ -10,11 +10,12 @@ from gpusim.arch.counters import TIME
 from gpusim.engine import simulate
 from gpusim.kernels import workload
 from gpusim.results.accuracy import by_length
+from gpusim.support.integers import cdiv
 from gpusim.trace import Kernel
 
 BANDWIDTH = "bandwidth"
 CYCLES = "cycles"
-"""In GB/s, and of the SM."""
+"""The names of the two figures that are no profiler's counter: GB/s, and SM cycles."""
 MOST_FLOPS = 2.5e11
 MOST_BYTES = 1 << 29
 """Larger kernels are cut down to this, and their time scaled up."""
@@ -35,7 +36,7 @@ Positive = Annotated[float, Field(gt=0, le=1e15)]
 
 
 class Row(BaseModel):
-    """A subclass is a table: its fields are the columns that it needs."""
+    """A row of a public table. Each table is a subclass, whose fields are the columns it needs."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -45,20 +46,23 @@ class Row(BaseModel):
 
     @classmethod
     def source(cls) -> str:
+        """Return who measured the table."""
         return _SOURCES[cls.stem.rsplit("_", 1)[1]]
 
     def family(self) -> str:
         return self.kind
 
     def measured(self) -> Figures:
+        """Return the row's figures by name."""
         raise NotImplementedError
 
     def simulated(self, arch: Arch) -> Figures:
+        """Return the same figures as gpusim simulates them."""
         raise NotImplementedError
 
 
 class Timed(Row):
-    """A whole kernel."""
+    """A row that gives the time of a whole kernel."""
 
     time_us: Positive
 
@@ -72,7 +76,7 @@ class Timed(Row):
 def growth(
     arch: Arch, make: Callable[[int], Kernel | list[Kernel]], few: int, many: int
 ) -> Figures:
-    """What each further step of `make(steps)` adds to the counters, free of start and end."""
+    """Return what each further step of `make(steps)` adds to the counters."""
     short, long = (simulate(make(steps), arch).counters for steps in (few, many))
     return {name: (long[name] - short[name]) / (many - few) for name in long}
 
@@ -80,7 +84,7 @@ def growth(
 def time_ns(
     arch: Arch, name: str, scale: float = 1, warm: bool = False, **parameters: Any
 ) -> float:
-    """Of a workload with `scale` times the work, and the same launches."""
+    """Return a built-in workload's time if its launches did `scale` times the work."""
     result = simulate(workload(name, **parameters), arch, "warm" if warm else "cold")
     overhead = len(result.launches) * (arch.launch.start_ns + arch.launch.end_ns)
     return overhead + (result.time_us * 1e3 - overhead) * scale
@@ -89,18 +93,25 @@ def time_ns(
 def cut_down(
     sizes: dict[str, int], least: Iterable[tuple[str, int]], too_large: Callable[..., bool]
 ) -> tuple[dict[str, int], float]:
-    """Halve sizes in that order, none below its least. Returns them, and the scale of the rest."""
+    """Halve the sizes, in the order of `least` and none below its value there, until they fit.
+
+    Returns the smaller sizes, and how many times as much work the whole problem is.
+    """
     sizes = dict(sizes)
     scale = 1.0
     for name, floor in least:
-        while (
-            too_large(**sizes) and (half := (sizes[name] + 1) // 2) >= floor and half < sizes[name]
-        ):
-            sizes[name], scale = half, scale * sizes[name] / half
+        while too_large(**sizes):
+            half = cdiv(sizes[name], 2)
+            if not floor <= half < sizes[name]:
+                break
+            scale = scale * sizes[name] / half
+            sizes[name] = half
     return sizes, scale
 
 
 class Prefill(Timed):
+    """A row that gives the time of attention over a batch of equally long sequences."""
+
     kind = "ragged_attention"
 
     batch: Annotated[int, Field(ge=1, le=65535)]
@@ -111,11 +122,11 @@ class Prefill(Timed):
     causal: bool
 
     def attention_ns(self, arch: Arch) -> float:
-        """Sequences and heads are cut only as far as several waves of query blocks remain."""
+        """Simulate it, with sequences and heads cut only while several waves remain."""
 
         def too_large(batch: int, kv_heads: int, group: int) -> bool:
             rows = batch * kv_heads * group * self.seq_len
-            flops = 4 * rows * self.seq_len * self.head_dim / (1 + self.causal)
+            flops = 4 * rows * self.seq_len * self.head_dim / (2 if self.causal else 1)
             work = flops > MOST_FLOPS or 4 * rows * self.head_dim > MOST_BYTES
             return work and rows >= 8 * 128 * arch.sm.count
 

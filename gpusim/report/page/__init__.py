@@ -23,6 +23,7 @@ __all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_repo
 
 
 def as_page(result: Result) -> str:
+    """Return the whole report, with the checker's findings, as one HTML document."""
     colours = Colours(activity.activity for activity in result.roles)
     return _rendered(
         "report.html",
@@ -35,6 +36,7 @@ def as_page(result: Result) -> str:
 
 
 def as_fragment(result: Result) -> str:
+    """Return the short form of the report that a notebook shows."""
     return _rendered("notebook.html", result=result, chart=memory.chart(result))
 
 
@@ -48,7 +50,7 @@ def save_report(result: Result, path: PathLike) -> None:
 
 
 def save_failure(workload: str, arch: Arch, error: KernelError, path: PathLike) -> None:
-    """The page of a kernel that does not run to its end."""
+    """Write the page of a kernel that does not run to its end."""
     page = _rendered("failure.html", workload=workload, arch=arch, findings=error.findings)
     write_atomically(path, page)
 

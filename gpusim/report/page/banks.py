@@ -9,7 +9,7 @@ TALLEST = 8
 
 
 def stacks(cost: BankCost) -> list[list[list[int]]]:
-    """For each bank, its words in the worst phase; for each word, the lanes that want it."""
+    """Return, for each bank and each of its words in the worst phase, the lanes that want it."""
     banks: list[dict[int, list[int]]] = [{} for _ in range(cost.banks)]
     for lane, offset in cost.worst_phase.items():
         for word in cost.words(offset):

@@ -21,7 +21,7 @@ _WAITS = ("wait-1", "wait-2", "wait-3", "wait-4", "wait-5", "wait-6")
 
 
 class Colours:
-    """The other activities are waits, which take the pale colours in turn."""
+    """Gives each activity a class of the style sheet. Waits take the pale colours in turn."""
 
     def __init__(self, activities: Iterable[str]) -> None:
         waits = dict.fromkeys(x for x in activities if x not in _FIXED)
@@ -32,4 +32,6 @@ class Colours:
 
 
 def heat(utilisation: float) -> str:
-    return "hot" if utilisation >= SATURATED else "warm" if utilisation >= SATURATED / 2 else "cool"
+    if utilisation >= SATURATED:
+        return "hot"
+    return "warm" if utilisation >= SATURATED / 2 else "cool"

@@ -1,4 +1,4 @@
-"""The checker's findings, if it gives them in time."""
+"""Runs the checker for the report, and gives up on it if it takes too long."""
 
 import threading
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ PATIENCE_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class Check:
+    """The checker's findings, or why there are none."""
+
     findings: Findings
     excuse: str = ""
     """Why the kernel was not checked."""
 
 
 def checked(result: Result) -> Check:
+    """Check the run's launches. A slow or failing checker gives an excuse, not an error."""
     distinct = list({id(trace): trace for trace in result.traces}.values())
     outcome = [Check(Findings([]), f"the checker needs more than {PATIENCE_SECONDS:g} s")]
 

@@ -14,7 +14,7 @@ _STORAGE = (_SHARED, TENSOR_MEMORY, "L1", "TMA engines")
 
 @dataclass(frozen=True)
 class Place:
-    """`link` leads to it from the place before. `units` are drawn inside it, in columns."""
+    """A box of the chart. `link` leads to it from the one before, and `units` lie inside it."""
 
     name: str
     about: list[str]
@@ -24,10 +24,12 @@ class Place:
 
 @dataclass(frozen=True)
 class Chart:
+    """The places in order, from the SMs to HBM."""
+
     places: list[Place]
     busiest: Unit
     remarks: dict[str, str]
-    """By unit."""
+    """A further line for some units, by the unit's name."""
 
 
 def chart(result: Result) -> Chart:
@@ -48,7 +50,9 @@ def _places(arch: Arch, units: dict[str, Unit]) -> list[Place]:
         f"registers and {_binary(arch.smem.size_bytes)} of {'LDS' if amd else 'shared memory'}"
     ]
     in_sm = [[units[name] for name in names if name in units] for names in (_PIPES, _STORAGE)]
-    in_l2 = [units["L2"], *[fabric] * (l2.partitions > 1 and not private)]
+    in_l2 = [units["L2"]]
+    if l2.partitions > 1 and not private:
+        in_l2.append(fabric)
     places = [
         Place("SM", sm, units=in_sm),
         Place("GPC", [counted(len(arch.gpc_sizes), "XCD" if amd else "GPC")], units["SM links"]),

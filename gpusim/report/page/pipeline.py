@@ -10,17 +10,18 @@ from gpusim.trace.source_lines import code_at
 
 MOST_LAUNCHES = 16
 MOST_SPANS = 45_000
-"""Of all launches together, at about 16 bytes each."""
+"""The most spans of all launches together. Each adds about 16 bytes to the page."""
 SPANS_IN_VIEW = 56
 
 
 def pipelines(result: Result, colours: Colours) -> list[dict[str, Any]]:
-    """Of the longest launches, as many as keep the page small; the longest first."""
+    """Return the timelines of the longest launches, for as many as keep the page small."""
     numbered = sorted(enumerate(result.timeline, 1), key=lambda x: x[1].start_us - x[1].end_us)
     found = []
     room = MOST_SPANS
     for number, timeline in numbered[:MOST_LAUNCHES]:
-        if (room := room - len(timeline.spans)) < 0:
+        room -= len(timeline.spans)
+        if room < 0:
             break
         found.append({"number": number, **_pipeline(timeline, colours)})
     return found
@@ -33,7 +34,7 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
     kinds: dict[tuple[str, ...], int] = {}
 
     def packed(row: list[Span]) -> list[int]:
-        """Four numbers a span: its kind, and how far its CTA, start and end are from the last."""
+        """Return four numbers a span: its kind, its steps in CTA and start, and its length."""
         numbers = []
         cta = 0
         end = 0
@@ -79,7 +80,7 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
 
 
 def _opening_view(timeline: Timeline, resident: list[Slot]) -> tuple[float, float]:
-    """A typical stretch in which the fullest row's spans are wide enough to tell apart."""
+    """Return a typical stretch in which the fullest row's spans can be told apart."""
     rows = (row for slot in resident for lane in slot.lanes for row in lane.rows)
     starts = [span.start_us for span in max(rows, key=len, default=[])]
     if len(starts) < 1.5 * SPANS_IN_VIEW:

@@ -16,7 +16,7 @@ _MOST_TICKS = 7
 
 @dataclass(frozen=True)
 class Axis:
-    """Logarithmic: the powers of ten from `least` to `most` lie from pixel `first` to `last`."""
+    """A logarithmic axis, on which 10^`least` lies at pixel `first` and 10^`most` at `last`."""
 
     least: float
     most: float
@@ -35,7 +35,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Roof:
-    """A level's slope, from the picture's edge up to the tensor peak; and the run's point."""
+    """A memory level's slope, from the picture's edge to the tensor peak, and the run's point."""
 
     level: Level
     start: tuple[float, float]
@@ -45,13 +45,15 @@ class Roof:
 
 @dataclass(frozen=True)
 class Plot:
+    """The axes and the roofs, in pixels."""
+
     x: Axis
     y: Axis
     roofs: list[Roof]
 
 
 def plot(line: Roofline) -> Plot:
-    """Of a run that has tensor FLOPs."""
+    """Lay out the roofline of a run that uses the tensor cores."""
     peak = line.peak_flops_per_second
     ridges = [peak / level.peak_bytes_per_second for level in line.levels]
     across = [math.log10(x) for x in (*ridges, *(x.intensity for x in line.levels)) if x]
@@ -73,15 +75,19 @@ def tick(value: float) -> str:
 def table(line: Roofline) -> Table:
     def row(name: str, rate: float, peak: float, unit: str, intensity: float) -> list[object]:
         rates = scaled(rate, unit), scaled(peak, unit), percent(rate / peak), Bar(rate / peak)
-        return [name, *rates, *[f"{intensity:,.1f}" if intensity else ""] * bool(line.flops)]
+        cells: list[object] = [name, *rates]
+        if line.flops:
+            cells.append(f"{intensity:,.1f}" if intensity else "")
+        return cells
 
     rows = [
         row(x.name, x.bytes_per_second, x.peak_bytes_per_second, "B/s", x.intensity)
         for x in line.levels
     ]
+    header = ["roof", "reached", "peak", "share", ""]
     if line.flops:
+        header.append("FLOP/B")
         rows.insert(
             0, row(TENSOR_CORES, line.flops_per_second, line.peak_flops_per_second, "FLOP/s", 0)
         )
-    header = ["roof", "reached", "peak", "share", "", *["FLOP/B"] * bool(line.flops)]
     return Table("Roofline (estimated)", header, rows)

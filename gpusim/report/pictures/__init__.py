@@ -18,9 +18,20 @@ __all__ = ["draw"]
 
 
 def draw(subject: object, path: PathLike | None = None, shape: Sequence[int] | None = None) -> str:
-    """Returns the picture as SVG, or writes it to `path` (.svg, .png or .pdf) and returns that.
+    """Draw a layout, a bank map, a TMA box or tensor memory.
 
-    With `shape`, a shape:stride layout is read as (thread, value) over a tile of that shape.
+    Args:
+        subject: A layout or its text; a `TensorMap`, an `Im2colMap` or a `TmemAccess`; or what
+            `bank_conflicts`, `check_banks`, `plan_tma` or `tmem_allocation` returned.
+        path: A .svg, .png or .pdf file to write.
+        shape: A tile's shape. With it, a shape:stride layout is read as (thread, value) over the
+            tile.
+
+    Returns:
+        The picture as SVG text, or the path if one was given.
+
+    Raises:
+        InputError: There is no picture of `subject`, or the file cannot be written.
     """
     kind = "svg" if path is None else plot_format(path)
     match subject:

@@ -1,4 +1,4 @@
-"""The words that the lanes of one phase want, bank by bank."""
+"""Draws the words that the lanes of one phase want, bank by bank."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ def picture(subject: BankCost | Access | BankReport) -> Figure:
 
 
 def _rows(cost: BankCost) -> dict[int, dict[int, int]]:
-    """For each bank row that the worst phase touches, a lane that wants each bank."""
+    """Return, for each row of banks that the worst phase touches, a lane that wants each bank."""
     rows: dict[int, dict[int, int]] = {}
     for lane, offset in sorted(cost.worst_phase.items(), key=lambda item: item[1]):
         for word in cost.words(offset):

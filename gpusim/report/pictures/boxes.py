@@ -1,4 +1,4 @@
-"""A TMA box over its tensor, and where its pieces land."""
+"""Draws a TMA box over its tensor, and where its pieces land in shared memory."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,8 +18,9 @@ _LINES = 16
 
 def picture(subject: Descriptor | Placement | TmaPlan) -> Figure:
     placement = subject if isinstance(subject, Placement) else _at_corner(subject)
-    it = placement.map
-    title = f"{len(placement.rows)} rows of {it.row_elements} {it.dtype}, swizzle {it.swizzle}"
+    descriptor = placement.map
+    row = f"{descriptor.row_elements} {descriptor.dtype}"
+    title = f"{len(placement.rows)} rows of {row}, swizzle {descriptor.swizzle}"
     figure = figure_of(11.5, 5, f"{title}: {placement.tx_bytes:,} B")
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
     _over_tensor(left, placement)
@@ -28,21 +29,23 @@ def picture(subject: Descriptor | Placement | TmaPlan) -> Figure:
 
 
 def _at_corner(subject: Descriptor | TmaPlan) -> Placement:
-    it = (subject.repair or subject).map if isinstance(subject, TmaPlan) else subject
-    if isinstance(it, Im2colMap):
-        return it.placement((0, *it.lower_corner, 0))
-    if not isinstance(it, TensorMap):
+    """Return the placement of a descriptor's first box."""
+    descriptor = (subject.repair or subject).map if isinstance(subject, TmaPlan) else subject
+    if isinstance(descriptor, Im2colMap):
+        return descriptor.placement((0, *descriptor.lower_corner, 0))
+    if not isinstance(descriptor, TensorMap):
         raise InputError("there is no descriptor to draw")
-    return it.placement([0] * len(it.dims))
+    return descriptor.placement([0] * len(descriptor.dims))
 
 
 def _over_tensor(axes: Axes, placement: Placement) -> None:
-    """Dimensions 0 and 1; for a column of pixels, 1 and 2."""
-    it = placement.map
-    pixels = isinstance(it, Im2colMap)
-    sizes = (*it.dims, 1)[pixels:]
-    width = 1 if pixels else it.row_elements
-    rows = [(*at, 0)[pixels:] for at in placement.rows]
+    """Draw the box over dimensions 0 and 1, or an im2col column of pixels over 1 and 2."""
+    descriptor = placement.map
+    pixels = isinstance(descriptor, Im2colMap)
+    first_dim = 1 if pixels else 0
+    sizes = (*descriptor.dims, 1)[first_dim:]
+    width = 1 if pixels else descriptor.row_elements
+    rows = [(*at, 0)[first_dim:] for at in placement.rows]
     cells = list(dict.fromkeys(at[:2] for at in rows if not pixels or at[2:] == rows[0][2:]))
     axes.add_patch(Rectangle((0, 0), sizes[0], sizes[1], facecolor="0.93", edgecolor="0.3"))
     for number, (x, y) in enumerate(cells):
@@ -62,7 +65,7 @@ def _over_tensor(axes: Axes, placement: Placement) -> None:
         margin = 0.03 * (high - low)
         ends = (low - margin, high + margin)
         axes.set(**({"ylim": ends[::-1]} if axis else {"xlim": ends}))
-    names = [f"dimension {dim + pixels}, of {sizes[dim]:,}" for dim in (0, 1)]
+    names = [f"dimension {first_dim + dim}, of {sizes[dim]:,}" for dim in (0, 1)]
     axes.set(xlabel=names[0], ylabel=names[1])
     axes.locator_params(integer=True)
     axes.set_title(f"over the tensor, from {placement.rows[0]}", size=9)

@@ -28,7 +28,7 @@ def draw_cells(
     size: float = 7,
     **names: str,
 ) -> None:
-    """Cells of one group share a colour, and EMPTY ones are white."""
+    """Draw a grid in which the cells of one group share a colour, and EMPTY ones are white."""
     colours = np.where((groups == EMPTY)[..., None], 1.0, PALETTE[groups % len(PALETTE)])
     rows, columns = groups.shape
     axes.imshow(colours, aspect="auto", interpolation="nearest")

@@ -1,4 +1,4 @@
-"""Which thread holds each element, or at which offset it lies."""
+"""Draws which thread holds each element of a tile, or at which offset the element lies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def picture(layout: AnyLayout, shape: Sequence[int] | None) -> Figure:
     table = _plane(offsets(as_memory(layout)))
     corner = table[: _CORNER[0], : 2 * _CORNER[1] if table.max() < 1000 else _CORNER[1]]
     rows, columns = corner.shape
-    part = f", the first {by(corner.shape)}" * (corner.shape != table.shape)
+    part = f", the first {by(corner.shape)}" if corner.shape != table.shape else ""
     figure = figure_of(
         max(min(0.42 * columns + 1, 15), 5), 0.3 * rows + 1.4, f"Offsets of {by(table.shape)}{part}"
     )
@@ -55,7 +55,7 @@ def _owners(held: Ownership) -> Figure:
     parts = np.unravel_index(np.maximum(first, 0), held.elements.shape)
     warp, lane, register = (np.where(first == EMPTY, EMPTY, part) for part in parts)
     copies = held.elements.size // len(elements)
-    note = f" (the first of {copies} copies)" * (copies > 1)
+    note = f" (the first of {copies} copies)" if copies > 1 else ""
     figure = figure_of(15, 5.2, f"Who holds each element of {by(held.shape)}{note}")
     left, right = figure.subplots(1, 2, width_ratios=(1, 3))
     draw_cells(left, warp, title="by warp", xlabel="dimension 1", ylabel="dimension 0")
@@ -96,6 +96,6 @@ def _tensor_memory(layout: LinearLayout) -> Figure:
 
 
 def _plane(table: NDArray[Any]) -> NDArray[Any]:
-    """The first mode down, and all others across."""
+    """Flatten a table to two dimensions, with its first mode down and all others across."""
     table = table.reshape(table.shape[0] if table.ndim > 1 else 1, -1, order="F")
     return table.T if table.shape[1] == 1 else table

@@ -45,7 +45,7 @@ def _blocks(axes: Axes, allocation: TmemAllocation, title: str) -> None:
             size=9,
             ha="center",
             va="center",
-            rotation=90 * (granted <= 64),
+            rotation=90 if granted <= 64 else 0,
             parse_math=False,
             bbox={"facecolor": "white", "linewidth": 0, "pad": 1.5},
         )

@@ -1,4 +1,4 @@
-"""Reading files as people really save them, and writing files so that nothing is lost."""
+"""Reads files as people really save them, and writes files so that nothing is lost."""
 
 from gpusim.support.files.documents import check_version, parse_json, read_json, read_toml
 from gpusim.support.files.text import (

@@ -1,6 +1,7 @@
 """JSON and TOML documents, and their format versions."""
 
 import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 import pydantic_core
@@ -21,6 +22,13 @@ def read_json(path: PathLike) -> Any:
     return parse_json(read_text(path), str(path))
 
 
+def read_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
+    """Yield the number and the document of each line that is not blank."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            yield number, parse_json(line, f"{path}, line {number}")
+
+
 def read_toml(path: PathLike) -> dict[str, Any]:
     text = read_text(path)
     try:
@@ -34,6 +42,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def check_version(found: object, newest: int, place: PathLike) -> None:
+    """Raise InputError unless `found` is a format version from 1 to `newest`."""
     if type(found) is not int or found < 1:
         raise InputError(f"{place}: the format version must be a whole number, not {found!r}")
     if found > newest:

@@ -12,7 +12,10 @@ _GROUPED = re.compile(r"\d{1,3}(?:([ '_\u00a0\u202f])\d{3}(?:\1\d{3})*|([.,])\d{
 
 
 def whole_number(text: str, place: str) -> int:
-    """Decimal or 0x-hexadecimal. `1,234` could be a fraction, so it is refused."""
+    """Parse a decimal or `0x` number, whose digits may be grouped. `place` is for the error.
+
+    `1,234` could be a fraction, so it is refused.
+    """
     if _HEX.fullmatch(text):
         return int(text, 16)
     if _WHOLE.fullmatch(text):

@@ -101,5 +101,5 @@ def _rows(
 
 
 def inert(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
+    """Return the text so that a spreadsheet does not run it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

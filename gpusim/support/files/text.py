@@ -1,4 +1,4 @@
-"""Bytes to text and back."""
+"""Reads and writes whole files, and finds gpusim's own folders."""
 
 import codecs
 import contextlib
@@ -15,14 +15,14 @@ MAX_FILE_BYTES = 256 << 20
 
 
 def bundled(folder: str) -> Path:
-    """A data folder: inside the package once installed, beside it in a checkout."""
+    """Return a data folder, which is inside the package once installed and beside it in a clone."""
     package = Path(__file__).parents[2]
     installed = package / "data" / folder
     return installed if installed.is_dir() else package.parent / folder
 
 
 def cache_folder(name: str) -> Path | None:
-    """A folder for what is safe to delete. None, with a warning, if it cannot be written."""
+    """Return a folder for files that are safe to delete, or warn and return None."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", name)
     with contextlib.suppress(OSError):
@@ -34,6 +34,7 @@ def cache_folder(name: str) -> Path | None:
 
 
 def read_bytes(path: PathLike) -> bytes:
+    """Return a file's content. Raises InputError if it cannot be read or is too large."""
     try:
         with open(path, "rb") as file:
             too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
@@ -46,11 +47,12 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def read_text(path: PathLike) -> str:
-    """The file's text, whatever its byte-order mark and line ends."""
+    """Return a file's text, as `decoded` makes it."""
     return decoded(read_bytes(path), path)
 
 
 def decoded(raw: bytes, path: PathLike) -> str:
+    """Decode UTF-8, UTF-16 or Windows-1252, and make every line end in a newline alone."""
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if wide else "utf-8-sig")
@@ -62,7 +64,10 @@ def decoded(raw: bytes, path: PathLike) -> str:
 
 
 def output_format(path: PathLike, formats: Sequence[str], verb: str = "write") -> str:
-    """Which of `formats` the name ends in. Refuses a bad path before any work is spent on it."""
+    """Return which of `formats` the name ends in. Raises InputError for a bad path.
+
+    Call it before the work, so that none is spent on a file that cannot be written.
+    """
     target = Path(path)
     if (suffix := target.suffix.lower()[1:]) not in formats:
         raise InputError(f"cannot {verb} {path}: end its name in .{', .'.join(formats)}")

@@ -1,4 +1,4 @@
-"""Pydantic's complaints, in gpusim's words."""
+"""Rewords pydantic's errors as gpusim's."""
 
 from pydantic import ValidationError
 
@@ -8,6 +8,7 @@ _SHOWN = 5
 
 
 def invalid(error: ValidationError, place: str) -> InputError:
+    """Return an InputError that lists the first few problems of the document at `place`."""
     problems = []
     for problem in error.errors()[:_SHOWN]:
         key = ".".join(map(str, problem["loc"]))

@@ -14,14 +14,17 @@ _UNFOLDED = 1 << 20
 
 @dataclass
 class Answer:
+    """What a command says, which it prints as text or as JSON."""
+
     verdict: str
     facts: dict[str, Any] = field(default_factory=dict)
+    """Single figures, by name."""
     tables: list[Table] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Assumptions, and what was not checked."""
     subject: object = None
-    """What a picture shows."""
+    """The object that --picture draws."""
     descriptor: object = None
     """The TMA descriptor that was asked about, legal or not."""
 
@@ -43,7 +46,7 @@ class Answer:
         return json.dumps(document, indent=2, default=str)
 
     def __str__(self) -> str:
-        """Lines are never folded, so that a layout can be copied whole."""
+        """Return the text. No line is folded, so that a layout can be copied whole."""
         blocks = ["\n".join([self.verdict, *map(str, self.findings)])]
         blocks.append(_aligned(self.facts))
         blocks += map(_unfolded, self.tables)

@@ -1,4 +1,4 @@
-"""Numbers and tables for the terminal."""
+"""Prints tables and other text to the terminal."""
 
 import io
 import re
@@ -17,13 +17,15 @@ _FIGURE = re.compile(r"$|[-+]?\d[\d.,x]*(%| [a-zA-Z/]{1,7}|e[-+]\d+)?$")
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells under a title and a header. A table without rows is not printed."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     @property
     def text_columns(self) -> list[int]:
-        """Those that are aligned left: the first, and any that holds more than figures."""
+        """The columns to align left: the first, and any that holds more than figures."""
         return [
             at
             for at in range(len(self.header))
@@ -32,7 +34,7 @@ class Table:
 
 
 def console(stderr: bool = False) -> Console:
-    """Users' text is printed as it is, never read as markup."""
+    """Return a console that prints text as it is, and never reads it as markup."""
     out = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
     if not out.is_terminal:
         out.width = WIDTH
@@ -40,7 +42,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def captured(write: Callable[[Console], None], width: int = WIDTH) -> str:
-    """What `write` prints, as plain text."""
+    """Return what `write` prints, as plain text."""
     out = Console(
         markup=False,
         highlight=False,

@@ -1,4 +1,4 @@
-"""What there is to choose from: GPUs and workloads."""
+"""The tables of GPUs and of their parameters that `gpusim archs` prints."""
 
 from collections.abc import Iterable
 
@@ -32,26 +32,6 @@ def print_arch(out: Console, arch: Arch) -> None:
         for key, entry in arch.describe().items()
     )
     print_table(out, Table(arch.title, ("key", "value", "unit", "origin", "meaning"), [*rows]))
-
-
-def print_workloads(out: Console) -> None:
-    from gpusim.kernels.registry import WORKLOADS
-    from gpusim.kernels.sources import examples
-
-    out.print("Workloads: gpusim run NAME key=value ...", style="bold")
-    for name, description in WORKLOADS.items():
-        fields = description.model_fields
-        needed = [key for key, field in fields.items() if field.is_required()]
-        out.print(f"\n{name}", style="bold", end=": ")
-        out.print(description.__doc__)
-        out.print(f"  needs    {' '.join(needed)}")
-        out.print(f"  optional {' '.join(key for key in fields if key not in needed)}")
-    out.print(f"\nExamples: gpusim run FILE (in {examples()[0].parent})", style="bold")
-    for path in examples():
-        out.print(f"  {path.name}")
-    out.print("\nStudies: gpusim sweep FILE", style="bold")
-    for path in sorted((examples()[0].parent / "studies").glob("*.toml")):
-        out.print(f"  {path.name}")
 
 
 def _value(value: object) -> str:
