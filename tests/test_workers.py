@@ -1,10 +1,13 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
+from support import ROOT
 
 from gpusim import InputError
 from gpusim.support import workers
@@ -79,3 +82,22 @@ def test_a_worker_runs_its_own_tasks_itself():
 
     with Workers(processes_used, jobs=2) as pool:
         assert list(pool.map([0, 1])) == [set(), set()]
+
+
+def test_results_show_themselves_in_a_worker_after_nothing_but_import_gpusim():
+    script = """
+import gpusim
+from gpusim.support.workers import Workers
+
+def shown(count):
+    result = gpusim.simulate(gpusim.workload("copy", count=count))
+    picture = gpusim.Layout((4, 8), (8, 1))._repr_svg_()
+    return str(result), result.to_html(), result._repr_html_(), picture
+
+with Workers(shown, jobs=2) as pool:
+    for text, page, fragment, picture in pool.map([64, 128]):
+        print(text.startswith("copy on h100"), "</html>" in page, "<table" in fragment)
+        print("<svg" in picture)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
+    assert printed.split() == ["True"] * 8
