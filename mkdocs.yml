@@ -46,6 +46,7 @@ nav:
       - Changelog: changelog.md
   - Development:
       - Architecture: architecture.md
+      - Contributing: contributing.md
 
 validation:
   omitted_files: warn
