@@ -170,10 +170,9 @@ class TensorSpec:
     @property
     def end(self) -> int:
         """The number of bytes from the start of its storage to the end of its last element."""
-        if not all(self.shape):
-            return self.data_ptr()
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        return self.data_ptr() + (last + 1) * self.dtype.itemsize
+        span = last + 1 if all(self.shape) else 0
+        return (self.offset + span) * self.dtype.itemsize
 
     def stride(self, dim: int | None = None) -> Any:
         """Return the stride in elements along `dim`, or all strides."""
