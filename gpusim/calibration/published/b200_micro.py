@@ -1,5 +1,6 @@
 """SemiAnalysis's microbenchmarks of the B200, as kernels."""
 
+from abc import abstractmethod
 from typing import Literal
 
 from gpusim.arch import Arch, load_arch
@@ -30,11 +31,48 @@ def _steps(step_bytes: int) -> tuple[int, int]:
     return many // 3, many
 
 
-def _cycles(arch: Arch, ns: float) -> float:
-    return ns * arch.clock.max_mhz / 1e3
+class _Stream(Row):
+    """A row of a benchmark that streams a buffer from HBM into shared memory."""
+
+    @abstractmethod
+    def stream(self, arch: Arch, stages: int, steps: int) -> Kernel: ...
 
 
-class _Boxes(Row):
+class _Bandwidth(_Stream):
+    """The HBM bandwidth that the stream reaches with several stages in flight."""
+
+    stages: Few
+    dram_read_gb_per_s: Positive
+
+    @abstractmethod
+    def rounds(self, arch: Arch) -> tuple[int, int]:
+        """Return the two numbers of rounds through the stages whose difference is measured."""
+
+    def measured(self) -> Figures:
+        return {BANDWIDTH: self.dram_read_gb_per_s}
+
+    def simulated(self, arch: Arch) -> Figures:
+        def kernel(rounds: int) -> Kernel:
+            return self.stream(arch, self.stages, rounds * self.stages)
+
+        each = growth(arch, kernel, *self.rounds(arch))
+        return {BANDWIDTH: each[HBM_READ] / each[TIME]}
+
+
+class _Latency(_Stream):
+    """The cycles that a single step of the stream takes."""
+
+    median_cycles: Positive
+
+    def measured(self) -> Figures:
+        return {CYCLES: self.median_cycles}
+
+    def simulated(self, arch: Arch) -> Figures:
+        ns = growth(arch, lambda steps: self.stream(arch, 1, steps), 0, 1)[TIME]
+        return {CYCLES: ns * arch.clock.max_mhz / 1e3}
+
+
+class _Boxes(_Stream):
     arch = "b200"
 
     box_cols_fp32: Few
@@ -61,37 +99,21 @@ class _Boxes(Row):
         return k
 
 
-class TmaBandwidth(_Boxes):
+class TmaBandwidth(_Bandwidth, _Boxes):
     """The HBM bandwidth that TMA loads reach."""
 
     stem = "tma_bandwidth_semianalysis"
     kind = "tma_bandwidth"
 
-    stages: Few
-    dram_read_gb_per_s: Positive
-
-    def measured(self) -> Figures:
-        return {BANDWIDTH: self.dram_read_gb_per_s}
-
-    def simulated(self, arch: Arch) -> Figures:
-        rounds = _steps(arch.sm.count * self.stages * self.box_bytes)
-        each = growth(arch, lambda n: self.stream(arch, self.stages, n * self.stages), *rounds)
-        return {BANDWIDTH: each[HBM_READ] / each[TIME]}
+    def rounds(self, arch: Arch) -> tuple[int, int]:
+        return _steps(arch.sm.count * self.stages * self.box_bytes)
 
 
-class TmaLatency(_Boxes):
+class TmaLatency(_Latency, _Boxes):
     """The latency of one TMA load."""
 
     stem = "tma_latency_semianalysis"
     kind = "tma_latency"
-
-    median_cycles: Positive
-
-    def measured(self) -> Figures:
-        return {CYCLES: self.median_cycles}
-
-    def simulated(self, arch: Arch) -> Figures:
-        return {CYCLES: _cycles(arch, growth(arch, lambda n: self.stream(arch, 1, n), 0, 1)[TIME])}
 
 
 class Sharing(_Boxes):
@@ -152,7 +174,7 @@ class Sharing(_Boxes):
         return {name: each[name] * (_VOLUME // (stride * step_bytes)) for name in self.measured()}
 
 
-class _CpAsync(Row):
+class _CpAsync(_Stream):
     arch = "b200"
 
     ctas_per_sm: Few
@@ -177,36 +199,21 @@ class _CpAsync(Row):
         return k
 
 
-class CpAsyncBandwidth(_CpAsync):
+class CpAsyncBandwidth(_Bandwidth, _CpAsync):
     """The HBM bandwidth that cp.async loads reach."""
 
     stem = "cp_async_bandwidth_semianalysis"
     kind = "cp_async_bandwidth"
 
-    stages: Few
-    dram_read_gb_per_s: Positive
-
-    def measured(self) -> Figures:
-        return {BANDWIDTH: self.dram_read_gb_per_s}
-
-    def simulated(self, arch: Arch) -> Figures:
-        each = growth(arch, lambda n: self.stream(arch, self.stages, n * self.stages), 4, 24)
-        return {BANDWIDTH: each[HBM_READ] / each[TIME]}
+    def rounds(self, arch: Arch) -> tuple[int, int]:
+        return 4, 24
 
 
-class CpAsyncLatency(_CpAsync):
+class CpAsyncLatency(_Latency, _CpAsync):
     """The latency of one cp.async load."""
 
     stem = "cp_async_latency_semianalysis"
     kind = "cp_async_latency"
-
-    median_cycles: Positive
-
-    def measured(self) -> Figures:
-        return {CYCLES: self.median_cycles}
-
-    def simulated(self, arch: Arch) -> Figures:
-        return {CYCLES: _cycles(arch, growth(arch, lambda n: self.stream(arch, 1, n), 0, 1)[TIME])}
 
 
 class Tcgen05(Row):
