@@ -5,7 +5,7 @@ the compiled program, and `check()` is the relative error of its last result aga
 """
 
 import torch
-from cases import BF16, FP16, FP32, Tensors, error, zipf
+from kinds import BF16, FP16, FP32, Tensors, error, zipf
 from torch.nn import functional as F
 
 PROGRAMS = {}
@@ -19,7 +19,8 @@ def program(batch, dtype, compare=error, **settings):
         def build(device):
             torch.manual_seed(0)
             eager, *inputs = function(Tensors(device, dtype))
-            fast, results = torch.compile(eager, fullgraph=True, **settings), []
+            fast = torch.compile(eager, fullgraph=True, **settings)
+            results = []
             return (
                 lambda: results.append(fast(*inputs)),
                 inputs,
