@@ -10,13 +10,14 @@ ADD, SUB, MUL, DIV, MOD, MIN, MAX, LT, LE, EQ, NE, AND, OR, XOR, SHL, SHR = rang
 
 
 def defined(operator: int, b: int) -> bool:
-    """Divisors must be positive, and shifts within a word."""
+    """Tell whether `b` is a legal right operand: a divisor is positive, a shift is 0 to 62."""
     if operator in (DIV, MOD):
         return b > 0
     return operator < SHL or 0 <= b < 63
 
 
 def apply(operator: int, a: int, b: int) -> int:
+    """Return `a operator b`, for an index into `OPERATORS`. Division rounds down."""
     if operator == ADD:
         return a + b
     if operator == SUB:
