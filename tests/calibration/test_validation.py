@@ -8,6 +8,8 @@ from gpusim.arch.counters import TIME
 from gpusim.calibration.metrics import HIT_RATE
 
 CLAIMED = json.loads((ROOT / "validation" / "accuracy.json").read_text())
+PICK_BAR = 0.03
+"""How much slower than the best the configuration that simulates fastest may really be."""
 
 
 def assert_as_claimed(scores):
@@ -38,6 +40,8 @@ def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
     }
     assert {name: bar for name, bar in bars.items() if everything[name]["mean"] > bar} == {}
     assert all(loss <= CLAIMED["picks"][study] for study, loss in validation.picks.items())
+    assert validation.picks["h100 gemm-0"] <= PICK_BAR
+    assert validation.picks["h100 paged-0"] <= PICK_BAR
     assert scores["h200"]["all"][TIME]["mean"] <= 0.07
     assert_as_claimed(scores)
 
@@ -53,14 +57,11 @@ def write(path, rows):
     return path
 
 
-TOO_FAST = pytest.mark.xfail(strict=True, reason="cp.async beside wgmma is simulated too fast")
-
-
-@pytest.mark.parametrize("study", ["gemm-0", "paged-0", pytest.param("gemm-1", marks=TOO_FAST)])
-def test_the_configuration_that_simulates_fastest_is_within_3_percent_of_the_best(tmp_path, study):
-    rows = [row for row in measured("kernels") if row["study"] == study]
+@pytest.mark.xfail(strict=True, reason="cp.async beside wgmma is simulated too fast")
+def test_the_pick_of_the_second_gemm_study_is_near_the_best_too(tmp_path):
+    rows = [row for row in measured("kernels") if row["study"] == "gemm-1"]
     validation = gpusim.validate(write(tmp_path / "study.jsonl", rows))
-    assert validation.picks[f"h100 {study}"] <= 0.03
+    assert validation.picks["h100 gemm-1"] <= PICK_BAR
 
 
 def test_scores_are_statistics_of_the_relative_error_and_no_row_is_dropped(tmp_path):
