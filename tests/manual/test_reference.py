@@ -62,4 +62,5 @@ def test_the_readme_links_to_every_page_and_to_nothing_missing():
 def test_the_files_that_a_page_names_exist(page):
     folders = "archs|benchmarks|gpusim|tests|traces|validation|workloads"
     named = re.findall(rf"`((?:{folders})/[\w./]*)`", page.read_text())
-    assert [path for path in named if not (ROOT / path).exists()] == []
+    real = [path for path in named if "NAME" not in path]
+    assert [path for path in real if not (ROOT / path).exists()] == []
