@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # uv installs no bytecode, so Python must be free to cache its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install engine demo test test-triton lint docs validation published benchmarks studies
+.PHONY: install engine demo test test-slow test-triton lint docs validation published benchmarks studies
 
 demo: install
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -19,7 +19,11 @@ engine: install
 	$(BIN)/gpusim run copy count=1 >/dev/null
 
 test: engine
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
+
+# The exhaustive tests, of which `make test` runs a sample.
+test-slow: engine
+	$(BIN)/pytest -n auto --dist worksteal -m slow
 
 # Every small kernel on every GPU, with Triton 3.9 and with 3.6.
 test-triton: engine

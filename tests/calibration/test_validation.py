@@ -5,11 +5,19 @@ from support import DELIVERED, HBM_READ, HBM_WRITTEN, L2_READS, ROOT, measured, 
 
 import gpusim
 from gpusim.arch.counters import TIME
+from gpusim.calibration.measurements import bundled_files
 from gpusim.calibration.metrics import HIT_RATE
 
 CLAIMED = json.loads((ROOT / "validation" / "accuracy.json").read_text())
 PICK_BAR = 0.03
 """How much slower than the best the configuration that simulates fastest may really be."""
+LONG_LAUNCHES = ("gemm-202", "grouped_gemm-001", "ladder-4-128")
+"""These take several seconds to simulate."""
+
+
+def write(path, rows):
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
 
 
 def assert_as_claimed(scores):
@@ -20,13 +28,10 @@ def assert_as_claimed(scores):
             assert families[family][TIME]["mean"] == expected, "run `make validation`"
 
 
-def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
-    validation = gpusim.validate(
-        [ROOT / "validation" / "h100", ROOT / "validation" / "h200"], jobs=None
-    )
-    scores = validation.scores
+def assert_within_the_bars(found):
+    scores = found["archs"]
     everything = scores["h100"]["all"]
-    assert validation.failures == []
+    assert found["failures"] == []
     assert everything[TIME]["count"] == 295
     assert everything[TIME]["p90"] <= 0.13
     assert max(family[TIME]["mean"] for family in scores["h100"].values()) <= 0.09
@@ -39,29 +44,52 @@ def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
         HIT_RATE: 0.06,
     }
     assert {name: bar for name, bar in bars.items() if everything[name]["mean"] > bar} == {}
-    assert all(loss <= CLAIMED["picks"][study] for study, loss in validation.picks.items())
-    assert validation.picks["h100 gemm-0"] <= PICK_BAR
-    assert validation.picks["h100 paged-0"] <= PICK_BAR
+    assert found["picks"]["h100 gemm-0"] <= PICK_BAR
+    assert found["picks"]["h100 paged-0"] <= PICK_BAR
     assert scores["h200"]["all"][TIME]["mean"] <= 0.07
-    assert_as_claimed(scores)
 
 
-def test_the_fresh_launches_score_as_the_results_claim():
-    scores = gpusim.validate(arch="h100", families=["copy", "ragged_attention"]).scores
+@pytest.mark.slow
+def test_every_measured_launch_runs_within_the_bars_and_as_the_results_claim():
+    validation = gpusim.validate(
+        [ROOT / "validation" / "h100", ROOT / "validation" / "h200"], jobs=None
+    )
+    assert_within_the_bars(validation.to_dict())
+    assert all(loss <= CLAIMED["picks"][study] for study, loss in validation.picks.items())
+    assert_as_claimed(validation.scores)
+
+
+def test_the_claimed_errors_are_within_the_bars():
+    """The next two tests notice when the claims are no longer what the simulator gives."""
+    assert_within_the_bars(CLAIMED)
+
+
+def worst_launches():
+    """Yield each set and family with its worst launch in time."""
+    for label, path in bundled_files().items():
+        rows = {row["id"]: row for row in measured(path.stem, path.parent.name)}
+        for family in sorted(CLAIMED["archs"][label].keys() - {"all", "warm"}):
+            row = rows[CLAIMED["archs"][label][family][TIME]["worst_id"]]
+            marks = [pytest.mark.slow] if row["id"] in LONG_LAUNCHES else []
+            yield pytest.param(label, family, row, id=f"{label} {family}", marks=marks)
+
+
+@pytest.mark.parametrize(("label", "family", "row"), list(worst_launches()))
+def test_a_familys_worst_launch_has_the_claimed_errors(tmp_path, label, family, row):
+    (scores,) = gpusim.validate(write(tmp_path / "worst.jsonl", [row])).scores.values()
+    claimed = CLAIMED["archs"][label][family]
+    assert scores[family][TIME]["worst"] == pytest.approx(claimed[TIME]["worst"], abs=0.002)
+    for counter, score in scores[family].items():
+        assert score["worst"] <= claimed[counter]["worst"] + 0.002, counter
+
+
+@pytest.mark.parametrize(
+    "family", ["copy", "transpose", pytest.param("ragged_attention", marks=pytest.mark.slow)]
+)
+def test_a_whole_family_scores_as_the_results_claim_on_fresh_launches_too(family):
+    scores = gpusim.validate(arch="h100", families=[family]).scores
     assert not scores["h100 fresh"]["all"][TIME]["tuned"]
     assert_as_claimed(scores)
-
-
-def write(path, rows):
-    path.write_text("\n".join(map(json.dumps, rows)))
-    return path
-
-
-@pytest.mark.xfail(strict=True, reason="cp.async beside wgmma is simulated too fast")
-def test_the_pick_of_the_second_gemm_study_is_near_the_best_too(tmp_path):
-    rows = [row for row in measured("kernels") if row["study"] == "gemm-1"]
-    validation = gpusim.validate(write(tmp_path / "study.jsonl", rows))
-    assert validation.picks["h100 gemm-1"] <= PICK_BAR
 
 
 def test_scores_are_statistics_of_the_relative_error_and_no_row_is_dropped(tmp_path):

@@ -24,6 +24,7 @@ WORKED = DOCS / "worked-studies.md"
 FRAGMENTS = (DOCS / "architecture.md", DOCS / "contributing.md")
 """Their code belongs inside gpusim's source, and cannot run alone."""
 NEED_A_CLONE = ("calibration.md", "profiles.md")
+QUICK_STUDIES = ("batching", "stages_and_latency")
 TOO_SLOW = "gpusim validate --plot scatter.png"
 
 
@@ -113,7 +114,14 @@ def test_the_first_examples_import_nothing_from_the_clone(page):
     assert set(re.findall(r"^(?:from|import) (\w+)", code, re.M)) == {"gpusim", "triton"}
 
 
-@pytest.mark.parametrize("section", WORKED.read_text().split("\n## ")[1:], ids=lambda x: x[:16])
+def worked_studies():
+    for section in WORKED.read_text().split("\n## ")[1:]:
+        name = re.search(r"gpusim sweep (\w+)", section)[1]
+        marks = [] if name in QUICK_STUDIES else [pytest.mark.slow]
+        yield pytest.param(section, id=name, marks=marks)
+
+
+@pytest.mark.parametrize("section", list(worked_studies()))
 def test_a_worked_study_gives_the_figures_that_it_quotes(section, run):
     printed = run(re.search(r"gpusim sweep .*", section)[0])
     quoted = re.findall(r"([\d.]+)\sµs", section)
