@@ -17,7 +17,8 @@ _NUMBER = re.compile(r"[+-]?\d")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}(,\d{3}|([, ]\d{3})*[, ]0\d\d([, ]\d{3})*)")
 _BROKEN = re.compile(r"\"?(\d\S*$|#|(nan|n/?a|null|none|inf|-|\?)\"?$)", re.IGNORECASE)
 _INDEX_NAMES = ("", "id", "index", "request", "row", "seq", "seq_id", "sequence")
-_INDEXED_HEADER = re.compile(rf'"?({"|".join(_INDEX_NAMES)})"?[,;\t|]', re.IGNORECASE)
+_MARKS = ";\t|,"
+"""The delimiters, in order of preference. A file with none of them is split at spaces."""
 
 
 def read_lengths(path: PathLike) -> list[int]:
@@ -68,9 +69,11 @@ def _text_rows(path: PathLike, column: str | None) -> list[list[int]]:
             raise InputError(f"{path}, line {number}: {text[:40]!r} is no title and no row of data")
     data = lines[first:]
     header = lines[first - 1] if first else Line(0, "")
-    splitter = _splitter(path, header, data, column)
+    splitter = Splitter(path, _delimiter(header.text, data))
     names = [name.lower() for name in splitter.cells(header)]
     named = [at for at, name in enumerate(names) if column and name in (column, f"{column}s")]
+    if named and len(names) == 1 and len(data) > 1:  # one column, where a comma is a decimal mark
+        splitter = Splitter(path, _MARKS[0])
     has_index = not column and len(names) > 1 and names[0] in _INDEX_NAMES
     rows = []
     for line in data:
@@ -102,19 +105,11 @@ def _names_column(line: Line, column: str | None) -> bool:
     return bool(column and re.search(cell, line.text, re.IGNORECASE))
 
 
-def _splitter(path: PathLike, header: Line, data: list[Line], column: str | None) -> Splitter:
-    """Take the delimiter from a header that names known columns, or else the widest row."""
-    if _names_column(header, column) or _INDEXED_HEADER.match(header.text):
-        splitter = Splitter.sniffed(path, header.text)
-        is_one_row = len(splitter.cells(header)) == 1 and len(data) == 1  # as in 12,1023,7
-        if not is_one_row:
-            return splitter
-    widest = max((line.text for line in data), key=_number_count, default="")
-    return Splitter.sniffed(path, widest)
-
-
-def _number_count(text: str) -> int:
-    return len(re.findall(r"\d+", text))
+def _delimiter(header: str, data: list[Line]) -> str:
+    """Return the rows' delimiter. If they hold several, the header's wins."""
+    rows = "\n".join(line.text for line in data)
+    marks = [mark for mark in _MARKS if mark in rows or mark in header]
+    return max(marks, key=lambda mark: (mark in rows, mark in header), default=" ")
 
 
 def _is_data(line: str, column: str | None) -> bool:

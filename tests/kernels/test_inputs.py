@@ -89,3 +89,18 @@ def test_lengths_that_only_look_doubtful(tmp_path, text):
 def test_a_page_tables_index_column_holds_no_pages(tmp_path, header):
     (tmp_path / "t.csv").write_text(f"{header}\n0,5,6\n1,7,8\n")
     assert read_integer_rows(tmp_path / "t.csv") == [[5, 6], [7, 8]]
+
+
+@pytest.mark.parametrize("title", ["", "Batch of 3\n", "Run A, today\n", "id; of a batch\n"])
+@pytest.mark.parametrize(
+    "text", ["length,\n12;13;7", "length\tname\n12|13|7", "index;pages\n12,\n13,\n7,", "12;13;7"]
+)
+def test_lengths_may_use_another_delimiter_than_the_lines_above_them(tmp_path, title, text):
+    (tmp_path / "l.csv").write_text(title + text)
+    assert read_lengths(tmp_path / "l.csv") == [12, 13, 7]
+
+
+@pytest.mark.parametrize("above", ["id,pages", "Pages | run A\np0\tp1", "id, of a batch"])
+def test_pages_may_use_another_delimiter_than_the_lines_above_them(tmp_path, above):
+    (tmp_path / "t.csv").write_text(f"{above}\n5;6\n7;8\n")
+    assert read_integer_rows(tmp_path / "t.csv") == [[5, 6], [7, 8]]
