@@ -67,7 +67,8 @@ def substituted(term: Term, changes: Mapping[Term, Term]) -> Term:
                 parts.append((atom, times))
                 continue
             if atom not in done:
-                done[atom] = rebuilt(atom, map(changed, atom.arguments))
+                arguments = [*map(changed, atom.arguments)]  # so that a level takes one stack frame
+                done[atom] = rebuilt(atom, arguments)
             constant += done[atom].constant * times
             parts += [(inner, n * times) for inner, n in done[atom].parts]
         return summed(constant, parts)

@@ -116,10 +116,12 @@ def test_a_certificate_names_the_rule_that_keeps_two_trips_apart(arithmetic, end
     assert {entry[4] for entry in Tokens(text).certificate()["unordered"]} == reasons
 
 
-def test_an_index_too_deep_to_follow_is_taken_as_unknown():
-    chain = "".join(f"%x{n + 1} = xori %x{n}, %one : tile<i32>\n" for n in range(1000))
-    text = HALVED.replace("%next = addi", "%x0 = addi").replace("divi %next", "divi %x1000")
-    assert not is_clean(text.replace("%half =", f"{chain}%half ="))
+@pytest.mark.parametrize(("depth", "is_followed"), [(496, True), (510, False), (1000, False)])
+def test_a_deep_index_is_followed_up_to_a_limit_and_then_taken_as_unknown(depth, is_followed):
+    chain = "".join(f"%x{n + 1} = xori %x{n}, %one : tile<i32>\n" for n in range(depth))
+    text = LOOP.replace("%next = addi", "%x0 = addi").replace("%pview[%i]", f"%pview[%x{depth}]")
+    text = text.replace("%half = divi %next, %two signed : tile<i32>\n", chain)
+    assert is_clean(text) == is_followed
 
 
 def test_a_store_of_a_whole_tile_along_a_zero_stride_races_with_itself():

@@ -18,7 +18,7 @@ ANYWHERE = "any pointer"
 """The base of a pointer that was loaded or made from an integer."""
 
 _MOST_UNKNOWNS = 64
-_MOST_ATOMS = 400
+_MOST_ATOMS = 500
 """A formula that reaches either limit is replaced by one new unknown."""
 _ROUNDINGS = {"negative_inf": operator.floordiv, "positive_inf": indices.ceiling}
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
