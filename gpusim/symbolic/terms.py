@@ -6,11 +6,13 @@ term is alive. Division rounds down, and takes a divisor below 1 as 1, so it is 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping
+from contextvars import ContextVar
 from typing import Any
 
 from gpusim.symbolic import ranges
@@ -18,6 +20,21 @@ from gpusim.symbolic.ranges import ANY, Range
 
 _serials = itertools.count()
 _known: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+_atoms: ContextVar[MutableMapping[object, Any]] = ContextVar("atoms", default=_known)
+
+
+@contextlib.contextmanager
+def fresh_atoms() -> Iterator[None]:
+    """Make atoms anew within the block, and keep them all until it ends.
+
+    A sum lists its atoms by age. Within the block, that order depends neither on earlier work nor
+    on when garbage is collected. Do not mix its terms with others, except for constants.
+    """
+    token = _atoms.set({})
+    try:
+        yield
+    finally:
+        _atoms.reset(token)
 
 
 class Atom:
@@ -261,9 +278,10 @@ def carry_free_factor(term: Term, divisor: int) -> int:
 
 def _interned(kind: str, name: Any, arguments: tuple[Term, ...], low: int, high: int) -> Atom:
     key = kind, name, arguments, low, high
-    atom: Atom | None = _known.get(key)
+    atoms = _atoms.get()
+    atom: Atom | None = atoms.get(key)
     if atom is None:
-        atom = _known[key] = Atom(*key)
+        atom = atoms[key] = Atom(*key)
     return atom
 
 

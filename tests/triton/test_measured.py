@@ -1,5 +1,7 @@
 """Kernels that Triton 3.6 compiled, against what an H100 counted."""
 
+import gc
+
 import pytest
 from support import DELIVERED
 
@@ -29,3 +31,15 @@ def test_time_and_bytes_stay_near_the_hardware(shortest):
 
 def test_kernels_that_ran_correctly_have_no_errors(shortest):
     assert [x.id for x in shortest if errors(gpusim.check(compiled_workload(x)))] == []
+
+
+def test_a_trace_does_not_depend_on_what_an_earlier_launch_left_in_memory():
+    row = next(row for _, row in compiled_rows() if row.id == "paged_attention-20261225-046")
+    gc.collect()
+    gc.disable()
+    try:
+        first = compiled_workload(row)("h100")
+        second = compiled_workload(row)("h100")
+    finally:
+        gc.enable()
+    assert first[0].model_dump(mode="json") == second[0].model_dump(mode="json")

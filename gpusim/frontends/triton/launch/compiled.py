@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.frontends.triton.backend.binary import Resources, read_amdgcn, read_cubin
 from gpusim.frontends.triton.launch.arguments import bind
@@ -60,6 +61,7 @@ class Compiled:
             )
         return cls(module, resources)
 
+    @symbolic.fresh_atoms()
     def plan(
         self,
         arch: Arch,
