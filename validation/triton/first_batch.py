@@ -1,7 +1,7 @@
 """The kinds of kernel in the first batch of measurements, which the model was tuned on."""
 
+import first_kernels as kernels
 import gluon_kernels
-import kernels
 import torch
 from kinds import (
     BF16,

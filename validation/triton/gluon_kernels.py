@@ -7,8 +7,20 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 
 @gluon.jit
-def axpy(x, y, out, alpha, rows, cols, x_stride, y_stride, out_stride,
-         BR: gl.constexpr, BC: gl.constexpr, LAYOUT: gl.constexpr):  # fmt: skip
+def axpy(
+    x,
+    y,
+    out,
+    alpha,
+    rows,
+    cols,
+    x_stride,
+    y_stride,
+    out_stride,
+    BR: gl.constexpr,
+    BC: gl.constexpr,
+    LAYOUT: gl.constexpr,
+):
     """out = alpha * x + y. A program walks along BR rows."""
     row = (gl.program_id(0) * BR + gl.arange(0, BR, gl.SliceLayout(1, LAYOUT)))[:, None]
     for start in range(0, cols, BC):
@@ -41,14 +53,24 @@ def fetch(a, b, a_tile, b_tile, full, a_at, b_at, wanted):
 
 
 @gluon.jit
-def pipelined_matmul(a, b, c, k, BM: gl.constexpr, BN: gl.constexpr, BK: gl.constexpr,
-                     STAGES: gl.constexpr, MMA: gl.constexpr):  # fmt: skip
+def pipelined_matmul(
+    a,
+    b,
+    c,
+    k,
+    BM: gl.constexpr,
+    BN: gl.constexpr,
+    BK: gl.constexpr,
+    STAGES: gl.constexpr,
+    MMA: gl.constexpr,
+):
     """c = a @ b. TMA runs STAGES - 1 steps ahead, and one wgmma stays in flight."""
     row, col, steps = gl.program_id(0) * BM, gl.program_id(1) * BN, gl.cdiv(k, BK)
     xs, ws, full = buffers(a, STAGES), buffers(b, STAGES), barriers(STAGES)
     for i in gl.static_range(STAGES - 1):
-        fetch(a, b, xs.index(i), ws.index(i), full.index(i), (row, i * BK), (i * BK, col),
-              i < steps)  # fmt: skip
+        fetch(
+            a, b, xs.index(i), ws.index(i), full.index(i), (row, i * BK), (i * BK, col), i < steps
+        )
     acc = gl.zeros((BM, BN), gl.float32, MMA)
     for step in range(steps):
         slot = step % STAGES
@@ -57,8 +79,16 @@ def pipelined_matmul(a, b, c, k, BM: gl.constexpr, BN: gl.constexpr, BK: gl.cons
         acc = hopper.warpgroup_mma_wait(1, deps=(running,))
         ahead = step + STAGES - 1
         free = ahead % STAGES
-        fetch(a, b, xs.index(free), ws.index(free), full.index(free), (row, ahead * BK),
-              (ahead * BK, col), ahead < steps)  # fmt: skip
+        fetch(
+            a,
+            b,
+            xs.index(free),
+            ws.index(free),
+            full.index(free),
+            (row, ahead * BK),
+            (ahead * BK, col),
+            ahead < steps,
+        )
     acc = hopper.warpgroup_mma_wait(0, deps=(acc,))
     for i in gl.static_range(STAGES):
         mbarrier.invalidate(full.index(i))
@@ -78,8 +108,16 @@ def producer(a, b, xs, ws, full, empty, down, tiles, k):
         for start in range(0, k, xs.shape[2]):
             slot = count % STAGES
             mbarrier.wait(empty.index(slot), (count // STAGES & 1) ^ 1)
-            fetch(a, b, xs.index(slot), ws.index(slot), full.index(slot), (row, start),
-                  (col, start), True)  # fmt: skip
+            fetch(
+                a,
+                b,
+                xs.index(slot),
+                ws.index(slot),
+                full.index(slot),
+                (row, start),
+                (col, start),
+                True,
+            )
             count += 1
 
 

@@ -1,7 +1,7 @@
 """The kinds of kernel in the second batch of measurements, which the model was not tuned on."""
 
 import gluon_kernels
-import kernels
+import second_kernels as kernels
 import torch
 import triton
 from kinds import (
