@@ -24,6 +24,11 @@ def measured(name, arch="h100"):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def sampled(name, few, many):
+    """Run a search with `few` cases in CI, and with `many` among the slow tests."""
+    return pytest.mark.parametrize(name, [few, pytest.param(many, marks=pytest.mark.slow)])
+
+
 def h100_with(**overrides):
     """Keys with __ for the dot."""
     return gpusim.load_arch("h100", {k.replace("__", "."): v for k, v in overrides.items()})

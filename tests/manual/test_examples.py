@@ -24,7 +24,7 @@ WORKED = DOCS / "worked-studies.md"
 FRAGMENTS = (DOCS / "architecture.md", DOCS / "contributing.md")
 """Their code belongs inside gpusim's source, and cannot run alone."""
 NEED_A_CLONE = ("calibration.md", "profiles.md")
-QUICK_STUDIES = ("batching", "stages_and_latency")
+QUICK_STUDIES = ("batching",)
 TOO_SLOW = "gpusim validate --plot scatter.png"
 
 

@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+from support import sampled
 
 from gpusim import Layout, plan_tma
 from gpusim.rules.tma.formats import strips
@@ -19,9 +20,10 @@ def assert_copies_the_tile(plan, size):
         assert memory[plan.shared(at) * size] == plan.tensor(at) * size
 
 
-def test_every_plan_and_every_repair_puts_each_element_in_its_place(h100):
+@sampled("plans", 40, 200)
+def test_every_plan_and_every_repair_puts_each_element_in_its_place(h100, plans):
     rng, outcomes = random.Random(0), []
-    for _ in range(200):
+    for _ in range(plans):
         size, along = rng.choice((1, 2, 4)), rng.randint(0, 1)
         shape = [8 * rng.randint(1, 3), rng.choice((32, 128, 256)) // size][:: 1 if along else -1]
         pitch = rng.choice((512, 512, 515))
@@ -32,7 +34,7 @@ def test_every_plan_and_every_repair_puts_each_element_in_its_place(h100):
         plan = plan_tma(h100, tensor, shared, f"uint{8 * size}")
         assert_copies_the_tile(plan if plan.realisable else plan.repair, size)
         outcomes.append(plan.realisable)
-    assert 50 < sum(outcomes) < 150
+    assert plans / 4 < sum(outcomes) < 3 * plans / 4
 
 
 def test_an_odd_pitch_is_padded_and_nothing_else_changes(h100):

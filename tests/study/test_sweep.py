@@ -154,19 +154,36 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost_or_repeated(tmp_path, ho
     assert lines(store)[: len(before)] == before
 
 
-def test_a_cluster_that_loses_a_worker(tmp_path):
+@pytest.fixture
+def cluster():
+    """A Dask cluster in this process, with no workers yet."""
     distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=0,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address=None,
+        processes=False,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    ) as started:
+        yield started
+
+
+def assert_gives_the_same_rows(address):
+    here = gpusim.sweep(GEMM, "h100", {"stages": [2, 99]})
+    assert gpusim.sweep(GEMM, "h100", {"stages": [2, 99]}, scheduler=address).equals(here)
+
+
+def test_a_cluster_gives_the_same_rows_as_this_machine(cluster):
+    cluster.scale(1)
+    assert_gives_the_same_rows(cluster.scheduler_address)
+
+
+@pytest.mark.slow
+def test_a_cluster_that_loses_a_worker(tmp_path, cluster):
     store = tmp_path / "s.jsonl"
-    with (
-        distributed.LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            dashboard_address=None,
-            processes=True,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with cluster.get_client() as client:
         address = cluster.scheduler_address
         options = "--nthreads 1 --no-nanny --no-dashboard --host 127.0.0.1 --local-directory"
         command = [
@@ -186,8 +203,7 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
             assert len(lines(store)) < 76
             assert_whole(process.communicate(timeout=120)[0], store)
             assert len(client.nthreads()) == 1
-            here = gpusim.sweep(GEMM, "h100", {"stages": [2, 99]})
-            assert gpusim.sweep(GEMM, "h100", {"stages": [2, 99]}, scheduler=address).equals(here)
+            assert_gives_the_same_rows(address)
         finally:
             for worker in workers:
                 worker.kill()

@@ -23,7 +23,12 @@ def test_the_best_is_that_of_a_whole_exact_sweep():
     ("name", "parameters", "arch"),
     [
         ("gemm", SKINNY | {"warps": 4}, "h100"),
-        ("gemm", SKINNY | {"group_m": 1, "block_k": 64, "stages": 2}, "mi300x"),
+        pytest.param(
+            "gemm",
+            SKINNY | {"group_m": 1, "block_k": 64, "stages": 2},
+            "mi300x",
+            marks=pytest.mark.slow,
+        ),
         ("paged_attention", {"lengths": [900, 30], "kv_heads": 2, "stages": 3}, "b200"),
     ],
 )

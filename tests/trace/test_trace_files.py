@@ -4,7 +4,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DELIVERED, HBM_READ, L2_WRITES, ROOT
+from support import DELIVERED, HBM_READ, L2_WRITES, ROOT, sampled
 
 import gpusim
 from gpusim import InputError
@@ -54,15 +54,18 @@ def places(node, path=()):
     return [path, *(place for key, child in children for place in places(child, (*path, key)))]
 
 
+@sampled("count", 2, 8)
 @given(
-    st.lists(
+    damages=st.lists(
         st.sampled_from(places(json.loads(VERSION_1.read_text()))[1:]), min_size=8, max_size=8
     ),
-    st.sampled_from([None, -1, 0, 3, 1 << 20, 1 << 70, "r1", "x", [], {}, 0.5]),
+    value=st.sampled_from([None, -1, 0, 3, 1 << 20, 1 << 70, "r1", "x", [], {}, 0.5]),
 )
-def test_a_damaged_file_runs_or_is_refused_but_never_crashes(tmp_path_factory, damages, value):
+def test_a_damaged_file_runs_or_is_refused_but_never_crashes(
+    tmp_path_factory, count, damages, value
+):
     path = tmp_path_factory.mktemp("damaged") / "t.json"
-    for *parents, last in damages:
+    for *parents, last in damages[:count]:
         node = document = json.loads(VERSION_1.read_text())
         for key in parents:
             node = node[key]
