@@ -74,9 +74,6 @@ class Clear(TileOp):
             features=("tma",),
             issuer="one thread",
             activity=ops.Activity.STORES,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=effects.Access("bulk", (use,)),
         )

@@ -52,8 +52,6 @@ class GlobalAccess(RowAccess):
             features=features,
             issuer="all warps" if self.region.rows * self.region.columns > 1 else "uniform",
             activity=Activity.ISSUING_LOADS if mode == "read" else Activity.STORES,
-            mma_dtypes=(),
-            operands=(),
             token=self.token,
             tensor=GlobalUse(shape, mode),
             effect=Access("global", uses),
@@ -85,12 +83,8 @@ class SharedAccess(TileOp):
         stores = known and INSTRUCTIONS[self.instruction].stores
         use = SharedUse(self.shared, Lanes(self.instruction, self.lanes), writes=stores)
         return Traits(
-            features=(),
             issuer="all warps",
             activity=Activity.SHARED_MEMORY,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=Access("shared", (use,), cta=self.cta),
         )

@@ -44,9 +44,6 @@ class Arrive(TileOp):
             features=("mbarrier",),
             issuer="one thread" if self.by == "team" else "all warps",
             activity=Activity.BARRIERS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=self._signal(),
         )
@@ -72,9 +69,6 @@ class Init(TileOp):
             features=("mbarrier",),
             issuer="one thread",
             activity=Activity.BARRIERS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=Reset(self.barrier, self.count),
         )
@@ -95,9 +89,6 @@ class Wait(TileOp):
             features=("mbarrier",),
             issuer="uniform",
             activity=Activity.WAITING_ON_MBARRIER,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=WaitPhase(self.barrier, self.parity),
         )
@@ -114,12 +105,8 @@ class Sync(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=Activity.BARRIERS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=Meet(self.barrier, self.warps, self.wait),
         )
@@ -141,12 +128,8 @@ class ClusterSync(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=Activity.BARRIERS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=MeetCluster(waits=self.op == "cluster_wait"),
         )
@@ -161,12 +144,8 @@ class Fence(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=Activity.BARRIERS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=Publish(self.kind),
         )

@@ -39,22 +39,25 @@ class Activity(StrEnum):
 
 @dataclass(slots=True, kw_only=True)
 class Traits:
-    """All that the passes know of an op. No field has a default, so that none is forgotten."""
+    """All that the passes know of an op.
 
-    features: tuple[Feature, ...]
-    """What the GPU must have."""
+    What every op must decide has no default, so that mypy refuses an op that forgets it.
+    """
+
     issuer: Issuer
     activity: Activity
-    mma_dtypes: tuple[str, ...]
-    """The types of the operands that it multiplies on the tensor cores, if it does."""
-    operands: tuple[Operand, ...]
-    """What the op reads from registers, beyond what `tensor` and `effect` already name."""
-    token: str | None
-    """The register that it sets to a token, for which a later op can wait."""
     tensor: GlobalUse | None
     """What it does to global memory."""
     effect: Effect | None
     """What it does to the SM's memories, queues and barriers."""
+    features: tuple[Feature, ...] = ()
+    """What the GPU must have."""
+    mma_dtypes: tuple[str, ...] = ()
+    """The types of the operands that it multiplies on the tensor cores, if it does."""
+    operands: tuple[Operand, ...] = ()
+    """What the op reads from registers, beyond what `tensor` and `effect` already name."""
+    token: str | None = None
+    """The register that it sets to a token, for which a later op can wait."""
 
     @property
     def uses(self) -> tuple[SharedUse | TmemUse, ...]:

@@ -46,12 +46,8 @@ class Compute(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform" if self.chained else "all warps",
             activity=Activity.CONTROL if self.chained else Activity.ARITHMETIC,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=UseValues(),
         )
@@ -67,12 +63,8 @@ class Shuffle(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=Activity.SHARED_MEMORY,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=None,
         )
@@ -87,12 +79,9 @@ class Delay(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="all warps",
             activity=Activity.ARITHMETIC,
-            mma_dtypes=(),
             operands=(self.cycles,),
-            token=None,
             tensor=None,
             effect=None,
         )

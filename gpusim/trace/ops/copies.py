@@ -74,9 +74,7 @@ class TensorCopy(Copy):
             features=(self._feature(),),
             issuer="one thread",
             activity=Activity.ISSUING_LOADS if self.op == "tma_load" else Activity.STORES,
-            mma_dtypes=(),
             operands=(self.multicast,),
-            token=None,
             tensor=GlobalUse(shape, _MODES[self.op]),
             effect=self._effect(shape),
         )
@@ -95,9 +93,6 @@ class TensorGather(RowAccess, Copy):
             features=("tma_gather",),
             issuer="all warps",
             activity=Activity.ISSUING_LOADS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=GlobalUse(shape, "read"),
             effect=self._effect(shape),
         )
@@ -129,9 +124,7 @@ class BulkCopy(Copy):
             features=(self._feature(),),
             issuer="one thread",
             activity=Activity.ISSUING_LOADS if self.op == "bulk_load" else Activity.STORES,
-            mma_dtypes=(),
             operands=(self.multicast,),
-            token=None,
             tensor=None if sends else GlobalUse(shape, _MODES[self.op]),
             effect=self._effect(shape, sends),
         )

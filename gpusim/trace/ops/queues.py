@@ -28,12 +28,8 @@ class Await(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=Activity.WAITING_FOR_LOADS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=WaitToken(self.token),
         )
@@ -48,12 +44,8 @@ class Commit(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=Activity.CONTROL,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=CloseGroup(self.queue),
         )
@@ -71,12 +63,8 @@ class WaitGroup(TileOp):
 
     def declare(self) -> Traits:
         return Traits(
-            features=(),
             issuer="uniform",
             activity=_WAITING_FOR[self.queue],
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=WaitGroups(self.queue, self.pending),
         )
@@ -95,9 +83,6 @@ class WaitCount(TileOp):
             features=("waitcnt",),
             issuer="uniform",
             activity=Activity.WAITING_FOR_LOADS,
-            mma_dtypes=(),
-            operands=(),
-            token=None,
             tensor=None,
             effect=WaitPending(self.vm, self.lgkm),
         )

@@ -22,12 +22,8 @@ Op = Annotated[
 ]
 
 _OF_SCALAR_OPS = Traits(
-    features=(),
     issuer="uniform",
     activity=Activity.CONTROL,
-    mma_dtypes=(),
-    operands=(),
-    token=None,
     tensor=None,
     effect=None,
 )
