@@ -8,7 +8,7 @@ from pydantic import Field
 from gpusim.rules import mbarrier
 from gpusim.support.diagnostics import Finding
 from gpusim.trace.fields import Offset, Operand
-from gpusim.trace.ops.base import Activity, Site, TileOp, Traits, problem
+from gpusim.trace.ops.base import Activity, Site, TileOp, Traits, problem, uniform
 from gpusim.trace.ops.effects import (
     Arriver,
     FenceKind,
@@ -85,12 +85,8 @@ class Wait(TileOp):
     """Whether one thread waits, on a branch that the rest of its warp did not take."""
 
     def declare(self) -> Traits:
-        return Traits(
-            features=("mbarrier",),
-            issuer="uniform",
-            activity=Activity.WAITING_ON_MBARRIER,
-            tensor=None,
-            effect=WaitPhase(self.barrier, self.parity),
+        return uniform(
+            Activity.WAITING_ON_MBARRIER, WaitPhase(self.barrier, self.parity), "mbarrier"
         )
 
 
@@ -104,12 +100,7 @@ class Sync(TileOp):
     wait: bool = True
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=Activity.BARRIERS,
-            tensor=None,
-            effect=Meet(self.barrier, self.warps, self.wait),
-        )
+        return uniform(Activity.BARRIERS, Meet(self.barrier, self.warps, self.wait))
 
     def launch_problems(self, site: Site) -> Iterator[Finding]:
         if self.warps and not site.team_warps <= self.warps <= site.cta_warps:
@@ -127,12 +118,7 @@ class ClusterSync(TileOp):
     op: Literal["cluster_arrive", "cluster_wait"]
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=Activity.BARRIERS,
-            tensor=None,
-            effect=MeetCluster(waits=self.op == "cluster_wait"),
-        )
+        return uniform(Activity.BARRIERS, MeetCluster(waits=self.op == "cluster_wait"))
 
 
 @final
@@ -143,12 +129,7 @@ class Fence(TileOp):
     kind: FenceKind = "proxy_async"
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=Activity.BARRIERS,
-            tensor=None,
-            effect=Publish(self.kind),
-        )
+        return uniform(Activity.BARRIERS, Publish(self.kind))
 
 
 BarrierOp = Arrive | Init | Wait | Sync | ClusterSync | Fence

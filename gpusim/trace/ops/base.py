@@ -82,6 +82,13 @@ class Traits:
         return [(use.slot, use.shape) for use in self.shared_uses if isinstance(use.shape, Lanes)]
 
 
+def uniform(activity: Activity, effect: Effect | None, *features: Feature) -> Traits:
+    """Return the traits of an op that all warps do alike, and that uses no global memory."""
+    return Traits(
+        issuer="uniform", activity=activity, tensor=None, effect=effect, features=features
+    )
+
+
 @dataclass(slots=True)
 class Site:
     """Where an op is to run: in which launch, in how large a team and CTA, and on which GPU."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, final
 from pydantic import Field
 
 from gpusim.trace.fields import Offset, Operand, Size
-from gpusim.trace.ops.base import Activity, TileOp, Traits
+from gpusim.trace.ops.base import Activity, TileOp, Traits, uniform
 from gpusim.trace.ops.effects import UseValues
 
 __all__ = ["Compute", "ComputeOp", "Delay", "Math", "Shuffle"]
@@ -62,12 +62,7 @@ class Shuffle(TileOp):
     steps: Size
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=Activity.SHARED_MEMORY,
-            tensor=None,
-            effect=None,
-        )
+        return uniform(Activity.SHARED_MEMORY, None)
 
 
 @final

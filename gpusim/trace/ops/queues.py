@@ -5,7 +5,7 @@ from typing import Annotated, Literal, final
 from pydantic import Field
 
 from gpusim.trace.fields import Operand
-from gpusim.trace.ops.base import Activity, TileOp, Traits
+from gpusim.trace.ops.base import Activity, TileOp, Traits, uniform
 from gpusim.trace.ops.effects import CloseGroup, Queue, WaitGroups, WaitPending, WaitToken
 
 __all__ = ["MAX_PENDING_GROUPS", "Await", "Commit", "Queue", "QueueOp", "WaitCount", "WaitGroup"]
@@ -27,12 +27,7 @@ class Await(TileOp):
     token: Operand
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=Activity.WAITING_FOR_LOADS,
-            tensor=None,
-            effect=WaitToken(self.token),
-        )
+        return uniform(Activity.WAITING_FOR_LOADS, WaitToken(self.token))
 
 
 @final
@@ -43,12 +38,7 @@ class Commit(TileOp):
     queue: Queue
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=Activity.CONTROL,
-            tensor=None,
-            effect=CloseGroup(self.queue),
-        )
+        return uniform(Activity.CONTROL, CloseGroup(self.queue))
 
 
 @final
@@ -62,12 +52,7 @@ class WaitGroup(TileOp):
     """For bulk groups, whether to wait only until the source may be reused."""
 
     def declare(self) -> Traits:
-        return Traits(
-            issuer="uniform",
-            activity=_WAITING_FOR[self.queue],
-            tensor=None,
-            effect=WaitGroups(self.queue, self.pending),
-        )
+        return uniform(_WAITING_FOR[self.queue], WaitGroups(self.queue, self.pending))
 
 
 @final
@@ -79,13 +64,7 @@ class WaitCount(TileOp):
     lgkm: Annotated[int, Field(ge=0, le=15)] | None = None
 
     def declare(self) -> Traits:
-        return Traits(
-            features=("waitcnt",),
-            issuer="uniform",
-            activity=Activity.WAITING_FOR_LOADS,
-            tensor=None,
-            effect=WaitPending(self.vm, self.lgkm),
-        )
+        return uniform(Activity.WAITING_FOR_LOADS, WaitPending(self.vm, self.lgkm), "waitcnt")
 
 
 QueueOp = Await | Commit | WaitGroup | WaitCount

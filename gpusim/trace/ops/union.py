@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gpusim.trace.ops.accesses import AccessOp
 from gpusim.trace.ops.barriers import BarrierOp
-from gpusim.trace.ops.base import Activity, Traits
+from gpusim.trace.ops.base import Activity, Traits, uniform
 from gpusim.trace.ops.compute import ComputeOp
 from gpusim.trace.ops.copies import CopyOp
 from gpusim.trace.ops.places import BarrierRef, Columns, Slot
@@ -21,12 +21,7 @@ Op = Annotated[
     Field(discriminator="op"),
 ]
 
-_OF_SCALAR_OPS = Traits(
-    issuer="uniform",
-    activity=Activity.CONTROL,
-    tensor=None,
-    effect=None,
-)
+_OF_SCALAR_OPS = uniform(Activity.CONTROL, None)
 
 
 def traits(op: Op) -> Traits:
