@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gpusim.cli.options import AsJson, Settings, chosen_gpu, print_json
+from gpusim.cli.options import AsJson, GpuChoice, Settings, print_json
 
 
 def archs(
@@ -17,7 +17,7 @@ def archs(
     from gpusim.report.archs import print_arch, print_archs
     from gpusim.support.text.tables import console
 
-    gpus = [chosen_gpu(each, settings) for each in ([name] if name else arch_names())]
+    gpus = [GpuChoice(each, settings).load() for each in ([name] if name else arch_names())]
     if as_json:
         print_json({gpu.name: gpu.describe() for gpu in gpus})
     elif name:

@@ -7,7 +7,7 @@ import typer
 
 import gpusim
 from gpusim.cli.answers import finish
-from gpusim.cli.options import AsJson, Jobs, Settings, chosen_gpu
+from gpusim.cli.options import AsJson, GpuChoice, Jobs, Settings
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
 
@@ -44,7 +44,7 @@ def calibrate(
     with progress_bar("simulating") as advance:
         calibration = gpusim.calibrate(
             data,
-            chosen_gpu(arch, settings),
+            GpuChoice(arch, settings).load(),
             keys=fit or None,
             holdout=holdout,
             rounds=rounds,

@@ -9,9 +9,9 @@ import typer
 
 import gpusim
 from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
+from gpusim.cli.groups import grouped
 from gpusim.cli.keywords import call, require_keywords, taken
-from gpusim.cli.options import AsJson, Gpu, Settings, assignments, chosen_gpu
-from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.cli.options import AsJson, GpuChoice, assignments
 from gpusim.support.diagnostics import Finding, InputError, unknown
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ _COPY = ("start", "store", "gather", "offsets", "smem_offset", "reader")
 """The parameters that describe one copy, and not the descriptor."""
 
 
+@grouped
 def check(
     subject: Annotated[
         str,
@@ -47,8 +48,8 @@ def check(
     parameters: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Its parameters.")
     ] = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    chosen: GpuChoice,
     needless: Annotated[
         bool, typer.Option("--needless", help="Also find waits and stages that can go.")
     ] = False,
@@ -78,7 +79,7 @@ def check(
     """
     from gpusim.rules.tma.dumps import is_dump
 
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     given = assignments(parameters)
     is_code = re.search(r"\.(py|toml|json|csv|ttgir)(:\w+)?$", subject, re.IGNORECASE)
     if subject.lower().endswith((".mlir", ".tileir")):

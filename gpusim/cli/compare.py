@@ -7,20 +7,19 @@ from typing import Annotated, Literal
 import typer
 
 import gpusim
+from gpusim.cli.groups import grouped
 from gpusim.cli.options import (
     AsJson,
-    Gpu,
+    GpuChoice,
     Parameters,
-    Settings,
     Source,
     assignments,
-    chosen_gpu,
     print_json,
     say_written,
 )
-from gpusim.support.defaults import DEFAULT_ARCH
 
 
+@grouped
 def compare(
     workload: Source,
     profile: Annotated[Path, typer.Option(help="What the profiler wrote.")],
@@ -29,8 +28,8 @@ def compare(
         str | None, typer.Option(metavar="REGEX", help="Only launches whose name matches.")
     ] = None,
     tile: Annotated[bool, typer.Option("--tile", help="Only CUDA Tile kernels.")] = False,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    chosen: GpuChoice,
     cache: Annotated[
         Literal["cold", "warm"], typer.Option(help="Cold is Nsight Compute's default.")
     ] = "cold",
@@ -50,7 +49,7 @@ def compare(
 
     if plot:
         plot_format(plot)
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     work = gpusim.load_workload(workload, **assignments(parameters))
     launches = gpusim.read_profile(profile, decimal=decimal)
     comparison = gpusim.compare(work, launches, gpu, cache, kernel=kernel, tile=tile)

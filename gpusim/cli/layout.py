@@ -1,7 +1,7 @@
 """The arguments of `gpusim layout`."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,8 +10,8 @@ from typer.core import TyperGroup
 
 import gpusim
 from gpusim.cli.answers import Fallback, Picture, finish, numbers, pasted
-from gpusim.cli.options import AsJson, Gpu, Settings, chosen_gpu
-from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.cli.groups import grouped
+from gpusim.cli.options import AsJson, GpuChoice
 from gpusim.support.diagnostics import Finding, InputError
 
 if TYPE_CHECKING:
@@ -37,34 +37,47 @@ app = typer.Typer(
 )
 
 Text = Annotated[str, typer.Argument(help="A layout's text, a file that holds it, or - for stdin.")]
-Shape = Annotated[str | None, typer.Option(help="The tile, as in 128x64.")]
-Dtype = Annotated[str | None, typer.Option(help="The element type, as in fp16.")]
-Module = Annotated[Path | None, typer.Option(help="A TTGIR file that defines #mma and its like.")]
-Unit = Annotated[
-    Literal["bytes", "elements"] | None,
-    typer.Option(help="What a swizzle with no pointer acts on."),
-]
+Unit = Literal["bytes", "elements"] | None
 
 
-def _read(
-    text: str,
-    shape: str | tuple[int, ...] | None = None,
-    dtype: str | None = None,
-    module: Path | None = None,
-    unit: Literal["bytes", "elements"] | None = None,
-) -> "Pasted":
-    """Parse a layout, taking what its text leaves out from the options."""
-    from gpusim.layout.notation import read_pasted
-    from gpusim.layout.pasted import Hints
-    from gpusim.support.files import read_text
+@dataclass(frozen=True)
+class _Tile:
+    """The options that supply what a layout's text leaves out."""
 
-    extents = numbers(shape, "--shape") if isinstance(shape, str) else shape
-    definitions = read_text(module) if module else ""
-    return read_pasted(pasted(text), Hints(extents, dtype, unit, definitions))
+    shape: Annotated[str | None, typer.Option(help="The tile, as in 128x64.")] = None
+    dtype: Annotated[str | None, typer.Option(help="The element type, as in fp16.")] = None
+    module: Annotated[
+        Path | None, typer.Option(help="A TTGIR file that defines #mma and its like.")
+    ] = None
+
+    def extents(self) -> tuple[int, ...] | None:
+        return numbers(self.shape, "--shape") if self.shape else None
+
+    def read(self, text: str) -> "Pasted":
+        """Parse a layout, taking what its text leaves out from the options."""
+        return self.read_as(text, self.extents())
+
+    def read_as(self, text: str, extents: tuple[int, ...] | None, unit: Unit = None) -> "Pasted":
+        """Parse the layout of a tile of these extents."""
+        from gpusim.layout.notation import read_pasted
+        from gpusim.layout.pasted import Hints
+        from gpusim.support.files import read_text
+
+        definitions = read_text(self.module) if self.module else ""
+        return read_pasted(pasted(text), Hints(extents, self.dtype, unit, definitions))
 
 
-def _extents(shape: str | None) -> tuple[int, ...] | None:
-    return numbers(shape, "--shape") if shape else None
+@dataclass(frozen=True)
+class _SwizzledTile(_Tile):
+    """The same options, for a layout that may have a swizzle."""
+
+    swizzle_unit: Annotated[Unit, typer.Option(help="What a swizzle with no pointer acts on.")] = (
+        None
+    )
+
+    def read(self, text: str) -> "Pasted":
+        extents = None if self.shape is None else numbers(self.shape, "--shape")
+        return self.read_as(text, extents, self.swizzle_unit)
 
 
 def _with_notes(answer: "Answer", *texts: "Pasted") -> "Answer":
@@ -82,24 +95,22 @@ def _dtype(*texts: "Pasted") -> str:
 
 
 @app.command()
+@grouped
 def show(
     layout: Text,
-    shape: Shape = None,
-    dtype: Dtype = None,
+    *,
+    hints: _SwizzledTile,
     at: Annotated[str | None, typer.Option(help="Evaluate it at an index or a coordinate.")] = None,
     isl: Annotated[bool, typer.Option("--isl", help="Add its integer set relation.")] = False,
-    module: Module = None,
-    swizzle_unit: Unit = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    chosen: GpuChoice,
     picture: Picture = None,
     as_json: AsJson = False,
 ) -> None:
     """Describe a layout in each formalism. The word `show` may be left out."""
     from gpusim.report.layouts import describe, value_at
 
-    read = _read(layout, shape, dtype, module, swizzle_unit)
-    answer = describe(read, chosen_gpu(arch, settings))
+    read = hints.read(layout)
+    answer = describe(read, chosen.load())
     if at:
         answer.facts[f"at {at}"] = value_at(read, numbers(at, "--at"))
     if isl:
@@ -107,21 +118,20 @@ def show(
         from gpusim.layout.relations import to_relation
 
         answer.facts["relation"] = to_relation(as_given(read.layout))
-    finish(answer, as_json, picture, _extents(shape))
+    finish(answer, as_json, picture, hints.extents())
 
 
 def _algebra(name: str, summary: str) -> None:
     """Add the subcommand for one operation of the layout algebra."""
 
+    @grouped
     def command(
         first: Text,
         rest: Annotated[
             list[str] | None, typer.Argument(help="A layout or a size; or one for each mode.")
         ] = None,
-        shape: Shape = None,
-        dtype: Dtype = None,
-        module: Module = None,
-        swizzle_unit: Unit = None,
+        *,
+        hints: _SwizzledTile,
         picture: Picture = None,
         as_json: AsJson = False,
     ) -> None:
@@ -129,7 +139,7 @@ def _algebra(name: str, summary: str) -> None:
         from gpusim.report.layouts import explain_results
 
         layouts = [f"{x}:1" if x.isdecimal() else x for x in (first, *(rest or ()))]
-        texts = [_read(text, shape, dtype, module, swizzle_unit) for text in layouts]
+        texts = [hints.read(text) for text in layouts]
         answer = explain_results(operate(name, *(text.usable() for text in texts)))
         finish(_with_notes(answer, *texts), as_json, picture)
 
@@ -145,6 +155,7 @@ _algebra("equal", "Whether two layouts are one function, with a witness.")
 
 
 @app.command()
+@grouped
 def banks(
     shared: Annotated[str, typer.Argument(help="The shared layout; or one warp's byte offsets.")],
     reader: Annotated[str | None, typer.Option(help="A register layout, or mma.")] = None,
@@ -156,12 +167,9 @@ def banks(
     hardware: Annotated[
         bool, typer.Option("--hardware", help="Suggest only what TMA and MMA descriptors express.")
     ] = False,
-    shape: Shape = None,
-    dtype: Dtype = None,
-    module: Module = None,
-    swizzle_unit: Unit = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    hints: _SwizzledTile,
+    chosen: GpuChoice,
     picture: Picture = None,
     as_json: AsJson = False,
 ) -> None:
@@ -170,7 +178,7 @@ def banks(
     from gpusim.report.banks import explain_banks, explain_instruction
     from gpusim.rules.swizzles import MMA, TMA, check_banks
 
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     shared = pasted(shared)
     if not set(shared) & set(":<#"):
         if not (instruction := read_with or write_with):
@@ -178,7 +186,7 @@ def banks(
         offsets = [None if x < 0 else x for x in numbers(shared, "offsets (-1 for an idle lane)")]
         cost = gpusim.bank_conflicts(gpu, instruction, offsets)
         finish(explain_instruction(cost, gpu), as_json, picture)
-    texts = [_read(shared, shape, dtype, module, swizzle_unit)]
+    texts = [hints.read(shared)]
     memory = as_tile(texts[0].usable())
 
     def side(text: str | None, unit: str) -> Any:
@@ -187,7 +195,7 @@ def banks(
             return None
         if text.lower() == unit:
             return unit
-        texts.append(_read(text, memory.extents, dtype, module))
+        texts.append(hints.read_as(text, memory.extents))
         return texts[-1].usable()
 
     sides = side(reader, MMA), side(writer, TMA)
@@ -209,16 +217,14 @@ def banks(
 
 
 @app.command()
+@grouped
 def tma(
     tensor: Annotated[str, typer.Argument(help="The tensor's layout in global memory.")],
     shared: Annotated[str, typer.Argument(help="A tile's layout in shared memory.")],
-    shape: Shape = None,
-    dtype: Dtype = None,
+    *,
+    hints: _SwizzledTile,
     fallback: Fallback = False,
-    module: Module = None,
-    swizzle_unit: Unit = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    chosen: GpuChoice,
     picture: Picture = None,
     as_json: AsJson = False,
 ) -> None:
@@ -227,9 +233,9 @@ def tma(
     from gpusim.rules.tma.descriptor import pointer_findings, smem_findings
     from gpusim.rules.tma.plan import plan_tma
 
-    gpu = chosen_gpu(arch, settings)
-    source = _read(tensor, None, dtype)
-    tile = _read(shared, shape, source.dtype, module, swizzle_unit)
+    gpu = chosen.load()
+    source = _Tile(dtype=hints.dtype).read(tensor)
+    tile = replace(hints, dtype=source.dtype).read(shared)
     plan = plan_tma(gpu, source.usable(), tile.usable(), _dtype(source, tile))
     misplaced = [*pointer_findings(source.address), *smem_findings(tile.address)]
     answer = explain_plan(replace(plan, findings=plan.findings + misplaced), gpu)
@@ -241,6 +247,7 @@ def tma(
 
 
 @app.command()
+@grouped
 def mma(
     operand: Annotated[str, typer.Argument(help="A shared layout, or a descriptor such as 0x4...")],
     k_dim: Annotated[int, typer.Option(help="Which mode is K: 1 for A, 0 for Triton's B.")] = 1,
@@ -248,12 +255,9 @@ def mma(
         int, typer.Option(min=0, max=1 << 24, help="The tile's shared address.")
     ] = 0,
     major: Annotated[Literal["K", "MN"], typer.Option(help="Of an encoded descriptor.")] = "K",
-    shape: Shape = None,
-    dtype: Dtype = None,
-    module: Module = None,
-    swizzle_unit: Unit = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    hints: _SwizzledTile,
+    chosen: GpuChoice,
     as_json: AsJson = False,
 ) -> None:
     """The wgmma or tcgen05 descriptors of an operand; or decode one."""
@@ -261,13 +265,13 @@ def mma(
     from gpusim.rules.mma_descriptor import MatrixDescriptor, matrix_kind
     from gpusim.rules.swizzles import check_operand
 
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     if re.fullmatch("0x[0-9a-fA-F]{1,16}", operand):
         found = [MatrixDescriptor.decode(int(operand, 16), matrix_kind(gpu) or "wgmma", major)]
-        findings: list[Finding] = found[0].check(gpu, dtype or "fp16")
-        notes = [] if dtype else ["no --dtype was given; assuming 16 bits"]
+        findings: list[Finding] = found[0].check(gpu, hints.dtype or "fp16")
+        notes = [] if hints.dtype else ["no --dtype was given; assuming 16 bits"]
     else:
-        tile = _read(operand, shape, dtype, module, swizzle_unit)
+        tile = hints.read(operand)
         found, findings = check_operand(gpu, tile.usable(), _dtype(tile), k_dim, address)
         notes = list(tile.notes)
     answer = explain_matrix(found, findings, gpu)
@@ -276,43 +280,41 @@ def mma(
 
 
 @app.command()
+@grouped
 def convert(
     source: Text,
     target: Text,
-    shape: Shape = None,
-    dtype: Dtype = None,
-    module: Module = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    hints: _Tile,
+    chosen: GpuChoice,
     as_json: AsJson = False,
 ) -> None:
     """What it takes to move a tile from one register layout to another."""
     from gpusim.report.layouts import explain_conversion
 
-    gpu = chosen_gpu(arch, settings)
-    extents = _extents(shape)
-    old = _read(source, extents, dtype, module)
-    new = _read(target, extents, dtype, module)
-    conversion = gpusim.convert_layout(gpu, old.usable(), new.usable(), _dtype(old, new), extents)
+    gpu = chosen.load()
+    old = hints.read(source)
+    new = hints.read(target)
+    conversion = gpusim.convert_layout(
+        gpu, old.usable(), new.usable(), _dtype(old, new), hints.extents()
+    )
     finish(_with_notes(explain_conversion(conversion, gpu), old, new), as_json)
 
 
 @app.command()
+@grouped
 def gather(
     layout: Text,
     axis: Annotated[int, typer.Option(help="The dimension that the indices run along.")],
-    shape: Shape = None,
-    dtype: Dtype = None,
-    module: Module = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    hints: _Tile,
+    chosen: GpuChoice,
     as_json: AsJson = False,
 ) -> None:
     """What it takes to gather along an axis of a tile in registers."""
     from gpusim.report.layouts import explain_conversion
 
-    gpu = chosen_gpu(arch, settings)
-    extents = _extents(shape)
-    tile = _read(layout, extents, dtype, module)
-    conversion = gpusim.gather_layout(gpu, tile.usable(), axis, _dtype(tile), extents)
+    gpu = chosen.load()
+    tile = hints.read(layout)
+    conversion = gpusim.gather_layout(gpu, tile.usable(), axis, _dtype(tile), hints.extents())
     finish(_with_notes(explain_conversion(conversion, gpu), tile), as_json)

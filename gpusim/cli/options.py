@@ -4,11 +4,13 @@ import json
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import gpusim
+from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a GPU parameter; see `gpusim archs`."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Gpu = Annotated[str, typer.Option("--arch", help="A GPU's name, or an arch file.")]
 Cache = Annotated[Literal["cold", "warm"], typer.Option(help="Warm is the second of two runs.")]
 Fast = Annotated[
     bool, typer.Option("--fast", help="Sample cache lines and shorten long loops; says its error.")
@@ -37,9 +38,18 @@ Parameters = Annotated[
 ]
 
 
-def chosen_gpu(arch: str, settings: Iterable[str] | None) -> "Arch":
-    """Return the GPU that --arch names, with the changes that --set asks for."""
-    return gpusim.load_arch(arch, assignments(settings))
+@dataclass(frozen=True)
+class GpuChoice:
+    """The options that choose the GPU. A command that takes them is marked `@grouped`."""
+
+    arch: Annotated[str, typer.Option("--arch", help="A GPU's name, or an arch file.")] = (
+        DEFAULT_ARCH
+    )
+    settings: Settings = None
+
+    def load(self) -> "Arch":
+        """Return the GPU that --arch names, with the changes that --set asks for."""
+        return gpusim.load_arch(self.arch, assignments(self.settings))
 
 
 def assignments(texts: Iterable[str] | None) -> dict[str, Any]:

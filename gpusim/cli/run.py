@@ -8,23 +8,22 @@ from typing import Annotated
 import typer
 
 import gpusim
+from gpusim.cli.groups import grouped
 from gpusim.cli.options import (
     AsJson,
     Cache,
     Counters,
     Fast,
-    Gpu,
+    GpuChoice,
     Parameters,
-    Settings,
     assignments,
-    chosen_gpu,
     print_json,
     say_written,
 )
-from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError, KernelError
 
 
+@grouped
 def run(
     workload: Annotated[
         str | None,
@@ -33,8 +32,8 @@ def run(
         ),
     ] = None,
     parameters: Parameters = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    chosen: GpuChoice,
     cache: Cache = "cold",
     fast: Fast = False,
     as_json: AsJson = False,
@@ -75,7 +74,7 @@ def run(
             raise InputError("fast mode keeps no timeline; leave out --fast")
         if os.path.realpath(timeline) in (os.path.realpath(x) for x in (workload, save_trace) if x):
             raise InputError(f"the timeline would replace the trace {timeline}; name another file")
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     work = gpusim.load_workload(workload, **assignments(parameters))
     if save_trace:
         writers = {".json": gpusim.save_trace, ".csv": gpusim.export_addresses}

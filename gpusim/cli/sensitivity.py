@@ -5,29 +5,28 @@ from typing import Annotated
 import typer
 
 import gpusim
+from gpusim.cli.groups import grouped
 from gpusim.cli.options import (
     AsJson,
     Cache,
     Fast,
-    Gpu,
+    GpuChoice,
     Jobs,
     Parameters,
-    Settings,
     Source,
     assignments,
-    chosen_gpu,
     print_json,
     records,
 )
 from gpusim.cli.spaces import Scheduler
-from gpusim.support.defaults import DEFAULT_ARCH
 
 
+@grouped
 def sensitivity(
     workload: Source,
     parameters: Parameters = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    chosen: GpuChoice,
     cache: Cache = "cold",
     factor: Annotated[float, typer.Option(help="How much better each part is made.")] = 2,
     fast: Fast = False,
@@ -36,7 +35,7 @@ def sensitivity(
     as_json: AsJson = False,
 ) -> None:
     """Which part of the GPU would speed this kernel up, and by how much?"""
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     work = gpusim.load_workload(workload, **assignments(parameters))
     found = gpusim.sensitivity(
         work, gpu, cache, factor=factor, fast=fast, jobs=jobs, scheduler=scheduler

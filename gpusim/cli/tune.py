@@ -6,28 +6,27 @@ from typing import Annotated
 import typer
 
 import gpusim
+from gpusim.cli.groups import grouped
 from gpusim.cli.options import (
     AsJson,
     Cache,
-    Gpu,
+    GpuChoice,
     Jobs,
-    Settings,
     Source,
     Top,
-    chosen_gpu,
     print_json,
     records,
     say_written,
 )
 from gpusim.cli.spaces import Scheduler, Tries, grid_of
-from gpusim.support.defaults import DEFAULT_ARCH
 
 
+@grouped
 def tune(
     workload: Source,
     parameters: Tries = None,
-    arch: Gpu = DEFAULT_ARCH,
-    settings: Settings = None,
+    *,
+    chosen: GpuChoice,
     cache: Cache = "cold",
     out: Annotated[
         Path | None, typer.Option(help="Write all that was tried, as .csv or .parquet.")
@@ -50,7 +49,7 @@ def tune(
 
     if out:
         table_format(out)
-    gpu = chosen_gpu(arch, settings)
+    gpu = chosen.load()
     space = grid_of(parameters, None)
     found = gpusim.tune(workload, gpu, space, cache, jobs=jobs, scheduler=scheduler)
     if out:
