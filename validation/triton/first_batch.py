@@ -118,9 +118,7 @@ def moe_matmul(t, tokens, experts, top, n, k, tile, group, warps, stages):
 )
 def persistent_matmul(t, m, n, k, tile, group, programs, flatten, warps, stages):
     bm, bn, bk = tile
-    a = t.random(m, k)
-    b = t.random(n, k)
-    c = t.zeros(m, n)
+    a, b, c = t.matmul_operands(m, n, k, k_major_b=True)
     descriptors = map(TensorDescriptor.from_tensor, (a, b, c), ([bm, bk], [bn, bk], [bm, bn]))
     args = (*descriptors, m, n, k)
     kwargs = config(warps, stages, BM=bm, BN=bn, BK=bk, GROUP=group, FLATTEN=flatten)
@@ -135,9 +133,7 @@ def persistent_matmul(t, m, n, k, tile, group, programs, flatten, warps, stages)
 )
 def split_k_matmul(t, m, n, k, tile, splits, warps, stages):
     bm, bn, bk = tile
-    a = t.random(m, k)
-    b = t.random(n, k)
-    c = t.zeros(m, n, dtype=FP32)
+    a, b, c = t.matmul_operands(m, n, k, k_major_b=True, c_dtype=FP32)
     grid = (cdiv(m, bm), cdiv(n, bn), splits)
     args = (a, b, c, m, n, k, k, k, n)
     kwargs = config(warps, stages, BM=bm, BN=bn, BK=bk)
@@ -188,9 +184,7 @@ def embedding(t, classes, width, tokens, tile, warps):
 )
 def gluon_matmul(t, m, n, k, tile, warps, stages):
     bm, bn, bk = tile
-    a = t.random(m, k)
-    b = t.random(k, n)
-    c = t.zeros(m, n)
+    a, b, c = t.matmul_operands(m, n, k)
     descriptors, mma = gluon_operands((a, b, c), ([bm, bk], [bk, bn], [bm, bn]), warps)
     grid = (cdiv(m, bm), cdiv(n, bn))
     args = (*descriptors, k)
@@ -271,9 +265,7 @@ def transpose(t, rows, cols, tile, warps):
 )
 def matmul(t, m, n, k, tile, group, warps, stages):
     bm, bn, bk = tile
-    a = t.random(m, k)
-    b = t.random(k, n)
-    c = t.zeros(m, n)
+    a, b, c = t.matmul_operands(m, n, k)
     args = (a, b, c, m, n, k, *a.stride(), *b.stride(), *c.stride())
     kwargs = config(warps, stages, BM=bm, BN=bn, BK=bk, GROUP=group)
     return kernels.matmul, (cdiv(m, bm) * cdiv(n, bn),), args, kwargs, lambda: error(c, a @ b)

@@ -30,6 +30,12 @@ class Tensors:
     def zeros(self, *shape, dtype=None):
         return torch.zeros(shape, device=self.device, dtype=dtype or self.dtype)
 
+    def matmul_operands(self, m, n, k, k_major_b=False, c_dtype=None):
+        """Random a and b and a zeroed c. With `k_major_b`, b is stored as (n, k)."""
+        a = self.random(m, k)
+        b = self.random(n, k) if k_major_b else self.random(k, n)
+        return a, b, self.zeros(m, n, dtype=c_dtype)
+
 
 def kind(batch, small, *measured):
     """Registers a kind. A parameter set is a type, then the function's other arguments."""

@@ -246,9 +246,7 @@ def gemv(t, n, k, biased, tile, warps):
 )
 def gluon_specialised(t, m, n, k, tile, programs, warps, stages):
     bm, bn, bk = tile
-    a = t.random(m, k)
-    b = t.random(n, k)
-    c = t.zeros(m, n)
+    a, b, c = t.matmul_operands(m, n, k, k_major_b=True)
     descriptors, mma = gluon_operands((a, b, c), ([bm, bk], [bn, bk], [bm, bn]), warps)
     args = (*descriptors, m, n, k)
     kwargs = {"num_warps": warps, "STAGES": stages, "MMA": mma}
