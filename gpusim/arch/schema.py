@@ -125,6 +125,24 @@ class Pipes(Section):
     mufu: float = positive("lanes/cycle", "Exponentials, logarithms, reciprocals")
 
 
+class Warp(Section):
+    """What a warp pays when it runs machine code, beyond the stall counts in that code."""
+
+    slot: float = positive("cycles", "A busy scheduler's time for each instruction")
+    imad: float = positive("lanes/cycle", "Integer multiplies; a 64-bit result takes twice as long")
+    fp64: float = positive("lanes/cycle", "fp64 adds and multiplies")
+    uniform: float = positive("cycles", "Between two uniform instructions of a sub-core")
+    arithmetic_latency: float = delay("cycles", "Of arithmetic that holds a scoreboard, as MUFU")
+    special_latency: float = delay("cycles", "Of reading a special register")
+    constant_latency: float = delay("cycles", "Of a load from constant memory")
+    shared_latency: float = delay("cycles", "Of a shuffle, or a shared load of one wavefront")
+    mbarrier_latency: float = delay("cycles", "Of testing an mbarrier")
+    branch: float = delay("cycles", "Added by a branch that is taken")
+    reconverge: float = delay("cycles", "Added by a wait at a convergence barrier")
+    access_queue: int = whole("instructions", "Global accesses that wait for the unit", 128)
+    shared_queue: float = delay("cycles", "Backlog of the shared-memory port that holds a warp up")
+
+
 class Tensor(Section):
     """One SM's tensor cores."""
 
@@ -280,6 +298,7 @@ class Arch(Section):
     launch: Launch
     issue: Issue
     pipes: Pipes
+    warp: Warp | None = None
     tensor: Tensor
     smem: Smem
     tmem: Tmem | None = None

@@ -52,7 +52,13 @@ def _layout_findings(trace: Trace, user: User, users: list[User], arch: Arch) ->
         case shapes.Rows() as rows:
             if is_tile:
                 yield from _cp_async_findings(trace.buffers[slot.buffer], op, rows, arch)
-        case shapes.Box() | shapes.GatheredRows() | shapes.Span() | shapes.RestOfStage():
+        case (
+            shapes.Box()
+            | shapes.GatheredRows()
+            | shapes.Span()
+            | shapes.RestOfStage()
+            | shapes.Addressed()
+        ):
             return
         case _:
             assert_never(use.shape)

@@ -1,6 +1,7 @@
 """The discrete-event model, which says how long a Trace takes on an Arch.
 
-Each package imports only from those before it: `core`, `program`, `memory`, `sm`, `fast`, `chip`.
+Each package imports only from those before it: `core`, `program`, `memory`, `sm`, `warps`,
+`fast`, `chip`.
 """
 
 from gpusim.engine.chip.device import Device, Stream

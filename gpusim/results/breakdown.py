@@ -89,7 +89,9 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     loaded = round(count("sectors", by_lsu("read"))) * SECTOR_BYTES
     stored = round(count("sectors", by_lsu("write", "update"))) * SECTOR_BYTES
     evicted = sector_bytes("evicted")
-    cached = count("sectors", lambda x: isinstance(x.shape, shapes.Rows) and x.shape.cached)
+    cached = count(
+        "sectors", lambda x: isinstance(x.shape, shapes.Rows | shapes.Addressed) and x.shape.cached
+    )
     inbound = ratio(delivered, arch.gpc.sm_read_bytes * arch.sm.count * l2_cycles)
     found = [
         Unit(TENSOR_CORES, ratio(count("tensor"), sm_cycles)),

@@ -7,7 +7,7 @@ from gpusim.arch import Arch
 from gpusim.arch.counters import TIME
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, OpRecord, among, by_lsu, ratio, total
-from gpusim.trace.ops.effects import Mode, UseValues
+from gpusim.trace.ops.effects import AtAddress, Mode, UseValues
 
 _LIMITS = {
     "registers": "registers",
@@ -102,5 +102,7 @@ def _is_synchronous(record: OpRecord) -> bool:
 
 def _is_shared(record: OpRecord, stores: bool) -> bool:
     """Whether the op is the threads' own load from, or store to, shared memory."""
+    if record.traits and isinstance(record.traits.effect, AtAddress):
+        return record.traits.effect.writes == stores
     uses = record.traits.uses if record.traits and record.mover == "threads" else ()
     return any(use.writes == stores for use in uses)

@@ -1,5 +1,7 @@
 """The field types of a trace, with their limits and their form in a file."""
 
+import base64
+import zlib
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from gpusim.layout import AnyLayout, as_layout
 from gpusim.support.dtypes import dtype_name, element_bytes
 
 MAX_TABLE_ENTRIES = 1 << 26
+MAX_CONTENTS_BYTES = 1 << 28
 
 
 class Node(BaseModel):
@@ -45,6 +48,22 @@ def _table(value: Any) -> NDArray[np.int64]:
     return table.astype(np.int64).ravel()
 
 
+def _contents(value: object) -> bytes:
+    """Take bytes, or the text that `_packed` makes of them."""
+    if isinstance(value, str):
+        try:
+            value = zlib.decompressobj().decompress(base64.b64decode(value), MAX_CONTENTS_BYTES + 1)
+        except zlib.error as error:
+            raise ValueError(f"must be zlib data in base64 ({error})") from None
+    if not isinstance(value, bytes) or len(value) > MAX_CONTENTS_BYTES:
+        raise ValueError(f"must be at most {MAX_CONTENTS_BYTES:,} bytes")
+    return value
+
+
+def _packed(contents: bytes) -> str:
+    return base64.b64encode(zlib.compress(contents)).decode()
+
+
 def _dtype(value: object) -> str:
     element_bytes(str(value))
     return str(value)
@@ -63,3 +82,4 @@ _AS_TEXT = core_schema.no_info_plain_validator_function(
 )
 LayoutField = Annotated[AnyLayout, GetPydanticSchema(lambda *_: _AS_TEXT)]
 Table = Annotated[NDArray[np.int64], PlainValidator(_table), PlainSerializer(np.ndarray.tolist)]
+Contents = Annotated[bytes, PlainValidator(_contents), PlainSerializer(_packed, when_used="json")]

@@ -11,8 +11,8 @@ from gpusim.support.files.validation import invalid
 from gpusim.trace.model import Trace
 
 FORMAT = "gpusim-trace"
-FORMAT_VERSION = 2
-"""Version 2 only added ops and fields, so version 1 reads as it is."""
+FORMAT_VERSION = 3
+"""Each version only added ops and fields, so the earlier ones read as they are."""
 
 
 def save_trace(launches: Trace | Sequence[Trace], path: PathLike) -> None:

@@ -34,7 +34,7 @@ def trace_budget(trace: Trace, arch: Arch) -> Budget:
         roles,
         trace.registers,
         _most_tmem(trace, arch),
-        named_barriers=max(used, default=1),
+        named_barriers=trace.machine.named_barriers if trace.machine else max(used, default=1),
         requested_bytes=trace.shared_bytes,
     )
 
@@ -90,6 +90,10 @@ def _resource_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
 
 def _feature_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
     """Yield a finding for each feature that the GPU lacks, at the first op that needs it."""
+    if trace.machine and not arch.warp:
+        message = f"{trace.name} is NVIDIA's machine code, and {arch.name} has no [warp] section"
+        yield Finding("error", "feature", message, "use an arch that is, or extends, an NVIDIA GPU")
+        return
     seen = set(arch.sm.features)
     for _, op in trace.all_ops():
         for feature in ops.traits(op).features:

@@ -105,6 +105,8 @@ class Lockstep:
                 return self._trace.descriptors[shape.descriptor].map.row_count
             case shapes.Span():
                 return 1
+            case shapes.Addressed():
+                raise shapes.only_known_by_running()
             case _:
                 assert_never(shape)
 
@@ -123,6 +125,8 @@ class Lockstep:
                 return starts // element, sizes // element
             case shapes.Span():
                 return column(shape.offset), column(shape.bytes) // element
+            case shapes.Addressed():
+                raise shapes.only_known_by_running()
             case _:
                 assert_never(shape)
 

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from gpusim.trace import ops
 from gpusim.trace.conventions import BUILT, COMPILED, Conventions
 from gpusim.trace.fields import Node, Size
+from gpusim.trace.machine_form import machine_problems
 from gpusim.trace.ops import shapes
 from gpusim.trace.ops.naming import program_problems
 from gpusim.trace.resources import Resources
@@ -76,7 +77,10 @@ class Trace(Resources):
         return self
 
     def _problems(self) -> Iterator[str]:
-        if self.grid[0] % self.cluster:
+        yield from machine_problems(
+            self, [(x.warps, x.team, x.program) for x in self.roles.values()]
+        )
+        if not self.machine and self.grid[0] % self.cluster:
             yield f"the grid's {self.grid[0]} CTAs along x do not form clusters of {self.cluster}"
         if self.ctas >= 1 << 40:
             yield f"a grid of {self.ctas:,} CTAs is above the limit of 2^40"

@@ -12,7 +12,7 @@ from gpusim.rules.tma.formats import SMEM_ALIGNMENT
 from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.integers import round_up
-from gpusim.trace.fields import Dtype, LayoutField, Node, Offset, Size, Table
+from gpusim.trace.fields import Contents, Dtype, LayoutField, Node, Offset, Size, Table
 
 MAX_ALLOCATIONS = 32
 BARRIER_BYTES = 8
@@ -34,6 +34,10 @@ class Tensor(Node):
     """How an output is written: each element once, some elements once, or any element often."""
     local: bool = False
     """Whether this is local memory, of which each resident team has a copy of its own."""
+    address: Annotated[int, Field(ge=1, lt=1 << 56)] | None = None
+    """Where a machine program's own addresses place the tensor."""
+    contents: Contents | None = Field(default=None, repr=False)
+    """Its first bytes, for a machine program. The rest are zero. None means that none is known."""
 
     @property
     def bytes(self) -> int:
@@ -71,6 +75,20 @@ class Barriers(Node):
     count: Annotated[int, Field(ge=1, le=mbarrier.LIMIT)]
 
 
+class Machine(Node):
+    """What a launch of machine code has beyond other launches."""
+
+    architecture: str
+    """What the code was compiled for, such as "sm_90"."""
+    block: tuple[Size, Size, Size]
+    """The number of a CTA's threads along x, y and z."""
+    cluster: tuple[Size, Size, Size] = (1, 1, 1)
+    """The number of a cluster's CTAs along x, y and z."""
+    named_barriers: Annotated[int, Field(ge=1, le=16)] = 1
+    constants: Contents = Field(default=b"", repr=False)
+    """Constant memory, which holds the kernel's parameters."""
+
+
 class Resources(Node):
     """A launch without its programs: the grid, and the memory that the launch declares."""
 
@@ -79,7 +97,7 @@ class Resources(Node):
     grid: tuple[Extent, Extent, Extent]
     """The number of CTAs along x, y and z."""
     cluster: Size = 1
-    """The number of CTAs in a cluster. They are neighbours along x."""
+    """The number of CTAs in a cluster. They are neighbours along x, unless `machine` says."""
     registers: Size
     """The number of registers that each thread is launched with."""
     smem_bytes: Offset | None = None
@@ -92,8 +110,10 @@ class Resources(Node):
     """The buffers in shared memory, by name, in the order of their addresses."""
     barriers: dict[str, Barriers] = {}
     """The arrays of mbarriers, by name."""
-    tmem: dict[str, Size] = Field({}, max_length=MAX_ALLOCATIONS)
+    tmem: dict[str, Size] = Field(default={}, max_length=MAX_ALLOCATIONS)
     """The number of columns that each allocation of tensor memory asks for, by name."""
+    machine: Machine | None = None
+    """This is set if the launch runs a machine program, with ops of `trace.ops.machine`."""
 
     @property
     def ctas(self) -> int:

@@ -10,6 +10,7 @@ import ntpath
 import os
 from collections import defaultdict
 
+_CODE = (".py", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".ptx")
 _files: dict[str, set[str]] = defaultdict(set)
 _moved: dict[str, str] = {}
 
@@ -29,7 +30,7 @@ def found_at(path: str) -> None:
 
 def code_at(source: str) -> str:
     """Return the code at `file.py:line`, or "" if its file is unknown, gone or ambiguous."""
-    paths = [path for path in _files.get(source, ()) if path.endswith(".py")]
+    paths = [path for path in _files.get(source, ()) if path.endswith(_CODE)]
     name, _, line = source.rpartition(":")
     paths = [path if os.path.isfile(path) else _moved.get(name, path) for path in paths]
     lines = {linecache.getline(path, int(line)).strip() for path in paths}

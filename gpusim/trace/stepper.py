@@ -74,6 +74,8 @@ class Stepper:
                 return self._box_runs(shape)
             case shapes.Span():
                 return [(self.value(shape.offset) * element, self.value(shape.bytes))]
+            case shapes.Addressed():
+                raise shapes.only_known_by_running()
             case _:
                 assert_never(shape)
 

@@ -83,6 +83,7 @@ class Footprints:
         shape = use.shape
         if isinstance(shape, shapes.Span):
             return run_of(value(shape.bytes))
+        assert not isinstance(shape, shapes.Addressed)  # Such a shape is never in a buffer.
         if id(use) not in self._known:
             self._known[id(use)] = self._find(use.slot, shape)
         return self._known[id(use)]

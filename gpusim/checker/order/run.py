@@ -145,6 +145,8 @@ class Run:
                 self._reset(agent, effect)
             case effects.Lease():
                 return self._reach.lease(agent, effect)
+            case effects.AtAddress():
+                raise AssertionError("machine programs are checked by running them")
             case _:
                 assert_never(effect)
         return None

@@ -54,6 +54,7 @@ def _details(step: Step, effect: effects.Effect) -> list[str]:
             | effects.Meet()
             | effects.MeetCluster()
             | effects.Publish()
+            | effects.AtAddress()
         ):
             return []
         case _:

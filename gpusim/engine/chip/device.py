@@ -18,11 +18,10 @@ from gpusim.engine.core.hooks import on_build_at_scale
 from gpusim.engine.core.scale import Scale
 from gpusim.engine.core.state import Per
 from gpusim.engine.memory import hbm
-from gpusim.engine.program.loading import Program
-from gpusim.engine.sm import recorder
+from gpusim.engine.program.loading import Program, on_launch
 from gpusim.engine.sm.bursts import MAX_BURST
 from gpusim.results import LaunchRecord, Result
-from gpusim.support.diagnostics import InputError, KernelError
+from gpusim.support.diagnostics import GpusimError, InputError
 from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import require_launchable
 from gpusim.trace.workload import Allocator, Plan
@@ -82,7 +81,7 @@ class Device:
         self._in_flight: dict[int, tuple[Flight, simpy.Event]] = {}
         self._launched = 0
         self._alarm: simpy.Event | None = None
-        self._error: KernelError | None = None
+        self._error: GpusimError | None = None
 
     def stream(self) -> "Stream":
         """Make a stream. Its launches run in order, and share the GPU with other streams'."""
@@ -144,7 +143,7 @@ class Device:
         storage["launches"][index] = 0
         for name, value in (vars(program.shape) | own).items():
             storage["launches"][name][index] = value
-        recorder.restart(storage)
+        on_launch.run(storage, program)
         return Flight(program, index, tallies, self._snapshot(round(self.env.now)))
 
     def _snapshot(self, now: int) -> Snapshot:
@@ -188,7 +187,7 @@ class Device:
         """Fail every launch in flight, after a fault or a deadlock."""
         programs = {index: flight.program for index, (flight, _) in self._in_flight.items()}
         inspector = Inspector(self._storage, programs)
-        self._error = KernelError([inspector.fault()] if faulted else inspector.deadlock())
+        self._error = inspector.error(faulted)
         for _, done in self._in_flight.values():
             done.fail(self._error)
 

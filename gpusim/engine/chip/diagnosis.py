@@ -9,7 +9,8 @@ from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.loading import Program
 from gpusim.engine.sm import mbarriers, named_barriers, tmem
 from gpusim.engine.sm.residents import TeamState
-from gpusim.support.diagnostics import Finding
+from gpusim.engine.warps import lanes, signals, values
+from gpusim.support.diagnostics import Finding, GpusimError, InputError, KernelError
 from gpusim.trace import ops
 
 Row = Any
@@ -23,13 +24,22 @@ class Inspector:
         self._storage = storage
         self._programs = programs
 
-    def fault(self) -> Finding:
+    def error(self, faulted: bool) -> GpusimError:
+        """Return the error to raise. A value that is not known is no fault of the kernel's."""
+        if not faulted:
+            return KernelError(self._deadlock())
+        finding = self._fault()
+        if self._storage["fault"]["code"][0] == lanes.NOT_KNOWN:
+            return InputError(finding.message)
+        return KernelError([finding])
+
+    def _fault(self) -> Finding:
         fault = self._storage["fault"][0]
         code = int(fault["code"])
         value = int(fault["value"])
         team = self._storage["teams"][fault["team"]]
         rule, cause, fix = EXPLANATIONS[code]
-        if code == events.TOO_MANY_EVENTS:
+        if code in (events.TOO_MANY_EVENTS, values.NO_ROOM):
             message = cause.format(value=value)
         elif code == mbarriers.OUT_OF_RANGE:
             message = f"{self._cta(team)}: {self._ledger(team, value)} {cause}"
@@ -37,11 +47,14 @@ class Inspector:
             message = f"{self._cta(team)} {cause} ({self._held(team)})"
         else:
             role, op = self._place(team, int(fault["pc"]))
-            cause = cause.format(value=value, tensor=self._program(team).trace.tensor_of(op))
+            trace = self._program(team).trace
+            if code == lanes.NOT_KNOWN:
+                cause += lanes.origin_of_unknown(trace, value)
+            cause = cause.format(value=value, tensor=trace.tensor_of(op) or "its buffer")
             message = f"{self._cta(team)}, role {role}, {op.op} at {op.source}: {cause}"
         return Finding("error", rule, message, fix)
 
-    def deadlock(self) -> list[Finding]:
+    def _deadlock(self) -> list[Finding]:
         """Return a finding for each place where teams wait, told of the first CTA that is there."""
         teams = self._storage["teams"]
         stuck = teams[teams["state"] > TeamState.RUNNING]
@@ -68,7 +81,7 @@ class Inspector:
                 barrier = team["waits_on"]
                 arrived = named_barriers.arrived_warps(storage, team["cta"], barrier)
                 live = storage["ctas"]["live_warps"][team["cta"]]
-                count = f"{arrived} of {storage['meetings']['warps'][team['pc']] or live} warps"
+                count = f"{arrived} of {team['waits_for'] or live} warps"
                 return (
                     f"named barrier {barrier}, where {count} have arrived",
                     "bring the rest to it",
@@ -104,11 +117,15 @@ class Inspector:
 
     def _ledger(self, team: Row, barrier: int) -> str:
         """Describe the counts of one of the CTA's mbarriers."""
-        name, index = self._program(team).barriers[barrier]
+        program = self._program(team)
+        if program.machine:
+            name = f"at byte {signals.address_of(self._storage, program.machine, barrier):#x}"
+        else:
+            name = "{}[{}]".format(*program.barriers[barrier])
         state = mbarriers.counts(self._storage, team["cta"], barrier)
         owed = "outstanding" if state["tx"] >= 0 else "delivered but never expected"
         return (
-            f"mbarrier {name}[{index}] (phase {state['phase']}: {state['pending']} of "
+            f"mbarrier {name} (phase {state['phase']}: {state['pending']} of "
             f"{state['expected']} arrivals missing, {abs(state['tx']):,} B {owed})"
         )
 

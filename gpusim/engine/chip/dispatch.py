@@ -12,9 +12,10 @@ from gpusim.engine.core.hooks import on_cta_start, on_team_start
 from gpusim.engine.core.native import compiled
 from gpusim.engine.core.state import PerGpc
 from gpusim.engine.memory import l2
-from gpusim.engine.sm import clusters, execute, named_barriers, residents, teams, tmem
+from gpusim.engine.sm import clusters, named_barriers, residents, teams, tmem
 from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.residents import NOBODY, Launch, TeamState
+from gpusim.engine.warps.execute import Warps
 
 _ANY_GPC = -1
 
@@ -38,7 +39,7 @@ class GpcDispatcher:
     free: int
 
 
-class Dispatch(execute.Executor, fast.Fast, placement.Placement):
+class Dispatch(Warps, fast.Fast, placement.Placement):
     dispatcher: Dispatcher
     gpc_dispatchers: PerGpc[GpcDispatcher]
 

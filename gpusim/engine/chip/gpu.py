@@ -23,7 +23,8 @@ def build_gpu(arch: Arch) -> Storage:
     """Build an idle GPU. Its memory system is left to `hooks.on_build_at_scale`."""
     storage = Storage(Gpu)
     for name, field in storage.fields.items():
-        if issubclass(field.record, Section) and (section := getattr(arch, name)):
+        is_section = not field.is_array and issubclass(field.record, Section)
+        if is_section and (section := getattr(arch, name)):
             storage.set(name, **{key: getattr(section, key) for key in field.dtype.names or ()})
     rows = {
         Per.GPC: len(arch.gpc_sizes),

@@ -19,6 +19,7 @@ from gpusim.engine.core.events import EventKind
 from gpusim.engine.core.hooks import on_tick
 from gpusim.engine.core.native import OPTIONS, state_view
 from gpusim.engine.sm import clock, execute, mbarriers, ports, recorder
+from gpusim.engine.warps.execute import run_warp
 from gpusim.support.files import cache_folder
 from gpusim.trace.ops import GIVEN_REGISTERS, MAX_PENDING_GROUPS
 
@@ -28,9 +29,12 @@ _COMPILED_SOURCES = (
     "rules/mbarrier.py",
     "rules/occupancy.py",
     "rules/tma/copies.py",
+    "rules/tma/encoding.py",
     "rules/tma/formats.py",
     "arch/schema.py",
     "trace/arithmetic.py",
+    "trace/lane_arithmetic.py",
+    "trace/ops/machine.py",
 )
 as_gpu = state_view(Gpu)
 _tick_units = on_tick.joined()
@@ -60,7 +64,10 @@ def _run(table: Any, until: int, budget: int) -> int:
             _tick_units(g, now)
         match kind:
             case EventKind.TEAM:
-                execute.run(g, index, now, fast.count_trip, dispatch.retire)
+                if g.warps[index].machine:
+                    run_warp(g, index, now, fast.serve_burst, dispatch.retire)
+                else:
+                    execute.run(g, index, now, fast.count_trip, dispatch.retire)
             case EventKind.PORT:
                 ports.pump(g, index, now, fast.serve_burst)
             case EventKind.SIGNAL:

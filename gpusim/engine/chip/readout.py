@@ -89,11 +89,14 @@ def _op_record(trace: Trace, step: Step, counts: dict[str, float]) -> OpRecord:
     """Add to an instruction's counters what follows from them and from its price."""
     executions = counts["executions"]
     for name, each in vars(step.price).items():
-        counts[name] = each * executions
+        counts[name] = counts.get(name, 0) + each * executions
     warps = trace.roles[step.role].team
     counts["weight"] *= warps
     counts["warp_instructions"] = counts.pop("size") * warps
-    record = OpRecord(step.role, step.op, trace.tensor_of(step.op) if step.op else None, counts)
+    tensor = trace.tensor_of(step.op) if step.op else None
+    if counts["last_tensor"]:
+        tensor = list(trace.tensors)[int(counts["last_tensor"]) - 1]
+    record = OpRecord(step.role, step.op, tensor, counts)
     counts["l2_reads"] = counts["sectors"] - counts["merged"] if record.reads else 0
     counts["l2_hits"] = counts["l2_reads"] - counts["l2_misses"]
     counts["sectors"] += counts["l1_hits"]

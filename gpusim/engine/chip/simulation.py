@@ -6,9 +6,9 @@ from typing import Literal
 from gpusim.arch import ArchLike, as_arch
 from gpusim.engine.chip.device import BURST, Device
 from gpusim.engine.chip.fast_device import FastDevice
-from gpusim.results import Result
+from gpusim.results import Result, Shortcuts
 from gpusim.support.defaults import DEFAULT_ARCH
-from gpusim.support.diagnostics import InputError, KernelError, unknown
+from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
 from gpusim.trace import Workload, WorkloadLike, as_workload
 
 
@@ -44,9 +44,10 @@ def simulate(
     workload = as_workload(work)
     plan = workload.plan(gpu)
     planned = Workload(workload.name, lambda _: plan)
-    if not fast:
+    if not fast or any(trace.machine for trace in plan.traces):
         exact = Device(gpu, stepping=stepping, burst=burst, max_trips=max_trips, timeline=True)
-        return _run(exact, planned, cache)
+        # Fast mode surveys a launch by its scalar code, of which a machine program has none.
+        return replace(_run(exact, planned, cache), shortcuts=Shortcuts(1, 0.0) if fast else None)
     device = FastDevice(gpu, max_trips, may_skip=True)
     try:
         result = _run(device, planned, cache)
@@ -63,7 +64,7 @@ def _run(device: Device, work: Workload, cache: Literal["cold", "warm"]) -> Resu
     try:
         for _ in range(2 if cache == "warm" else 1):
             result: Result = device.env.run(stream.launch(work))  # type: ignore[assignment]
-    except KernelError as error:
+    except GpusimError as error:
         raise error from None  # SimPy chains a copy at every process that it passes.
     finally:
         device._release()

@@ -53,9 +53,10 @@ def _assert_never(case: Any) -> Callable[[Any], int]:
 
 
 class _RowsType(types.Type):  # type: ignore[misc]
-    def __init__(self, name: str, dtype: Any) -> None:
+    def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"Rows({name})")
+        self.value = types.int64 if isinstance(dtype, types.Integer) else dtype
+        super().__init__(f"Rows({dtype})")
 
 
 class _StateType(types.Type):  # type: ignore[misc]
@@ -63,7 +64,7 @@ class _StateType(types.Type):  # type: ignore[misc]
         self.fields = {}
         for name, field in fields_of(layout).items():
             row = from_dtype(field.dtype)
-            self.fields[name] = (field.position, _RowsType(name, row) if field.is_array else row)
+            self.fields[name] = (field.position, _RowsType(row) if field.is_array else row)
         super().__init__(layout.__name__)
 
 
@@ -106,8 +107,8 @@ class _Indexing(templates.AbstractTemplate):  # type: ignore[misc]
         if not isinstance(rows, _RowsType) or not isinstance(args[1], types.Integer):
             return None
         if len(args) == 2:
-            return rows.dtype(rows, types.intp)
-        return types.none(rows, types.intp, rows.dtype)
+            return rows.value(rows, types.intp)
+        return types.none(rows, types.intp, rows.value)
 
 
 @templates.infer_global(len)
@@ -120,7 +121,8 @@ def _length(builder: Any, entry: Any) -> Any:
     return builder.load(builder.gep(entry, [_WORD(1)]))
 
 
-def _element(context: Any, builder: Any, dtype: Any, entry: Any, index: Any) -> Any:
+def element(context: Any, builder: Any, dtype: Any, entry: Any, index: Any) -> Any:
+    """Generate the code for a pointer to one row of an array."""
     if context.enable_boundscheck:
         cgutils.do_boundscheck(context, builder, index, _length(builder, entry))
     address = builder.load(entry)
@@ -145,20 +147,22 @@ def _get_length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @lower_builtin(operator.getitem, _RowsType, types.Integer)  # type: ignore[untyped-decorator]
 def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    dtype = signature.return_type
-    return context.unpack_value(builder, dtype, _element(context, builder, dtype, *args))
+    rows = signature.args[0]
+    row = context.unpack_value(builder, rows.dtype, element(context, builder, rows.dtype, *args))
+    return context.cast(builder, row, rows.dtype, rows.value)
 
 
 @lower_builtin(operator.setitem, _RowsType, types.Integer, types.Any)  # type: ignore[untyped-decorator]
 def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    dtype = signature.args[2]
-    context.pack_value(builder, dtype, args[2], _element(context, builder, dtype, *args[:2]))
+    rows = signature.args[0]
+    row = context.cast(builder, args[2], rows.value, rows.dtype)
+    context.pack_value(builder, rows.dtype, row, element(context, builder, rows.dtype, *args[:2]))
     return context.get_dummy_value()
 
 
 def _prefetch(_: Any, rows: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, __: Any, args: Any) -> Any:
-        pointer = _element(context, builder, rows.dtype, *args)
+        pointer = element(context, builder, rows.dtype, *args)
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

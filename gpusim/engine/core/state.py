@@ -26,6 +26,9 @@ T = TypeVar("T")
 
 WORD_BYTES = 8
 
+Word = Annotated[int, np.uint32]
+"""The element of an array that takes only 32 bits. It is read as an ordinary integer."""
+
 
 class Rows(Protocol[T]):
     """An array in the state, which its unit allocates. Negative indices do not wrap."""
@@ -82,6 +85,8 @@ class Field:
 
 
 def _number_type(hint: Any) -> type | None:
+    if hint == Word:
+        return np.uint32
     if typing.get_origin(hint) is Literal:
         hint = type(typing.get_args(hint)[0])
     if hint is float:

@@ -11,7 +11,6 @@ from gpusim.engine.core.state import Per, fields_of
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.instructions import (
     Arithmetic,
-    Code,
     Demand,
     Instruction,
     Kind,
@@ -19,6 +18,7 @@ from gpusim.engine.program.instructions import (
     Queue,
     Register,
 )
+from gpusim.engine.program.machine import MachineCode
 from gpusim.engine.program.pricing import Price
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import Trace, ops
@@ -27,7 +27,7 @@ from gpusim.trace.fields import Operand
 
 MAX_REQUESTS = 1 << 17
 _DISCARDED = "discarded"
-_ARRAY_OF = {field.record: name for name, field in fields_of(Code).items()}
+_ARRAY_OF = {field.record: name for name, field in fields_of(MachineCode).items()}
 
 Part = tuple[Any, ...]
 
@@ -81,6 +81,10 @@ class Assembler:
         first = self._storage.reserve(array, len(values))
         self._storage[array][first : first + len(values)] = values
         return first
+
+    def reserve(self, array: str, count: int) -> int:
+        """Append rows of zeros to an array, and return the first of them."""
+        return self._storage.reserve(array, count)
 
     def reserve_code(self, count: int) -> int:
         """Make room for so many instructions, and return the number of the first."""

@@ -47,6 +47,8 @@ class Kind(enum.IntEnum):
     SYNC = enum.auto()
     CLUSTER_ARRIVE = enum.auto()
     CLUSTER_WAIT = enum.auto()
+    MACHINE = enum.auto()
+    """An op of a machine program. See `machine.Step`."""
     EXIT = enum.auto()
 
 

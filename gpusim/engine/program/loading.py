@@ -10,6 +10,7 @@ from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.assembler import Assembler, Lowered
 from gpusim.engine.program.instructions import Kind, Member
 from gpusim.engine.program.lowering import Lowering
+from gpusim.engine.program.machine import Machine
 from gpusim.engine.program.pricing import Price
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import Trace, ops
@@ -48,6 +49,8 @@ class LaunchShape:
     first_barrier: int
     barriers: int
     """The arrivals that each mbarrier needs, as rows of `Code.tables`."""
+    machine: int
+    """For a machine program, its row of `MachineCode.machines` plus one."""
 
 
 class Program:
@@ -59,6 +62,7 @@ class Program:
         self.trace = trace
         self.occupancy = trace_budget(trace, arch).occupancy
         self.steps: list[Step] = []
+        self.machine: Machine | None = None
         asm = Assembler(trace, arch, storage, addresses)
         self.first_pc = asm.reserve_code(sum(len(x.program) + 1 for x in trace.roles.values()))
         members = [member for role in trace.roles for member in self._load_role(asm, role)]
@@ -82,6 +86,8 @@ class Program:
             lowered = Lowered(Kind.EXIT, Price()) if op is None else lowering.lower(op)
             asm.write(pc, lowered)
             self.steps.append(Step(name, op, lowered.price))
+        if lowering.machine:
+            self.machine = lowering.machine.describe(exit_pc=self.pcs.stop - 1)
         return [Member(entry, role.team, number) for number in range(role.teams)]
 
     def _shape(self, asm: Assembler, members: list[Member]) -> LaunchShape:
@@ -89,6 +95,8 @@ class Program:
         limits = self.occupancy.limits
         constants = [0 if isinstance(key, str) else key for key in asm.registers]
         counts = [trace.barriers[name].count for name, _ in self.barriers]
+        if self.machine:
+            counts = [0] * self.machine.mbarriers
         return LaunchShape(
             ctas=trace.ctas,
             grid_x=trace.grid[0],
@@ -105,8 +113,11 @@ class Program:
             constants=len(constants),
             first_barrier=asm.add_rows("tables", counts),
             barriers=len(counts),
+            machine=asm.add_rows("machines", [self.machine]) + 1 if self.machine else 0,
         )
 
 
 on_load = Hook[[Storage, Arch, Program]]()
 """A program has been loaded. A unit whose state depends on the program makes room for it here."""
+on_launch = Hook[[Storage, Program]]()
+"""A program is about to be launched."""

@@ -9,6 +9,7 @@ from gpusim.engine.program import instructions as i
 from gpusim.engine.program import transfers
 from gpusim.engine.program.assembler import Assembler, Lowered, Part
 from gpusim.engine.program.instructions import Direction, Kind, Queue
+from gpusim.engine.program.machine_lowering import MachineLowering
 from gpusim.engine.program.pricing import Price, Pricer
 from gpusim.rules.banks import shared_instruction
 from gpusim.rules.tmem import granted
@@ -26,15 +27,26 @@ class Lowering:
         self._warps = warps
         self._entry = entry
         self._pricer = Pricer(asm.trace, warps, asm.arch)
+        self.machine = MachineLowering(asm, entry) if asm.trace.machine else None
         self._scalar_price = self._pricer.issued(self._pricer.scalar())
 
     def lower(self, op: ops.Op) -> Lowered:
+        if self.machine:
+            return self._of_machine(op)
         if isinstance(op, ops.Arith | ops.Lookup):  # These are most of a trace, and cost the same.
             return self._asm.scalar(op, self._scalar_price)
         own = self._instruction(op)
         return own._replace(
             price=self._pricer.issued(own.price), parts=[*own.parts, *self._places(op)]
         )
+
+    def _of_machine(self, op: ops.Op) -> Lowered:
+        """A block has already issued the instruction behind any other op of a machine program."""
+        own = self._instruction(op)
+        if own.kind == Kind.MACHINE:
+            return own
+        cycles = own.price.cycles if own.kind == Kind.PAUSE else 0
+        return own._replace(price=Price(size=0, cycles=cycles))
 
     def _instruction(self, op: ops.Op) -> Lowered:
         asm = self._asm
@@ -114,7 +126,8 @@ class Lowering:
                 cycles = issue.cluster_fence if op.kind == "cluster" else issue.fence
                 return Lowered(Kind.PAUSE, Price(cycles=cycles))
             case _:
-                assert_never(op)
+                assert self.machine  # A Trace allows the remaining ops only in machine programs.
+                return self.machine.lower(op)
 
     def _shared_access(self, op: ops.SharedAccess) -> Lowered:
         price = self._pricer.shared_access(op)

@@ -18,12 +18,12 @@ PORTS_PER_SM = 2
 _COUNT_BITS = 9
 _COUNT = (1 << _COUNT_BITS) - 1
 
-_OUTSIDE = fault("out-of-bounds", "a run from byte {value:,} leaves {tensor}", "mask it")
+OUTSIDE = fault("out-of-bounds", "a run from byte {value:,} leaves {tensor}", "mask it")
 _MISALIGNED = fault(
     "misaligned", "a run starts at byte {value:,} of {tensor}", "use a smaller lane_bytes"
 )
-_BOX_START = fault(*copies.START_FAULT)
-_BULK_SIZE = fault(*copies.BULK_FAULT)
+BOX_START = fault(*copies.START_FAULT)
+BULK_SIZE = fault(*copies.BULK_FAULT)
 
 inlined(sector_mask)
 
@@ -36,16 +36,35 @@ class Operation:
     submitted: int
     earliest: int
     """When its first request may leave."""
+    by_lsu: bool
+    width: int
+    """The bytes of a whole row, or of an average request, which set its pace."""
+    fetch_bytes: int
     address: int
+    end: int
+    """Where its tensor ends."""
     row_bytes: int
-    pitch: int
+    rank: int
     counts: int
     """The rows along each outer axis, packed into one word."""
+    pitch_1: int
+    pitch_2: int
+    pitch_3: int
+    pitch_4: int
+    """The bytes from one row to the next, along each outer axis."""
     bytes: int
     """What a copy delivers, of which `fill_bytes` lie outside the tensor."""
     fill_bytes: int
     barrier: int
     multicast: int
+    prepared: int
+    """For a warp's access, the requests that it has made already."""
+    scoreboard: int
+    """The scoreboard that it holds, if it is a warp's access."""
+    lag: int
+    """How far that warp was ahead of the clock."""
+    holds_warp: bool
+    """Whether that warp waits for room in the queue."""
 
 
 class RequestFile:
@@ -171,7 +190,7 @@ def expand_access(g: Addressing, index: int, at: int) -> int:
         columns = min(max(value(g, team, region.valid_columns), 0), row_bytes)
         size = min(columns * element_bytes, row_bytes)
         if size > 0 and not transfer.address <= start <= transfer.end - size:
-            teams.fail(g, _OUTSIDE, index, start - transfer.address)
+            teams.fail(g, OUTSIDE, index, start - transfer.address)
             break
         if size > 0 and start & (region.alignment - 1):
             teams.fail(g, _MISALIGNED, index, start - transfer.address)
@@ -202,33 +221,51 @@ def clip_box(g: Addressing, index: int, copy: Operation, store: bool) -> None:
     transfer = g.transfers[team.pc]
     box = g.boxes[team.pc]
     base = value(g, team, box.base)
-    copy.pitch = value(g, team, box.pitch)
-    if not copies.is_legal_window(base, copy.pitch):
+    pitch = value(g, team, box.pitch)
+    if not copies.is_legal_window(base, pitch):
         teams.fail(g, _MISALIGNED, index, base)
     copy.address = transfer.address + base
-    copy.counts = 0
-    rows = 1
+    copy.bytes = copy.fill_bytes = transfer.rows * transfer.row_bytes
+    inside_bytes = 1
     for dim in range(box.rank):
         axis = g.axes[box.first_axis + dim]
         start = value(g, team, axis.start)
         size = value(g, team, axis.size)
         if not copies.is_legal_start(start, axis.grain, store):
-            teams.fail(g, _BOX_START, index, start)
+            teams.fail(g, BOX_START, index, start)
             start = size
-        low = max(-start, 0)
-        high = size - start
-        if axis.step > 1:
-            low = (low + axis.step - 1) // axis.step
-            high = (high + axis.step - 1) // axis.step
-        inside = max(min(high, axis.length) - low, 0)
-        copy.address += (start + low * axis.step) * (copy.pitch if dim == 1 else axis.stride)
-        if dim == 0:
-            copy.row_bytes = inside * axis.stride
-        else:
-            copy.counts |= inside << (_COUNT_BITS * (dim - 1))
-            rows *= inside
-    copy.bytes = transfer.rows * transfer.row_bytes
-    copy.fill_bytes = copy.bytes - rows * copy.row_bytes
+        stride = pitch if dim == 1 else axis.stride
+        inside_bytes *= clip_axis(copy, dim, start, size, stride, axis.length, axis.step)
+    copy.fill_bytes -= inside_bytes
+
+
+@inlined
+def clip_axis(
+    copy: Operation, dim: int, start: int, size: int, stride: int, length: int, step: int
+) -> int:
+    """Add a box's next axis to a copy. Returns its bytes or, after the first, its rows in bounds."""
+    low = max(-start, 0)
+    high = size - start
+    if step > 1:
+        low = (low + step - 1) // step
+        high = (high + step - 1) // step
+    inside = max(min(high, length) - low, 0)
+    copy.address += (start + low * step) * stride
+    copy.rank = dim + 1
+    if dim == 0:
+        copy.row_bytes = inside * stride
+        copy.counts = 0
+        return copy.row_bytes
+    copy.counts |= inside << (_COUNT_BITS * (dim - 1))
+    if dim == 1:
+        copy.pitch_1 = stride * step
+    elif dim == 2:
+        copy.pitch_2 = stride * step
+    elif dim == 3:
+        copy.pitch_3 = stride * step
+    else:
+        copy.pitch_4 = stride * step
+    return inside
 
 
 @compiled
@@ -242,14 +279,13 @@ def place_bulk(g: Addressing, index: int, copy: Operation) -> bool:
     size = value(g, team, bulk.size_bytes)
     fits = copies.lies_within(value(g, team, use.offset), size, use.stage_bytes)
     if not (fits and copies.is_legal_bulk(offset, size)):
-        teams.fail(g, _BULK_SIZE, index, size)
+        teams.fail(g, BULK_SIZE, index, size)
         return False
     if offset < 0:
-        teams.fail(g, _OUTSIDE, index, offset)
+        teams.fail(g, OUTSIDE, index, offset)
         return False
     copy.address = transfer.address + offset
     copy.bytes = copy.row_bytes = size
-    copy.fill_bytes = 0
     return True
 
 
@@ -257,24 +293,22 @@ def place_bulk(g: Addressing, index: int, copy: Operation) -> bool:
 def expand_copy(g: Addressing, copy: Operation, at: int) -> int:
     """Write the requests of a tensor copy or a bulk copy from `at` on. Returns where they end."""
     transfer = g.transfers[copy.pc]
-    box = g.boxes[copy.pc]
     if copy.fill_bytes == copy.bytes or transfer.direction == Direction.SEND:
         return at
     rows = 1
     pitch = 0
-    if box.rank > 1:
+    if copy.rank > 1:
         rows = copy.counts & _COUNT
-        pitch = copy.pitch * g.axes[box.first_axis + 1].step
+        pitch = copy.pitch_1
     for plane in range((copy.bytes - copy.fill_bytes) // (rows * copy.row_bytes)):
         start = copy.address
         rest = plane
-        for dim in range(2, box.rank):
-            axis = g.axes[box.first_axis + dim]
+        for dim in range(2, copy.rank):
             count = (copy.counts >> (_COUNT_BITS * (dim - 1))) & _COUNT
-            start += rest % count * axis.stride * axis.step
+            start += rest % count * (copy.pitch_2, copy.pitch_3, copy.pitch_4)[dim - 2]
             rest //= count
-        if start + (rows - 1) * pitch + copy.row_bytes > transfer.end:
-            fail_at(g, _OUTSIDE, copy.team, copy.pc, start - transfer.address)
+        if start + (rows - 1) * pitch + copy.row_bytes > copy.end:
+            fail_at(g, OUTSIDE, copy.team, copy.pc, start - transfer.address)
             break
         at = _append_rows(g, start, rows, pitch, copy.row_bytes, at)
     return at

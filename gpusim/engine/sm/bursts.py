@@ -34,6 +34,7 @@ class Burst(NamedTuple):
     """The time between two requests."""
     latency: int
     """The time that an answer takes from setting out in L2 to reaching the team."""
+    fetch_bytes: int
     now: int
     may_miss: bool
     """Whether it is likely to go beyond its own partition. This only steers the host's prefetch."""
@@ -88,7 +89,7 @@ def serve(g: Bursts, burst: Burst, size: int, first_run: int, end_run: int) -> i
         elif transfer.cached:
             sectors += _read_through_l1(g, burst, run, reader)
         else:
-            sectors += _read(g, burst, run, link, reader, transfer.fetch_bytes)
+            sectors += _read(g, burst, run, link, reader)
     return sectors
 
 
@@ -116,13 +117,13 @@ def _request(g: Bursts, burst: Burst, position: int) -> Request:
 
 
 @inlined
-def _read(g: Bursts, burst: Burst, run: Run, link: gpc.Link, reader: int, fetch_bytes: int) -> int:
+def _read(g: Bursts, burst: Burst, run: Run, link: gpc.Link, reader: int) -> int:
     at = run.at
     answer = 0
     sectors = 0
     for position in range(run.start, run.end):
         request = _request(g, burst, position)
-        answer = max(answer, gpc.read(g, link, reader, request, fetch_bytes, at))
+        answer = max(answer, gpc.read(g, link, reader, request, burst.fetch_bytes, at))
         sectors += sector_count(request.mask)
         at += burst.pace
     run.answer = answer
@@ -134,13 +135,12 @@ def _read_through_l1(g: Bursts, burst: Burst, run: Run, reader: int) -> int:
     """A hit counts as an answer that set out from L2 just in time to arrive when the hit does."""
     keep_apart()
     team = g.teams[burst.team]
-    fetch_bytes = g.transfers[burst.pc].fetch_bytes
     at = run.at
     answer = 0
     sectors = 0
     for position in range(run.start, run.end):
         request = _request(g, burst, position)
-        there, missed = l1.read(g, team, reader, request, fetch_bytes, burst.latency, at)
+        there, missed = l1.read(g, team, reader, request, burst.fetch_bytes, burst.latency, at)
         answer = max(answer, there - burst.latency)
         sectors += missed
         at += burst.pace

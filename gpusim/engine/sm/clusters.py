@@ -103,7 +103,13 @@ def target_of(g: Clusters, index: int) -> int:
     team = g.teams[index]
     if not g.peers[team.pc].remote:
         return team.cta
-    rank = value(g, team, g.peers[team.pc].rank)
+    return slot_of(g, index, value(g, team, g.peers[team.pc].rank))
+
+
+@compiled
+def slot_of(g: Clusters, index: int, rank: int) -> int:
+    """Return the slot of a rank in a team's cluster. If there is none, fault and return NOBODY."""
+    team = g.teams[index]
     if not 0 <= rank < _size(g, team):
         teams.fail(g, _NO_SUCH_PEER, index, rank)
         return NOBODY

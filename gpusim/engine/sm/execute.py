@@ -25,13 +25,15 @@ from gpusim.engine.sm import (
     tmem,
 )
 from gpusim.engine.sm.clock import after, period_of
+from gpusim.engine.sm.residents import Team
 from gpusim.engine.sm.teams import BLOCKED, value
 from gpusim.rules.tma import copies
 
-_RUN_AHEAD = 4096
+RUN_AHEAD = 4096
 """The most instructions in one event, so that even an empty loop lets the clock and the user in."""
 _LONGEST_DELAY = 1 << 32
-_EXITED = -2
+EXITED = -2
+"""What the exit returns, in place of its end time."""
 
 _NO_SUCH_STAGE = fault("out-of-bounds", "the buffer has no stage {value}", "wrap the index")
 _OUTSIDE_STAGE = fault(
@@ -57,11 +59,9 @@ def run(g: G, index: int, now: int, on_jump_back: Listener[G], on_exit: Listener
     """Run a team from its current instruction on, and schedule its next event if it has one."""
     team = g.teams[index]
     slots = 0.0  # The schedulers' cycles that this event has used, which are booked at its end.
-    for _ in range(_RUN_AHEAD):
+    for _ in range(RUN_AHEAD):
         op = g.code[team.pc]
-        if g.fetched[team.pc] == 0:
-            g.fetched[team.pc] = team.time + int(op.size * g.launch.fetch_ns * 1e3)
-        team.time = max(team.time, g.fetched[team.pc])
+        fetch(g, team)
         if op.kind < Kind.JUMP:
             slots = _run_scalars(g, index, slots)
             continue
@@ -72,16 +72,24 @@ def run(g: G, index: int, now: int, on_jump_back: Listener[G], on_exit: Listener
                 team.time = max(team.time, team.streamed)
             if op.kind > LAST_PRIVATE and team.time > now:
                 break
-            end = _execute(g, index, now)
-            if end == _EXITED:
+            end = execute(g, index, now)
+            if end == EXITED:
                 on_exit(g, index)
-            if end == _EXITED or end == BLOCKED:
+            if end == EXITED or end == BLOCKED:
                 team.time = max(team.time, _book_slots(g, index, slots + op.issue, now))
                 return
             teams.complete(g, team, end)
         if op.kind != Kind.WORK:  # That kind books its own slots.
             slots += op.issue
     teams.wake(g, index, _book_slots(g, index, slots, now))
+
+
+@inlined
+def fetch(g: Executor, team: Team) -> None:
+    """Hold a team up until its current instruction has been fetched."""
+    if g.fetched[team.pc] == 0:
+        g.fetched[team.pc] = team.time + int(g.code[team.pc].size * g.launch.fetch_ns * 1e3)
+    team.time = max(team.time, g.fetched[team.pc])
 
 
 @inlined
@@ -134,7 +142,7 @@ def _jump(g: G, index: int, on_jump_back: Listener[G]) -> None:
 
 
 @compiled
-def _execute(g: Executor, index: int, now: int) -> int:
+def execute(g: Executor, index: int, now: int) -> int:
     """Run the team's current instruction, which is not scalar."""
     team = g.teams[index]
     op = g.code[team.pc]
@@ -183,7 +191,8 @@ def _execute(g: Executor, index: int, now: int) -> int:
         case Kind.WAIT:
             return mbarriers.wait(g, team, now)
         case Kind.SYNC:
-            return named_barriers.sync(g, team, now)
+            meeting = g.meetings[team.pc]
+            return named_barriers.meet(g, team, meeting.barrier, meeting.warps, meeting.waits, now)
         case Kind.CLUSTER_ARRIVE:
             return clusters.arrive(g, index, now)
         case Kind.CLUSTER_WAIT:
@@ -192,9 +201,9 @@ def _execute(g: Executor, index: int, now: int) -> int:
             if queues.waits_to_exit(g, index):
                 return BLOCKED
             teams.complete(g, team, now)
-            return _EXITED
-        case Kind.ARITH | Kind.LOOKUP | Kind.JUMP:
-            raise AssertionError("`run` handles the scalar kinds itself")
+            return EXITED
+        case Kind.ARITH | Kind.LOOKUP | Kind.JUMP | Kind.MACHINE:
+            raise AssertionError("the caller runs these kinds itself")
         case _:
             return assert_never(op.kind)
 

@@ -67,7 +67,7 @@ def _make_room(storage: Storage, _: Arch, program: Program) -> None:
 def _initialise(g: Mbarriers, slot: int) -> None:
     launch = g.launches[g.ctas[slot].launch]
     for barrier in range(launch.barriers):
-        mbarrier.init(_state(g, slot, barrier), g.tables[launch.first_barrier + barrier])
+        mbarrier.init(state_of(g, slot, barrier), g.tables[launch.first_barrier + barrier])
 
 
 def counts(storage: Storage, slot: int, barrier: int) -> Any:
@@ -76,7 +76,7 @@ def counts(storage: Storage, slot: int, barrier: int) -> Any:
 
 
 @inlined
-def _state(g: Mbarriers, slot: int, barrier: int) -> Mbarrier:
+def state_of(g: Mbarriers, slot: int, barrier: int) -> Mbarrier:
     return g.mbarriers[slot * g.mbarrier_file.width + barrier]
 
 
@@ -101,7 +101,7 @@ def exists(g: Mbarriers, index: int) -> bool:
 
 @compiled
 def init(g: Mbarriers, team: Team, now: int) -> int:
-    mbarrier.init(_state(g, team.cta, named_by(g, team)), g.arrivals[team.pc].arrivals)
+    mbarrier.init(state_of(g, team.cta, named_by(g, team)), g.arrivals[team.pc].arrivals)
     return after(g, team, now, g.code[team.pc].cycles)
 
 
@@ -110,7 +110,7 @@ def wait(g: Mbarriers, team: Team, now: int) -> int:
     barrier = named_by(g, team)
     parity = value(g, team, g.phase_waits[team.pc].parity)
     team.time = after(g, team, now, g.code[team.pc].cycles)
-    if mbarrier.passes(_state(g, team.cta, barrier), parity):
+    if mbarrier.passes(state_of(g, team.cta, barrier), parity):
         return team.time
     team.state = TeamState.AT_MBARRIER
     team.waits_on = barrier
@@ -136,9 +136,9 @@ def arrive(g: Mbarriers, index: int, now: int) -> int:
         lands = after(g, team, lands, g.gpc.peer_latency)
     tx = value(g, team, arrival.tx)
     if lands > now:
-        _signal(g, lands, slot, named_by(g, team), arrival.arrivals, tx)
+        signal(g, lands, slot, named_by(g, team), arrival.arrivals, tx)
     else:
-        _update(g, slot, named_by(g, team), arrival.arrivals, tx, now)
+        update(g, slot, named_by(g, team), arrival.arrivals, tx, now)
     return after(g, team, now, g.code[team.pc].cycles)
 
 
@@ -164,7 +164,7 @@ def signal_ranks(
     A mask of 0 is the team's own CTA. With `pair`, each signal goes to the rank's pair leader.
     """
     if not ranks and not pair:
-        _signal(g, time, team.cta, barrier, count, tx)
+        signal(g, time, team.cta, barrier, count, tx)
         return
     if not ranks:
         ranks = 1 << clusters.rank_of(g, team)
@@ -172,11 +172,11 @@ def signal_ranks(
         if (ranks >> rank) & 1:
             slot = clusters.peer(g, team, rank & ~1 if pair else rank)
             if slot != NOBODY:
-                _signal(g, time, slot, barrier, count, tx)
+                signal(g, time, slot, barrier, count, tx)
 
 
 @compiled
-def _signal(g: Mbarriers, time: int, slot: int, barrier: int, arrivals: int, tx: int) -> None:
+def signal(g: Mbarriers, time: int, slot: int, barrier: int, arrivals: int, tx: int) -> None:
     data = g.ctas[slot].serial & _SERIAL
     data = data << _FIELD_BITS | min(arrivals, _TOO_MANY)
     data = data << _FIELD_BITS | (min(max(tx, -_TOO_MANY), _TOO_MANY) + _TOO_MANY)
@@ -190,13 +190,13 @@ def deliver(g: Mbarriers, place: int, data: int, now: int) -> None:
     cta = g.ctas[slot]
     if cta.live_warps > 0 and (cta.serial & _SERIAL) == data >> (2 * _FIELD_BITS):
         arrivals = (data >> _FIELD_BITS) & _FIELD
-        _update(g, slot, place & _FIELD, arrivals, (data & _FIELD) - _TOO_MANY, now)
+        update(g, slot, place & _FIELD, arrivals, (data & _FIELD) - _TOO_MANY, now)
 
 
 @compiled
-def _update(g: Mbarriers, slot: int, barrier: int, arrivals: int, tx: int, now: int) -> None:
+def update(g: Mbarriers, slot: int, barrier: int, arrivals: int, tx: int, now: int) -> None:
     """Change a barrier's counts, and release its waiters if that ends the phase."""
-    state = _state(g, slot, barrier)
+    state = state_of(g, slot, barrier)
     phase = state.phase
     index = g.ctas[slot].first_team
     if not mbarrier.update(state, arrivals, tx):

@@ -10,7 +10,7 @@ from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.residents import NOBODY, Team, TeamState
 from gpusim.engine.sm.teams import BLOCKED
 
-_BARRIERS = 16
+BARRIERS = 16
 
 
 class NamedBarriers(teams.Teams):
@@ -20,29 +20,29 @@ class NamedBarriers(teams.Teams):
 
 @on_build
 def _build(storage: Storage, _: Arch) -> None:
-    storage.allocate("arrived_warps", len(storage["ctas"]) * _BARRIERS)
+    storage.allocate("arrived_warps", len(storage["ctas"]) * BARRIERS)
 
 
 @on_cta_start
 def _clear(g: NamedBarriers, slot: int) -> None:
-    for barrier in range(_BARRIERS):
-        g.arrived_warps[slot * _BARRIERS + barrier] = 0
+    for barrier in range(BARRIERS):
+        g.arrived_warps[slot * BARRIERS + barrier] = 0
 
 
 def arrived_warps(storage: Storage, slot: int, barrier: int) -> int:
-    return int(storage["arrived_warps"][slot * _BARRIERS + barrier])
+    return int(storage["arrived_warps"][slot * BARRIERS + barrier])
 
 
 @compiled
-def sync(g: NamedBarriers, team: Team, now: int) -> int:
-    """Arrive at a named barrier, and wait there if the instruction says so."""
-    meeting = g.meetings[team.pc]
-    g.arrived_warps[team.cta * _BARRIERS + meeting.barrier] += team.warps
-    if meeting.waits:
+def meet(g: NamedBarriers, team: Team, barrier: int, warps: int, waits: bool, now: int) -> int:
+    """Arrive at a barrier of so many warps, or of all if that is 0, and perhaps wait there."""
+    g.arrived_warps[team.cta * BARRIERS + barrier] += team.warps
+    if waits:
         team.state = TeamState.AT_SYNC
-        team.waits_on = meeting.barrier
-    _open_if_full(g, team.cta, meeting.barrier, meeting.warps, now)
-    return BLOCKED if meeting.waits else after(g, team, now, g.issue.scalar)
+        team.waits_on = barrier
+        team.waits_for = warps
+    _open_if_full(g, team.cta, barrier, warps, now)
+    return BLOCKED if waits else after(g, team, now, g.issue.scalar)
 
 
 @compiled
@@ -52,7 +52,7 @@ def recount(g: NamedBarriers, slot: int, now: int) -> None:
     while index != NOBODY:
         team = g.teams[index]
         if team.state == TeamState.AT_SYNC:
-            _open_if_full(g, slot, team.waits_on, g.meetings[team.pc].warps, now)
+            _open_if_full(g, slot, team.waits_on, team.waits_for, now)
         index = team.next_team
 
 
@@ -60,9 +60,9 @@ def recount(g: NamedBarriers, slot: int, now: int) -> None:
 def _open_if_full(g: NamedBarriers, slot: int, barrier: int, warps: int, now: int) -> None:
     cta = g.ctas[slot]
     needed = warps if warps else cta.live_warps
-    if g.arrived_warps[slot * _BARRIERS + barrier] < needed:
+    if g.arrived_warps[slot * BARRIERS + barrier] < needed:
         return
-    g.arrived_warps[slot * _BARRIERS + barrier] = 0
+    g.arrived_warps[slot * BARRIERS + barrier] = 0
     cycles = g.issue.sync + g.issue.sync_per_warp * needed
     index = cta.first_team
     while index != NOBODY:

@@ -14,7 +14,7 @@ from gpusim.engine.core.native import compiled, inlined
 from gpusim.engine.core.state import Rows, Tallies
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory.requests import ALL_SECTORS, widen
-from gpusim.engine.program.instructions import Direction, Kind
+from gpusim.engine.program.instructions import Direction
 from gpusim.engine.sm import bursts, clusters
 from gpusim.engine.sm.addressing import PORTS_PER_SM, Operation
 from gpusim.engine.sm.bursts import Burst
@@ -130,11 +130,11 @@ def issue(g: G, port: int, operation: Operation, now: int, serve: Server[G]) -> 
 
 
 @inlined
-def _terms(g: Pacing, pc: int, period: float) -> tuple[int, int, int]:
+def _terms(g: Pacing, operation: Operation, period: float) -> tuple[int, int, int]:
     """Return the time between requests, the latency of a hit, and how many may be unanswered."""
-    transfer = g.transfers[pc]
-    request_bytes = min(transfer.row_bytes, LINE_BYTES)
-    if g.code[pc].kind == Kind.ACCESS:
+    transfer = g.transfers[operation.pc]
+    request_bytes = min(operation.width, LINE_BYTES)
+    if operation.by_lsu:
         lane_bytes = transfer.warp_bytes / g.sm.warp_size
         rate = g.l1.bytes
         if lane_bytes > WORD_BYTES:
@@ -149,7 +149,7 @@ def _terms(g: Pacing, pc: int, period: float) -> tuple[int, int, int]:
     if transfer.direction != Direction.READ:
         cycles = max(cycles, request_bytes / g.gpc.sm_write_bytes)
         window = g.l1.writes_in_flight
-        if transfer.row_bytes <= LINE_BYTES // 2:  # Writes in flight are counted in half lines.
+        if operation.width <= LINE_BYTES // 2:  # Writes in flight are counted in half lines.
             window *= 2
     return int(cycles * period), int(latency * period) + g.l2.latency, max(window, 2 * _CREDIT)
 
@@ -165,7 +165,7 @@ def _take(g: Pacing, port: int, operation: Operation, now: int) -> Burst:
     flow = g.flows[port]
     team = g.teams[operation.team]
     period = period_of(g, team)
-    pace, latency, window = _terms(g, operation.pc, period)
+    pace, latency, window = _terms(g, operation, period)
     horizon = now + int(g.pacing.burst * period)
     most = min(flow.end_request - flow.next_request, g.pacing.burst, window - _CREDIT)
     at = max(flow.free, now)
@@ -190,7 +190,17 @@ def _take(g: Pacing, port: int, operation: Operation, now: int) -> Burst:
     flow.next_request += size
     tally = team.tally_offset + operation.pc
     return Burst(
-        operation.team, operation.pc, tally, first, size, runs, pace, latency, now, flow.missed
+        operation.team,
+        operation.pc,
+        tally,
+        first,
+        size,
+        runs,
+        pace,
+        latency,
+        operation.fetch_bytes,
+        now,
+        flow.missed,
     )
 
 
@@ -200,7 +210,7 @@ def receive(g: Pacing, operation: Operation, size_bytes: int, lines: int, now: i
     team = g.teams[operation.team]
     pc = operation.pc
     cycles = 0.0
-    if g.code[pc].kind != Kind.ACCESS and g.transfers[pc].row_bytes < LINE_BYTES:
+    if not operation.by_lsu and operation.width < LINE_BYTES:
         cycles = lines * g.smem.narrow_fill_cycles
     elif g.pacing.unified or g.buffer_uses[pc].stages:
         cycles = size_bytes / LINE_BYTES * g.smem.fill_cycles

@@ -6,7 +6,7 @@ them in bursts, and then tells whoever waits for the operation when it will end.
 
 from typing import TypeVar
 
-from gpusim.arch import Arch
+from gpusim.arch import Arch, schema
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine.core import events
 from gpusim.engine.core.events import EventKind
@@ -15,15 +15,26 @@ from gpusim.engine.core.native import compiled, inlined
 from gpusim.engine.core.state import Rows, Scratch, Tallies
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.instructions import Direction, Kind, Queue
-from gpusim.engine.sm import addressing, clusters, dsmem, mbarriers, pacing, queues, recorder, teams
+from gpusim.engine.sm import (
+    addressing,
+    clusters,
+    dsmem,
+    mbarriers,
+    pacing,
+    queues,
+    recorder,
+    scoreboards,
+    teams,
+)
 from gpusim.engine.sm.addressing import PORTS_PER_SM, Operation
 from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.pacing import Flow, Server
 from gpusim.engine.sm.residents import TeamState
 from gpusim.engine.sm.teams import BLOCKED, value
+from gpusim.trace.lane_arithmetic import LANES
 
-_LSU = 0
-_TMA = 1
+LSU = 0
+TMA = 1
 _DEPTH = 256
 """The operations that a port's queue holds, which is room for one by every warp of an SM."""
 
@@ -48,10 +59,12 @@ class Tally:
     requests: int
 
 
-class Ports(pacing.Pacing, dsmem.Dsmem, mbarriers.Mbarriers):
+class Ports(pacing.Pacing, dsmem.Dsmem, mbarriers.Mbarriers, scoreboards.Scoreboards):
+    warp: schema.Warp
     port_terms: PortTerms
     ports: Rows[Port]
     operations: Scratch[Operation]
+    prepared_requests: Scratch[int]
     port_tallies: Tallies[Tally]
 
 
@@ -62,6 +75,7 @@ G = TypeVar("G", bound=Ports)
 def _build(storage: Storage, arch: Arch) -> None:
     storage.allocate("ports", PORTS_PER_SM * arch.sm.count)
     storage.allocate("operations", PORTS_PER_SM * arch.sm.count * _DEPTH)
+    storage.allocate("prepared_requests", arch.sm.count * _DEPTH * LANES)
     storage.set("port_terms", counts_stores=arch.has("waitcnt"))
 
 
@@ -71,8 +85,8 @@ def access(g: Ports, index: int, now: int) -> int:
     team = g.teams[index]
     op = g.code[team.pc]
     transfer = g.transfers[team.pc]
-    port = PORTS_PER_SM * team.sm + _LSU
-    operation = _draft(g, port, index, now)
+    port = PORTS_PER_SM * team.sm + LSU
+    operation = draft(g, port, index, now)
     # With one port, it waits behind the reads of shared memory, those of wgmma included.
     operation.earliest = g.pipes[team.sm].port if g.pacing.unified else 0
     queue = queues.of(index, op.queue)
@@ -80,7 +94,7 @@ def access(g: Ports, index: int, now: int) -> int:
         teams.assign(g, team, op.token, queues.issue(g, queue))
     if g.port_terms.counts_stores and op.queue == Queue.LOAD:
         queues.weigh(g, queue, transfer.weight)
-    _submit(g, port, now)
+    submit(g, port, now)
     team.state = TeamState.AT_PORT
     team.time = after(g, team, now, op.cycles)
     return BLOCKED
@@ -92,34 +106,28 @@ def copy(g: Ports, index: int, now: int) -> int:
     team = g.teams[index]
     op = g.code[team.pc]
     transfer = g.transfers[team.pc]
-    port = PORTS_PER_SM * team.sm + _TMA
-    if g.ports[port].tail - g.ports[port].head == _DEPTH:
-        teams.wake(g, index, max(g.flows[port].free, after(g, team, now, op.cycles + 1)))
+    port = PORTS_PER_SM * team.sm + TMA
+    if waits_for_room(g, port, index, now):
         return BLOCKED
     ranks = value(g, team, g.multicasts[team.pc].ranks)
     if ranks and not clusters.can_reach(g, index, ranks):
         return BLOCKED
 
-    operation = _draft(g, port, index, now)
+    operation = draft(g, port, index, now)
     operation.barrier = mbarriers.named_by(g, team)
     operation.multicast = ranks
     if op.kind == Kind.BULK_COPY:
         if not addressing.place_bulk(g, index, operation):
             return BLOCKED
-        operation.earliest = now
     else:
         if op.kind == Kind.TENSOR_COPY:
             addressing.clip_box(g, index, operation, transfer.direction != Direction.READ)
         else:
             operation.bytes = transfer.rows * transfer.row_bytes
-            operation.fill_bytes = 0
         if g.descriptors[transfer.descriptor] == 0:
             g.descriptors[transfer.descriptor] = now + int(g.tma.descriptor_ns * 1e3)
         operation.earliest = g.descriptors[transfer.descriptor]
-    queues.issue(g, queues.of(index, op.queue))
-    if op.queue == Queue.BULK:
-        queues.issue(g, queues.of(index, Queue.BULK_READ))
-    _submit(g, port, now)
+    submit_copy(g, port, index, now)
 
     issued = after(g, team, now, op.cycles)
     if op.kind != Kind.GATHER:
@@ -130,21 +138,54 @@ def copy(g: Ports, index: int, now: int) -> int:
 
 
 @compiled
-def _draft(g: Ports, port: int, index: int, now: int) -> Operation:
-    """Start the record of a team's current instruction, which `_submit` will add to the queue."""
+def waits_for_room(g: Ports, port: int, index: int, now: int) -> bool:
+    """Make a team try again later if the port's queue is full, and say whether it is."""
+    if g.ports[port].tail - g.ports[port].head < _DEPTH:
+        return False
+    team = g.teams[index]
+    again = after(g, team, now, g.code[team.pc].cycles + 1)
+    teams.wake(g, index, max(g.flows[port].free, again))
+    return True
+
+
+@compiled
+def submit_copy(g: Ports, port: int, index: int, now: int) -> None:
+    """Add the copy that has been drafted to the port's queue, and to the team's own."""
+    queue = g.code[g.teams[index].pc].queue
+    queues.issue(g, queues.of(index, queue))
+    if queue == Queue.BULK:
+        queues.issue(g, queues.of(index, Queue.BULK_READ))
+    submit(g, port, now)
+
+
+@inlined
+def first_prepared(g: Ports, port: int, number: int) -> int:
+    """Return where the requests of a warp's access lie, given its number in the port's queue."""
+    return (port // PORTS_PER_SM * _DEPTH + number % _DEPTH) * LANES
+
+
+@compiled
+def draft(g: Ports, port: int, index: int, now: int) -> Operation:
+    """Start the record of a team's current instruction, which `submit` will add to the queue."""
     state = g.ports[port]
     if state.head == state.tail:
         state.head = state.tail = 0
     operation = g.operations[port * _DEPTH + state.tail % _DEPTH]
     operation.team = index
     operation.pc = g.teams[index].pc
-    operation.submitted = now
-    operation.multicast = 0
+    operation.submitted = operation.earliest = now
+    operation.by_lsu = port % PORTS_PER_SM == LSU
+    transfer = g.transfers[operation.pc]
+    operation.width = transfer.row_bytes
+    operation.fetch_bytes = transfer.fetch_bytes
+    operation.end = transfer.end
+    operation.multicast = operation.rank = operation.fill_bytes = operation.prepared = 0
+    operation.holds_warp = False
     return operation
 
 
 @compiled
-def _submit(g: Ports, port: int, now: int) -> None:
+def submit(g: Ports, port: int, now: int) -> None:
     state = g.ports[port]
     state.tail += 1
     if state.tail - state.head == 1:
@@ -169,6 +210,7 @@ def pump(g: G, port: int, now: int, serve: Server[G]) -> None:
             recorder.note(g, team, operation.pc, True, operation.submitted, flow.done)
         state.expanded = False
         state.head += 1
+        _admit_next(g, port, now)
     if state.head != state.tail:
         events.schedule(g, flow.free, EventKind.PORT, port, 0)
 
@@ -182,7 +224,12 @@ def _expand(g: Ports, port: int, operation: Operation, now: int) -> None:
     first = port * g.request_file.width
     # An access and a gather read the team's registers row by row, so it must stay in them.
     state.holding = op.kind == Kind.ACCESS or op.kind == Kind.GATHER
-    if state.holding:
+    if operation.prepared:
+        count = operation.prepared
+        source = first_prepared(g, port, state.head)
+        for position in range(count):
+            g.requests[first + position] = g.prepared_requests[source + position]
+    elif state.holding:
         count = addressing.expand_access(g, operation.team, first) - first
     else:
         count = addressing.expand_copy(g, operation, first) - first
@@ -193,6 +240,16 @@ def _expand(g: Ports, port: int, operation: Operation, now: int) -> None:
     flow.free = flow.done = max(flow.free, now, operation.earliest)
     if state.holding and count:
         team.time = max(team.time, after(g, team, flow.free, op.latency))
+
+
+@inlined
+def _admit_next(g: Ports, port: int, now: int) -> None:
+    """Let the warp go on whose access has just moved into the part of the queue that really is."""
+    number = g.ports[port].head + g.warp.access_queue - 1
+    if g.ports[port].head <= number < g.ports[port].tail:
+        operation = g.operations[port * _DEPTH + number % _DEPTH]
+        if operation.holds_warp:
+            teams.release(g, operation.team, now)
 
 
 @inlined
@@ -220,7 +277,11 @@ def _finish(g: Ports, flow: Flow, operation: Operation, now: int) -> None:
     if direction == Direction.WRITE or direction == Direction.ATOMIC:
         launch = g.launches[g.ctas[team.cta].launch]
         launch.last_write = max(launch.last_write, flow.done)
-    if op.kind == Kind.ACCESS:
+    if operation.prepared:
+        scoreboards.settle(g, operation.team, operation.scoreboard, flow.done + operation.lag, now)
+        if op.queue == Queue.NONE:
+            return
+    elif operation.by_lsu:
         if direction == Direction.WRITE and not g.port_terms.counts_stores:
             return
     elif op.queue == Queue.BULK:
@@ -241,7 +302,7 @@ def _land(g: Ports, flow: Flow, load: Operation, now: int) -> None:
     if transfer.direction == Direction.SEND:
         flow.done = dsmem.send(g, team, team.sm, load.bytes, team.tally_offset + load.pc, flow.free)
     elif load.fill_bytes:
-        lines = (load.fill_bytes - 1) // min(transfer.row_bytes, LINE_BYTES) + 1
+        lines = (load.fill_bytes - 1) // min(load.width, LINE_BYTES) + 1
         flow.free = after(g, team, flow.free, lines * g.tma.request_cycles)
         landed = max(flow.free, pacing.receive(g, load, load.fill_bytes, lines, now))
         flow.done = max(flow.done, after(g, team, landed, g.tma.latency) + g.l2.latency)

@@ -5,6 +5,7 @@ from gpusim.engine.core.hooks import on_build, on_cta_start, on_team_start
 from gpusim.engine.core.native import compiled, keep_apart
 from gpusim.engine.core.state import Rows, Scratch
 from gpusim.engine.core.storage import Storage
+from gpusim.engine.program.loading import Program, on_launch
 from gpusim.engine.sm.clock import Clocks
 from gpusim.engine.sm.residents import NOBODY, Team
 from gpusim.results import Recording
@@ -58,8 +59,8 @@ def _build(storage: Storage, _: Arch) -> None:
     storage.set("recorder", sm=NOBODY)
 
 
-def restart(storage: Storage) -> None:
-    """Forget what has been recorded, because a launch begins."""
+@on_launch
+def _restart(storage: Storage, _: Program) -> None:
     storage.set("recorder", spans=0, samples=0, ticks=0, stride=1)
 
 

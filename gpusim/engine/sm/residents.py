@@ -63,6 +63,7 @@ class TeamState(enum.IntEnum):
     RUNNING = enum.auto()
     AT_PORT = enum.auto()
     AT_QUEUE = enum.auto()
+    AT_SCOREBOARD = enum.auto()
     AT_MBARRIER = enum.auto()
     AT_SYNC = enum.auto()
     AT_CLUSTER = enum.auto()
@@ -89,6 +90,8 @@ class Team:
     """The teams of a CTA form a list."""
     waits_on: int
     """The mbarrier or the named barrier at which it waits."""
+    waits_for: int
+    """The warps that meet at that named barrier, or 0 for all."""
     watched: bool
     """Whether the timeline shows it."""
 

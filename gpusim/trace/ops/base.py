@@ -34,6 +34,9 @@ class Activity(StrEnum):
     BARRIERS = "barriers and fences"
     WAITING_FOR_LOADS = "waiting for loads"
     WAITING_ON_MBARRIER = "waiting on mbarrier"
+    ISSUING = "issuing instructions"
+    BRANCHING = "branches"
+    WAITING_FOR_RESULTS = "waiting for shared memory and slow arithmetic"
     WAITING_TO_ALLOCATE = "waiting for tensor memory to allocate"
 
 

@@ -246,8 +246,20 @@ class Publish:
     kind: FenceKind
 
 
+@dataclass(slots=True)
+class AtAddress:
+    """Read or write shared memory at addresses that a machine program computes.
+
+    They name no buffer, so the checker cannot follow them.
+    """
+
+    operands = ()
+    writes: bool
+
+
 Effect = (
     Access
+    | AtAddress
     | Deliver
     | Lease
     | CloseGroup

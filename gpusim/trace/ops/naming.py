@@ -86,7 +86,7 @@ def _place_problems(op: Op, traits: Traits, resources: Resources) -> Iterator[st
 
 
 def _tensor_problems(traits: Traits, resources: Resources) -> Iterator[str]:
-    if traits.tensor is None:
+    if traits.tensor is None or isinstance(traits.tensor.shape, shapes.Addressed):
         return
     shape = traits.tensor.shape
     descriptors = resources.descriptors

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, assert_never
 from gpusim.layout import AnyLayout
 from gpusim.rules.banks import shared_instruction
 from gpusim.rules.tma.formats import CHUNK_BYTES, SMEM_ALIGNMENT
+from gpusim.support.diagnostics import InputError
 from gpusim.support.dtypes import element_bytes
 from gpusim.trace.fields import Operand
 from gpusim.trace.ops.places import Region, Window
@@ -93,8 +94,21 @@ class RestOfStage:
     mover: ClassVar[Mover] = "tensor cores"
 
 
-GlobalShape = Rows | GatheredRows | Box | Span
+@dataclass(slots=True)
+class Addressed:
+    """Bytes that a machine program names by address. Only a run tells which tensor they are in."""
+
+    mover: Mover
+    cached: bool
+
+
+GlobalShape = Rows | GatheredRows | Box | Span | Addressed
 Shape = GlobalShape | Lanes | Matrix | RestOfStage
+
+
+def only_known_by_running() -> InputError:
+    """Return the error for a pass that needs a machine program's addresses without the engine."""
+    return InputError("this needs tile ops, and the launch runs machine code")
 
 
 def operands(shape: Shape) -> list[Operand]:
@@ -107,7 +121,7 @@ def operands(shape: Shape) -> list[Operand]:
             return [*start, window.address, *window.dims, window.pitch] if window else [*start]
         case Span():
             return [shape.offset, shape.bytes]
-        case Lanes() | Matrix() | RestOfStage():
+        case Lanes() | Matrix() | RestOfStage() | Addressed():
             return []
         case _:
             assert_never(shape)
@@ -122,6 +136,8 @@ def tensor_name(shape: GlobalShape, resources: Resources) -> str | None:
             return resources.descriptors[shape.descriptor].tensor
         case Span():
             return shape.tensor
+        case Addressed():
+            return None
         case _:
             assert_never(shape)
 
@@ -136,7 +152,7 @@ def tile_bytes(shape: Shape, resources: Resources) -> int:
             tensor_map = resources.descriptors[shape.descriptor].map
             has_size = tensor_map.dims and all(tensor_map.element_strides)
             return tensor_map.smem_bytes if has_size else 0
-        case Span() | Lanes() | Matrix() | RestOfStage():
+        case Span() | Lanes() | Matrix() | RestOfStage() | Addressed():
             return 0
         case _:
             assert_never(shape)
@@ -151,7 +167,7 @@ def alignment(shape: Shape) -> int:
             return shared_instruction(shape.instruction).lane_bytes
         case Box() | GatheredRows():
             return SMEM_ALIGNMENT
-        case Span() | Matrix() | RestOfStage():
+        case Span() | Matrix() | RestOfStage() | Addressed():
             return CHUNK_BYTES
         case _:
             assert_never(shape)

@@ -9,6 +9,7 @@ from gpusim.trace.ops.barriers import BarrierOp
 from gpusim.trace.ops.base import Activity, Traits, uniform
 from gpusim.trace.ops.compute import ComputeOp
 from gpusim.trace.ops.copies import CopyOp
+from gpusim.trace.ops.machine import MachineOp
 from gpusim.trace.ops.places import BarrierRef, Columns, Slot
 from gpusim.trace.ops.products import ProductOp
 from gpusim.trace.ops.queues import QueueOp
@@ -17,7 +18,7 @@ from gpusim.trace.ops.scalar import ScalarOp
 __all__ = ["Activity", "Op", "Traits", "columns", "mbarriers", "slots", "traits"]
 
 Op = Annotated[
-    ScalarOp | AccessOp | CopyOp | ProductOp | ComputeOp | QueueOp | BarrierOp,
+    ScalarOp | AccessOp | CopyOp | ProductOp | ComputeOp | QueueOp | BarrierOp | MachineOp,
     Field(discriminator="op"),
 ]
 

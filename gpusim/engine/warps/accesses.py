@@ -1,0 +1,300 @@
+"""A warp's loads, stores and atomics, in which each lane has its own address."""
+
+from typing import TypeVar
+
+from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
+from gpusim.engine.core import vectors
+from gpusim.engine.core.faults import fault
+from gpusim.engine.core.native import compiled, count_bits, inlined, keep_apart, lowest_bit
+from gpusim.engine.core.state import Tallies
+from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS, sector_count
+from gpusim.engine.program.instructions import Direction
+from gpusim.engine.program.machine import NO_VALUE, Access, Machine, Space
+from gpusim.engine.sm import clusters, dsmem, ports, queues, scoreboards, teams
+from gpusim.engine.sm.addressing import PORTS_PER_SM
+from gpusim.engine.sm.clock import after
+from gpusim.engine.sm.pacing import Server
+from gpusim.engine.sm.residents import NOBODY, TeamState
+from gpusim.engine.sm.teams import BLOCKED
+from gpusim.engine.warps import banks, lanes, schedulers, values
+from gpusim.engine.warps.lanes import ALL_LANES, Warp
+from gpusim.trace.lane_arithmetic import LANES, WORD
+from gpusim.trace.ops.machine import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
+
+OFFSET_BITS = (1 << RANK_SHIFT) - 1
+"""The part of a shared address that counts bytes."""
+
+NO_BUFFER = fault(
+    "out-of-bounds",
+    "the address {value:#x} lies in no buffer, or the access runs past its end",
+    "mask the access, or give the whole buffer",
+)
+OUTSIDE_SHARED = fault(
+    "out-of-bounds",
+    "byte {value:,} of shared memory is misaligned, or beyond what the launch has",
+    "check the index, and the launch's dynamic shared memory",
+)
+_OUTSIDE_STACK = fault("out-of-bounds", "byte {value:,} is beyond the stack", "check the index")
+_MISALIGNED = fault("misaligned", "the address {value:#x} is misaligned", "use a narrower access")
+
+
+class Tally:
+    last_tensor: int
+    """One more than the number of the tensor that the instruction touched last."""
+    wavefronts: int
+    conflicts: int
+    port: int
+    """The cycles of the shared-memory port."""
+
+
+class Accesses(schedulers.Schedulers, values.Values, banks.Banks, ports.Ports):
+    access_tallies: Tallies[Tally]
+
+
+G = TypeVar("G", bound=Accesses)
+
+
+@compiled
+def access(g: G, index: int, now: int, serve: Server[G]) -> int:
+    team = g.teams[index]
+    warp = g.warps[index]
+    op = g.accesses[team.pc]
+    taking = lanes.acting(g, index, True)
+    if op.matrices:
+        taking &= (1 << (8 * op.matrices)) - 1
+    if op.copies and taking:
+        if queues.waits_for_room(g, index, queues.of(index, g.code[team.pc].queue)):
+            return BLOCKED
+        reading = taking & lanes.taking_part(g, index, op.reads, op.reads_negated, True)
+        if not _clear_destination(g, index, taking):
+            return BLOCKED
+        taking = reading
+    if not taking:
+        return team.time
+    if not (lanes.is_known(g, index, op.low, taking) and lanes.is_known(g, index, op.high, taking)):
+        return BLOCKED
+    if op.reduction >= 0:
+        values.save_operands(g, warp, op)
+    window = lanes.word(g, warp, op.high, lowest_bit(taking)) if op.space == Space.GENERIC else 0
+    if op.space == Space.SHARED or window == SHARED_WINDOW:
+        return _shared(g, index, taking, now)
+
+    port = PORTS_PER_SM * team.sm + ports.LSU
+    operation = ports.draft(g, port, index, now)
+    first = ports.first_prepared(g, port, g.ports[port].tail)
+    if op.space == Space.LOCAL or window == LOCAL_WINDOW:
+        count = _local(g, index, taking, first) - first
+    else:
+        count = _global(g, index, taking, first) - first
+    if g.fault.code:
+        return BLOCKED
+    sectors = 0
+    for position in range(first, first + count):
+        sectors += sector_count(g.prepared_requests[position] & ALL_SECTORS)
+    operation.prepared = count
+    operation.width = sectors * SECTOR_BYTES // count
+    operation.scoreboard = op.scoreboard
+    operation.lag = team.time - now
+    scoreboards.hold(g, index, op.scoreboard)
+    if op.copies:
+        queues.issue(g, queues.of(index, g.code[team.pc].queue))
+    g.addressing_tallies[teams.tally_row(team)].instructions += 1
+
+    state = g.ports[port]
+    state.tail += 1
+    if state.tail - state.head == 1:  # The port is idle, so this needs no event of its own.
+        ports.pump(g, port, now, serve)
+    elif state.tail - state.head > g.warp.access_queue:
+        operation.holds_warp = True
+        team.state = TeamState.AT_PORT
+        return BLOCKED
+    return team.time
+
+
+@compiled
+def find_tensor(g: Accesses, index: int, address: int, size_bytes: int) -> int:
+    """Return the number of the tensor that holds some bytes, or fault and return NOBODY."""
+    machine = lanes.machine_of(g, g.warps[index])
+    for number in range(machine.regions):
+        region = g.tensor_regions[machine.first_region + number]
+        if region.address <= address <= region.end - size_bytes:
+            g.access_tallies[teams.tally_row(g.teams[index])].last_tensor = number + 1
+            return number
+    teams.fail(g, NO_BUFFER, index, address)
+    return NOBODY
+
+
+@inlined
+def _coalesce(g: Accesses, first: int, end: int, address: int) -> int:
+    """Add a lane's sector to the requests from `first` up to `end`, and return their new end."""
+    request = (address // LINE_BYTES) << SECTORS | 1 << (address // SECTOR_BYTES & (SECTORS - 1))
+    twin = end - 1
+    while twin >= first and (g.prepared_requests[twin] ^ request) > ALL_SECTORS:
+        twin -= 1
+    if twin < first:
+        g.prepared_requests[end] = request
+        return end + 1
+    g.prepared_requests[twin] |= request
+    return end
+
+
+@inlined
+def _global(g: Accesses, index: int, taking: int, first: int) -> int:
+    """Write the requests of a global access from `first` on, and return where they end."""
+    team = g.teams[index]
+    warp = g.warps[index]
+    op = g.accesses[team.pc]
+    machine = lanes.machine_of(g, warp)
+    number = max(g.access_tallies[teams.tally_row(team)].last_tensor - 1, 0)
+    region = g.tensor_regions[machine.first_region + number]
+    reads = g.transfers[team.pc].direction == Direction.READ
+    is_followed = op.targets or not reads or (op.copies and machine.follows_shared)
+    size = op.lane_bytes
+    end = first
+    last_sector = -1
+    unknown = 0
+    while taking:
+        lane = lowest_bit(taking)
+        taking &= taking - 1
+        address = lanes.word(g, warp, op.high, lane) << 32 | lanes.word(g, warp, op.low, lane)
+        address += op.offset
+        if not region.address <= address <= region.end - size or address & (size - 1):
+            if address & (size - 1):
+                teams.fail(g, _MISALIGNED, index, address)
+            number = find_tensor(g, index, address, size)
+            if g.fault.code:
+                return end
+            region = g.tensor_regions[machine.first_region + number]
+        if address // SECTOR_BYTES != last_sector:
+            last_sector = address // SECTOR_BYTES
+            end = _coalesce(g, first, end, address + region.shift)
+        if is_followed:
+            if region.first_word >= 0 or op.copies:
+                _move_global_values(g, index, machine, number, address, lane)
+            else:
+                unknown |= 1 << lane
+    g.access_tallies[teams.tally_row(team)].last_tensor = number + 1
+    for position in range(op.targets if unknown else 0):
+        target = g.tables[op.first_target + position]
+        if target != NO_VALUE:
+            lanes.set_doubt(g, warp, target, unknown, (number + 1) << LANES | unknown)
+    return end
+
+
+@compiled
+def _move_global_values(
+    g: Accesses, index: int, machine: Machine, number: int, address: int, lane: int
+) -> None:
+    keep_apart()
+    team = g.teams[index]
+    warp = g.warps[index]
+    op = g.accesses[team.pc]
+    if op.copies:
+        offset = lanes.word(g, warp, op.shared, lane) & OFFSET_BITS
+        first = g.shared_extents[team.cta].first + offset // 4
+        for position in range(op.lane_bytes // 4):
+            cell = values.read_global(g, machine, number, address + 4 * position)
+            g.shared_cells[first + position] = cell
+        return
+    region = g.tensor_regions[machine.first_region + number]
+    if values.cell_in(region, address + op.lane_bytes - 1) != NOBODY:
+        values.exchange(g, index, g.words, values.cell_in(region, address), 1, lane, address & 3)
+        return
+    for position in range(op.targets):
+        values.take(g, warp, op, lane, position, 0, 0)
+
+
+@compiled
+def _clear_destination(g: Accesses, index: int, taking: int) -> bool:
+    """Check where a cp.async goes. Its lanes that read nothing leave zeros there."""
+    team = g.teams[index]
+    warp = g.warps[index]
+    op = g.accesses[team.pc]
+    if not lanes.is_known(g, index, op.shared, taking):
+        return False
+    if not _fill_offsets(g, index, warp, op, lanes.vector(g, warp, op.shared), taking):
+        return False
+    zeroed = taking & ~lanes.holds(g, warp, op.reads, op.reads_negated)
+    for lane in range(LANES if zeroed and lanes.machine_of(g, warp).follows_shared else 0):
+        if (zeroed >> lane) & 1:
+            values.forget_shared(g, team.cta, g.offsets[lane], op.lane_bytes, 0)
+    return True
+
+
+@inlined
+def _fill_offsets(
+    g: Accesses, index: int, warp: Warp, op: Access, addresses: vectors.Vector, taking: int
+) -> bool:
+    """Put each lane's byte of shared memory into `offsets`. Returns False on a fault."""
+    offsets = addresses & OFFSET_BITS
+    vectors.store(g.offsets, 0, offsets, ALL_LANES)
+    last = lanes.machine_of(g, warp).shared_bytes - op.lane_bytes
+    wrong = taking & vectors.nonzero((offsets > last) | (offsets & (op.lane_bytes - 1)))
+    if wrong:
+        teams.fail(g, OUTSIDE_SHARED, index, g.offsets[lowest_bit(wrong)])
+    return wrong == 0
+
+
+@compiled
+def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
+    team = g.teams[index]
+    warp = g.warps[index]
+    op = g.accesses[team.pc]
+    direction = g.transfers[team.pc].direction
+    if not _fill_offsets(g, index, warp, op, lanes.vector(g, warp, op.low) + op.offset, taking):
+        return BLOCKED
+    slot = team.cta
+    if op.space == Space.GENERIC:  # Only such an access can reach another CTA.
+        address = (lanes.word(g, warp, op.low, lowest_bit(taking)) + op.offset) & WORD
+        slot = clusters.slot_of(g, index, address >> RANK_SHIFT)
+        if slot == NOBODY:
+            return BLOCKED
+    is_load = direction == Direction.READ
+    wavefronts, conflicts = banks.wavefronts(g, taking, op.lane_bytes, is_load and not op.matrices)
+    cycles = 2 * wavefronts if direction == Direction.ATOMIC else wavefronts
+    tally = g.access_tallies[teams.tally_row(team)]
+    tally.wavefronts += wavefronts
+    tally.conflicts += conflicts
+    tally.port += cycles
+    if lanes.machine_of(g, warp).follows_shared and (op.targets or not is_load):
+        first = g.shared_extents[slot].first
+        for lane in range(LANES):
+            if (taking >> lane) & 1:
+                offset = g.offsets[lane]
+                values.exchange(g, index, g.shared_cells, first + offset // 4, 1, lane, offset & 3)
+
+    served = max(schedulers.book_port(g, index, cycles, now), after(g, team, team.time, cycles))
+    ready = after(g, team, served, g.warp.shared_latency - 1)
+    if slot != team.cta:
+        source = g.ctas[slot].sm if is_load else team.sm
+        size = count_bits(taking) * op.lane_bytes
+        arrived = dsmem.send(g, team, source, size, teams.tally_row(team), team.time)
+        ready = after(g, team, max(ready, arrived), g.gpc.peer_latency)
+    scoreboards.hold_until(g, index, op.scoreboard, ready)
+    return max(team.time, after(g, team, served, -g.warp.shared_queue))
+
+
+@compiled
+def _local(g: Accesses, index: int, taking: int, first: int) -> int:
+    """Write the requests of a local access. The lanes' stacks are interleaved, word by word."""
+    team = g.teams[index]
+    warp = g.warps[index]
+    op = g.accesses[team.pc]
+    machine = lanes.machine_of(g, warp)
+    g.access_tallies[teams.tally_row(team)].last_tensor = machine.local_region + 1
+    region = g.tensor_regions[machine.first_region + machine.local_region]
+    frame = region.shift + index * machine.stack_bytes * LANES
+    unit = max(op.lane_bytes, 4)
+    is_followed = op.targets or g.transfers[team.pc].direction != Direction.READ
+    end = first
+    for lane in range(LANES):
+        if (taking >> lane) & 1:
+            offset = (lanes.word(g, warp, op.low, lane) + op.offset) & WORD
+            if offset > machine.stack_bytes - op.lane_bytes:
+                teams.fail(g, _OUTSIDE_STACK, index, offset)
+                return end
+            end = _coalesce(g, first, end, frame + (offset & -unit) * LANES + lane * unit)
+            if machine.follows_local and is_followed:
+                cell = index * g.frames.cells + offset // 4 * LANES + lane
+                values.exchange(g, index, g.local_cells, cell, LANES, lane, offset & 3)
+    return end

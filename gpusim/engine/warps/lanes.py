@@ -1,0 +1,358 @@
+"""A warp's registers, with a word for each lane, and the lane ops that compute them.
+
+Only the values that steer are computed. A lane's value can also be unknown, because it comes from
+a tensor whose contents were not given, or from an instruction that gpusim does not compute.
+"""
+
+import numpy as np
+
+from gpusim.arch import Arch
+from gpusim.engine.core import vectors
+from gpusim.engine.core.faults import fault
+from gpusim.engine.core.hooks import on_team_start
+from gpusim.engine.core.native import compiled, inlined, keep_apart, lowest_bit
+from gpusim.engine.core.state import PerTeam, Rows, Tallies, Word
+from gpusim.engine.core.storage import Storage
+from gpusim.engine.core.vectors import Vector
+from gpusim.engine.program.loading import Program, on_load
+from gpusim.engine.program.machine import LaneOp, Machine, MachineCode, Value
+from gpusim.engine.sm import teams
+from gpusim.engine.sm.clock import period_of
+from gpusim.trace import Trace
+from gpusim.trace import lane_arithmetic as arithmetic
+from gpusim.trace.lane_arithmetic import LANES, TRUE, WORD, Given, Operator
+
+ALL_LANES = (1 << LANES) - 1
+NOT_KNOWN = fault("unknown-value", "it needs a value that comes from ", "")
+
+for _function in arithmetic.FOR_VECTORS:
+    inlined(_function)
+for _function in arithmetic.FOR_ONE_LANE:
+    compiled(_function)
+
+
+class Warp:
+    machine: int
+    """Its program's row of `machines` plus one, or 0 for a team that runs no machine program."""
+    first: int
+    """Its first register, among those of all warps."""
+    active: int
+    """A bit for each lane that runs the current instruction."""
+    live: int
+    """A bit for each lane that has not exited."""
+    cta_x: int
+    cta_y: int
+    cta_z: int
+    rank: int
+
+
+class LaneFile:
+    width: int
+    """The registers of each warp."""
+
+
+class Tally:
+    assumed: int
+    """The executions at which the guard was not known in some lane."""
+    assumed_from: int
+    """The origin of the last such guard. See `Lanes.unknown`."""
+
+
+class Lanes(teams.Teams, MachineCode):
+    warps: PerTeam[Warp]
+    lane_file: LaneFile
+    lanes: Rows[Word]
+    unknown: Rows[int]
+    """For each register, a bit for each lane that is not known. Above those is their origin: one
+    more than the number of a tensor, or 0 for a result that is not computed."""
+    results: Rows[Word]
+    lane_tallies: Tallies[Tally]
+
+
+@on_load
+def _make_room(storage: Storage, _: Arch, program: Program) -> None:
+    if program.machine:
+        warps = len(storage["warps"])
+        width = storage.widen("unknown", warps, max(program.machine.registers, 1))
+        storage.widen("lanes", warps, width * LANES)
+        storage.allocate("results", LANES)
+        storage.set("lane_file", width=width)
+        storage.set("warps", first=np.arange(warps) * width)
+
+
+@on_team_start
+def _begin(g: Lanes, index: int) -> None:
+    team = g.teams[index]
+    cta = g.ctas[team.cta]
+    launch = g.launches[cta.launch]
+    warp = g.warps[index]
+    warp.machine = launch.machine
+    if not warp.machine:
+        return
+    machine = machine_of(g, warp)
+    warp.active = warp.live = (1 << min(machine.threads - team.number * LANES, LANES)) - 1
+    for register in range(warp.first, warp.first + machine.registers):
+        g.unknown[register] = 0
+    # CTAs are numbered cluster by cluster, and both are counted along x first.
+    cluster, warp.rank = divmod(cta.index, launch.cluster)
+    rest, x = divmod(cluster, launch.grid_x // machine.cluster_x)
+    z, y = divmod(rest, launch.grid_y // machine.cluster_y)
+    rest, inner_x = divmod(warp.rank, machine.cluster_x)
+    inner_z, inner_y = divmod(rest, machine.cluster_y)
+    warp.cta_x = x * machine.cluster_x + inner_x
+    warp.cta_y = y * machine.cluster_y + inner_y
+    warp.cta_z = z * machine.cluster_z + inner_z
+
+
+def origin_of_unknown(trace: Trace, origin: int) -> str:
+    """Finish the sentence of NOT_KNOWN."""
+    if origin:
+        return f"{list(trace.tensors)[origin - 1]}, whose contents are missing; give them"
+    return "arithmetic that gpusim does not compute, such as an MMA, fp64 or half precision"
+
+
+@inlined
+def machine_of(g: Lanes, warp: Warp) -> Machine:
+    return g.machines[warp.machine - 1]
+
+
+@inlined
+def vector(g: Lanes, warp: Warp, value: Value) -> Vector:
+    if value < 0:
+        return vectors.spread(~value)
+    return vectors.load(g.lanes, (warp.first + value) * LANES)
+
+
+@inlined
+def word(g: Lanes, warp: Warp, value: Value, lane: int) -> int:
+    return ~value if value < 0 else g.lanes[(warp.first + value) * LANES + lane]
+
+
+@inlined
+def doubt(g: Lanes, warp: Warp, value: Value) -> int:
+    """Return a value's entry of `unknown`."""
+    return 0 if value < 0 else g.unknown[warp.first + value]
+
+
+@inlined
+def joined(first: int, second: int) -> int:
+    """Return the entry of `unknown` for a result that needs two values. A tensor is named first."""
+    return max(first, second) | (first | second) & ALL_LANES
+
+
+@inlined
+def set_doubt(g: Lanes, warp: Warp, register: int, lanes: int, entry: int) -> None:
+    """Take the entry of `unknown` for some lanes of a register, and keep that of the others."""
+    kept = g.unknown[warp.first + register] & ~lanes
+    entry &= lanes | ~ALL_LANES
+    g.unknown[warp.first + register] = joined(
+        kept if kept & ALL_LANES else 0, entry if entry & ALL_LANES else 0
+    )
+
+
+@inlined
+def assign(g: Lanes, warp: Warp, register: int, lanes: int, value: Vector, entry: int) -> None:
+    vectors.store(g.lanes, (warp.first + register) * LANES, value, lanes)
+    if entry | g.unknown[warp.first + register]:
+        set_doubt(g, warp, register, lanes, entry)
+
+
+@inlined
+def holds(g: Lanes, warp: Warp, guard: Value, negated: bool) -> int:
+    """Return the active lanes in which a guard holds, whether or not it is known there."""
+    if guard < 0:
+        return warp.active if (guard != ~0) != negated else 0
+    lanes = vectors.nonzero(vector(g, warp, guard))
+    return warp.active & (~lanes if negated else lanes)
+
+
+@inlined
+def taking_part(g: Lanes, index: int, guard: Value, negated: bool, assume: bool) -> int:
+    """Return the active lanes in which a guard holds. Where it is not known, `assume` decides."""
+    warp = g.warps[index]
+    lanes = holds(g, warp, guard, negated)
+    unsure = doubt(g, warp, guard) & warp.active
+    if not unsure:
+        return lanes
+    tally = g.lane_tallies[teams.tally_row(g.teams[index])]
+    tally.assumed += 1
+    tally.assumed_from = doubt(g, warp, guard) >> LANES
+    return lanes | unsure if assume else lanes & ~unsure
+
+
+@inlined
+def acting(g: Lanes, index: int, assume: bool) -> int:
+    """Return the lanes that take part in the warp's current instruction."""
+    action = g.actions[g.teams[index].pc]
+    return taking_part(g, index, action.guard, action.negated, assume)
+
+
+@inlined
+def is_known(g: Lanes, index: int, value: Value, lanes: int) -> bool:
+    """Say whether a value is known in some lanes. If not, the run ends."""
+    entry = doubt(g, g.warps[index], value)
+    if entry & lanes:
+        teams.fail(g, NOT_KNOWN, index, entry >> LANES)
+    return entry & lanes == 0
+
+
+@compiled
+def uniform(g: Lanes, index: int, value: Value) -> int:
+    """Return the value in the first active lane. If it is not known, the run ends."""
+    warp = g.warps[index]
+    is_known(g, index, value, warp.active & -warp.active)
+    return word(g, warp, value, lowest_bit(warp.active))
+
+
+@compiled
+def evaluate(g: Lanes, index: int, first: int, end: int) -> None:
+    """Run the lane ops from `first` up to `end`."""
+    keep_apart()
+    warp = g.warps[index]
+    for number in range(first, end):
+        op = g.lane_ops[number]
+        taking = warp.active
+        unsure = 0
+        if op.guard != ~TRUE:
+            unsure = doubt(g, warp, op.guard)
+            taking = holds(g, warp, op.guard, op.negated) | unsure & warp.active
+            if not taking:
+                continue
+        lanes = ALL_LANES if op.uniform else taking
+        entry = doubt(g, warp, op.a) | doubt(g, warp, op.b) | doubt(g, warp, op.c)
+        entry |= doubt(g, warp, op.d)
+        if entry:
+            entry = _doubt_of_result(g, warp, op)
+        if op.operator > arithmetic.LAST_OF_ONE_LANE:
+            entry = _across_lanes(g, index, op, taking, entry)
+            result = vectors.load(g.results, 0)
+        elif lanes & ~entry == 0:
+            set_doubt(g, warp, op.target, lanes, entry)
+            continue
+        elif op.operator > arithmetic.LAST_AT_ONCE:
+            _lane_by_lane(g, warp, op, lanes)
+            result = vectors.load(g.results, 0)
+        else:
+            a = vector(g, warp, op.a)
+            b = vector(g, warp, op.b)
+            c = vector(g, warp, op.c)
+            if op.operator == Operator.LOGIC:
+                result = arithmetic.logic(a, b, c, word(g, warp, op.d, 0))
+            else:
+                result = arithmetic.apply(op.operator, a, b, c, vector(g, warp, op.d))
+        assign(g, warp, op.target, lanes, result, joined(entry, unsure) if unsure else entry)
+
+
+@compiled
+def _doubt_of_result(g: Lanes, warp: Warp, op: LaneOp) -> int:
+    """A bitwise result is known where it is the same whatever its unknown operands are."""
+    doubt_a = doubt(g, warp, op.a)
+    doubt_b = doubt(g, warp, op.b)
+    doubt_c = doubt(g, warp, op.c)
+    entry = joined(joined(doubt_a, doubt_b), joined(doubt_c, doubt(g, warp, op.d)))
+    if op.operator != Operator.LOGIC:
+        return entry
+    table = word(g, warp, op.d, 0)
+    always = vectors.spread(WORD)
+    sometimes = vectors.spread(0)
+    varied = (doubt_a != 0) + 2 * (doubt_b != 0) + 4 * (doubt_c != 0)
+    for case in range(8):
+        if case & ~varied == 0:
+            result = arithmetic.logic(
+                _filled(g, warp, op.a, case & 1),
+                _filled(g, warp, op.b, case & 2),
+                _filled(g, warp, op.c, case & 4),
+                table,
+            )
+            always = always & result
+            sometimes = sometimes | result
+    return entry & (vectors.nonzero((always ^ sometimes) & WORD) | ~ALL_LANES)
+
+
+@inlined
+def _filled(g: Lanes, warp: Warp, value: Value, with_ones: int) -> Vector:
+    """Return a value whose unknown lanes are all ones or all zeros."""
+    numbers = vectors.load(g.thread_ids, machine_of(g, warp).first_thread_id + Given.LANE * LANES)
+    is_unknown = (vectors.spread(doubt(g, warp, value)) >> numbers) & 1
+    return arithmetic.where(is_unknown, WORD if with_ones else 0, vector(g, warp, value))
+
+
+@compiled
+def _lane_by_lane(g: Lanes, warp: Warp, op: LaneOp, lanes: int) -> None:
+    """Compute into `results`. A lane whose operands are those of the one before takes its result."""
+    keep_apart()
+    last = (-1, 0, 0, 0)
+    result = 0
+    while lanes:
+        lane = lowest_bit(lanes)
+        lanes &= lanes - 1
+        a = word(g, warp, op.a, lane)
+        b = word(g, warp, op.b, lane)
+        c = word(g, warp, op.c, lane)
+        d = word(g, warp, op.d, lane)
+        if (a, b, c, d) != last:
+            last = (a, b, c, d)
+            result = arithmetic.apply_to_one(op.operator, a, b, c, d)
+        g.results[lane] = result
+
+
+@compiled
+def _across_lanes(g: Lanes, index: int, op: LaneOp, taking: int, entry: int) -> int:
+    """Compute into `results` from the lanes in `taking`, and return the entry of `unknown`."""
+    keep_apart()
+    warp = g.warps[index]
+    origin = entry & ~ALL_LANES
+    needed = taking
+    result = 0
+    if op.operator == Operator.GIVEN:
+        return _given(g, index, word(g, warp, op.a, 0))
+    if op.operator == Operator.SHUFFLE or op.operator == Operator.CONSTANT:
+        return origin | _look_up(g, warp, op)
+    if op.operator == Operator.FIRST:
+        needed = taking & -taking
+        result = word(g, warp, op.a, lowest_bit(taking))
+    elif op.operator == Operator.BALLOT:
+        result = vectors.nonzero(vector(g, warp, op.a)) & taking
+    elif op.operator == Operator.REDUCE:
+        result = word(g, warp, op.a, lowest_bit(taking))
+        for lane in range(lowest_bit(taking) + 1, LANES):
+            if (taking >> lane) & 1:
+                reduction = word(g, warp, op.b, 0)
+                result = arithmetic.combine(reduction, result, word(g, warp, op.a, lane)) & WORD
+    else:
+        return ALL_LANES
+    vectors.store(g.results, 0, vectors.spread(result), ALL_LANES)
+    return origin | ALL_LANES if entry & needed else 0
+
+
+@inlined
+def _look_up(g: Lanes, warp: Warp, op: LaneOp) -> int:
+    """Read another lane's value, or constant memory. Returns the lanes that are not known."""
+    machine = machine_of(g, warp)
+    if op.operator == Operator.CONSTANT:
+        for lane in range(LANES):
+            at = word(g, warp, op.a, lane) >> 2
+            g.results[lane] = g.words[machine.first_constant + at] if at < machine.constants else 0
+        return doubt(g, warp, op.a) & ALL_LANES
+    unknown = doubt(g, warp, op.b) & ALL_LANES
+    for lane in range(LANES):
+        source = word(g, warp, op.b, lane) % LANES
+        g.results[lane] = word(g, warp, op.a, source)
+        unknown |= ((doubt(g, warp, op.a) >> source) & 1) << lane
+    return unknown
+
+
+@inlined
+def _given(g: Lanes, index: int, which: int) -> int:
+    team = g.teams[index]
+    warp = g.warps[index]
+    if which <= Given.LANE:
+        first = machine_of(g, warp).first_thread_id + (4 * team.number + which) * LANES
+        vectors.store(g.results, 0, vectors.load(g.thread_ids, first), ALL_LANES)
+        return 0
+    slot = index % g.sm.max_warps
+    cycles = int(team.time / period_of(g, team))
+    values = (warp.cta_x, warp.cta_y, warp.cta_z, warp.rank, team.sm, slot, warp.live, cycles)
+    result = values[min(which, Given.CYCLES.value) - Given.CTA_X]
+    vectors.store(g.results, 0, vectors.spread(result), ALL_LANES)
+    return 0

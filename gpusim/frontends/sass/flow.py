@@ -1,0 +1,115 @@
+"""The paths through a kernel, and a solver for facts that flow along them."""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpusim.frontends.sass import expressions as x
+from gpusim.frontends.sass import operands
+from gpusim.frontends.sass.expressions import Expression
+from gpusim.frontends.sass.listing import INSTRUCTION_BYTES, Listing
+from gpusim.frontends.sass.meaning import Meaning
+from gpusim.frontends.sass.opcodes import meaning_of
+from gpusim.support.diagnostics import InputError
+from gpusim.trace.lane_arithmetic import TRUE
+
+Transfer = Callable[[int, int], int]
+"""Takes an instruction's position and the facts on one side of it, and returns the other side's."""
+
+
+@dataclass(slots=True)
+class Step:
+    """An instruction that the kernel can reach."""
+
+    meaning: Meaning
+    guard: Expression
+    """Its guard, together with any further condition."""
+    jumps: list[int]
+    """The positions that it can jump to."""
+    successors: list[int]
+
+
+class Flow:
+    """A kernel's reachable instructions, by their positions in its listing.
+
+    `tables` is the constant memory in which the targets of its jump tables lie.
+    """
+
+    def __init__(self, listing: Listing, tables: bytes) -> None:
+        self.listing = listing
+        self._tables = tables
+        self._functions = sorted({at for name, at in listing.labels.items() if name[0] != "."})
+        found: dict[int, Step] = {}
+        waiting = [0]
+        while waiting:
+            at = waiting.pop()
+            if at not in found:
+                found[at] = self._step(at)
+                waiting += found[at].successors
+        self.steps = dict(sorted(found.items()))
+
+    def _step(self, at: int) -> Step:
+        if at >= len(self.listing.instructions):
+            raise InputError("the cubin is damaged: its code runs past its end")
+        instruction = self.listing.instructions[at]
+        meaning = meaning_of(instruction)
+        guard = operands.predicate(instruction.guard)
+        if meaning.condition is not None:
+            guard = x.both(guard, meaning.condition)
+        jumps = self._jumps(at, meaning) if guard != 0 else []
+        goes_on = meaning.flow == "next" or guard != TRUE
+        return Step(meaning, guard, jumps, [*jumps, at + 1] if goes_on else jumps)
+
+    def _jumps(self, at: int, meaning: Meaning) -> list[int]:
+        listing = self.listing
+        if meaning.flow == "return":
+            start = self._functions[bisect.bisect(self._functions, at) - 1]
+            return [
+                position + 1
+                for position, other in enumerate(listing.instructions)
+                if other.opcode == "CALL" and listing.labels.get(other.operands[-1][2:-1]) == start
+            ] or [at + 1]
+        if meaning.flow == "table":
+            words = memoryview(self._tables[: len(self._tables) & ~3]).cast("I")
+            places = {divmod(word, INSTRUCTION_BYTES) for word in words}
+            end = len(listing.instructions)
+            return sorted(to for to, rest in places if not rest and 0 < to < end) or [at + 1]
+        if meaning.destination and meaning.destination not in listing.labels:
+            raise InputError(
+                f"{meaning.destination} is called, but is not part of the kernel's code"
+            )
+        return [listing.labels[meaning.destination]] if meaning.destination else []
+
+    def forward(self, transfer: Transfer) -> dict[int, int]:
+        """Return the facts before each instruction. Facts are bits, which hold if any path has them."""
+        before = dict.fromkeys(self.steps, 0)
+        stale = set(self.steps)
+        while stale:
+            for at, step in self.steps.items():
+                if at in stale:
+                    stale.remove(at)
+                    after = transfer(at, before[at])
+                    for successor in step.successors:
+                        if after & ~before[successor]:
+                            before[successor] |= after
+                            stale.add(successor)
+        return before
+
+    def backward(self, transfer: Transfer) -> dict[int, int]:
+        """Return the facts after each instruction, which hold if they do on any path onward."""
+        predecessors: dict[int, list[int]] = {at: [] for at in self.steps}
+        for at, step in self.steps.items():
+            for successor in step.successors:
+                predecessors[successor].append(at)
+        after = dict.fromkeys(self.steps, 0)
+        stale = set(self.steps)
+        while stale:
+            for at in reversed(self.steps):
+                if at in stale:
+                    stale.remove(at)
+                    before = transfer(at, after[at])
+                    for predecessor in predecessors[at]:
+                        if before & ~after[predecessor]:
+                            after[predecessor] |= before
+                            stale.add(predecessor)
+        return after

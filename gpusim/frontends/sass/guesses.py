@@ -1,0 +1,110 @@
+"""What the shape of the code says about a branch on unknown data, and about a test of an mbarrier."""
+
+from gpusim.frontends.sass.expressions import Expression, invert
+from gpusim.frontends.sass.flow import Flow
+from gpusim.trace import lane_arithmetic as lanes
+from gpusim.trace import ops
+from gpusim.trace.lane_arithmetic import TRUE, Operator, Rounding
+
+_ORDINARY = lanes.float_word(0.75, Rounding.NEAREST)
+"""A float that is neither zero, huge, tiny nor negative, which is what fast paths are made for."""
+_FURTHEST = 200
+"""The most instructions that are looked through."""
+
+
+def is_usually_taken(flow: Flow, at: int) -> bool:
+    """Say which way a conditional branch commonly goes. The first rule that applies decides.
+
+    1. It avoids a call or a trap that follows at once, as a division's slow path is.
+    2. A float that it compares with a constant is an ordinary one, as in a sine's fast path.
+    3. A loop that has no other way out ends.
+    4. It is not taken, so the code that it could skip runs.
+    """
+    step = flow.steps[at]
+    if step.meaning.flow != "branch":
+        return False
+    (target,) = step.jumps
+    if _is_rare(flow, target) != _is_rare(flow, at + 1):
+        return _is_rare(flow, at + 1)
+    if target > at and (verdict := _with_ordinary_floats(flow, at, step.guard)) is not None:
+        return verdict == TRUE
+    return target > at and _is_only_way_out(flow, at, target)
+
+
+def _is_rare(flow: Flow, at: int) -> bool:
+    for _ in range(_FURTHEST):
+        step = flow.steps[at]
+        if step.meaning.flow != "next" and step.guard != TRUE:
+            return False
+        if flow.listing.instructions[at].opcode in ("CALL", "BPT"):
+            return True
+        if step.meaning.fields.get("action") == "wait" or len(step.successors) != 1:
+            return False
+        (at,) = step.successors
+    return False
+
+
+def _with_ordinary_floats(flow: Flow, at: int, value: Expression) -> int | None:
+    """Evaluate a predicate that comes from comparing a float with a constant, or return None."""
+    if isinstance(value, int):
+        return value
+    if isinstance(value, str):
+        for earlier in range(at - 1, max(at - _FURTHEST, -1), -1):
+            results = dict(flow.steps[earlier].meaning.results) if earlier in flow.steps else {}
+            if value in results:
+                return _with_ordinary_floats(flow, earlier, results[value])
+        return None
+    if value.operator == Operator.FLOAT_COMPARE:
+        a, b, outcomes = (word if isinstance(word, int) else None for word in value.operands)
+        if a is None and b is None:
+            return None
+        words = [_ORDINARY if word is None else word for word in (a, b, outcomes)]
+        return lanes.apply_to_one(value.operator, words[0], words[1], words[2], 0)
+    if value.operator != Operator.LOGIC:
+        return None
+    known = [_with_ordinary_floats(flow, at, operand) for operand in value.operands]
+    return None if None in known else lanes.logic(*known) & TRUE
+
+
+def _is_only_way_out(flow: Flow, at: int, target: int) -> bool:
+    loops = [
+        (step.jumps[0], end)
+        for end, step in flow.steps.items()
+        if step.meaning.flow == "branch" and step.jumps and step.jumps[0] <= at < end
+    ]
+    if not loops:
+        return False
+    start, end = min(loops, key=lambda loop: loop[1] - loop[0])
+    ways_out = [
+        position
+        for position in range(start, end + 1)
+        if position in flow.steps
+        and flow.steps[position].meaning.flow == "branch"
+        and any(not start <= to <= end for to in flow.steps[position].successors)
+    ]
+    return target > end and ways_out == [at]
+
+
+def only_polls(flow: Flow, at: int) -> bool:
+    """Say whether a warp whose test of an mbarrier fails does nothing but test it again."""
+    (result,) = flow.steps[at].meaning.loaded
+    seen: set[int] = set()
+    while at not in seen and len(seen) < _FURTHEST:
+        seen.add(at)
+        step = flow.steps[at]
+        meaning = step.meaning
+        if result in dict(meaning.results):
+            return False
+        if step.guard == result or meaning.action is None:
+            at += 1
+        elif meaning.action is ops.MbarrierTest and meaning.loaded == (result,):
+            at += 1
+        elif meaning.flow == "branch" and (step.guard == TRUE or _negates(step.guard, result)):
+            (at,) = step.jumps
+        else:
+            return False
+    return at in seen
+
+
+def _negates(value: Expression, predicate: str | None) -> bool:
+    return predicate is not None and value == invert(predicate)

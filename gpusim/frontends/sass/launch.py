@@ -1,0 +1,150 @@
+"""The way into the front end: from a cubin, its shapes, parameters and buffers to a Plan."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gpusim.arch import Arch
+from gpusim.frontends.sass import constants
+from gpusim.frontends.sass.constants import RESERVED_SHARED_BYTES, Shapes
+from gpusim.frontends.sass.cubin import Kernel, read_kernels
+from gpusim.frontends.sass.flow import Flow
+from gpusim.frontends.sass.listing import disassemble
+from gpusim.frontends.sass.translation import translate
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.integers import cdiv, round_up
+from gpusim.trace import Trace, ops
+from gpusim.trace.lane_arithmetic import LANES
+from gpusim.trace.model import Role
+from gpusim.trace.resources import LOCAL, Machine, Tensor
+from gpusim.trace.workload import Plan
+
+ARCHITECTURES = (90, 100, 103, 120, 121)
+FAMILY = "machine code"
+_JUMP_TABLE_BANK = 2
+_OWN_MEMORY = 0x10003 << 32
+"""Where gpusim puts what the driver would allocate itself. No real allocation lies this high."""
+_GRID_BARRIER = "grid barrier"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An allocation that the kernel can reach."""
+
+    name: str
+    address: int
+    size_bytes: int
+    contents: bytes | None = field(default=None, repr=False)
+    """Its first bytes. The rest are zero. None means that no value is known."""
+
+
+@functools.lru_cache(64)
+def kernel_in(cubin: bytes, name: str | None = None) -> Kernel:
+    """Return a cubin's kernel of that name, or its only one. Raises InputError if there is none."""
+    kernels = read_kernels(cubin)
+    if name is None and len(kernels) != 1:
+        raise InputError(f"the cubin has {len(kernels)} kernels; name one: {', '.join(kernels)}")
+    if name is not None and name not in kernels:
+        raise unknown("kernel", name, kernels)
+    kernel = kernels[name or next(iter(kernels))]
+    if kernel.architecture not in ARCHITECTURES:
+        raise InputError(
+            f"the cubin is for the architecture sm_{kernel.architecture}, and gpusim runs "
+            "sm_90, sm_100 and sm_120; compile it for one of those, or give its PTX"
+        )
+    return kernel
+
+
+@functools.lru_cache(64)
+def program_of(cubin: bytes, name: str) -> tuple[ops.Op, ...]:
+    """Return a kernel's machine program, which all of its launches share."""
+    kernel = kernel_in(cubin, name)
+    return translate(Flow(disassemble(cubin, kernel), kernel.banks.get(_JUMP_TABLE_BANK, b"")))
+
+
+def plan_launch(
+    cubin: bytes,
+    name: str | None,
+    shapes: Shapes,
+    parameters: Sequence[bytes],
+    buffers: Sequence[Buffer],
+    arch: Arch,
+) -> Plan:
+    """Return one launch of a kernel. `parameters` are the bytes that the driver would be given."""
+    kernel = kernel_in(cubin, name)
+    _check_parameters(kernel, parameters)
+    _check_shapes(kernel, shapes)
+    program = program_of(cubin, kernel.name)
+    own = _own_buffers(kernel)
+    addresses = {buffer.name: buffer.address for buffer in own}
+    memory = constants.constant_memory(
+        kernel, shapes, parameters, arch.sm.count, addresses, addresses[_GRID_BARRIER]
+    )
+    own.append(Buffer("parameters", constants.CONSTANTS_ADDRESS, len(memory), memory))
+    tensors = {
+        x.name: Tensor(dtype="uint8", elements=x.size_bytes, address=x.address, contents=x.contents)
+        for x in (*buffers, *own)
+    }
+    if kernel.stack_bytes:
+        tensors[LOCAL] = Tensor(dtype="uint8", elements=kernel.stack_bytes * LANES, local=True)
+    warps = cdiv(math.prod(shapes.block), LANES)
+    static_bytes = max(kernel.static_smem_bytes - RESERVED_SHARED_BYTES, 0)
+    trace = Trace(
+        name=kernel.name,
+        grid=shapes.grid,
+        cluster=math.prod(shapes.cluster),
+        registers=kernel.registers,
+        smem_bytes=static_bytes + shapes.dynamic_smem_bytes,
+        tensors=tensors,
+        roles={"main": Role.model_construct(warps=warps, team=1, program=program)},
+        compiler="ptxas",
+        machine=Machine(
+            architecture=f"sm_{kernel.architecture}",
+            block=shapes.block,
+            cluster=shapes.cluster,
+            named_barriers=max(kernel.named_barriers, 1),
+            constants=memory,
+        ),
+    )
+    return Plan([trace], family=FAMILY)
+
+
+def _own_buffers(kernel: Kernel) -> list[Buffer]:
+    """Place the module's variables, and the counter with which a cooperative grid synchronises."""
+    buffers = [Buffer(_GRID_BARRIER, _OWN_MEMORY, 8, b"")]
+    for name, size_bytes, contents, _ in kernel.variables:
+        address = round_up(buffers[-1].address + buffers[-1].size_bytes, 512)
+        buffers.append(Buffer(name, address, size_bytes, contents))
+    return buffers
+
+
+def _check_parameters(kernel: Kernel, parameters: Sequence[bytes]) -> None:
+    sizes = [parameter.size_bytes for parameter in kernel.parameters]
+    if len(parameters) != len(sizes):
+        problem = f"{len(parameters)} were given"
+        if len(parameters) < len(sizes):
+            problem += f", so argument {len(parameters) + 1} is missing"
+        raise InputError(
+            f"{kernel.name} takes {len(sizes)} parameters, of {sizes} B, and {problem}"
+        )
+    for number, (given, size) in enumerate(zip(parameters, sizes, strict=True), 1):
+        if len(given) != size:
+            raise InputError(
+                f"parameter {number} of {kernel.name} takes {size} B, not {len(given)}"
+            )
+
+
+def _check_shapes(kernel: Kernel, shapes: Shapes) -> None:
+    """Refuse what the driver would refuse."""
+    if kernel.required_block not in (None, shapes.block):
+        raise InputError(
+            f"{kernel.name} needs a block of {kernel.required_block}, not {shapes.block}"
+        )
+    if math.prod(shapes.block) > (kernel.most_threads or math.inf):
+        raise InputError(f"{kernel.name} was compiled for at most {kernel.most_threads} threads")
+    if kernel.required_cluster not in (None, shapes.cluster):
+        needed = kernel.required_cluster
+        raise InputError(f"{kernel.name} needs clusters of {needed}, not {shapes.cluster}")
+    if any(ctas % size for ctas, size in zip(shapes.grid, shapes.cluster, strict=True)):
+        raise InputError(f"a grid of {shapes.grid} does not form clusters of {shapes.cluster}")

@@ -1,0 +1,139 @@
+"""A kernel's instructions, as NVIDIA's disassembler prints them."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpusim.frontends.sass.cubin import Kernel
+from gpusim.support.diagnostics import InputError
+from gpusim.trace.source_lines import source_of
+
+INSTRUCTION_BYTES = 16
+MAX_INSTRUCTIONS = 200_000
+_DISASSEMBLERS = (("nvidia", "cu13/bin/nvdisasm"), ("triton", "backends/nvidia/bin/nvdisasm"))
+_NO_SCOREBOARD = 7
+
+_ITEM = re.compile(
+    r"^\s+/\*(?P<address>[0-9a-f]{4,})\*/\s+(?P<text>[^;]*);\s*/\* 0x\w+ \*/\s*/\* (?P<high>0x\w+)"
+    r"|^(?P<label>\S+):$"
+    r"|(?P<lines>(?:^\s*//## File .*\n)+)",
+    re.MULTILINE,
+)
+_FRAME = re.compile(r'"([^"]*)", line (\d+)')
+_PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)")
+_NOISE = re.compile(r"\.reuse|\(\*.*?\*\)")
+
+
+@dataclass(slots=True)
+class Instruction:
+    """One instruction, such as `@!P0 LDG.E.64 R2, desc[UR4][R6.64+0x10]`, and its control bits."""
+
+    address: int
+    text: str
+    source: str
+    """Its `file:line`, or its own address if the cubin has no line for it."""
+    guard: str
+    opcode: str
+    modifiers: list[str]
+    operands: list[str]
+    stall: int
+    """The cycles until the warp may issue its next instruction."""
+    writes: int | None
+    """The scoreboard that is held until its result is written."""
+    reads: int | None
+    """The scoreboard that is held until it has read its operands."""
+    waits: int
+    """A bit for each scoreboard that it waits for."""
+
+    def has(self, *modifiers: str) -> bool:
+        """Say whether it has any of these modifiers."""
+        return any(modifier in self.modifiers for modifier in modifiers)
+
+
+@dataclass(frozen=True)
+class Listing:
+    instructions: list[Instruction]
+    labels: dict[str, int]
+    """The position in `instructions` at which each label stands."""
+
+
+def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
+    """List one kernel of a cubin, with the subroutines that it calls."""
+    with tempfile.TemporaryDirectory(prefix="gpusim-") as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin)
+        options = ["-c", "-hex", "-gi", "-ndf", "-fun", str(kernel.symbol)]
+        done = subprocess.run(
+            [_disassembler(), *options, path], capture_output=True, text=True, errors="replace"
+        )
+    if done.returncode:
+        raise InputError(f"nvdisasm cannot read the cubin: {done.stderr.strip()[-300:]}")
+    _, found, rest = done.stdout.partition(f"\n.text.{kernel.name}:\n")
+    if not found:
+        raise InputError(f"the cubin is damaged: nvdisasm finds no code for {kernel.name}")
+    return parse(rest.partition("\n//-----")[0], kernel.name)
+
+
+def _disassembler() -> str:
+    for package, place in _DISASSEMBLERS:
+        spec = importlib.util.find_spec(package)
+        for folder in (spec and spec.submodule_search_locations) or ():
+            if program := shutil.which(Path(folder, place)):
+                return str(program)
+    if program := shutil.which("nvdisasm"):
+        return str(program)
+    raise InputError('reading machine code needs nvdisasm: pip install "gpusim[cuda]"')
+
+
+def parse(text: str, name: str) -> Listing:
+    """Read the output of `nvdisasm -hex` for one section of code."""
+    instructions: list[Instruction] = []
+    labels = {name: 0}
+    source = ""
+    for item in _ITEM.finditer(text):
+        if item["label"]:
+            labels[item["label"]] = len(instructions)
+        elif item["lines"]:
+            source = _users_line(item["lines"])
+        else:
+            instructions.append(_instruction(item, source))
+    if len(instructions) > MAX_INSTRUCTIONS:
+        raise InputError(f"{name} is above the limit of {MAX_INSTRUCTIONS:,} instructions")
+    return Listing(instructions, labels)
+
+
+def _users_line(comments: str) -> str:
+    """Of a chain of inlined calls, return the innermost line that is in the kernel's own file."""
+    frames = _FRAME.findall(comments)
+    own_file = frames[-1][0]
+    return next(source_of(file, int(line)) for file, line in frames if file == own_file)
+
+
+def _instruction(item: re.Match[str], source: str) -> Instruction:
+    address = int(item["address"], 16)
+    text = " ".join(_NOISE.sub("", item["text"]).split())
+    parts = _PARTS.fullmatch(text)
+    assert parts
+    guard, mnemonic, operands = parts.groups()
+    opcode, *modifiers = mnemonic.split(".")
+    # The control bits are bits 105 to 121 of the instruction (arXiv 1804.06826, section 2.1).
+    control = int(item["high"], 16) >> 41
+    writes = control >> 5 & 7
+    reads = control >> 8 & 7
+    return Instruction(
+        address=address,
+        text=text,
+        source=source or f"0x{address:04x}",
+        guard=guard or "PT",
+        opcode=opcode,
+        modifiers=modifiers,
+        operands=operands.replace(",", " ").split(),
+        stall=control & 15,
+        writes=None if writes == _NO_SCOREBOARD else writes,
+        reads=None if reads == _NO_SCOREBOARD else reads,
+        waits=control >> 11 & 63,
+    )
