@@ -25,6 +25,8 @@ def test_events_come_by_time_and_then_by_insertion(batches):
         buckets=records(events.Bucket, events.BUCKETS),
         occupied=[0] * events.BUCKETS,
     )
+    g.agenda.tick_bits = events.TICK_BITS
+    g.agenda.buckets = events.BUCKETS
     waiting, now, serial = [], 0, 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(events, "lowest_bit", lambda x: (x & -x).bit_length() - 1)

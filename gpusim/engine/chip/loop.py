@@ -18,6 +18,7 @@ from gpusim.engine.core import events
 from gpusim.engine.core.events import EventKind
 from gpusim.engine.core.hooks import on_tick
 from gpusim.engine.core.native import OPTIONS, state_view
+from gpusim.engine.program.instructions import Kind
 from gpusim.engine.sm import clock, execute, mbarriers, ports, recorder
 from gpusim.engine.warps.execute import run_warp
 from gpusim.support.files import cache_folder
@@ -64,7 +65,7 @@ def _run(table: Any, until: int, budget: int) -> int:
             _tick_units(g, now)
         match kind:
             case EventKind.TEAM:
-                if g.warps[index].machine:
+                if g.code[data].kind == Kind.MACHINE or g.warps[index].machine:
                     run_warp(g, index, now, fast.serve_burst, dispatch.retire)
                 else:
                     execute.run(g, index, now, fast.count_trip, dispatch.retire)

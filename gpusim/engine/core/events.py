@@ -16,7 +16,8 @@ from gpusim.engine.core.storage import Storage
 NEVER = 1 << 62
 CAPACITY = 1 << 20
 BUCKETS = 4096
-_TICK_BITS = 9
+TICK_BITS = 9
+_FINER_BITS = 3
 _BUCKETS_IN_WORD = 32
 
 TOO_MANY_EVENTS = fault(
@@ -28,7 +29,7 @@ TOO_MANY_EVENTS = fault(
 
 class EventKind(enum.IntEnum):
     TEAM = 0
-    """A team goes on with its program."""
+    """A team goes on with its program. The data is its next instruction."""
     PORT = 1
     """A port issues its next burst."""
     SIGNAL = 2
@@ -60,6 +61,9 @@ class Agenda:
     tick: int
     """No event is earlier than this tick."""
     now: int
+    tick_bits: int
+    """A tick is 2^tick_bits ps."""
+    buckets: int
 
 
 class Events(Faults):
@@ -73,13 +77,25 @@ class Events(Faults):
 @on_build
 def _build(storage: Storage, _: Arch) -> None:
     storage.allocate("events", CAPACITY + 1)
-    storage.allocate("buckets", BUCKETS)
-    storage.allocate("occupied", BUCKETS // _BUCKETS_IN_WORD)
+    _make_ring(storage, TICK_BITS, BUCKETS)
+
+
+def expect_crowds(storage: Storage) -> None:
+    """Use finer ticks if the queue is empty, since events will be dense. Their order is the same."""
+    if not storage["agenda"]["count"][0]:
+        _make_ring(storage, TICK_BITS - _FINER_BITS, BUCKETS << _FINER_BITS)
+
+
+def _make_ring(storage: Storage, tick_bits: int, buckets: int) -> None:
+    storage.allocate("buckets", buckets)
+    storage.allocate("occupied", buckets // _BUCKETS_IN_WORD)
+    now = storage["agenda"]["now"][0]
+    storage.set("agenda", tick_bits=tick_bits, buckets=buckets, tick=now >> tick_bits)
 
 
 @inlined
-def _bucket(tick: int) -> int:
-    return tick & (BUCKETS - 1)
+def _bucket(g: Events, tick: int) -> int:
+    return tick & (g.agenda.buckets - 1)
 
 
 @compiled
@@ -101,9 +117,9 @@ def schedule(g: Events, time: int, kind: EventKind, index: int, data: int) -> No
     event.index = index
     event.data = data
 
-    tick = time >> _TICK_BITS
+    tick = time >> g.agenda.tick_bits
     agenda.tick = min(agenda.tick, tick)
-    place = _bucket(tick)
+    place = _bucket(g, tick)
     bucket = g.buckets[place]
     if bucket.first == 0:
         bucket.first = bucket.last = number
@@ -128,27 +144,27 @@ def upcoming(g: Events) -> Event:
     start = tick = g.agenda.tick
     earliest = NEVER
     while True:
-        place = _bucket(tick)
+        place = _bucket(g, tick)
         ahead = g.occupied[place // _BUCKETS_IN_WORD] >> (place % _BUCKETS_IN_WORD)
         if ahead:
             tick += lowest_bit(ahead)
-            event = g.events[g.buckets[_bucket(tick)].first]
-            if event.time >> _TICK_BITS == tick:
+            event = g.events[g.buckets[_bucket(g, tick)].first]
+            if event.time >> g.agenda.tick_bits == tick:
                 g.agenda.tick = tick
                 return event
             earliest = min(earliest, event.time)
             tick += 1
         else:
             tick += _BUCKETS_IN_WORD - place % _BUCKETS_IN_WORD
-        if tick - start >= BUCKETS:  # Every event belongs to a later turn of the ring.
-            start = tick = earliest >> _TICK_BITS
+        if tick - start >= g.agenda.buckets:  # Every event belongs to a later turn of the ring.
+            start = tick = earliest >> g.agenda.tick_bits
 
 
 @inlined
 def remove_upcoming(g: Events) -> None:
     """Remove the event that `upcoming` has just returned."""
     agenda = g.agenda
-    place = _bucket(agenda.tick)
+    place = _bucket(g, agenda.tick)
     bucket = g.buckets[place]
     number = bucket.first
     bucket.first = g.events[number].following

@@ -49,6 +49,7 @@ class Per(enum.Enum):
     TALLY = enum.auto()
 
 
+_LARGE = "large"
 _WRITTEN_FIRST = "written before it is read"
 
 PerGpc = Annotated[Rows[T], Per.GPC]
@@ -61,6 +62,8 @@ Tallies = Annotated[Rows[T], Per.TALLY]
 """Counters, with a row for each instruction of each launch. Results get every field by name."""
 Scratch = Annotated[Rows[T], _WRITTEN_FIRST]
 """An array whose rows are written before they are read, so that it need not start as zeros."""
+Large = Annotated[Rows[T], _LARGE]
+"""An array that is used all over and all the time, and so gains from the host's huge pages."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Field:
     is_array: bool
     per: Per | None
     starts_as_zeros: bool
+    is_large: bool
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -121,6 +125,7 @@ def fields_of(state: type) -> dict[str, Field]:
             is_array=is_array,
             per=next((mark for mark in marks if isinstance(mark, Per)), None),
             starts_as_zeros=_WRITTEN_FIRST not in marks,
+            is_large=_LARGE in marks,
         )
         position += fields[name].words
     return fields

@@ -1,6 +1,8 @@
 """The host memory that holds a GPU's state, as Python sees it."""
 
+import contextlib
 import mmap
+import sys
 from typing import Any
 
 import numpy as np
@@ -87,6 +89,9 @@ class Storage:
         pages = _spare_pages.pop(name, None)
         if pages is None or len(pages) < size or (field.starts_as_zeros and size > _WIPED_BYTES):
             pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            if field.is_large and sys.platform == "linux":
+                with contextlib.suppress(OSError):  # Not every kernel has huge pages.
+                    pages.madvise(mmap.MADV_HUGEPAGE)
         elif field.starts_as_zeros:
             np.frombuffer(pages, np.uint8, size).fill(0)
         self._pages[name] = pages

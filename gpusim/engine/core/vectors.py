@@ -136,10 +136,14 @@ def _store(_: Any, rows: Any, first: Any, value: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, rows, args)
         chosen = builder.bitcast(builder.trunc(args[3], ir.IntType(LANES)), _BITS)
-        new = builder.select(
-            chosen, builder.trunc(args[2], _STORED), builder.load(pointer, align=4)
-        )
-        builder.store(new, pointer, align=4)
+        new = builder.trunc(args[2], _STORED)
+        is_whole = builder.icmp_signed("==", args[3], ir.IntType(64)((1 << LANES) - 1))
+        with builder.if_else(is_whole) as (whole, part):
+            with whole:  # This need not wait for the old words.
+                builder.store(new, pointer, align=4)
+            with part:
+                old = builder.load(pointer, align=4)
+                builder.store(builder.select(chosen, new, old), pointer, align=4)
         return context.get_dummy_value()
 
     return types.none(rows, types.intp, _VECTOR, types.int64), generate

@@ -82,6 +82,9 @@ class Assembler:
         self._storage[array][first : first + len(values)] = values
         return first
 
+    def set_column(self, array: str, column: str, first: int, values: Sequence[int]) -> None:
+        self._storage[array][column][first : first + len(values)] = values
+
     def reserve(self, array: str, count: int) -> int:
         """Append rows of zeros to an array, and return the first of them."""
         return self._storage.reserve(array, count)

@@ -82,11 +82,14 @@ class Program:
         role = self.trace.roles[name]
         entry = self.pcs.stop
         lowering = Lowering(asm, role.team, entry)
+        # A machine program's own EXIT instruction is in one of its blocks.
+        leaving = Lowered(Kind.EXIT, Price(size=0 if lowering.machine else 1))
         for pc, op in enumerate([*role.program, None], entry):
-            lowered = Lowered(Kind.EXIT, Price()) if op is None else lowering.lower(op)
+            lowered = leaving if op is None else lowering.lower(op)
             asm.write(pc, lowered)
             self.steps.append(Step(name, op, lowered.price))
         if lowering.machine:
+            asm.set_column("actions", "soon_read", entry, lowering.machine.soon_read())
             self.machine = lowering.machine.describe(exit_pc=self.pcs.stop - 1)
         return [Member(entry, role.team, number) for number in range(role.teams)]
 

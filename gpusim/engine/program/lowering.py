@@ -45,6 +45,8 @@ class Lowering:
         own = self._instruction(op)
         if own.kind == Kind.MACHINE:
             return own
+        assert self.machine
+        self.machine.pass_over()
         cycles = own.price.cycles if own.kind == Kind.PAUSE else 0
         return own._replace(price=Price(size=0, cycles=cycles))
 

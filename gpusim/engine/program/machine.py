@@ -10,6 +10,7 @@ from gpusim.trace.lane_arithmetic import Operator
 Value = int
 """The number of one of a warp's registers; or, if it is negative, the constant `~value`."""
 NO_VALUE = -1 << 40
+HINTED_REGISTERS = 63
 MAX_MBARRIERS = 128
 NO_SCOREBOARD = 6
 """The scoreboard of an access that holds none. Only the warp's exit waits for it."""
@@ -71,6 +72,8 @@ class Action(NamedTuple):
     step: Step
     guard: Value
     negated: bool
+    soon_read: int = 0
+    """A bit for each of the first registers that this step or the next few read."""
 
 
 class LaneOp(NamedTuple):

@@ -20,6 +20,7 @@ from gpusim.trace.resources import LOCAL
 _MAX_REGISTERS = 1024
 _MOST_BOX_REQUESTS = 1 << 15
 """A box fits in shared memory, and each of its rows has at least 16 B."""
+_HINTED_STEPS = 4
 _FREE = Price(size=0)
 _DIRECTIONS = {"read": Direction.READ, "write": Direction.WRITE, "update": Direction.ATOMIC}
 _QUEUES = {None: Queue.NONE, "cp_async": Queue.CP_ASYNC, "mma": Queue.MMA}
@@ -37,10 +38,33 @@ class MachineLowering:
         self._pricer = MachinePricer(asm.arch)
         self._registers: dict[str, int] = {}
         self._followed: set[str] = set()
+        self._read = self._written = 0
+        self._uses: list[tuple[int, int]] = []
+        """A bit for each register that an op reads before it sets it, and for each that it sets."""
         self._has_mbarriers = False
         self._indexes_constants = False
 
     def lower(self, op: ops.MachineOp) -> Lowered:
+        self._read = self._written = 0
+        lowered = self._lower(op)
+        self._uses.append((self._read, self._written))
+        return lowered
+
+    def pass_over(self) -> None:
+        """Note an op of the program that is lowered elsewhere."""
+        self._uses.append((0, 0))
+
+    def soon_read(self) -> list[int]:
+        """Return, for each op, the registers whose present values it or the next few need."""
+        masks = []
+        for at in range(len(self._uses)):
+            needed = 0
+            for read, written in reversed(self._uses[at : at + _HINTED_STEPS]):
+                needed = read | needed & ~written
+            masks.append(needed & ((1 << m.HINTED_REGISTERS) - 1))
+        return masks
+
+    def _lower(self, op: ops.MachineOp) -> Lowered:
         warp = self._asm.arch.warp
         assert warp
         match op:
@@ -121,7 +145,10 @@ class MachineLowering:
         if operand and operand[0] == "c" and operand[1:].isdecimal():
             at = int(operand[1:])
             return ~int.from_bytes(self._machine.constants[at : at + 4], "little")
-        return self._register(operand)
+        register = self._register(operand)
+        if operand:
+            self._read |= 1 << register & ~self._written
+        return register
 
     def _guard(self, guard: int | str) -> tuple[m.Value, bool]:
         if isinstance(guard, str) and guard.startswith("!"):
@@ -137,7 +164,10 @@ class MachineLowering:
         self._indexes_constants |= op.operator == Operator.CONSTANT
         a, b, c, d = map(self._value, (op.a, op.b, op.c, op.d))
         target = self._register(op.target)
-        return m.LaneOp(op.operator, target, a, b, c, d, *self._guard(op.guard), op.uniform)
+        guard = self._guard(op.guard)
+        if op.guard == TRUE:
+            self._written |= 1 << target
+        return m.LaneOp(op.operator, target, a, b, c, d, *guard, op.uniform)
 
     def _block(self, op: ops.Block) -> Lowered:
         price, bookings, releases = self._pricer.block(op.instructions)

@@ -2,7 +2,7 @@
 
 from gpusim.arch import Arch
 from gpusim.engine.core.hooks import on_build
-from gpusim.engine.core.native import compiled, inlined, lowest_bit
+from gpusim.engine.core.native import compiled, inlined, lowest_bit, prefetch
 from gpusim.engine.core.state import Rows
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.machine import NO_SCOREBOARD
@@ -26,6 +26,13 @@ class Scoreboards(teams.Teams):
 @on_build
 def _build(storage: Storage, _: Arch) -> None:
     storage.allocate("scoreboards", len(storage["teams"]) * _BOARDS)
+
+
+@inlined
+def expect(g: Scoreboards, index: int) -> None:
+    """Hint that a warp will soon use its scoreboards. Only the host's speed changes."""
+    prefetch(g.scoreboards, index * _BOARDS)
+    prefetch(g.scoreboards, index * _BOARDS + NO_SCOREBOARD - 1)
 
 
 @inlined

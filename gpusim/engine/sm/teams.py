@@ -140,7 +140,7 @@ def wake(g: Teams, index: int, time: int) -> None:
     team = g.teams[index]
     team.state = TeamState.RUNNING
     team.time = max(team.time, time)
-    events.schedule(g, team.time, EventKind.TEAM, index, 0)
+    events.schedule(g, team.time, EventKind.TEAM, index, team.pc)
 
 
 @compiled

@@ -2,14 +2,17 @@
 
 from typing import TypeVar
 
+from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.engine.core import vectors
 from gpusim.engine.core.faults import fault
+from gpusim.engine.core.hooks import on_build
 from gpusim.engine.core.native import compiled, count_bits, inlined, keep_apart, lowest_bit
-from gpusim.engine.core.state import Tallies
+from gpusim.engine.core.state import Rows, Tallies, Word
+from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS, sector_count
 from gpusim.engine.program.instructions import Direction
-from gpusim.engine.program.machine import NO_VALUE, Access, Machine, Space
+from gpusim.engine.program.machine import Access, Space
 from gpusim.engine.sm import clusters, dsmem, ports, queues, scoreboards, teams
 from gpusim.engine.sm.addressing import PORTS_PER_SM
 from gpusim.engine.sm.clock import after
@@ -23,6 +26,7 @@ from gpusim.trace.ops.machine import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
 
 OFFSET_BITS = (1 << RANK_SHIFT) - 1
 """The part of a shared address that counts bytes."""
+_SECTOR_SHIFT = SECTOR_BYTES.bit_length() - 1
 
 NO_BUFFER = fault(
     "out-of-bounds",
@@ -48,7 +52,13 @@ class Tally:
 
 
 class Accesses(schedulers.Schedulers, values.Values, banks.Banks, ports.Ports):
+    sectors: Rows[Word]
     access_tallies: Tallies[Tally]
+
+
+@on_build
+def _build(storage: Storage, _: Arch) -> None:
+    storage.allocate("sectors", 1 + LANES)
 
 
 G = TypeVar("G", bound=Accesses)
@@ -73,7 +83,7 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
         return team.time
     if not (lanes.is_known(g, index, op.low, taking) and lanes.is_known(g, index, op.high, taking)):
         return BLOCKED
-    if op.reduction >= 0:
+    if op.reduction >= 0 and op.words:
         values.save_operands(g, warp, op)
     window = lanes.word(g, warp, op.high, lowest_bit(taking)) if op.space == Space.GENERIC else 0
     if op.space == Space.SHARED or window == SHARED_WINDOW:
@@ -139,69 +149,101 @@ def _coalesce(g: Accesses, first: int, end: int, address: int) -> int:
 
 
 @inlined
+def _address(g: Accesses, warp: Warp, op: Access, lane: int) -> int:
+    return (
+        lanes.word(g, warp, op.high, lane) << 32 | lanes.word(g, warp, op.low, lane)
+    ) + op.offset
+
+
+@inlined
 def _global(g: Accesses, index: int, taking: int, first: int) -> int:
     """Write the requests of a global access from `first` on, and return where they end."""
     team = g.teams[index]
     warp = g.warps[index]
     op = g.accesses[team.pc]
     machine = lanes.machine_of(g, warp)
-    number = max(g.access_tallies[teams.tally_row(team)].last_tensor - 1, 0)
-    region = g.tensor_regions[machine.first_region + number]
-    reads = g.transfers[team.pc].direction == Direction.READ
-    is_followed = op.targets or not reads or (op.copies and machine.follows_shared)
-    size = op.lane_bytes
+    addresses = (lanes.vector(g, warp, op.high) << 32 | lanes.vector(g, warp, op.low)) + op.offset
+    misaligned = taking & vectors.nonzero(addresses & (op.lane_bytes - 1))
+    if misaligned:
+        teams.fail(g, _MISALIGNED, index, _address(g, warp, op, lowest_bit(misaligned)))
+        return first
+    # Only a lane whose sector is not that of the lane before it can add to the requests.
+    sectors = (addresses >> _SECTOR_SHIFT) & WORD
+    vectors.store(g.sectors, 1, sectors, ALL_LANES)
+    leads = vectors.nonzero(vectors.load(g.sectors, 0) != sectors) | ~(taking << 1)
+
+    tally = g.access_tallies[teams.tally_row(team)]
     end = first
-    last_sector = -1
-    unknown = 0
-    while taking:
-        lane = lowest_bit(taking)
-        taking &= taking - 1
-        address = lanes.word(g, warp, op.high, lane) << 32 | lanes.word(g, warp, op.low, lane)
-        address += op.offset
-        if not region.address <= address <= region.end - size or address & (size - 1):
-            if address & (size - 1):
-                teams.fail(g, _MISALIGNED, index, address)
-            number = find_tensor(g, index, address, size)
-            if g.fault.code:
+    while taking:  # Each turn takes the lanes of one tensor, of which there is nearly always one.
+        address = _address(g, warp, op, lowest_bit(taking))
+        region = g.tensor_regions[machine.first_region + max(tally.last_tensor - 1, 0)]
+        if not tally.last_tensor or not region.address <= address <= region.end - op.lane_bytes:
+            if find_tensor(g, index, address, op.lane_bytes) == NOBODY:
                 return end
-            region = g.tensor_regions[machine.first_region + number]
-        if address // SECTOR_BYTES != last_sector:
-            last_sector = address // SECTOR_BYTES
-            end = _coalesce(g, first, end, address + region.shift)
-        if is_followed:
-            if region.first_word >= 0 or op.copies:
-                _move_global_values(g, index, machine, number, address, lane)
-            else:
-                unknown |= 1 << lane
-    g.access_tallies[teams.tally_row(team)].last_tensor = number + 1
-    for position in range(op.targets if unknown else 0):
-        target = g.tables[op.first_target + position]
-        if target != NO_VALUE:
-            lanes.set_doubt(g, warp, target, unknown, (number + 1) << LANES | unknown)
+            region = g.tensor_regions[machine.first_region + tally.last_tensor - 1]
+        is_inside = (addresses >= region.address) & (addresses <= region.end - op.lane_bytes)
+        inside = taking & vectors.nonzero(is_inside)
+        taking &= ~inside
+        new = inside & (leads | ~(inside << 1))
+        while new:
+            end = _coalesce(g, first, end, _address(g, warp, op, lowest_bit(new)) + region.shift)
+            new &= new - 1
+        if op.copies:
+            if machine.follows_shared:
+                _copy_values(g, index, tally.last_tensor - 1, inside)
+        elif op.targets or (region.first_word >= 0 and g.transfers[team.pc].direction):
+            is_uniform = inside & vectors.nonzero(addresses != address) == 0
+            _move_values(g, index, tally.last_tensor - 1, inside, is_uniform)
     return end
 
 
 @compiled
-def _move_global_values(
-    g: Accesses, index: int, machine: Machine, number: int, address: int, lane: int
-) -> None:
+def _move_values(g: Accesses, index: int, tensor: int, taking: int, is_uniform: bool) -> None:
+    keep_apart()
+    pc = g.teams[index].pc
+    warp = g.warps[index]
+    op = g.accesses[pc]
+    machine = lanes.machine_of(g, warp)
+    region = g.tensor_regions[machine.first_region + tensor]
+    if region.first_word < 0 or (is_uniform and g.transfers[pc].direction == Direction.READ):
+        address = _address(g, warp, op, lowest_bit(taking))
+        for position in range(op.targets):
+            cell = values.read_global(g, machine, tensor, address + 4 * position)
+            values.take(g, warp, op, taking, position, cell, address & 3)
+        return
+    while taking:
+        lane = lowest_bit(taking)
+        taking &= taking - 1
+        address = _address(g, warp, op, lane)
+        if values.cell_in(region, address + op.lane_bytes - 1) != NOBODY:
+            values.exchange(
+                g, index, g.words, values.cell_in(region, address), 1, lane, address & 3
+            )
+        else:
+            for position in range(op.targets):
+                values.take(g, warp, op, 1 << lane, position, 0, 0)
+
+
+@compiled
+def _copy_values(g: Accesses, index: int, tensor: int, taking: int) -> None:
+    """Copy the values of a cp.async to the places that are in `offsets`."""
     keep_apart()
     team = g.teams[index]
     warp = g.warps[index]
     op = g.accesses[team.pc]
-    if op.copies:
-        offset = lanes.word(g, warp, op.shared, lane) & OFFSET_BITS
-        first = g.shared_extents[team.cta].first + offset // 4
-        for position in range(op.lane_bytes // 4):
-            cell = values.read_global(g, machine, number, address + 4 * position)
-            g.shared_cells[first + position] = cell
-        return
-    region = g.tensor_regions[machine.first_region + number]
-    if values.cell_in(region, address + op.lane_bytes - 1) != NOBODY:
-        values.exchange(g, index, g.words, values.cell_in(region, address), 1, lane, address & 3)
-        return
-    for position in range(op.targets):
-        values.take(g, warp, op, lane, position, 0, 0)
+    machine = lanes.machine_of(g, warp)
+    has_contents = g.tensor_regions[machine.first_region + tensor].first_word >= 0
+    cell = values.from_tensor(tensor + 1)
+    first = g.shared_extents[team.cta].first
+    words = op.lane_bytes // 4
+    while taking:
+        lane = lowest_bit(taking)
+        taking &= taking - 1
+        for position in range(words):
+            if has_contents:
+                address = _address(g, warp, op, lane) + 4 * position
+                cell = values.read_global(g, machine, tensor, address)
+            g.shared_cells[first + g.offsets[lane] // 4 + position] = cell
 
 
 @compiled
@@ -257,11 +299,7 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
     tally.conflicts += conflicts
     tally.port += cycles
     if lanes.machine_of(g, warp).follows_shared and (op.targets or not is_load):
-        first = g.shared_extents[slot].first
-        for lane in range(LANES):
-            if (taking >> lane) & 1:
-                offset = g.offsets[lane]
-                values.exchange(g, index, g.shared_cells, first + offset // 4, 1, lane, offset & 3)
+        _move_shared_values(g, index, slot, taking)
 
     served = max(schedulers.book_port(g, index, cycles, now), after(g, team, team.time, cycles))
     ready = after(g, team, served, g.warp.shared_latency - 1)
@@ -272,6 +310,22 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
         ready = after(g, team, max(ready, arrived), g.gpc.peer_latency)
     scoreboards.hold_until(g, index, op.scoreboard, ready)
     return max(team.time, after(g, team, served, -g.warp.shared_queue))
+
+
+@inlined
+def _move_shared_values(g: Accesses, index: int, slot: int, taking: int) -> None:
+    op = g.accesses[g.teams[index].pc]
+    first = g.shared_extents[slot].first
+    only_forgets = not op.targets and not op.words and op.lane_bytes >= 4
+    while taking:
+        lane = lowest_bit(taking)
+        taking &= taking - 1
+        cell = first + g.offsets[lane] // 4
+        if only_forgets:
+            for position in range(op.lane_bytes // 4):
+                g.shared_cells[cell + position] = values.UNKNOWN_CELL
+        else:
+            values.exchange(g, index, g.shared_cells, cell, 1, lane, g.offsets[lane] & 3)
 
 
 @compiled

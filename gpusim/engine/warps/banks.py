@@ -5,6 +5,7 @@ the two against each other.
 """
 
 from gpusim.arch import Arch
+from gpusim.engine.core import vectors
 from gpusim.engine.core.hooks import on_build
 from gpusim.engine.core.native import compiled, inlined, lowest_bit
 from gpusim.engine.core.state import Rows, Word
@@ -24,18 +25,17 @@ class Banks:
 
 @on_build
 def _build(storage: Storage, _: Arch) -> None:
-    storage.allocate("offsets", LANES)
+    storage.allocate("offsets", LANES + 2)  # Neighbours are compared by a shifted load.
     storage.allocate("depths", _BANKS)
     storage.allocate("wanted", _BANKS * LANES)
 
 
 @inlined
 def _pairs_agree(g: Banks, active: int, distance: int) -> bool:
-    for lane in range(LANES):
-        both = (active >> lane) & (active >> (lane ^ distance)) & 1
-        if both and g.offsets[lane] != g.offsets[lane ^ distance]:
-            return False
-    return True
+    """Say whether every two active lanes that are 1 or 2 apart in their quad want the same."""
+    lower = 0x55555555 if distance == 1 else 0x33333333
+    differ = vectors.nonzero(vectors.load(g.offsets, 0) != vectors.load(g.offsets, distance))
+    return differ & lower & active & (active >> distance) == 0
 
 
 @compiled

@@ -2,7 +2,9 @@
 
 from typing import TypeVar, assert_never
 
-from gpusim.engine.core.native import compiled, inlined
+from gpusim.engine.core import events
+from gpusim.engine.core.events import EventKind
+from gpusim.engine.core.native import compiled, inlined, prefetch
 from gpusim.engine.program.instructions import LAST_PRIVATE, Kind
 from gpusim.engine.program.machine import LAST_BOOKED, LAST_OWN, Step
 from gpusim.engine.sm import execute, queues, scoreboards, teams
@@ -10,7 +12,7 @@ from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.execute import EXITED, RUN_AHEAD, Listener
 from gpusim.engine.sm.pacing import Server
 from gpusim.engine.sm.teams import BLOCKED
-from gpusim.engine.warps import accesses, copies, paths, schedulers, signals
+from gpusim.engine.warps import accesses, copies, lanes, paths, schedulers, signals
 
 
 class Warps(copies.Copies, paths.Paths, execute.Executor):
@@ -24,6 +26,7 @@ G = TypeVar("G", bound=Warps)
 def run_warp(g: G, index: int, now: int, serve: Server[G], on_exit: Listener[G]) -> None:
     """Run a warp from its current instruction on, and schedule its next event if it has one."""
     team = g.teams[index]
+    expect_next(g)
     horizon = after(g, team, now, g.pacing.burst)
     for _ in range(RUN_AHEAD):
         kind = g.code[team.pc].kind
@@ -46,6 +49,20 @@ def run_warp(g: G, index: int, now: int, serve: Server[G], on_exit: Listener[G])
         elif end == BLOCKED:
             return
     teams.wake(g, index, team.time)
+
+
+@inlined
+def expect_next(g: Warps) -> None:
+    """Have the host fetch the state of the warp that runs next, which its caches cannot keep."""
+    if g.agenda.count:
+        event = events.upcoming(g)
+        if event.kind == EventKind.TEAM:
+            prefetch(g.teams, event.index)
+            prefetch(
+                g.teams, min(event.index + 1, len(g.teams) - 1)
+            )  # A team's record reaches into that line.
+            scoreboards.expect(g, event.index)
+            lanes.expect(g, event.index, event.data)
 
 
 @inlined

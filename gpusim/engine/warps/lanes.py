@@ -7,15 +7,15 @@ a tensor whose contents were not given, or from an instruction that gpusim does 
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.engine.core import vectors
+from gpusim.engine.core import events, vectors
 from gpusim.engine.core.faults import fault
 from gpusim.engine.core.hooks import on_team_start
-from gpusim.engine.core.native import compiled, inlined, keep_apart, lowest_bit
-from gpusim.engine.core.state import PerTeam, Rows, Tallies, Word
+from gpusim.engine.core.native import compiled, inlined, keep_apart, lowest_bit, prefetch
+from gpusim.engine.core.state import Large, PerTeam, Rows, Tallies, Word
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.core.vectors import Vector
 from gpusim.engine.program.loading import Program, on_load
-from gpusim.engine.program.machine import LaneOp, Machine, MachineCode, Value
+from gpusim.engine.program.machine import HINTED_REGISTERS, LaneOp, Machine, MachineCode, Value
 from gpusim.engine.sm import teams
 from gpusim.engine.sm.clock import period_of
 from gpusim.trace import Trace
@@ -61,8 +61,8 @@ class Tally:
 class Lanes(teams.Teams, MachineCode):
     warps: PerTeam[Warp]
     lane_file: LaneFile
-    lanes: Rows[Word]
-    unknown: Rows[int]
+    lanes: Large[Word]
+    unknown: Large[int]
     """For each register, a bit for each lane that is not known. Above those is their origin: one
     more than the number of a tensor, or 0 for a result that is not computed."""
     results: Rows[Word]
@@ -76,6 +76,7 @@ def _make_room(storage: Storage, _: Arch, program: Program) -> None:
         width = storage.widen("unknown", warps, max(program.machine.registers, 1))
         storage.widen("lanes", warps, width * LANES)
         storage.allocate("results", LANES)
+        events.expect_crowds(storage)
         storage.set("lane_file", width=width)
         storage.set("warps", first=np.arange(warps) * width)
 
@@ -102,6 +103,21 @@ def _begin(g: Lanes, index: int) -> None:
     warp.cta_x = x * machine.cluster_x + inner_x
     warp.cta_y = y * machine.cluster_y + inner_y
     warp.cta_z = z * machine.cluster_z + inner_z
+
+
+@inlined
+def expect(g: Lanes, index: int, pc: int) -> None:
+    """Hint that a warp will soon go on from `pc`. Only the host's speed changes."""
+    first = index * g.lane_file.width
+    prefetch(g.warps, index)
+    for register in range(0, min(g.lane_file.width, HINTED_REGISTERS), 8):
+        prefetch(g.unknown, first + register)
+    registers = g.actions[pc].soon_read
+    while registers:
+        row = (first + lowest_bit(registers)) * LANES
+        registers &= registers - 1
+        prefetch(g.lanes, row)
+        prefetch(g.lanes, row + LANES // 2)
 
 
 def origin_of_unknown(trace: Trace, origin: int) -> str:

@@ -6,10 +6,11 @@ issued, which is right for any kernel that has no race.
 """
 
 from gpusim.arch import Arch
+from gpusim.engine.core import vectors
 from gpusim.engine.core.faults import fail_at, fault
 from gpusim.engine.core.hooks import on_cta_start
-from gpusim.engine.core.native import compiled, inlined
-from gpusim.engine.core.state import PerCta, Rows
+from gpusim.engine.core.native import compiled, inlined, lowest_bit
+from gpusim.engine.core.state import Large, PerCta, Rows
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.instructions import Direction
 from gpusim.engine.program.loading import Program, on_launch, on_load
@@ -41,7 +42,7 @@ class Frames:
 
 
 class Values(lanes.Lanes):
-    shared_cells: Rows[int]
+    shared_cells: Large[int]
     shared_extents: PerCta[Extent]
     local_cells: Rows[int]
     frames: Frames
@@ -125,9 +126,9 @@ def read_global(g: Values, machine: Machine, number: int, address: int) -> int:
 
 @inlined
 def take(
-    g: Values, warp: Warp, access: Access, lane: int, position: int, cell: int, byte: int
+    g: Values, warp: Warp, access: Access, taking: int, position: int, cell: int, byte: int
 ) -> None:
-    """Give a lane's target register the word of a cell, or the part of it from `byte` on."""
+    """Give a target register, in some lanes, the word of a cell or its part from `byte` on."""
     target = g.tables[access.first_target + position]
     if target == NO_VALUE:
         return
@@ -135,11 +136,14 @@ def take(
     value = (cell >> (8 * byte)) & ((1 << bits) - 1)
     if access.signed:
         value -= (value >> (bits - 1)) << bits
-    g.lanes[(warp.first + target) * LANES + lane] = value
     is_unknown = (cell >> (_UNKNOWN_SHIFT + byte)) & ((1 << (bits // 8)) - 1)
-    entry = (cell >> _ORIGIN_SHIFT) << LANES | 1 << lane if is_unknown else 0
+    entry = (cell >> _ORIGIN_SHIFT) << LANES | taking if is_unknown else 0
+    if taking & (taking - 1):
+        lanes.assign(g, warp, target, taking, vectors.spread(value), entry)
+        return
+    g.lanes[(warp.first + target) * LANES + lowest_bit(taking)] = value
     if entry | g.unknown[warp.first + target]:
-        lanes.set_doubt(g, warp, target, 1 << lane, entry)
+        lanes.set_doubt(g, warp, target, taking, entry)
 
 
 @inlined
@@ -174,7 +178,7 @@ def exchange(
     access = g.accesses[pc]
     direction = g.transfers[pc].direction
     for position in range(access.targets):
-        take(g, warp, access, lane, position, cells[first + position * stride], byte)
+        take(g, warp, access, 1 << lane, position, cells[first + position * stride], byte)
     if direction == Direction.READ:
         return
     for position in range(max(access.lane_bytes // 4, 1)):
@@ -182,7 +186,7 @@ def exchange(
         new = UNKNOWN_CELL
         if direction == Direction.WRITE:
             new = _given_cell(g, warp, access, lane, position)
-        elif access.reduction >= 0:
+        elif access.reduction >= 0 and access.words:
             new = _updated(g, warp, access, lane, old)
         cells[first + position * stride] = _merged(old, new, byte, access.lane_bytes)
 
