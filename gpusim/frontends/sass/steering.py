@@ -6,8 +6,10 @@ are computed too, except for those that are sure to hold the results of floating
 
 from collections.abc import Iterable
 
+from gpusim.frontends.sass import liveness
 from gpusim.frontends.sass.expressions import Expression, Node, names_in
 from gpusim.frontends.sass.flow import Flow
+from gpusim.frontends.sass.liveness import REGISTERS
 from gpusim.frontends.sass.meaning import Meaning
 from gpusim.trace import ops
 from gpusim.trace.lane_arithmetic import TRUE, Operator
@@ -15,8 +17,6 @@ from gpusim.trace.lane_arithmetic import TRUE, Operator
 _SPACES = frozenset({"global", "shared", "local"})
 _FLOATING = (Operator.FLOAT_MAD, Operator.FLOAT_FUNCTION, Operator.TO_FLOAT, Operator.UNKNOWN)
 _COUNTING = (Operator.TO_INTEGER, Operator.GIVEN, Operator.CONSTANT, Operator.BALLOT)
-_REGISTERS = 1 << 10
-"""More than the registers and predicates that there are. Sets of them are bits of an integer."""
 
 
 class Steering:
@@ -29,6 +29,7 @@ class Steering:
             at: [(self._bit(name), self._reads([value])) for name, value in step.meaning.results]
             for at, step in flow.steps.items()
         }
+        self._conditions = {at: liveness.condition_of(x.guard) for at, x in flow.steps.items()}
         self._kinds: dict[int, int] = {}
         self._followed: frozenset[str] = frozenset()
         while True:
@@ -41,7 +42,9 @@ class Steering:
 
     def steers(self, at: int, register: str | None) -> bool:
         """Say whether the value that an instruction gives a register is needed."""
-        return register is not None and bool(self._live[at] & self._bit(register))
+        if register is None:
+            return False
+        return liveness.is_needed(self._live[at], self._bit(register), self._conditions[at])
 
     def stored(self, at: int) -> tuple[Expression | None, ...]:
         """Return the words that an instruction stores, with None for each that is not needed."""
@@ -64,22 +67,32 @@ class Steering:
     def _live_before(self, at: int, live: int) -> int:
         step = self._flow.steps[at]
         meaning = step.meaning
-        needed = written = 0
-        for bit, reads in self._results[at]:
+        condition = self._conditions[at]
+        needed = always = written = 0
+        is_run = meaning.action is not None
+        for (bit, reads), (_, value) in zip(self._results[at], meaning.results, strict=True):
             written |= bit
-            if live & bit:
+            if liveness.is_needed(live, bit, condition):
+                is_run = True
                 needed |= reads
+                always |= reads if _crosses_lanes(value) else 0
+        source = 0
         if meaning.action:
-            for value in meaning.inputs.values():
-                is_several = isinstance(value, tuple) and not isinstance(value, Node)
-                needed |= self._reads(value if is_several else [value])  # type: ignore[arg-type,list-item]
-            needed |= self._reads(self.stored(at))
             written |= self._reads(meaning.loaded)
-        if step.guard == TRUE:
-            return live & ~written | needed
-        if meaning.action or live & written:
-            needed |= self._reads([step.guard])
-        return live | needed
+            needed |= self._reads(self.stored(at))
+            for name, given in meaning.inputs.items():
+                reads = self._reads(_each(given))
+                if name in ("low", "high") and "reads" in meaning.inputs and step.guard == TRUE:
+                    source |= reads  # A cp.async needs its source only in the lanes that read.
+                else:
+                    needed |= reads
+        if is_run:
+            always |= self._reads([step.guard])
+        names = (*(name for name, _ in meaning.results), *meaning.loaded)
+        live = liveness.before_writing(live, written, condition, step.guard == TRUE, names)
+        if source:
+            live |= liveness.under(source, liveness.condition_of(_each(meaning.inputs["reads"])[0]))
+        return live | always | liveness.under(needed, condition)
 
     def _spaces_read(self, at: int) -> frozenset[str]:
         """Return the spaces whose stores an instruction makes it necessary to follow."""
@@ -103,11 +116,11 @@ class Steering:
             bit = self._bit(name)
             written |= bit
             is_integer, is_float = self._kind(value, kinds)
-            changed |= (bit if is_integer else 0) | (bit << _REGISTERS if is_float else 0)
+            changed |= (bit if is_integer else 0) | (bit << REGISTERS if is_float else 0)
         loaded = self._reads(step.meaning.loaded)
         written |= loaded
         if step.guard == TRUE:
-            kinds &= ~(written | written << _REGISTERS)
+            kinds &= ~(written | written << REGISTERS)
         return kinds | changed | loaded
 
     def _kind(self, value: Expression, kinds: int) -> tuple[bool, bool]:
@@ -119,7 +132,7 @@ class Steering:
                 return True, False
             if "P" in value:
                 return False, False
-            return bool(kinds & self._bit(value)), bool(kinds >> _REGISTERS & self._bit(value))
+            return bool(kinds & self._bit(value)), bool(kinds >> REGISTERS & self._bit(value))
         if value.operator in _FLOATING or value.operator in _COUNTING:
             return value.operator in _COUNTING, value.operator in _FLOATING
         if value.operator == Operator.FLOAT_COMPARE:
@@ -135,3 +148,11 @@ class Steering:
 def _spaces(meaning: Meaning) -> frozenset[str]:
     space = meaning.fields["space"]
     return _SPACES if space == "generic" else frozenset({space})
+
+
+def _each(given: Expression | tuple[Expression, ...]) -> tuple[Expression, ...]:
+    return (given,) if isinstance(given, int | str | Node) else given
+
+
+def _crosses_lanes(value: Expression) -> bool:
+    return isinstance(value, Node) and value.operator == Operator.SHUFFLE
