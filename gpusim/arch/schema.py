@@ -129,6 +129,7 @@ class Warp(Section):
     """What a warp pays when it runs machine code, beyond the stall counts in that code."""
 
     slot: float = positive("cycles", "A busy scheduler's time for each instruction")
+    register_read: float = delay("cycles", "A register bank's time for each operand")
     imad: float = positive("lanes/cycle", "Integer multiplies; a 64-bit result takes twice as long")
     fp64: float = positive("lanes/cycle", "fp64 adds and multiplies")
     uniform: float = positive("cycles", "Between two uniform instructions of a sub-core")

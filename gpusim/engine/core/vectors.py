@@ -163,3 +163,13 @@ def _nonzero(_: Any, value: Any) -> Any:
 
 nonzero: Callable[[Vector], int] = intrinsic(_nonzero)
 """Return a bit for each lane that is not zero."""
+
+
+def _of_lane(_: Any, value: Any, lane: Any) -> Any:
+    return types.int64(_VECTOR, types.int64), lambda _, builder, __, args: builder.extract_element(
+        *args
+    )
+
+
+of_lane: Callable[[Vector, int], int] = intrinsic(_of_lane)
+"""Return the number in one lane."""

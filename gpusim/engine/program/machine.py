@@ -57,6 +57,9 @@ class Pipe(enum.IntEnum):
     MUFU = 5
     FP64 = 6
     TENSOR = 7
+    EVEN_REGISTERS = 8
+    ODD_REGISTERS = 9
+    """The read ports of the register file's two banks."""
 
 
 class Space(enum.IntEnum):

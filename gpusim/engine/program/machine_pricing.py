@@ -25,6 +25,7 @@ class MachinePricer:
         assert warp
         self._arch = arch
         self._slot = warp.slot
+        self._register_read = warp.register_read
         lanes = LANES * arch.sm.schedulers
         fma = lanes / arch.pipes.fma
         imad = lanes / warp.imad
@@ -65,6 +66,9 @@ class MachinePricer:
             time += max(instruction.stall, 1)
             for pipe, cycles in self._cycles[instruction.pipe].items():
                 busy[pipe] += cycles
+            even, odd = instruction.bank_reads
+            busy[Pipe.EVEN_REGISTERS] += even * self._register_read
+            busy[Pipe.ODD_REGISTERS] += odd * self._register_read
             shuffles += instruction.pipe == "port"
             if instruction.dtype:
                 flops += instruction.flops

@@ -38,7 +38,9 @@ class Flow:
     done: int
     """When all that it has issued of the operation has ended."""
     sent: int
-    """All the requests that it has ever issued."""
+    """All the requests that it has ever issued, but for those that `written` counts."""
+    written: int
+    """The writes of single warps. They have credits of their own, so that they wait for no reads."""
     missed: bool
     """Whether its last burst missed in its own partition of L2."""
 
@@ -81,7 +83,7 @@ def _build(storage: Storage, arch: Arch) -> None:
     credits = 2 * max(next_power_of_two(window) // _CREDIT, 2)
     ports = PORTS_PER_SM * arch.sm.count
     storage.allocate("flows", ports)
-    storage.allocate("credits", ports * credits)
+    storage.allocate("credits", 2 * ports * credits)
     storage.set(
         "pacing",
         credits=credits,
@@ -155,8 +157,8 @@ def _terms(g: Pacing, operation: Operation, period: float) -> tuple[int, int, in
 
 
 @inlined
-def _credit(g: Pacing, port: int, request: int) -> int:
-    return port * g.pacing.credits + ((request // _CREDIT) & (g.pacing.credits - 1))
+def _credit(g: Pacing, pool: int, request: int) -> int:
+    return pool * g.pacing.credits + ((request // _CREDIT) & (g.pacing.credits - 1))
 
 
 @inlined
@@ -168,17 +170,20 @@ def _take(g: Pacing, port: int, operation: Operation, now: int) -> Burst:
     pace, latency, window = _terms(g, operation, period)
     horizon = now + int(g.pacing.burst * period)
     most = min(flow.end_request - flow.next_request, g.pacing.burst, window - _CREDIT)
+    is_apart = operation.prepared > 0 and g.transfers[operation.pc].direction != Direction.READ
+    pool = port + len(g.flows) if is_apart else port
+    sent = flow.written if is_apart else flow.sent
     at = max(flow.free, now)
     size = 0
     runs = 0
     while size < most:
-        request = flow.sent + size
-        at = max(at, g.credits[_credit(g, port, request - window)])
+        request = sent + size
+        at = max(at, g.credits[_credit(g, pool, request - window)])
         if at >= horizon:
             break
         run = g.runs[runs]
         run.at = at
-        run.credit = _credit(g, port, request)
+        run.credit = _credit(g, pool, request)
         run.start = size
         run.end = min(size + _CREDIT - request % _CREDIT, most)
         at += pace * (run.end - size)
@@ -186,7 +191,10 @@ def _take(g: Pacing, port: int, operation: Operation, now: int) -> Burst:
         runs += 1
     first = port * g.request_file.width + flow.next_request
     flow.free = at
-    flow.sent += size
+    if is_apart:
+        flow.written += size
+    else:
+        flow.sent += size
     flow.next_request += size
     tally = team.tally_offset + operation.pc
     return Burst(

@@ -24,10 +24,13 @@ G = TypeVar("G", bound=Warps)
 
 @compiled
 def run_warp(g: G, index: int, now: int, serve: Server[G], on_exit: Listener[G]) -> None:
-    """Run a warp from its current instruction on, and schedule its next event if it has one."""
+    """Run a warp from its current instruction on, and schedule its next event if it has one.
+
+    Once its scheduler turns to it, a warp runs on for two bursts' time unless it must wait.
+    """
     team = g.teams[index]
     expect_next(g)
-    horizon = after(g, team, now, g.pacing.burst)
+    horizon = after(g, team, schedulers.next_turn(g, index, now), 2 * g.pacing.burst)
     for _ in range(RUN_AHEAD):
         kind = g.code[team.pc].kind
         if kind == Kind.MACHINE:

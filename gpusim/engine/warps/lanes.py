@@ -34,6 +34,7 @@ for _function in arithmetic.FOR_ONE_LANE:
 class Warp:
     machine: int
     """Its program's row of `machines` plus one, or 0 for a team that runs no machine program."""
+    index: int
     first: int
     """Its first register, among those of all warps."""
     active: int
@@ -64,7 +65,10 @@ class Lanes(teams.Teams, MachineCode):
     lanes: Large[Word]
     unknown: Large[int]
     """For each register, a bit for each lane that is not known. Above those is their origin: one
-    more than the number of a tensor, or 0 for a result that is not computed."""
+    more than the number of a tensor, or 0 for a result that is not computed. A negative entry means
+    that all lanes have the value `~entry`, and spares the host's caches the row of `lanes`."""
+    varying: PerTeam[int]
+    """A bit for each of a warp's first registers that has used its row of `lanes` lately."""
     results: Rows[Word]
     lane_tallies: Tallies[Tally]
 
@@ -78,7 +82,7 @@ def _make_room(storage: Storage, _: Arch, program: Program) -> None:
         storage.allocate("results", LANES)
         events.expect_crowds(storage)
         storage.set("lane_file", width=width)
-        storage.set("warps", first=np.arange(warps) * width)
+        storage.set("warps", index=np.arange(warps), first=np.arange(warps) * width)
 
 
 @on_team_start
@@ -93,7 +97,7 @@ def _begin(g: Lanes, index: int) -> None:
     machine = machine_of(g, warp)
     warp.active = warp.live = (1 << min(machine.threads - team.number * LANES, LANES)) - 1
     for register in range(warp.first, warp.first + machine.registers):
-        g.unknown[register] = 0
+        g.unknown[register] = ~0
     # CTAs are numbered cluster by cluster, and both are counted along x first.
     cluster, warp.rank = divmod(cta.index, launch.cluster)
     rest, x = divmod(cluster, launch.grid_x // machine.cluster_x)
@@ -112,7 +116,7 @@ def expect(g: Lanes, index: int, pc: int) -> None:
     prefetch(g.warps, index)
     for register in range(0, min(g.lane_file.width, HINTED_REGISTERS), 8):
         prefetch(g.unknown, first + register)
-    registers = g.actions[pc].soon_read
+    registers = g.actions[pc].soon_read & g.varying[index]
     while registers:
         row = (first + lowest_bit(registers)) * LANES
         registers &= registers - 1
@@ -133,21 +137,28 @@ def machine_of(g: Lanes, warp: Warp) -> Machine:
 
 
 @inlined
+def _entry(g: Lanes, warp: Warp, value: Value) -> int:
+    return value if value < 0 else g.unknown[warp.first + value]
+
+
+@inlined
 def vector(g: Lanes, warp: Warp, value: Value) -> Vector:
-    if value < 0:
-        return vectors.spread(~value)
+    entry = _entry(g, warp, value)
+    if entry < 0:
+        return vectors.spread(~entry)
     return vectors.load(g.lanes, (warp.first + value) * LANES)
 
 
 @inlined
 def word(g: Lanes, warp: Warp, value: Value, lane: int) -> int:
-    return ~value if value < 0 else g.lanes[(warp.first + value) * LANES + lane]
+    entry = _entry(g, warp, value)
+    return ~entry if entry < 0 else g.lanes[(warp.first + value) * LANES + lane]
 
 
 @inlined
 def doubt(g: Lanes, warp: Warp, value: Value) -> int:
-    """Return a value's entry of `unknown`."""
-    return 0 if value < 0 else g.unknown[warp.first + value]
+    """Return a value's unknown lanes and their origin."""
+    return max(_entry(g, warp, value), 0)
 
 
 @inlined
@@ -157,27 +168,54 @@ def joined(first: int, second: int) -> int:
 
 
 @inlined
+def _unfold(g: Lanes, warp: Warp, register: int) -> None:
+    """Move a value that all lanes share into the register's row, so that some lanes can change."""
+    entry = g.unknown[warp.first + register]
+    if entry < 0:
+        vectors.store(g.lanes, (warp.first + register) * LANES, vectors.spread(~entry), ALL_LANES)
+        g.unknown[warp.first + register] = 0
+
+
+@inlined
 def set_doubt(g: Lanes, warp: Warp, register: int, lanes: int, entry: int) -> None:
     """Take the entry of `unknown` for some lanes of a register, and keep that of the others."""
-    kept = g.unknown[warp.first + register] & ~lanes
     entry &= lanes | ~ALL_LANES
-    g.unknown[warp.first + register] = joined(
-        kept if kept & ALL_LANES else 0, entry if entry & ALL_LANES else 0
-    )
+    entry = entry if entry & ALL_LANES else 0
+    if warp.live & ~lanes:
+        _unfold(g, warp, register)
+        kept = g.unknown[warp.first + register] & ~lanes
+        entry = joined(entry, kept if kept & ALL_LANES else 0)
+    g.unknown[warp.first + register] = entry
 
 
 @inlined
 def assign(g: Lanes, warp: Warp, register: int, lanes: int, value: Vector, entry: int) -> None:
+    """Set a register in some lanes. `entry` says which of them are not known."""
+    bit = 1 << min(register, HINTED_REGISTERS)
+    if warp.live & ~lanes == 0:
+        first = vectors.of_lane(value, lowest_bit(lanes)) & WORD
+        if entry & lanes == 0 and vectors.nonzero((value & WORD) != first) & lanes == 0:
+            g.unknown[warp.first + register] = ~first
+            g.varying[warp.index] &= ~bit
+            return
+        lanes = ALL_LANES
+    set_doubt(g, warp, register, lanes, entry)
     vectors.store(g.lanes, (warp.first + register) * LANES, value, lanes)
-    if entry | g.unknown[warp.first + register]:
-        set_doubt(g, warp, register, lanes, entry)
+    g.varying[warp.index] |= bit
+
+
+@inlined
+def assign_lane(g: Lanes, warp: Warp, register: int, lane: int, value: int, entry: int) -> None:
+    set_doubt(g, warp, register, 1 << lane, entry)
+    g.lanes[(warp.first + register) * LANES + lane] = value
 
 
 @inlined
 def holds(g: Lanes, warp: Warp, guard: Value, negated: bool) -> int:
     """Return the active lanes in which a guard holds, whether or not it is known there."""
-    if guard < 0:
-        return warp.active if (guard != ~0) != negated else 0
+    entry = _entry(g, warp, guard)
+    if entry < 0:
+        return warp.active if (entry != ~0) != negated else 0
     lanes = vectors.nonzero(vector(g, warp, guard))
     return warp.active & (~lanes if negated else lanes)
 
@@ -234,7 +272,7 @@ def evaluate(g: Lanes, index: int, first: int, end: int) -> None:
             taking = holds(g, warp, op.guard, op.negated) | unsure & warp.active
             if not taking:
                 continue
-        lanes = ALL_LANES if op.uniform else taking
+        lanes = warp.live if op.uniform else taking
         entry = doubt(g, warp, op.a) | doubt(g, warp, op.b) | doubt(g, warp, op.c)
         entry |= doubt(g, warp, op.d)
         if entry:
@@ -297,6 +335,9 @@ def _filled(g: Lanes, warp: Warp, value: Value, with_ones: int) -> Vector:
 def _lane_by_lane(g: Lanes, warp: Warp, op: LaneOp, lanes: int) -> None:
     """Compute into `results`. A lane whose operands are those of the one before takes its result."""
     keep_apart()
+    is_uniform = max(_entry(g, warp, op.a), _entry(g, warp, op.b), _entry(g, warp, op.c)) < 0
+    if is_uniform and op.d < 0:
+        lanes &= -lanes
     last = (-1, 0, 0, 0)
     result = 0
     while lanes:
@@ -310,6 +351,8 @@ def _lane_by_lane(g: Lanes, warp: Warp, op: LaneOp, lanes: int) -> None:
             last = (a, b, c, d)
             result = arithmetic.apply_to_one(op.operator, a, b, c, d)
         g.results[lane] = result
+    if is_uniform and op.d < 0:
+        vectors.store(g.results, 0, vectors.spread(result), ALL_LANES)
 
 
 @compiled

@@ -44,6 +44,12 @@ def _first_pipe(g: Schedulers, index: int) -> int:
 
 
 @inlined
+def next_turn(g: Schedulers, index: int, now: int) -> int:
+    """Return when a warp's scheduler has issued all that is booked on it."""
+    return max(g.sub_cores[_first_pipe(g, index) + Pipe.ISSUE], now)
+
+
+@inlined
 def _book(g: Schedulers, pipe: int, now: int, work: float) -> int:
     g.sub_cores[pipe] = done = max(g.sub_cores[pipe], now) + int(work)
     return done

@@ -140,10 +140,8 @@ def take(
     entry = (cell >> _ORIGIN_SHIFT) << LANES | taking if is_unknown else 0
     if taking & (taking - 1):
         lanes.assign(g, warp, target, taking, vectors.spread(value), entry)
-        return
-    g.lanes[(warp.first + target) * LANES + lowest_bit(taking)] = value
-    if entry | g.unknown[warp.first + target]:
-        lanes.set_doubt(g, warp, target, taking, entry)
+    else:
+        lanes.assign_lane(g, warp, target, lowest_bit(taking), value, entry)
 
 
 @inlined

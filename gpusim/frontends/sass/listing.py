@@ -25,6 +25,7 @@ _ITEM = re.compile(
 )
 _FRAME = re.compile(r'"([^"]*)", line (\d+)')
 _PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)")
+_KEPT = re.compile(r"R(\d+)\|?\.reuse")
 _NOISE = re.compile(r"\.reuse|\(\*.*?\*\)")
 
 
@@ -48,6 +49,8 @@ class Instruction:
     """The scoreboard that is held until it has read its operands."""
     waits: int
     """A bit for each scoreboard that it waits for."""
+    keeps: tuple[int, ...] = ()
+    """The registers that the reuse cache keeps for the next instruction."""
 
     def has(self, *modifiers: str) -> bool:
         """Say whether it has any of these modifiers."""
@@ -136,4 +139,5 @@ def _instruction(item: re.Match[str], source: str) -> Instruction:
         writes=None if writes == _NO_SCOREBOARD else writes,
         reads=None if reads == _NO_SCOREBOARD else reads,
         waits=control >> 11 & 63,
+        keeps=tuple(map(int, _KEPT.findall(item["text"]))),
     )

@@ -7,6 +7,7 @@ from gpusim.frontends.sass.expressions import Node
 from gpusim.frontends.sass.flow import Flow
 from gpusim.frontends.sass.listing import INSTRUCTION_BYTES
 from gpusim.frontends.sass.opcodes import opcode_of
+from gpusim.frontends.sass.register_file import bank_reads
 from gpusim.frontends.sass.scoreboards import GROUPS, Hold
 from gpusim.frontends.sass.steering import Steering
 from gpusim.frontends.sass.values import ValueWriter
@@ -108,6 +109,7 @@ class _Translator:
                 opcode.latency,
                 meaning.flops,
                 meaning.dtype,
+                bank_reads(self._flow.listing.instructions, at),
             )
         )
         results = [result for result in meaning.results if self._steering.steers(at, result[0])]

@@ -82,6 +82,8 @@ class Instruction(NamedTuple):
     flops: Offset = 0
     dtype: AnyDtype | None = None
     """For an MMA on registers, the type of its operands."""
+    bank_reads: tuple[Offset, Offset] = (0, 0)
+    """The even and the odd registers that it reads from the register file."""
 
 
 def _traits(
