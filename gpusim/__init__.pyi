@@ -8,9 +8,9 @@ from .calibration.scoring import validate as validate
 from .checker import check as check
 from .engine import Device as Device
 from .engine import simulate as simulate
+from .frontends.tensor_spec import TensorSpec as TensorSpec
 from .frontends.tileir import Tokens as Tokens
 from .frontends.tileir import verify_tokens as verify_tokens
-from .frontends.triton.launch.tensor_spec import TensorSpec as TensorSpec
 from .kernels import load_workload as load_workload
 from .kernels import workload as workload
 from .layout import Layout as Layout

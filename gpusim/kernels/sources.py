@@ -47,9 +47,10 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
     """Load a workload from a file, or a built-in one by name.
 
     Args:
-        source: A built-in workload's name, or a file: a description (`.toml`), your own kernel
-            (`.py`, or `file.py:function` to choose one of several), a compiled Triton kernel
-            (`.ttgir`), a saved trace (`.json`), or a trace of addresses (`.csv`, `.tsv`, `.txt`).
+        source: A built-in workload's name, or a file: a description (`.toml`) of a built-in
+            workload or of a launch of PTX or a cubin, your own kernel (`.py`, or `file.py:function`
+            to choose one of several), a compiled Triton kernel (`.ttgir`), a saved trace (`.json`),
+            or a trace of addresses (`.csv`, `.tsv`, `.txt`).
             A file that does not exist is looked for among the examples. Python files are run.
         **parameters: The workload's parameters, which override those in the file. Traces take
             none.
@@ -83,6 +84,11 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
                 raise InputError(f"{path} is a finished trace, and takes no parameters")
             traces = load_trace(path) if suffix == ".json" else import_addresses(path)
             return Workload(path.stem, lambda _: traces)
+        case ".cu" | ".ptx" | ".cubin":
+            raise InputError(
+                f"{path} holds code but no launch; name a .ptx or .cubin as the workload of a "
+                ".toml file with its grid, block and parameters, or call gpusim.from_cuda"
+            )
         case "":
             raise unknown("workload", name, WORKLOADS)
     raise InputError(f"cannot run {path}: give a .toml, .py, .ttgir, .json or .csv file")
@@ -90,7 +96,13 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
 
 def is_study(document: Mapping[str, Any]) -> bool:
     """Return whether a TOML document describes a sweep, and not a single workload."""
-    return any(key in document for key in ("sweep", "sweeps", "parameters"))
+    if "sweep" in document or "sweeps" in document:
+        return True
+    return "parameters" in document and not _is_machine_code(document.get("workload"))
+
+
+def _is_machine_code(name: object) -> bool:
+    return str(name).lower().endswith((".ptx", ".cubin"))
 
 
 def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
@@ -104,6 +116,10 @@ def _description(path: Path, overrides: Mapping[str, Any]) -> Workload:
     name = document.pop("workload")
     if str(name).lower().endswith(".ttgir"):
         return _cached_kernel(path.parent / name, document | dict(overrides), path.parent)
+    if _is_machine_code(name):
+        from gpusim.frontends.cuda.description import described_workload  # slow to import
+
+        return described_workload(path, str(name), document | dict(overrides))
     for key in FILE_PARAMETERS:
         if isinstance(document.get(key), str):
             document[key] = path.parent / document[key]

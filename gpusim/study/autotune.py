@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
 from gpusim.frontends.triton.launch.arguments import is_descriptor
 from gpusim.frontends.triton.launch.compiler import (
     Call,
@@ -14,7 +15,6 @@ from gpusim.frontends.triton.launch.compiler import (
     option_names,
     without_memory,
 )
-from gpusim.frontends.triton.launch.tensor_spec import TensorSpec, is_tensor
 from gpusim.frontends.triton.ttgir.ir import Refusal
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import GpusimError, InputError, unknown

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.rules.architectures import suits
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.integers import round_up
 from gpusim.trace.builder import Kernel
@@ -82,8 +83,9 @@ class Workload:
 
     def plan(self, arch: ArchLike) -> Plan:
         """Return the launches for a GPU, together with the parameters that were chosen for it."""
-        built = self.build(as_arch(arch))
-        return built if isinstance(built, Plan) else Plan(_traces(built))
+        gpu = as_arch(arch)
+        built = self.build(gpu)
+        return built if isinstance(built, Plan) else _plan_of(built, gpu, {})
 
     def __call__(self, arch: ArchLike) -> list[Trace]:
         """Return the launches for a GPU, in order."""
@@ -114,7 +116,7 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
             built = function(arch, *given, **named)
             if isinstance(built, Workload):
                 return replace(built.plan(arch), parameters=parameters)
-            return Plan(_traces(built), parameters)
+            return _plan_of(built, arch, parameters)
 
         return Workload(function.__name__, build, lambda _, x: bind(**parameters | x), defaults)
 
@@ -132,6 +134,18 @@ def as_workload(work: WorkloadLike) -> Workload:
         return Workload(getattr(work, "__name__", "kernel"), work)
     traces = _traces(work)
     return Workload(traces[0].name if traces else "nothing", lambda _: traces)
+
+
+def _plan_of(launches: Launches, arch: Arch, parameters: Mapping[str, Any]) -> Plan:
+    """Plan finished launches, which may hold machine code that was compiled for another GPU."""
+    traces = _traces(launches)
+    architectures = {trace.machine.architecture for trace in traces if trace.machine}
+    caveats = tuple(
+        f"the code's order and stall counts are those of {name}, not of {arch.name}'s architecture"
+        for name in sorted(architectures)
+        if not suits(name, arch)
+    )
+    return Plan(traces, parameters, caveats=caveats)
 
 
 def _traces(launches: object) -> list[Trace]:

@@ -2,5 +2,5 @@
 
 There are two routes. `compiler` has Triton compile a Python function, and `named` takes a file
 from Triton's cache with arguments by name. Both end in `compiled`, which parses the TTGIR, binds
-the `arguments` and runs the lowering. `tensor_spec` is the one form that all tensors are given.
+the `arguments` and runs the lowering.
 """

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpusim import symbolic
+from gpusim.frontends.tensor_spec import TensorSpec, row_major, whole_numbers
 from gpusim.frontends.triton.analysis.facts import Fact, Floating, Map, Unknown
 from gpusim.frontends.triton.analysis.memory import Allocation, Memory
-from gpusim.frontends.triton.launch.tensor_spec import TensorSpec, row_major, whole_numbers
 from gpusim.frontends.triton.ttgir.ir import Value
 from gpusim.support.diagnostics import InputError
 from gpusim.symbolic import ZERO, Term

@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 
 from gpusim.arch import Arch
+from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
 from gpusim.frontends.triton.launch.arguments import HostDescriptor, grid_of, is_descriptor
 from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled, target_of
-from gpusim.frontends.triton.launch.tensor_spec import TensorSpec, is_tensor
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import found_at
 from gpusim.trace.workload import Plan

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpusim.arch import Arch
+from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
 from gpusim.frontends.triton.analysis.facts import Unknown
 from gpusim.frontends.triton.launch.arguments import HostDescriptor, grid_of, is_descriptor
 from gpusim.frontends.triton.launch.compiled import MAX_SIZE, Compiled
-from gpusim.frontends.triton.launch.tensor_spec import TensorSpec, is_tensor
 from gpusim.frontends.triton.ttgir.ir import Value
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace.workload import Plan, Workload

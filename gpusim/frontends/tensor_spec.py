@@ -55,7 +55,7 @@ class Dtype(str):
 
 @dataclass(frozen=True, eq=False, init=False)
 class TensorSpec:
-    """A tensor without memory, to pass to a Triton kernel: `TensorSpec((4096, 128), "bf16")`.
+    """A tensor without memory, to pass to a kernel: `TensorSpec((4096, 128), "bf16")`.
 
     It has the methods of a PyTorch tensor that launch code commonly calls, so heuristics, grid
     functions and Triton's `TensorDescriptor.from_tensor` accept it.
