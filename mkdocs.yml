@@ -9,6 +9,7 @@ nav:
   - Topics:
       - Describing a kernel:
           - Triton kernels: triton.md
+          - CUDA kernels: cuda.md
           - Built-in workloads: workloads.md
           - The kernel builder: kernels.md
       - Why is it slow?:

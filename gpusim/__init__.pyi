@@ -8,6 +8,7 @@ from .calibration.scoring import validate as validate
 from .checker import check as check
 from .engine import Device as Device
 from .engine import simulate as simulate
+from .frontends.cuda.call import from_cuda as from_cuda
 from .frontends.tensor_spec import TensorSpec as TensorSpec
 from .frontends.tileir import Tokens as Tokens
 from .frontends.tileir import verify_tokens as verify_tokens

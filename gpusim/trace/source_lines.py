@@ -28,6 +28,11 @@ def found_at(path: str) -> None:
     _moved[ntpath.basename(path)] = path
 
 
+def keep_text(path: str, text: str) -> None:
+    """Let the lines of code that was given as text be shown, as if it were the file at `path`."""
+    linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
+
+
 def code_at(source: str) -> str:
     """Return the code at `file.py:line`, or "" if its file is unknown, gone or ambiguous."""
     paths = [path for path in _files.get(source, ()) if path.endswith(_CODE)]

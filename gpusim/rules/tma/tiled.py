@@ -75,6 +75,10 @@ class TensorMap(Descriptor):
             findings += self._copy_findings(self._coordinates(start, gather), store)
         return findings
 
+    def over(self, tensor: object) -> "MapOverTensor":
+        """Return an argument for `from_cuda`: this map, whose `address` counts from `tensor`."""
+        return MapOverTensor(self, tensor)
+
     def rows(self, start: Sequence[int]) -> Iterator[BoxRow]:
         """Yield the rows of the box at `start`, in the order that they fill shared memory."""
         return map(self._row_at, self._row_starts(self._coordinates(start, False)))
@@ -132,3 +136,11 @@ class TensorMap(Descriptor):
         ):
             box[max(dim for dim, size in enumerate(box) if size > 1)] //= 2
         return self._changed(box=box)
+
+
+@dataclass(frozen=True)
+class MapOverTensor:
+    """A tensor map together with the tensor that it describes."""
+
+    map: TensorMap
+    tensor: Any
