@@ -1,6 +1,5 @@
 """Launches of PTX and cubins: `launch.toml`, the choice of code, and the messages."""
 
-import importlib
 import struct
 import sys
 from pathlib import Path
@@ -92,14 +91,21 @@ def test_ptx_is_assembled_for_another_gpu():
 
 
 def test_tritons_assembler_serves_without_the_extra(monkeypatch):
-    if not importlib.util.find_spec("triton"):
-        pytest.skip("Triton is not installed")
-    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    pytest.importorskip("triton")
+    monkeypatch.setitem(sys.modules, "nvidia", None)
     Path("plain.ptx").write_text(PTX.replace("sm_90a", "sm_80"))
     assert (
         stored(gpusim.from_cuda("plain.ptx", "scatter", 1, 32, np.zeros(32, "i"), (9, "f32"), 1))
         == 1
     )
+
+
+def test_a_missing_assembler_gives_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia", None)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(gpusim.InputError, match=r'needs ptxas: pip install "gpusim\[cuda\]"'):
+        toolkit.assemble(PTX, "sm_120")
 
 
 def test_a_sweep_runs_in_workers():

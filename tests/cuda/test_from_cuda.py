@@ -182,6 +182,8 @@ def test_each_gpu_gets_its_own_code(arch, code):
     [
         ("__global__ void k() {\n  oops; }", "k", (), r'\.cu\(2\): error: identifier "oops"'),
         (GATHER, "gahter", (), "unknown kernel 'gahter'; did you mean 'gather'"),
+        ("__global__ void k(int) {} __global__ void k() {}", "k", (), "name one of _Z1ki, _Z1kv"),
+        (KINDS, "spread<void, 1>", (FLOATS,), "does not compile for sm_90a:\n.*error"),
         (KINDS, "spread", (FLOATS,), "a template needs its arguments"),
         (GATHER, "gather", (FLOATS,), "takes 3 arguments .*; missing: index, out"),
         (GATHER, "gather", (None,) * 4, "takes 3 arguments .*, not 4"),

@@ -156,6 +156,8 @@ class _Packer:
                 f"{name} takes {parameter.size_bytes} B, and its tuple fills {len(packed)}; a "
                 "number counts as 4 B unless it has a type, as np.int64(5) does"
             )
+        if len(packed) != parameter.size_bytes:
+            raise InputError(f"{name} has a member with alignas; give the struct in another form")
         return packed
 
 

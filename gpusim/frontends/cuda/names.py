@@ -59,7 +59,7 @@ def find_symbol(name: str | None, symbols: Collection[str]) -> str:
     if len(found) == 1:
         return found[0]
     if not symbols:
-        raise InputError("it has no kernel")
+        raise InputError("the code has no kernel")
     if not found:
         raise unknown("kernel", name, sorted(set(map(instance_of, symbols))))
     choices = sorted(map(instance_of, found))

@@ -11,7 +11,7 @@ from gpusim.frontends.cuda.code import Binary
 from gpusim.frontends.cuda.names import find_symbol, instance_of, short_name, split_outside_brackets
 from gpusim.frontends.cuda.signature import compiled_signature
 from gpusim.frontends.cuda.toolkit import CompileError, compile_source
-from gpusim.frontends.sass.cubin import read_kernels
+from gpusim.frontends.sass.cubin import Kernel, read_kernels
 from gpusim.rules.architectures import architecture_of
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import keep_text
@@ -34,8 +34,8 @@ class Source:
         target = f"sm_{architecture_of(arch)}a"
         try:
             binary = self._probed(self.name, target)
-        except CompileError as error:
-            binary = self._searched(target, error)
+        except CompileError:
+            binary = self._second_try(target)
         names = _parameter_names(self.text, short_name(binary.kernel.name))
         if len(names) != len(binary.signature):
             return binary
@@ -59,29 +59,43 @@ class Source:
         signature = probe.parameters(output.symbols[1])
         return Binary(output.cubin, kernel, signature)
 
-    def _searched(self, target: str, failure: CompileError) -> Binary:
-        """Find the fault, or a kernel whose name is mangled or lacks its namespace."""
-        try:
-            cubin = compile_source(self.text, self._path(), target, ()).cubin
-        except CompileError as error:
-            raise InputError(f"{self.name} does not compile for {target}:\n{error}") from None
-        kernels = read_kernels(cubin)
-        try:
-            kernel = kernels[find_symbol(self.name, kernels)]
-        except InputError:
-            if not re.search(rf"\b{re.escape(short_name(self.name))}\s*\(", self.text):
-                raise
-            raise InputError(
-                f"{self.name} names no single kernel that compiles for {target}; a template "
-                f"needs its arguments, and an overload its mangled name:\n{failure}"
-            ) from None
+    def _second_try(self, target: str) -> Binary:
+        """Compile without the probe, to find the kernel or to tell whose fault it was."""
+        cubin, kernel = self._unprobed(target)
         signature = compiled_signature(kernel, "")
         if len(signature) != len(self.forms) or not any(self.forms):
             return Binary(cubin, kernel, signature)
         try:
             return self._probed(instance_of(kernel.name), target)
         except CompileError as error:
-            raise InputError(f"a tuple does not match its struct:\n{error}") from None
+            first = str(error).partition("\n")[0]
+            raise InputError(f"{self.name}: a tuple does not match its struct: {first}") from None
+
+    def _unprobed(self, target: str) -> tuple[bytes, Kernel]:
+        try:
+            cubin, (symbol,) = compile_source(self.text, self._path(), target, (self.name,))
+            return cubin, read_kernels(cubin)[symbol]
+        except CompileError as error:
+            return self._searched(target, error)
+
+    def _searched(self, target: str, failure: CompileError) -> tuple[bytes, Kernel]:
+        """Find a kernel whose name is mangled, or lacks its namespace."""
+        problem = f"{self.name} does not compile for {target}"
+        try:
+            cubin = compile_source(self.text, self._path(), target, ()).cubin
+        except CompileError as error:
+            raise InputError(f"{problem}:\n{error}") from None
+        kernels = read_kernels(cubin)
+        name = re.escape(short_name(self.name))
+        is_template = re.search(rf"\btemplate\b[^;{{]*\b{name}\s*\(", self.text)
+        try:
+            return cubin, kernels[find_symbol(self.name, kernels)]
+        except InputError:
+            if "<" in self.name:
+                raise InputError(f"{problem}:\n{failure}") from None
+            if is_template:
+                raise InputError(f"a template needs its arguments: {self.name}<...>") from None
+            raise
 
 
 def _parameter_names(text: str, kernel: str) -> list[str]:

@@ -2,28 +2,27 @@
 
 import functools
 import importlib
-import importlib.util
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpusim.frontends.sass.programs import INSTALL, find_program
 from gpusim.support.diagnostics import InputError
 
-_INSTALL = 'pip install "gpusim[cuda]"'
-_TRITONS_ASSEMBLERS = ("backends/nvidia/bin/ptxas-blackwell", "backends/nvidia/bin/ptxas")
 _SHOWN_LINES = 30
+_OPTIONS = ("-lineinfo", "-std=c++20", "-default-device", "-w", "-DINFINITY=__builtin_huge_valf()")
 _INTEGERS = "".join(
     f"using cuda::std::{sign}int{size}_t;" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr")
 )
+_AS_STD = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}"
 _STANDARD_HEADERS = {
-    **dict.fromkeys(("stdint.h", "cstdint"), f"#include <cuda/std/cstdint>\n{_INTEGERS}"),
+    **{name: _AS_STD.format(name) for name in ("limits", "type_traits", "utility")},
+    **dict.fromkeys(("stdint.h", "cstdint"), _AS_STD.format("cstdint") + _INTEGERS),
     **dict.fromkeys(("float.h", "cfloat"), "#include <cuda/std/cfloat>"),
     **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>"),
-    **dict.fromkeys(("math.h", "cmath"), "#define INFINITY __int_as_float(0x7f800000)"),
     **dict.fromkeys(("stddef.h", "cstddef", "stdlib.h", "cstdlib", "stdio.h", "cstdio"), ""),
-    **dict.fromkeys(("assert.h", "cassert", "cuda_runtime.h"), ""),
+    **dict.fromkeys(("math.h", "cmath", "assert.h", "cassert", "cuda_runtime.h"), ""),
 }
 """NVRTC has no host headers. It has most of what kernels take from these built in."""
 
@@ -45,48 +44,12 @@ class CompileError(InputError):
         return cls("\n".join(lines))
 
 
-def _library(name: str) -> Any:
-    """Return the bindings of a library, or None if they or the library are not installed."""
-    try:
-        importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
-        return importlib.import_module(f"cuda.bindings.{name.lower()}")
-    except (ImportError, RuntimeError):
-        return None
-
-
 @functools.lru_cache(64)
 def assemble(ptx: str, target: str) -> bytes:
     """Return the cubin of PTX for a target such as "sm_90a". Raises CompileError."""
-    if linker := _library("nvJitLink"):
-        return _link(linker, ptx.encode(), target)
-    triton = importlib.util.find_spec("triton")
-    for folder in (triton and triton.submodule_search_locations) or ():
-        for place in _TRITONS_ASSEMBLERS:
-            if program := shutil.which(Path(folder, place)):
-                return _run_ptxas(str(program), ptx.encode(), target)
-    raise InputError(f"assembling PTX needs nvJitLink: {_INSTALL}")
-
-
-def _link(linker: Any, ptx: bytes, target: str) -> bytes:
-    options = [f"-arch={target}", "-lineinfo", "-no-cache"]
-    handle = linker.create(len(options), options)
-    try:
-        linker.add_data(handle, linker.InputType.PTX, ptx, len(ptx), "kernel.ptx")
-        linker.complete(handle)
-        cubin = bytearray(linker.get_linked_cubin_size(handle))
-        linker.get_linked_cubin(handle, cubin)
-        return bytes(cubin)
-    except linker.nvJitLinkError as error:
-        log = bytearray(linker.get_error_log_size(handle))
-        linker.get_error_log(handle, log)
-        raise CompileError.of(log.strip(b"\0") or str(error).encode()) from None
-    finally:
-        linker.destroy(handle)
-
-
-def _run_ptxas(program: str, ptx: bytes, target: str) -> bytes:
+    program = find_program("ptxas", "assembling PTX")
     with tempfile.TemporaryDirectory(prefix="gpusim-") as folder:
-        Path(folder, "kernel.ptx").write_bytes(ptx)
+        Path(folder, "kernel.ptx").write_bytes(ptx.encode())
         command = [program, f"-arch={target}", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]
         done = subprocess.run(command, cwd=folder, capture_output=True)
         if done.returncode:
@@ -100,10 +63,8 @@ def compile_source(text: str, path: str, target: str, expressions: tuple[str, ..
 
     Each of the `expressions` names a kernel, and instantiates it if it is a template.
     """
-    nvrtc = _library("nvrtc")
-    if not nvrtc:
-        raise InputError(f"compiling CUDA C++ needs NVRTC: {_INSTALL}")
-    options = [f"-arch={target}", "-lineinfo", "-std=c++20", "-default-device", "-w"]
+    nvrtc = _nvrtc()
+    options = [f"-arch={target}", *_OPTIONS]
     options += [f"-I{folder}" for folder in (Path(path).parent, *_header_folders())]
     names = [name.encode() for name in _STANDARD_HEADERS]
     headers = [f"#pragma once\n{x}\n".encode() for x in _STANDARD_HEADERS.values()]
@@ -124,9 +85,18 @@ def compile_source(text: str, path: str, target: str, expressions: tuple[str, ..
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def _nvrtc() -> Any:
+    try:
+        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+        nvrtc.nvrtcVersion()  # loads the library
+    except (ImportError, RuntimeError):
+        raise InputError(f"compiling CUDA C++ needs NVRTC: {INSTALL}") from None
+    return nvrtc
+
+
 def _header_folders() -> list[str]:
     find = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory
     folders = [find("cudart"), find("cccl")]
     if not all(folders):
-        raise InputError(f"compiling CUDA C++ needs CUDA's headers: {_INSTALL}")
+        raise InputError(f"compiling CUDA C++ needs CUDA's headers: {INSTALL}")
     return folders

@@ -1,20 +1,18 @@
 """A kernel's instructions, as NVIDIA's disassembler prints them."""
 
-import importlib.util
 import re
-import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpusim.frontends.sass.cubin import Kernel
+from gpusim.frontends.sass.programs import find_program
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import source_of
 
 INSTRUCTION_BYTES = 16
 MAX_INSTRUCTIONS = 200_000
-_DISASSEMBLERS = (("nvidia", "cu13/bin/nvdisasm"), ("triton", "backends/nvidia/bin/nvdisasm"))
 _NO_SCOREBOARD = 7
 
 _ITEM = re.compile(
@@ -66,12 +64,13 @@ class Listing:
 
 def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
     """List one kernel of a cubin, with the subroutines that it calls."""
+    program = find_program("nvdisasm", "reading machine code")
     with tempfile.TemporaryDirectory(prefix="gpusim-") as folder:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
         options = ["-c", "-hex", "-gi", "-ndf", "-fun", str(kernel.symbol)]
         done = subprocess.run(
-            [_disassembler(), *options, path], capture_output=True, text=True, errors="replace"
+            [program, *options, path], capture_output=True, text=True, errors="replace"
         )
     if done.returncode:
         raise InputError(f"nvdisasm cannot read the cubin: {done.stderr.strip()[-300:]}")
@@ -79,17 +78,6 @@ def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
     if not found:
         raise InputError(f"the cubin is damaged: nvdisasm finds no code for {kernel.name}")
     return parse(rest.partition("\n//-----")[0], kernel.name)
-
-
-def _disassembler() -> str:
-    for package, place in _DISASSEMBLERS:
-        spec = importlib.util.find_spec(package)
-        for folder in (spec and spec.submodule_search_locations) or ():
-            if program := shutil.which(Path(folder, place)):
-                return str(program)
-    if program := shutil.which("nvdisasm"):
-        return str(program)
-    raise InputError('reading machine code needs nvdisasm: pip install "gpusim[cuda]"')
 
 
 def parse(text: str, name: str) -> Listing:
