@@ -138,7 +138,7 @@ def test_a_file_finds_its_headers_and_cudas(tmp_path):
     (tmp_path / "own.cuh").write_text("#define STEP 2\n")
     (tmp_path / "k.cu").write_text(
         '#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cstdint>\n#include "own.cuh"\n'
-        "__global__ void k(__half a, __nv_bfloat16 b, uint32_t *out) { out[STEP] = 1; }"
+        "__global__ void k(__half a, __nv_bfloat16 b, uint32_t *out) { out[STEP] = 1 < INFINITY; }"
     )
     assert parameters(trace_of(tmp_path / "k.cu", "k", 2, 1.5, None), "eH") == (2.0, 0x3FC0)
 

@@ -63,7 +63,7 @@ def _tensor_of_bytes(contents: bytes) -> TensorSpec:
 
 
 def _is_shape_and_type(pair: tuple[Any, ...]) -> bool:
-    members = TensorMap | MapOverTensor | bytes | np.generic | ctypes._SimpleCData
+    members = (TensorMap, MapOverTensor, bytes, np.generic, ctypes._SimpleCData)
     return is_tensor(pair) and not isinstance(pair[1], members)
 
 

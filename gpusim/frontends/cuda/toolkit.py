@@ -11,7 +11,8 @@ from gpusim.frontends.sass.programs import INSTALL, find_program
 from gpusim.support.diagnostics import InputError
 
 _SHOWN_LINES = 30
-_OPTIONS = ("-lineinfo", "-std=c++20", "-default-device", "-w", "-DINFINITY=__builtin_huge_valf()")
+_INFINITY = "(__builtin_bit_cast(float,0x7f800000))"
+_OPTIONS = ("-lineinfo", "-std=c++20", "-default-device", "-w", f"-DINFINITY={_INFINITY}")
 _INTEGERS = "".join(
     f"using cuda::std::{sign}int{size}_t;" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr")
 )
