@@ -128,6 +128,19 @@ def test_a_kernel_has_several_names(name):
     assert (trace.name, "out" in trace.tensors) == ("inner", True)
 
 
+@pytest.mark.parametrize("arch", ["h100", "b200"])
+def test_only_the_variables_in_use_become_tensors(arch):
+    source = """
+    __device__ int first = 3, second = 5;
+    __global__ void a(float *out) { if (threadIdx.x < first) out[threadIdx.x * 8] = 1; }
+    __global__ void b(float *out) { if (threadIdx.x < second) out[threadIdx.x * 8] = 1; }
+    """
+    for name, used, sectors in (("a", "first", 3), ("b", "second", 5)):
+        work = gpusim.from_cuda(source, name, 1, 32, FLOATS)
+        assert work(arch)[0].tensors.keys() & {"first", "second"} == {used}
+        assert gpusim.simulate(work, arch).counters[STORED] == sectors
+
+
 def test_a_template_is_instantiated():
     work = gpusim.from_cuda(KINDS, "spread<float, 8>", 1, 32, FLOATS)
     assert gpusim.simulate(work).counters[STORED] == 32

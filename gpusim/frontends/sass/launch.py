@@ -2,15 +2,16 @@
 
 import functools
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpusim.arch import Arch
 from gpusim.frontends.sass import constants
 from gpusim.frontends.sass.constants import RESERVED_SHARED_BYTES, Shapes
-from gpusim.frontends.sass.cubin import Kernel, read_kernels
+from gpusim.frontends.sass.cubin import Kernel, Variable, read_kernels
 from gpusim.frontends.sass.flow import Flow
-from gpusim.frontends.sass.listing import disassemble
+from gpusim.frontends.sass.listing import Listing, disassemble
 from gpusim.frontends.sass.translation import translate
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.integers import cdiv, round_up
@@ -60,7 +61,28 @@ def kernel_in(cubin: bytes, name: str | None = None) -> Kernel:
 def program_of(cubin: bytes, name: str) -> tuple[ops.Op, ...]:
     """Return a kernel's machine program, which all of its launches share."""
     kernel = kernel_in(cubin, name)
-    return translate(Flow(disassemble(cubin, kernel), kernel.banks.get(_JUMP_TABLE_BANK, b"")))
+    return translate(Flow(_listing(cubin, name), kernel.banks.get(_JUMP_TABLE_BANK, b"")))
+
+
+@functools.lru_cache(1)
+def _listing(cubin: bytes, name: str) -> Listing:
+    return disassemble(cubin, kernel_in(cubin, name))
+
+
+@functools.lru_cache(64)
+def _used_variables(cubin: bytes, name: str) -> list[Variable]:
+    """Return the variables whose addresses a kernel may read. Headers bring hundreds of others."""
+    text = "\n".join(x.text for x in _listing(cubin, name).instructions)
+    reads = set(re.findall(r"c\[0x(\w+)\] ?\[([^]]*)\]", re.sub(r"\[U?RZ\]", "[0x0]", text)))
+    indexed = {bank for bank, offset in reads if "R" in offset}
+    return [
+        variable
+        for variable in kernel_in(cubin, name).variables
+        if any(
+            f"{bank:x}" in indexed or (f"{bank:x}", hex(offset)) in reads
+            for bank, offset in variable.references
+        )
+    ]
 
 
 def plan_launch(
@@ -76,6 +98,7 @@ def plan_launch(
     _check_parameters(kernel, parameters)
     _check_shapes(kernel, shapes)
     program = program_of(cubin, kernel.name)
+    kernel = replace(kernel, variables=_used_variables(cubin, kernel.name))
     own = _own_buffers(kernel)
     addresses = {buffer.name: buffer.address for buffer in own}
     memory = constants.constant_memory(
