@@ -14,6 +14,8 @@ DEFAULT_TIME = "time of the default kernel"
 ALL = "all"
 WARM = "warm"
 HELD_OUT = "held out"
+MACHINE_CODE = "machine-code"
+"""The family of all launches that run from their machine code."""
 UNVALIDATED = "unvalidated"
 _SHORT_US = 20
 
@@ -107,6 +109,9 @@ def ranking_margin(expected_error: float | None) -> float:
 
 
 def _own(arch: Arch, family: str, cache: str) -> Accuracy | None:
+    if family == MACHINE_CODE:
+        found = cache == "cold" and _validation("machine_code")["archs"].get(arch.name)
+        return _quoted(found[TIME], family, arch) if found else None
     kind = family if cache == "cold" else WARM
     scores = _validation("accuracy")["archs"]
     if compiled := cache == "cold" and scores.get(f"{arch.name} {family} second"):

@@ -105,7 +105,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
     def on_start(self, _: object) -> None:
         if not self.told:
-            print("gpusim: compiling the engine, once; this takes under a minute", file=sys.stderr)
+            print("gpusim: compiling the engine, once; this takes a minute or two", file=sys.stderr)
         self.told = True
 
     def on_end(self, _: object) -> None:

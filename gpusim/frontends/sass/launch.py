@@ -22,7 +22,7 @@ from gpusim.trace.resources import LOCAL, Machine, Tensor
 from gpusim.trace.workload import Plan
 
 ARCHITECTURES = (90, 100, 103, 120, 121)
-FAMILY = "machine code"
+FAMILY = "machine-code"
 _JUMP_TABLE_BANK = 2
 _OWN_MEMORY = 0x10003 << 32
 """Where gpusim puts what the driver would allocate itself. No real allocation lies this high."""

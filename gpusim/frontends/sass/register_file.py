@@ -1,7 +1,7 @@
 """The reads that an instruction makes of the register file, which has an even and an odd bank."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpusim.frontends.sass.listing import Instruction
 
@@ -15,8 +15,20 @@ def bank_reads(instructions: Sequence[Instruction], at: int) -> tuple[int, int]:
     return len(wanted) - odd, odd
 
 
-def _sources(i: Instruction) -> list[int]:
-    """Return the first register of each operand after the result."""
+def _sources(i: Instruction) -> Iterator[int]:
+    """Yield every register of each operand after the result."""
     has_result = bool(i.operands) and not i.operands[0].endswith("]")
-    found = map(_REGISTER.search, i.operands[1:] if has_result else i.operands)
-    return [int(register[1]) for register in found if register]
+    for position, operand in enumerate(i.operands[1:] if has_result else i.operands):
+        if register := _REGISTER.search(operand):
+            yield from range(int(register[1]), int(register[1]) + _width(i, position, operand))
+
+
+def _width(i: Instruction, position: int, operand: str) -> int:
+    if operand.endswith("]"):
+        return 2 if ".64" in operand else 1
+    if i.opcode in ("HMMA", "IMMA", "QMMA", "OMMA"):
+        return 2 if position == 1 else 4  # The fragments of m16 n8: a, b and the accumulators.
+    if i.has("128"):
+        return 4
+    is_pair = i.opcode.startswith("D") or i.has("64") or (i.has("WIDE") and position == 2)
+    return 2 if is_pair else 1
