@@ -94,7 +94,16 @@ def parse(text: str, name: str) -> Listing:
             instructions.append(_instruction(item, source))
     if len(instructions) > MAX_INSTRUCTIONS:
         raise InputError(f"{name} is above the limit of {MAX_INSTRUCTIONS:,} instructions")
+    for instruction in instructions:
+        instruction.text = _with_address(instruction.text, labels)
     return Listing(instructions, labels)
+
+
+def _with_address(text: str, labels: dict[str, int]) -> str:
+    """Write a jump's target as an address, since a report's listing has no labels."""
+    start, _, label = text.partition("`(")
+    position = labels.get(label.removesuffix(")"))
+    return text if position is None else f"{start}0x{position * INSTRUCTION_BYTES:04x}"
 
 
 def _users_line(comments: str) -> str:
