@@ -51,10 +51,13 @@ def _table(value: Any) -> NDArray[np.int64]:
 def _contents(value: object) -> bytes:
     """Take bytes, or the text that `_packed` makes of them."""
     if isinstance(value, str):
+        stream = zlib.decompressobj()
         try:
-            value = zlib.decompressobj().decompress(base64.b64decode(value), MAX_CONTENTS_BYTES + 1)
+            value = stream.decompress(base64.b64decode(value), MAX_CONTENTS_BYTES + 1)
         except zlib.error as error:
             raise ValueError(f"must be zlib data in base64 ({error})") from None
+        if not stream.eof and len(value) <= MAX_CONTENTS_BYTES:
+            raise ValueError("must be zlib data in base64 (it is cut short)")
     if not isinstance(value, bytes) or len(value) > MAX_CONTENTS_BYTES:
         raise ValueError(f"must be at most {MAX_CONTENTS_BYTES:,} bytes")
     return value
