@@ -10,13 +10,18 @@ from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, OpRecord, by_lsu, ratio, total
 from gpusim.trace import ops
 from gpusim.trace.ops import effects, shapes
+from gpusim.trace.ops.machine import SHARED_WINDOW
 from gpusim.trace.workload import footprint
 
 TENSOR_CORES = ops.Activity.TENSOR_CORES.value
 TENSOR_MEMORY = ops.Activity.TENSOR_MEMORY.value
+ISSUING = ops.Activity.ISSUING.value
+BRANCHING = ops.Activity.BRANCHING.value
 CONTROL = ops.Activity.CONTROL.value
 LOADS = ops.Activity.WAITING_FOR_LOADS.value
 _EXITING = "draining before exit"
+_OWN_MEMORY = SHARED_WINDOW << 32
+"""From here on lie no buffers, but the parameters, the grid's barrier and module variables."""
 
 
 @dataclass(frozen=True)
@@ -158,12 +163,21 @@ def _fills_shared(record: OpRecord) -> bool:
 
 
 def tensors(launches: Sequence[LaunchRecord]) -> list[TensorTraffic]:
-    """Return the traffic of each tensor, summed over the launches."""
+    """Return the traffic of each tensor, summed over the launches.
+
+    What a launch of machine code has beside its buffers is listed only if it has traffic.
+    """
     sizes = footprint(launch.trace for launch in launches)
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for launch in launches:
         for record in launch.ops:
             counts[record.tensor].update(record.counts)
+    hidden = {
+        name
+        for launch in launches
+        for name, tensor in launch.trace.tensors.items()
+        if (tensor.address or 0) >= _OWN_MEMORY and not counts[name]["sectors"]
+    }
     return [
         TensorTraffic(
             name,
@@ -175,6 +189,7 @@ def tensors(launches: Sequence[LaunchRecord]) -> list[TensorTraffic]:
             sum(launch.written_sectors.get(name, 0) for launch in launches) * SECTOR_BYTES,
         )
         for name, size in sizes.items()
+        if name not in hidden
     ]
 
 
@@ -184,8 +199,8 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
     for launch in launches:
         for record, activity in zip(launch.ops, activities_of(launch), strict=True):
             role = times.setdefault((launch.trace.name, record.role), defaultdict(Counter))
-            source = record.op.source if record.op else ""
-            role[activity][source] += round(record.counts["time"])
+            for source, share in _lines_of(record.op).items():
+                role[activity][source] += round(record.counts["time"] * share)
     found = []
     for who, activities in times.items():
         whole = sum(sources.total() for sources in activities.values())
@@ -196,6 +211,12 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
         ]
         found += sorted(shares, key=lambda activity: -activity.share)
     return found
+
+
+def _lines_of(op: ops.Op | None) -> dict[str, float]:
+    if isinstance(op, ops.Block):
+        return op.line_shares()
+    return {op.source if op else "": 1}
 
 
 def activities_of(launch: LaunchRecord) -> list[str]:

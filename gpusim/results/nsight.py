@@ -86,6 +86,9 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed": (
             100 * ratio(tensor, sm_cycles)
         ),
+        "smsp__issue_active.avg.pct_of_peak_sustained_elapsed": (
+            100 * ratio(count("warp_instructions") / arch.sm.schedulers, sm_cycles)
+        ),
         **{name: round(value) for name, value in whole.items()},
     }
 

@@ -9,7 +9,9 @@ from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import Accuracy, Shortcuts, accuracy, fast_accuracy
+from gpusim.results.assumptions import Assumption, assumptions
 from gpusim.results.lines import SourceLine, source_lines
+from gpusim.results.listing import ListedInstruction, Stall, listing, stalls
 from gpusim.results.records import LaunchRecord, ratio, total
 from gpusim.results.roofline import Roofline, roofline
 from gpusim.results.shared import SharedUse, shared_uses
@@ -25,7 +27,17 @@ if TYPE_CHECKING:
 
 FORMAT = "gpusim-result"
 FORMAT_VERSION = 1
-Table = Literal["counters", "units", "tensors", "roles", "source_lines", "launches"]
+Table = Literal[
+    "counters",
+    "units",
+    "tensors",
+    "roles",
+    "source_lines",
+    "launches",
+    "listing",
+    "stalls",
+    "assumptions",
+]
 
 
 @dataclass(frozen=True)
@@ -166,7 +178,22 @@ class Result:
     @property
     def source_lines(self) -> list[SourceLine]:
         """The time, traffic and bank conflicts of each line of the kernel's source."""
-        return source_lines(self._launches)
+        return source_lines(self._launches, self.arch)
+
+    @cached_property
+    def listing(self) -> list[ListedInstruction]:
+        """For machine code, each instruction's executions, time, stall reasons and traffic."""
+        return listing(self._launches, self.arch)
+
+    @property
+    def stalls(self) -> list[Stall]:
+        """For machine code, why warps wait, in Nsight Compute's terms and the largest first."""
+        return stalls(self.listing)
+
+    @property
+    def assumptions(self) -> list[Assumption]:
+        """For machine code, the conditions that depended on unknown data, and what was assumed."""
+        return assumptions(self._launches)
 
     @property
     def shared_accesses(self) -> list[SharedUse]:
@@ -244,6 +271,9 @@ class Result:
             "tensors": [asdict(tensor) for tensor in self.tensors],
             "roles": [asdict(activity) for activity in self.roles],
             "source_lines": [asdict(line) for line in self.source_lines],
+            "assumptions": [asdict(assumption) for assumption in self.assumptions],
+            "stalls": [asdict(stall) for stall in self.stalls],
+            "listing": [asdict(instruction) for instruction in self.listing],
         }
 
     def to_frame(self, table: Table = "counters") -> "pd.DataFrame":
@@ -251,7 +281,7 @@ class Result:
 
         Args:
             table: "counters", which has a row for each launch; or "units", "tensors", "roles",
-                "source_lines" or "launches".
+                "source_lines", "launches", "listing", "stalls" or "assumptions".
 
         Raises:
             InputError: If there is no such table.

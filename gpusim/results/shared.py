@@ -1,11 +1,12 @@
 """The kernel's shared-memory loads and stores, and what they cost in the banks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.results.records import LaunchRecord
+from gpusim.results.records import LaunchRecord, ratio
+from gpusim.results.stalls import opcode, with_instructions
 from gpusim.rules.banks import BankCost, total_cost
 from gpusim.trace import Trace, ops
 from gpusim.trace.op_rules import lane_offsets
@@ -21,8 +22,14 @@ class SharedUse:
     buffer: str
     wavefronts: int
     conflicts: int
-    worst: BankCost
-    """The cost of one execution, by one team, of the line's op that conflicts the most."""
+    worst: BankCost | None
+    """The cost of one execution, by one team, of the line's op that conflicts the most. It is None
+    for machine code, whose addresses are not kept, and whose `buffer` is empty."""
+
+    @property
+    def mean_ways(self) -> float:
+        """The wavefronts that a phase takes on average. Without conflicts this is 1."""
+        return ratio(self.wavefronts, self.wavefronts - self.conflicts)
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ def shared_uses(launches: Sequence[LaunchRecord], arch: Arch) -> list[SharedUse]
             for slot, lanes in ops.traits(record.op).lane_accesses:
                 place = places[record.op.source, lanes.instruction, slot.buffer]
                 place.append(_Executed(launch.trace, slot, lanes, wavefronts, conflicts))
-    found = []
+    found = _machine_uses(launches)
     for name, executed in places.items():
         worst = max(executed, key=lambda x: x.conflicts / x.wavefronts)
         offsets = lane_offsets(worst.trace, worst.slot, worst.lanes, arch)
@@ -55,3 +62,16 @@ def shared_uses(launches: Sequence[LaunchRecord], arch: Arch) -> list[SharedUse]
         conflicts = sum(x.conflicts for x in executed)
         found.append(SharedUse(*name, wavefronts, conflicts, cost))
     return sorted(found, key=lambda use: (-use.conflicts, -use.wavefronts))
+
+
+def _machine_uses(launches: Sequence[LaunchRecord]) -> list[SharedUse]:
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for launch in launches:
+        for record, instruction in with_instructions(launch):
+            if record.counts["wavefronts"]:
+                place = counts[instruction.source, opcode(instruction)]
+                place.update({x: round(record.counts[x]) for x in ("wavefronts", "conflicts")})
+    return [
+        SharedUse(source, name, "", count["wavefronts"], count["conflicts"], None)
+        for (source, name), count in counts.items()
+    ]

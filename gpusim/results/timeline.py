@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results.breakdown import activities_of
-from gpusim.results.records import LaunchRecord, Recording
+from gpusim.results.records import LaunchRecord, OpRecord, Recording
+from gpusim.results.stalls import is_wait, opcode, reason_of, with_instructions
+from gpusim.support.text.words import counted
+from gpusim.trace import ops
+from gpusim.trace.ops.machine import Instruction
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,9 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
     def us(time: int) -> float:
         return (time - origin) / 1e6
 
+    names = {id(x): _machine_name(x, at) for x, at in with_instructions(launch)}
     described = [
-        (x.role, x.kind, x.tensor, activity, x.op.source if x.op else "")
+        (x.role, names.get(id(x), x.kind), x.tensor, activity, x.op.source if x.op else "")
         for x, activity in zip(launch.ops, activities_of(launch), strict=True)
     ]
     spans = []
@@ -101,6 +106,13 @@ def _timeline(launch: LaunchRecord, recording: Recording, origin: int, arch: Arc
         recording.truncated,
         load,
     )
+
+
+def _machine_name(record: OpRecord, instruction: Instruction) -> str:
+    """Name an op of a machine program by its instruction, or a wait by its stall reason."""
+    if isinstance(record.op, ops.Block):
+        return counted(len(record.op.instructions), "instruction")
+    return reason_of(record.op) if is_wait(record.op) or not record.op else opcode(instruction)
 
 
 def _busy(times: list[int], booked: NDArray[Any]) -> Iterator[float]:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from gpusim.arch import Arch
 from gpusim.results import breakdown
+from gpusim.results.listing import listing, stalls
 from gpusim.results.records import LaunchRecord, ratio
+from gpusim.results.stalls import SELECTED
 from gpusim.support.integers import cdiv
 
 SATURATED = 0.7
@@ -48,12 +50,8 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
         idle = f"SMs are idle {1 - active:.0%} of the time ({cause})"
         return Verdict("parallelism", f"Bound by too little parallelism: {idle}.")
 
-    activities = breakdown.roles([longest])
-    waits = [a for a in activities if a.activity.startswith("waiting")]
-    # A role that mostly waits for another says little, so quote the one that waits least.
-    role = min(longest.trace.roles, key=lambda name: sum(a.share for a in waits if a.role == name))
-    top = next((activity for activity in activities if activity.role == role), None)
-    if top is None:
+    delay = _longest_stall(longest, arch) if longest.trace.machine else _longest_activity(longest)
+    if delay is None:
         ctas = longest.trace.ctas
         return Verdict("launch", f"Bound by the dispatch of {ctas:,} CTAs that do nothing.")
     resident = longest.occupancy.ctas
@@ -61,13 +59,30 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     if (launched := cdiv(longest.trace.ctas, arch.sm.count)) < resident:
         resident = launched
         limiter = "the grid"
-    place = f" ({top.source})" if top.source else ""
     return Verdict(
         "latency",
-        f"Bound by latency: role {role} spends {top.share:.0%} of its time on "
-        f"'{top.activity}'{place}, with {_ctas(resident)} "
+        f"Bound by latency: {delay}, with {_ctas(resident)} "
         f"per SM (limited by {limiter}) to hide it; the busiest unit is {load}.",
     )
+
+
+def _longest_activity(launch: LaunchRecord) -> str | None:
+    activities = breakdown.roles([launch])
+    waits = [a for a in activities if a.activity.startswith("waiting")]
+    # A role that mostly waits for another says little, so quote the one that waits least.
+    role = min(launch.trace.roles, key=lambda name: sum(a.share for a in waits if a.role == name))
+    top = next((activity for activity in activities if activity.role == role), None)
+    if top is None:
+        return None
+    place = f" ({top.source})" if top.source else ""
+    return f"role {role} spends {top.share:.0%} of its time on '{top.activity}'{place}"
+
+
+def _longest_stall(launch: LaunchRecord, arch: Arch) -> str | None:
+    top = next((x for x in stalls(listing([launch], arch)) if x.reason != SELECTED), None)
+    if top is None:
+        return None
+    return f"warps spend {top.share:.0%} of their time in the stall '{top.reason}' ({top.source})"
 
 
 def _ctas(count: int) -> str:

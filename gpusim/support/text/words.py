@@ -41,6 +41,11 @@ def by(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def address(value: int) -> str:
+    """Return an instruction's address, as in `0x01a0`."""
+    return f"0x{value:04x}"
+
+
 def setting(value: object) -> str:
     """Return a parameter's value as it is typed on the command line. A long list is cut short."""
     if isinstance(value, list | tuple):
