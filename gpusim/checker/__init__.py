@@ -1,8 +1,9 @@
-"""Finds what is wrong with a kernel, without time and without the engine."""
+"""Finds what is wrong with a kernel, without time. Only machine code needs the engine."""
 
 from collections.abc import Iterable
 
 from gpusim.arch import Arch, ArchLike, as_arch
+from gpusim.checker import machine
 from gpusim.checker.copies import Copies
 from gpusim.checker.dialect import in_dialect
 from gpusim.checker.order import Path, order_verdict
@@ -10,12 +11,13 @@ from gpusim.checker.paths import Paths
 from gpusim.checker.tensors import Tensors, never_written
 from gpusim.checker.tiles import tile_findings
 from gpusim.checker.walk import walk
+from gpusim.results import Result
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import Finding, KernelError, errors
 from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import launch_findings
 
-__all__ = ["Findings", "check", "order_findings"]
+__all__ = ["Findings", "check", "findings_of_run", "order_findings"]
 
 _ORDER = ("error", "warning", "note")
 _HARMLESS_TO_ORDER = ("fit.", "tma.agreement", "mma.descriptor", "cp_async.layout", "output.")
@@ -39,6 +41,9 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     It looks for hangs and races under every schedule, accesses out of bounds, outputs that are
     written twice or never, exceeded budgets, illegal descriptors and bank conflicts.
 
+    Machine code is run once instead. That finds exceeded budgets, accesses out of bounds, illegal
+    TMA copies, bank conflicts and the hangs of that one schedule.
+
     Args:
         work: A workload, a `Kernel`, a `Trace`, a list of launches, or a function from an `Arch`
             to launches.
@@ -48,7 +53,8 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
         The findings, which are empty if nothing is wrong. A faulty kernel raises nothing.
 
     Raises:
-        InputError: If `work` or `arch` cannot be understood.
+        InputError: If `work` or `arch` cannot be understood, or machine code needs the contents
+            of a buffer that were not given.
     """
     arch = as_arch(arch)
     try:
@@ -59,7 +65,14 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     if any(finding.rule == "feature" for finding in found):
         return Findings(found)
     coverage = []
-    walked_whole = True
+    running = [trace for trace in traces if trace.machine]
+    if running:
+        can_launch = not errors(launch_findings(running, arch))
+        checked = machine.run_once(running, arch) if can_launch else machine.not_run(running)
+        found += checked.findings
+        coverage += checked.coverage
+    traces = [trace for trace in traces if not trace.machine]
+    walked_whole = not running
     launches = [Tensors(trace) for trace in traces]
     for trace, tensors in zip(traces, launches, strict=True):
         copies = Copies(trace, arch)
@@ -78,6 +91,13 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     if walked_whole:
         found += never_written(launches)
     return Findings(found, coverage)
+
+
+def findings_of_run(result: Result) -> Findings:
+    """Return what `check` finds in launches of machine code, from a run that is already made."""
+    checked = machine.judge(result)
+    found = [*launch_findings(result.traces, result.arch), *checked.findings]
+    return Findings(found, checked.coverage)
 
 
 def order_findings(trace: Trace, arch: Arch) -> list[Finding]:

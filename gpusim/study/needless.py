@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.checker import check, order_findings
 from gpusim.support.defaults import DEFAULT_ARCH
-from gpusim.support.diagnostics import Finding, GpusimError, KernelError, errors
+from gpusim.support.diagnostics import Finding, GpusimError, InputError, KernelError, errors
 from gpusim.trace import Trace, Workload, WorkloadLike, as_workload, ops
 from gpusim.trace.editing import edited
 from gpusim.trace.model import Role
@@ -32,11 +32,17 @@ def needless_order(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Fi
             under every schedule.
 
     Raises:
+        InputError: The kernel is machine code.
         KernelError: The kernel does not pass `check`.
     """
     arch = as_arch(arch)
     work = as_workload(work)
     traces = work(arch)
+    if any(trace.machine for trace in traces):
+        raise InputError(
+            "needless waits cannot be found in machine code: it is not checked for races, so "
+            "nothing could show that a wait may go"
+        )
     if wrong := errors(check(traces, arch)):
         raise KernelError(wrong)
     return [*(x for trace in traces for x in _waits(trace, arch)), *_stages(work, arch)]

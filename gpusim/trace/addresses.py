@@ -39,9 +39,14 @@ def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
     """Write every global access of the launches to a CSV file, and return the number of rows.
 
     The columns are launch, cta, role, team, op, tensor, address and bytes. The teams follow one
-    another, each in program order. Raises InputError above four million rows or ops, and
-    KernelError if an access leaves its tensor.
+    another, each in program order. Raises InputError for machine code, and above four million rows
+    or ops, and KernelError if an access leaves its tensor.
     """
+    if any(trace.machine for trace in traces):
+        raise InputError(
+            "the addresses of machine code cannot be exported, since only a run computes them; "
+            "save the trace as .json"
+        )
     bases = Allocator().place(traces)
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
