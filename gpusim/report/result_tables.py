@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpusim.results import Result
 from gpusim.results.breakdown import Activity
+from gpusim.results.stalls import MEANINGS
 from gpusim.support.text.tables import Table
 from gpusim.support.text.words import by, duration, percent, scaled, setting
 
@@ -110,7 +111,9 @@ def units(result: Result) -> Table:
 
 
 def tensors(result: Result) -> Table:
-    exact = "size and stored are" if _counted(result) == "exact" else "size is"
+    # A machine instruction that reaches several buffers counts for the last of them.
+    is_exact = _counted(result) == "exact" and not result.listing
+    exact = "size and stored are" if is_exact else "size is"
     return Table(
         f"Tensors ({exact} exact, the rest estimated)",
         ("tensor", "size", "to SMs", "from L2", "from HBM", "stored", "to HBM"),
@@ -144,7 +147,44 @@ def roles(result: Result) -> Table:
     )
 
 
-def source_lines(result: Result) -> Table:
+def stalls(result: Result) -> Table:
+    return Table(
+        "Why warps wait (estimated, in Nsight Compute's terms)",
+        ("reason", "share", "meaning", "mostly at"),
+        [
+            (x.reason, Share(x.share), MEANINGS[x.reason], x.source)
+            for x in result.stalls
+            if x.share >= SMALLEST_SHARE
+        ],
+    )
+
+
+def assumptions(result: Result) -> Table:
+    return Table(
+        "Assumptions (these conditions depend on data that is not known)",
+        ("line", "instruction", "assumed", "times", "depends on"),
+        [
+            (
+                x.source,
+                x.instruction,
+                x.assumed,
+                f"{x.executions:,}",
+                f"the contents of {x.buffer}" if x.buffer else "a value that is not computed",
+            )
+            for x in result.assumptions
+        ],
+    )
+
+
+def source_lines(result: Result, room: int | None = None) -> Table:
+    """Return the notable lines. Of machine code with more than `room`, the costliest lead."""
+    lines = [
+        x
+        for x in result.source_lines
+        if x.share >= SMALLEST_SHARE or x.delivered_bytes or x.stored_bytes or x.conflicts
+    ]
+    if result.listing and room and len(lines) > room:
+        lines.sort(key=lambda line: -line.share)
     return Table(
         "Source lines (estimated; a wait counts where its result is needed)",
         ("line", "time", "to SMs", "from HBM", "stored", "conflicts", "code"),
@@ -156,8 +196,7 @@ def source_lines(result: Result) -> Table:
                 f"{x.conflicts:,}" if x.conflicts else "",
                 Code(x.code),
             )
-            for x in result.source_lines
-            if x.share >= SMALLEST_SHARE or x.delivered_bytes or x.stored_bytes or x.conflicts
+            for x in lines
         ],
     )
 

@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+from machine_kernels import launch
 
 import gpusim
 
@@ -101,6 +102,15 @@ def test_no_label_overlaps_or_is_clipped(browser, visit, gemm, buckets, conflict
         for width in (400, 940, 1400):
             visit(page, width)
             assert browser.execute_script(MISPLACED_TEXT) == [], (result, width)
+
+
+def test_the_listing_of_machine_code_is_laid_out_and_linked(browser, visit):
+    page = gpusim.simulate(launch("strided", 32, ctas=4)).to_html()
+    for width in (400, 1400):
+        visit(page, width)
+        assert browser.execute_script(MISPLACED_TEXT) == [], width
+    find(browser, "#instructions a").click()
+    assert "STS" in find(browser, "tr:target").text
 
 
 def test_zoom_and_pan(browser, visit, gemm):

@@ -9,13 +9,14 @@ import jinja2
 
 from gpusim.arch import Arch
 from gpusim.report import result_tables
-from gpusim.report.page import banks, memory, pipeline, roofline
+from gpusim.report.page import banks, listing, memory, pipeline, roofline
 from gpusim.report.page.colours import Colours, heat
 from gpusim.report.page.findings import checked
 from gpusim.results import Result
+from gpusim.results.stalls import MEANINGS
 from gpusim.support.diagnostics import KernelError
 from gpusim.support.files import PathLike, output_format, write_atomically
-from gpusim.support.text.words import counted, duration, percent, scaled
+from gpusim.support.text.words import address, counted, duration, percent, scaled
 from gpusim.support.version import VERSION
 from gpusim.trace.source_lines import code_at
 
@@ -25,12 +26,18 @@ __all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_repo
 def as_page(result: Result) -> str:
     """Return the whole report, with the checker's findings, as one HTML document."""
     colours = Colours(activity.activity for activity in result.roles)
+    known = {line.source: line.code for line in result.source_lines}
+
+    def code(source: str) -> str:
+        return known.get(source) or code_at(source)
+
     return _rendered(
         "report.html",
         result=result,
         chart=memory.chart(result),
         colours=colours,
-        pipelines=pipeline.pipelines(result, colours),
+        pipelines=pipeline.pipelines(result, colours, code),
+        code=code,
         check=checked(result),
     )
 
@@ -70,10 +77,11 @@ def _templates() -> jinja2.Environment:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters |= {
-        x.__name__: x for x in (code_at, counted, duration, heat, percent, scaled)
+        x.__name__: x for x in (address, counted, duration, heat, percent, scaled)
     }
     templates.filters["grouped"] = "{:,.0f}".format
     templates.tests["a"] = lambda cell, kind: isinstance(cell, kind)
     templates.globals |= {"tables": result_tables, "banks": banks, "roofline": roofline}
+    templates.globals |= {"listing": listing, "meanings": MEANINGS}
     templates.globals["version"] = VERSION
     return templates

@@ -18,6 +18,8 @@ def stacks(cost: BankCost) -> list[list[list[int]]]:
 
 
 def table(uses: list[SharedUse]) -> Table:
+    if not all(x.worst for x in uses):
+        return _without_addresses(uses)
     return Table(
         "Shared-memory banks (exact)",
         ("line", "instruction", "buffer", "wavefronts", "conflicts", "worst phase"),
@@ -29,6 +31,24 @@ def table(uses: list[SharedUse]) -> Table:
                 f"{x.wavefronts:,}",
                 f"{x.conflicts:,}",
                 f"{max(map(len, stacks(x.worst)))}-way",
+            )
+            for x in uses
+            if x.worst
+        ],
+    )
+
+
+def _without_addresses(uses: list[SharedUse]) -> Table:
+    return Table(
+        "Shared-memory banks (exact)",
+        ("line", "instruction", "wavefronts", "conflicts", "mean phase"),
+        [
+            (
+                x.source,
+                x.instruction,
+                f"{x.wavefronts:,}",
+                f"{x.conflicts:,}",
+                f"{x.mean_ways:.3g}-way",
             )
             for x in uses
         ],

@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Iterable
 
-from gpusim.results.breakdown import CONTROL, LOADS, TENSOR_CORES, TENSOR_MEMORY
+from gpusim.results.breakdown import BRANCHING, CONTROL, ISSUING, LOADS, TENSOR_CORES, TENSOR_MEMORY
 from gpusim.results.verdict import SATURATED
 
 _FIXED = {
     TENSOR_CORES: "tensor",
     TENSOR_MEMORY: "tmem",
     CONTROL: "control",
+    BRANCHING: "control",
+    ISSUING: "arithmetic",
     LOADS: "starved",
     "arithmetic": "arithmetic",
     "issuing loads": "loads",

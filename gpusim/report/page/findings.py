@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass
 
-from gpusim.checker import Findings, check
+from gpusim.checker import Findings, check, findings_of_run
 from gpusim.results import Result
 
 PATIENCE_SECONDS = 20.0
@@ -20,6 +20,8 @@ class Check:
 
 def checked(result: Result) -> Check:
     """Check the run's launches. A slow or failing checker gives an excuse, not an error."""
+    if all(trace.machine for trace in result.traces):
+        return Check(findings_of_run(result))
     distinct = list({id(trace): trace for trace in result.traces}.values())
     outcome = [Check(Findings([]), f"the checker needs more than {PATIENCE_SECONDS:g} s")]
 

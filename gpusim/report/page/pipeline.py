@@ -1,12 +1,12 @@
 """The timelines as the page's script takes them: compact, in nanoseconds from a launch's start."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gpusim.report.lanes import Slot, nanoseconds, slots, title
 from gpusim.report.page.colours import Colours
 from gpusim.results import Result
 from gpusim.results.timeline import Span, Timeline
-from gpusim.trace.source_lines import code_at
 
 MOST_LAUNCHES = 16
 MOST_SPANS = 45_000
@@ -14,7 +14,7 @@ MOST_SPANS = 45_000
 SPANS_IN_VIEW = 56
 
 
-def pipelines(result: Result, colours: Colours) -> list[dict[str, Any]]:
+def pipelines(result: Result, colours: Colours, code: Callable[[str], str]) -> list[dict[str, Any]]:
     """Return the timelines of the longest launches, for as many as keep the page small."""
     numbered = sorted(enumerate(result.timeline, 1), key=lambda x: x[1].start_us - x[1].end_us)
     found = []
@@ -23,11 +23,11 @@ def pipelines(result: Result, colours: Colours) -> list[dict[str, Any]]:
         room -= len(timeline.spans)
         if room < 0:
             break
-        found.append({"number": number, **_pipeline(timeline, colours)})
+        found.append({"number": number, **_pipeline(timeline, colours, code)})
     return found
 
 
-def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
+def _pipeline(timeline: Timeline, colours: Colours, code: Callable[[str], str]) -> dict[str, Any]:
     def ns(time_us: float) -> int:
         return nanoseconds(time_us - timeline.start_us)
 
@@ -63,7 +63,7 @@ def _pipeline(timeline: Timeline, colours: Colours) -> dict[str, Any]:
         "length": ns(timeline.end_us),
         "truncatedAt": ns(_recorded_until(timeline)) if timeline.truncated else None,
         "view": [ns(time) for time in _opening_view(timeline, resident)],
-        "kinds": [dict(zip(fields, x, strict=True), code=code_at(x[-1])) for x in kinds],
+        "kinds": [dict(zip(fields, x, strict=True), code=code(x[-1])) for x in kinds],
         "slots": drawn,
         "load": [
             (
