@@ -214,7 +214,7 @@ def roles(launches: Sequence[LaunchRecord]) -> list[Activity]:
 
 
 def _lines_of(op: ops.Op | None) -> dict[str, float]:
-    if isinstance(op, ops.Block):
+    if op and op.op == "block":
         return op.line_shares()
     return {op.source if op else "": 1}
 

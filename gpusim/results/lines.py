@@ -75,7 +75,7 @@ def _instructions_without_lines(launches: Sequence[LaunchRecord]) -> dict[str, s
     """Return the text at each address, unless several kernels have different ones there."""
     texts = defaultdict(set)
     for launch in launches:
-        for record in launch.ops:
+        for record in launch.ops if launch.trace.machine else ():
             for x in record.op.instructions if isinstance(record.op, ops.Block) else ():
                 if x.source == address(x.address):
                     texts[x.source].add(x.text)
