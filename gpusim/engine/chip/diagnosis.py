@@ -44,7 +44,7 @@ class Inspector:
         elif code == mbarriers.OUT_OF_RANGE:
             message = f"{self._cta(team)}: {self._ledger(team, value)} {cause}"
         elif code == tmem.LEAK:
-            message = f"{self._cta(team)} {cause} ({self._held(team)})"
+            message = f"{self._cta(team)} {cause} ({self._held(team) or 'from tcgen05.alloc'})"
         else:
             role, op = self._place(team, int(fault["pc"]))
             trace = self._program(team).trace
@@ -90,6 +90,8 @@ class Inspector:
                 cluster = storage["clusters"][storage["cluster_of"][team["cta"]]]
                 count = f"{cluster['arrived']} of {cluster['live_warps']} warps"
                 return f"the cluster barrier, where {count} have arrived", "let every role arrive"
+            case TeamState.AT_TMEM if self._program(team).machine:
+                return "tensor memory that no CTA frees", "allocate everything at once"
             case TeamState.AT_TMEM:
                 wanted = storage["leases"]["columns"][team["pc"]]
                 taken = storage["tmems"]["taken_columns"][team["sm"]]

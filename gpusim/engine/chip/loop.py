@@ -32,6 +32,7 @@ _COMPILED_SOURCES = (
     "rules/tma/copies.py",
     "rules/tma/encoding.py",
     "rules/tma/formats.py",
+    "rules/tmem.py",
     "arch/schema.py",
     "trace/arithmetic.py",
     "trace/lane_arithmetic.py",

@@ -83,8 +83,11 @@ class Lowering:
                 return self._mma(op)
             case ops.TmemTransfer():
                 if op.op == "tmem_copy":
-                    return Lowered(Kind.TCGEN05, pricer.tmem_copy(op), queue=Queue.MMA)
-                return Lowered(Kind.TMEM_ACCESS, pricer.tmem_access(op), (), Queue.TMEM, op.token)
+                    assert op.shared
+                    price = pricer.tmem_copy(asm.trace.room(op.shared), op.pair)
+                    return Lowered(Kind.TCGEN05, price, queue=Queue.MMA)
+                price = pricer.tmem_access(op.op == "tmem_load", op.columns.count)
+                return Lowered(Kind.TMEM_ACCESS, price, (), Queue.TMEM, op.token)
             case ops.TmemLease():
                 return self._lease(op)
 

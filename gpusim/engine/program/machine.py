@@ -14,6 +14,9 @@ HINTED_REGISTERS = 63
 MAX_MBARRIERS = 128
 NO_SCOREBOARD = 6
 """The scoreboard of an access that holds none. Only the warp's exit waits for it."""
+MMA_ROWS = (32, 64, 128, 256)
+MMA_COLUMNS = tuple(range(8, 257, 8))
+"""The m and the n that a tcgen05.mma can have."""
 
 
 class Step(enum.IntEnum):
@@ -37,6 +40,10 @@ class Step(enum.IntEnum):
     MBARRIER_INIT = enum.auto()
     MBARRIER_UPDATE = enum.auto()
     MBARRIER_TEST = enum.auto()
+    TAKE_TMEM = enum.auto()
+    FREE_TMEM = enum.auto()
+    TMEM_ACCESS = enum.auto()
+    TCGEN05 = enum.auto()
 
 
 LAST_OWN = Step.TRAP
@@ -178,6 +185,29 @@ class Signal(NamedTuple):
     after: Queue = Queue.NONE
     multicast: Value = -1
     target: int = NO_VALUE
+    drops: bool = False
+
+
+class TmemStep(NamedTuple):
+    """The operands of the steps on tensor memory."""
+
+    a: Value = -1
+    b: Value = -1
+    c: Value = -1
+    """A lease's units, or an MMA's m, n and k."""
+    target: int = NO_VALUE
+    """The register that an allocation sets, or the scoreboard that an access holds."""
+    first_product: int = 0
+    """Where `products` has a row for each of MMA_ROWS and, within that, of MMA_COLUMNS."""
+
+
+class Product(NamedTuple):
+    """The cycles of a tcgen05.mma of one shape. See `pricing.Price`."""
+
+    tensor: float
+    port: float
+    drain: float
+    backlog: float
 
 
 class Region(NamedTuple):
@@ -228,6 +258,8 @@ class MachineCode(Code):
     accesses: PerInstruction[Access]
     copies: PerInstruction[Copy]
     signals: PerInstruction[Signal]
+    tmem_steps: PerInstruction[TmemStep]
+    products: Rows[Product]
     lane_ops: Rows[LaneOp]
     bookings: Rows[Booking]
     releases: Rows[Release]

@@ -1,7 +1,6 @@
 """Lowers the ops of a machine program. mypy checks that it misses none."""
 
 import math
-from typing import assert_never
 
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine.program import machine as m
@@ -10,6 +9,7 @@ from gpusim.engine.program.assembler import Assembler, Lowered, Part
 from gpusim.engine.program.instructions import Direction, Kind, Pairing, Queue, Transfer
 from gpusim.engine.program.machine import NO_SCOREBOARD, NO_VALUE, Step
 from gpusim.engine.program.machine_pricing import MachinePricer
+from gpusim.engine.program.machine_tmem import TmemLowering
 from gpusim.engine.program.pricing import Price
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import ops
@@ -36,6 +36,7 @@ class MachineLowering:
         self._machine = asm.trace.machine
         self._entry = entry
         self._pricer = MachinePricer(asm.arch)
+        self._tmem = TmemLowering(asm, self._value)
         self._registers: dict[str, int] = {}
         self._followed: set[str] = set()
         self._read = self._written = 0
@@ -44,7 +45,7 @@ class MachineLowering:
         self._has_mbarriers = False
         self._indexes_constants = False
 
-    def lower(self, op: ops.MachineOp) -> Lowered:
+    def lower(self, op: ops.MachineOp | ops.TmemOp) -> Lowered:
         self._read = self._written = 0
         lowered = self._lower(op)
         self._uses.append((self._read, self._written))
@@ -64,7 +65,7 @@ class MachineLowering:
             masks.append(needed & ((1 << m.HINTED_REGISTERS) - 1))
         return masks
 
-    def _lower(self, op: ops.MachineOp) -> Lowered:
+    def _lower(self, op: ops.MachineOp | ops.TmemOp) -> Lowered:
         warp = self._asm.arch.warp
         assert warp
         match op:
@@ -103,7 +104,7 @@ class MachineLowering:
             case ops.MbarrierTest():
                 return self._mbarrier_test(op)
             case _:
-                assert_never(op)
+                return self._tmem.lower(op)
 
     def describe(self, exit_pc: int) -> m.Machine:
         asm = self._asm
@@ -248,6 +249,7 @@ class MachineLowering:
             after=_QUEUES[op.after],
             multicast=self._value(op.multicast),
             target=self._register(op.phase),
+            drops=op.drops,
         )
         step = Step.MBARRIER_INIT if op.op == "mbarrier_init" else Step.MBARRIER_UPDATE
         return self._step(step, signal, op.guard)

@@ -70,7 +70,11 @@ class MachinePricer:
             busy[Pipe.EVEN_REGISTERS] += even * self._register_read
             busy[Pipe.ODD_REGISTERS] += odd * self._register_read
             shuffles += instruction.pipe == "port"
-            if instruction.dtype:
+            if instruction.pipe == "fp64":  # The tensor cores do fp64 at twice the rate of DFMA.
+                flops += instruction.flops
+                dfmas = instruction.flops / (2 * LANES)
+                busy[Pipe.TENSOR] += dfmas / 2 * self._cycles["fp64"][Pipe.FP64]
+            elif instruction.dtype:
                 flops += instruction.flops
                 rate = tensor_cores.flops_per_cycle(arch, instruction.dtype) / arch.sm.schedulers
                 busy[Pipe.TENSOR] += instruction.flops / rate / arch.tensor.sync_efficiency

@@ -185,44 +185,50 @@ class Pricer:
         )
 
     def tcgen05(self, op: ops.Mma) -> Price:
-        tensor = self.arch.tensor
-        sms = 2 if op.pair else 1
         depth = tensor_cores.k_step(*op.dtypes)
         m, n = tensor_cores.tcgen05_shape(op.m, op.n, op.pair)
         count = op.m // m * cdiv(op.n, n) * (op.k // depth)
-        rate = tensor_cores.flops_per_cycle(self.arch, *op.dtypes)
+        price = self.tcgen05_instructions(count, m, n, op.dtypes, op.pair, bool(op.a))
+        return replace(price, flops=2 * op.m * op.n * op.k)
+
+    def tcgen05_instructions(
+        self, count: int, m: int, n: int, dtypes: tuple[str, ...], pair: bool, a_in_shared: bool
+    ) -> Price:
+        """Price so many instructions of one shape, without their FLOPs."""
+        tensor = self.arch.tensor
+        sms = 2 if pair else 1
+        depth = tensor_cores.k_step(*dtypes)
+        rate = tensor_cores.flops_per_cycle(self.arch, *dtypes)
         busy = 2 * max(m, LANES) * n * depth / rate / sms  # Fewer rows leave lanes idle.
-        reading_a = self._port_cycles(m * tensor_cores.K_BYTES / sms) if op.a else 0
+        reading_a = self._port_cycles(m * tensor_cores.K_BYTES / sms) if a_in_shared else 0
         reading_b = self._port_cycles(n * tensor_cores.K_BYTES / sms)
         interval = max(busy, reading_a + reading_b)
-        pair_latency = tensor.pair_latency if op.pair else 0
+        pair_latency = tensor.pair_latency if pair else 0
         return Price(
             size=count * tensor.setup_instructions,
             latency=tensor.queue * interval,
             tensor=count * sms * busy,
             port=count * sms * (reading_a + reading_b),
-            flops=2 * op.m * op.n * op.k,
             drain=reading_a + busy - interval + tensor.latency + pair_latency,
         )
 
-    def tmem_copy(self, op: ops.TmemTransfer) -> Price:
-        assert op.shared
+    def tmem_copy(self, size_bytes: int, pair: bool) -> Price:
         tensor = self.arch.tensor
-        port = self._port_cycles(self.trace.room(op.shared))
+        port = self._port_cycles(size_bytes)
         return Price(
             size=tensor.setup_instructions,
             latency=tensor.queue * port,
-            port=2 * port if op.pair else port,
+            port=2 * port if pair else port,
             drain=tensor.latency,
         )
 
-    def tmem_access(self, op: ops.TmemTransfer) -> Price:
+    def tmem_access(self, loads: bool, columns: int) -> Price:
         tmem = self.arch.tmem
         assert tmem
-        rate = tmem.read_bytes if op.op == "tmem_load" else tmem.write_bytes
-        alone = op.columns.count * LANES * banks.WORD_BYTES / rate
+        rate = tmem.read_bytes if loads else tmem.write_bytes
+        alone = columns * LANES * banks.WORD_BYTES / rate
         return Price(
-            size=cdiv(op.columns.count, MAX_REGISTERS),
+            size=cdiv(columns, MAX_REGISTERS),
             latency=alone + tmem.latency,
             tmem=alone * min(self.warps / tensor_cores.WARPGROUP, 1),
             drain=tmem.latency,

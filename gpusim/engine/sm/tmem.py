@@ -108,10 +108,18 @@ def access(g: Tmem, index: int, now: int) -> int:
 
 @compiled
 def multiply(g: Tmem, index: int, now: int) -> int:
+    pc = g.teams[index].pc
+    demand = g.demands[pc]
+    return queue_work(g, index, now, demand.tensor, demand.port, demand.drain, g.code[pc].latency)
+
+
+@compiled
+def queue_work(
+    g: Tmem, index: int, now: int, tensor: float, port: float, drain: float, backlog: float
+) -> int:
     """Queue an MMA or a copy, which runs at the slower of the pipe and its operand reads."""
     team = g.teams[index]
     op = g.code[team.pc]
-    demand = g.demands[team.pc]
     own = other = g.pipes[team.sm]
     share = 1.0
     if g.pairings[team.pc].pair:
@@ -123,11 +131,11 @@ def multiply(g: Tmem, index: int, now: int) -> int:
             return teams.fail(g, clusters.PEER_GONE, index, rank + 1)
         other = g.pipes[g.ctas[slot].sm]
         share = 0.5
-    clock.note_tensor_work(g, team, now, demand.tensor)
+    clock.note_tensor_work(g, team, now, tensor)
 
     start = max(own.tensor, other.tensor, now)
-    own.port = other.port = after(g, team, max(own.port, other.port, now), demand.port * share)
-    end = max(after(g, team, start, max(demand.tensor, demand.port) * share), own.port)
+    own.port = other.port = after(g, team, max(own.port, other.port, now), port * share)
+    end = max(after(g, team, start, max(tensor, port) * share), own.port)
     own.tensor = other.tensor = end
     if team.watched:
         recorder.note(g, team, team.pc, True, start, end)
@@ -135,6 +143,6 @@ def multiply(g: Tmem, index: int, now: int) -> int:
     issued = after(g, team, now, op.cycles)
     queue = queues.of(index, op.queue)
     queues.issue(g, queue)
-    queues.settle(g, queue, after(g, team, max(end, issued), demand.drain))
+    queues.settle(g, queue, after(g, team, max(end, issued), drain))
     # The team goes on once the rest of its work fits into the pipe's own queue.
-    return max(issued, after(g, team, end, -op.latency))
+    return max(issued, after(g, team, end, -backlog))

@@ -12,10 +12,10 @@ from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.execute import EXITED, RUN_AHEAD, Listener
 from gpusim.engine.sm.pacing import Server
 from gpusim.engine.sm.teams import BLOCKED
-from gpusim.engine.warps import accesses, copies, lanes, paths, schedulers, signals
+from gpusim.engine.warps import accesses, copies, lanes, paths, schedulers, signals, tensor_memory
 
 
-class Warps(copies.Copies, paths.Paths, execute.Executor):
+class Warps(copies.Copies, paths.Paths, tensor_memory.TensorMemory, execute.Executor):
     pass
 
 
@@ -106,5 +106,13 @@ def _step(g: G, index: int, now: int, serve: Server[G]) -> int:
             return signals.update(g, index, now)
         case Step.MBARRIER_TEST:
             return signals.test(g, index, now)
+        case Step.TAKE_TMEM:
+            return tensor_memory.take(g, index, now)
+        case Step.FREE_TMEM:
+            return tensor_memory.free(g, index, now)
+        case Step.TMEM_ACCESS:
+            return tensor_memory.access(g, index, now)
+        case Step.TCGEN05:
+            return tensor_memory.multiply(g, index, now)
         case _:
             return assert_never(step)

@@ -93,6 +93,8 @@ def update(g: Signals, index: int, now: int) -> int:
             return BLOCKED
         if signal.target != NO_VALUE:
             lanes.assign(g, warp, signal.target, alike, vectors.spread((state.phase & 1) << 31), 0)
+        if signal.drops:
+            mbarriers.state_of(g, slot, barrier).expected -= arrivals
         if g.actions[team.pc].step == Step.MBARRIER_INIT:
             mbarrier.init(state, lanes.word(g, warp, signal.amount, leader))
         elif ranks:

@@ -18,6 +18,8 @@ SHARED_SIZE = BANK_BYTES - 4
 RESERVED_SHARED_BYTES = 0x400
 CONSTANTS_ADDRESS = 0x10002 << 32
 """The generic address of constant memory. No real allocation lies this high."""
+ZEROS_ADDRESS = CONSTANTS_ADDRESS + BANK_BYTES - 32
+"""The generic address of 16 B that are always zero."""
 _USERS_BANK = 3
 
 _PLACES = {
@@ -40,6 +42,8 @@ _PLACES = {
     "parameters": (0x198, 0x348),
 }
 """Where each value lies on sm_90, and on sm_100 and later."""
+CLUSTER_SIZE = f"c{_PLACES['cluster size'][1]}"
+"""The word that holds it on sm_100 and later."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,11 @@ def branch(i: Instruction) -> Meaning:
         together = x.compare(EQUAL, x.both(ACTIVE, expected), expected)
         condition = x.both(condition, together if i.has("CONV") else x.invert(together))
     destination = o.label(i.operands[-1])
-    return Meaning(action=ops.Branch, condition=condition, flow="branch", destination=destination)
+    meaning = Meaning(
+        action=ops.Branch, condition=condition, flow="branch", destination=destination
+    )
+    meaning.for_all_lanes = i.has("ANY")
+    return meaning
 
 
 def jump_table(i: Instruction) -> Meaning:
@@ -79,7 +83,10 @@ def move_barrier(i: Instruction) -> Meaning:
 
 
 def named_barrier(i: Instruction) -> Meaning:
+    """BAR. If its number and its threads are in one register, the threads are the high half."""
     values = [o.word(name) for name in i.operands if not o.is_predicate(name)]
+    if isinstance(values[0], str) and values[1:] == values[:1]:
+        values[1] = x.shift_right(values[1], 16)
     inputs = {"barrier": x.both(values[0], 15), "threads": values[1] if values[1:] else 0}
     return Meaning(action=ops.WarpBarrier, fields={"wait": not i.has("ARV")}, inputs=dict(inputs))
 

@@ -11,7 +11,7 @@ from gpusim.frontends.sass.listing import INSTRUCTION_BYTES, Listing
 from gpusim.frontends.sass.meaning import Meaning
 from gpusim.frontends.sass.opcodes import meaning_of
 from gpusim.support.diagnostics import InputError
-from gpusim.trace.lane_arithmetic import TRUE
+from gpusim.trace.lane_arithmetic import TRUE, Operator
 
 Transfer = Callable[[int, int], int]
 """Takes an instruction's position and the facts on one side of it, and returns the other side's."""
@@ -56,6 +56,8 @@ class Flow:
         guard = operands.predicate(instruction.guard)
         if meaning.condition is not None:
             guard = x.both(guard, meaning.condition)
+        if meaning.for_all_lanes and not isinstance(guard, int):
+            guard = x.is_nonzero(x.compute(Operator.BALLOT, guard))
         jumps = self._jumps(at, meaning) if guard != 0 else []
         goes_on = meaning.flow == "next" or guard != TRUE
         return Step(meaning, guard, jumps, [*jumps, at + 1] if goes_on else jumps)

@@ -124,6 +124,9 @@ def _instruction(item: re.Match[str], source: str) -> Instruction:
     control = int(item["high"], 16) >> 41
     writes = control >> 5 & 7
     reads = control >> 8 & 7
+    waits = control >> 11 & 63
+    if opcode == "DEPBAR":  # It may list further scoreboards to wait for, as in {5,4,3}.
+        waits |= sum(1 << int(board) for board in re.findall(r"\d", operands.partition("{")[2]))
     return Instruction(
         address=address,
         text=text,
@@ -135,6 +138,6 @@ def _instruction(item: re.Match[str], source: str) -> Instruction:
         stall=control & 15,
         writes=None if writes == _NO_SCOREBOARD else writes,
         reads=None if reads == _NO_SCOREBOARD else reads,
-        waits=control >> 11 & 63,
+        waits=waits,
         keeps=tuple(map(int, _KEPT.findall(item["text"]))),
     )

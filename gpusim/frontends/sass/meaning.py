@@ -20,13 +20,15 @@ class Meaning:
     fields: dict[str, Any] = field(default_factory=dict)
     """The action's fields that are known as they are."""
     inputs: dict[str, Expression | tuple[Expression, ...]] = field(default_factory=dict)
-    """Its fields that the warp must compute."""
+    """Its fields that the warp must compute. A store that `completes` an mbarrier names that too."""
     stored: tuple[Expression, ...] = ()
     """The words that it writes to memory, which need computing only if a load of them steers."""
     loaded: tuple[str | None, ...] = ()
     """The registers that the action sets."""
     condition: Expression | None = None
     """A predicate that must hold besides the guard."""
+    for_all_lanes: bool = False
+    """Whether all lanes take part if the guard holds in any."""
     flow: Flow = "next"
     destination: str = ""
     """The label that it branches to or calls."""

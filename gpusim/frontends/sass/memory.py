@@ -5,6 +5,7 @@ from typing import Any
 
 from gpusim.frontends.sass import expressions as x
 from gpusim.frontends.sass import operands as o
+from gpusim.frontends.sass.constants import CLUSTER_SIZE, ZEROS_ADDRESS
 from gpusim.frontends.sass.expressions import UNKNOWN, Expression
 from gpusim.frontends.sass.listing import Instruction
 from gpusim.frontends.sass.meaning import Meaning
@@ -63,8 +64,13 @@ def load(i: Instruction) -> Meaning:
         targets.reverse()
     each = range(len(_words(i)) // len(targets))
     meaning.loaded = tuple(o.register(target, at) for target in targets for at in each)
-    for condition in i.operands[_place(i) + 1 :]:
-        meaning.condition = o.predicate(condition)
+    for extra in i.operands[_place(i) + 1 :]:
+        if extra.startswith("0x"):  # Only the words of this mask are kept, one after another.
+            kept = iter(meaning.loaded)
+            mask = int(extra, 16)
+            meaning.loaded = tuple(next(kept) if mask >> at & 1 else None for at in _words(i))
+        else:
+            meaning.condition = o.predicate(extra)
     return meaning
 
 
@@ -73,6 +79,15 @@ def store(i: Instruction) -> Meaning:
     sources = i.operands[_place(i) + 1 :]
     each = range(len(_words(i)) // len(sources))
     meaning.stored = tuple(o.word(source, at) for source in sources for at in each)
+    return meaning
+
+
+def store_async(i: Instruction) -> Meaning:
+    """STAS and REDAS. Their pair of registers holds an address in the cluster, and its mbarrier."""
+    meaning = store(i) if i.opcode == "STAS" else atomic(i)
+    low, mbarrier, _ = o.address(i.operands[0], wide=True)
+    meaning.fields["space"] = "generic"
+    meaning.inputs = {"low": low, "high": SHARED_WINDOW, "completes": mbarrier}
     return meaning
 
 
@@ -99,6 +114,7 @@ def copy_async(i: Instruction) -> Meaning:
     meaning.inputs["shared"] = o.shared_address(i.operands[0])
     if i.has("ZFILL"):  # The address's low bits count the bytes that are not read.
         meaning.inputs["low"] = x.both(o.address(i.operands[1], True).low, -_lane_bytes(i) & WORD)
+        meaning.fields["offset"] &= -_lane_bytes(i)
     if len(i.operands) > 2:
         meaning.inputs["reads"] = o.predicate(i.operands[2])
     return meaning
@@ -175,6 +191,23 @@ def bulk_copy(i: Instruction) -> Meaning:
     return _copy("copy_in", i, shared=o.word(to), low=low, high=high, multicast=ranks, **landing)
 
 
+def next_work(i: Instruction) -> Meaning:
+    """UGETNEXTWORKID, which is try_cancel. It may always fail, and here does: the answer is zeros."""
+    answer, barrier = map(o.shared_address, i.operands)
+    ranks = x.add(x.shift_left(1, CLUSTER_SIZE), -1) if i.has("BROADCAST") else 0
+    high, low = divmod(ZEROS_ADDRESS, 1 << 32)
+    return _copy(
+        "copy_in",
+        i,
+        shared=answer,
+        low=low,
+        high=high,
+        size_bytes=16,
+        barrier=barrier,
+        multicast=ranks,
+    )
+
+
 def _update(address: str, kind: str = "mbarrier_update", **inputs: Expression) -> Meaning:
     return Meaning(
         action=ops.MbarrierUpdate,
@@ -194,13 +227,14 @@ def mbarrier(i: Instruction) -> Meaning:
     if i.has("EXCH"):
         missing = x.both(x.shift_right(o.word(source), 1), _ARRIVAL_BASE - 1)
         return _update(address, "mbarrier_init", arrivals=x.add(_ARRIVAL_BASE, x.negate(missing)))
-    if not i.has("ARRIVE") or i.has("OPTOUT"):
+    if not i.has("ARRIVE"):
         raise ValueError("gpusim knows only init, arrive, expect_tx, complete_tx and the waits")
     # In a modifier such as A1T0, each of the arrivals and the bytes is 0, 1, a register or its
     # negative. Without one, it is A1TR.
     form = next((name for name in i.modifiers if re.fullmatch("A.T.", name)), "A1TR")
     amounts = {"0": 0, "1": 1, "R": o.word(source), "X": x.negate(o.word(source))}
     meaning = _update(address, arrivals=amounts[form[1]], tx=amounts[form[3]])
+    meaning.fields["drops"] = i.has("OPTOUT")
     meaning.loaded = (o.register(result, 1),)
     return meaning.set(result, 0)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from gpusim.frontends.sass import arithmetic, control, memory, warp
+from gpusim.frontends.sass import arithmetic, control, memory, tensor_memory, warp
 from gpusim.frontends.sass.arithmetic import unary, unknown
 from gpusim.frontends.sass.listing import Instruction
 from gpusim.frontends.sass.meaning import Meaning
@@ -80,6 +80,13 @@ _MEMORY = {
     "LDSM STSM": memory.matrix_access,
     "UTMALDG UTMASTG UTMAREDG": memory.tensor_copy,
     "UBLKCP UBLKRED": memory.bulk_copy,
+    "STAS REDAS": memory.store_async,
+    "UGETNEXTWORKID": memory.next_work,
+    "UTCATOMSWS": tensor_memory.lease,
+    "UTCHMMA UTCIMMA UTCQMMA UTCOMMA": tensor_memory.multiply,
+    "UTCBAR": tensor_memory.commit,
+    "UTCCP": tensor_memory.copy,
+    "LDTM STTM": tensor_memory.access,
     "QSPC": memory.query_space,
     "HGMMA IGMMA QGMMA": warp.warpgroup_mma,
 }
@@ -100,7 +107,8 @@ _CONTROL = {
     "USETMAXREG": control.set_registers,
     "ELECT": warp.elect,
     # A DEPBAR is turned into waits where the scoreboards are followed.
-    "NOP YIELD DEPBAR ENDCOLLECTIVE NANOSLEEP ACQBULK PREEXIT ERRBAR CGAERRBAR PMTRIG": control.nothing,
+    "NOP YIELD DEPBAR ENDCOLLECTIVE NANOSLEEP ACQBULK PREEXIT": control.nothing,
+    "ERRBAR CGAERRBAR PMTRIG UVIRTCOUNT UTCSHIFT": control.nothing,
     "CCTL UCCTL UTMACCTL UTMAPF UBLKPF WARPGROUPSET": control.nothing,
 }
 _WITHOUT_TWINS = {
@@ -114,14 +122,15 @@ _WITHOUT_TWINS = {
     ),
     **_group("mufu", "arithmetic", _SPECIAL),
     **_group("fp64", "arithmetic", {"DADD DMUL DFMA": unknown(2), "DSETP": unknown(0)}),
-    **_group("mma", "arithmetic", {"HMMA IMMA QMMA OMMA": warp.mma}),
-    **_group("port", "shared", {"SHFL": warp.shuffle, "MATCH MOVM": unknown(1)}),
+    **_group("mma", "arithmetic", {"HMMA IMMA QMMA OMMA BMMA": warp.mma}),
+    **_group("fp64", "arithmetic", {"DMMA": warp.double_mma}),
+    **_group("port", "shared", {"SHFL": warp.shuffle, "MATCH": warp.match, "MOVM": unknown(1)}),
     **_group("none", "shared", _MEMORY),
     **_group("mufu", "special register", {"REDUX CREDUX": warp.reduce}),
     **_group("none", "special register", {"S2R S2UR CS2UR": warp.special_register}),
     **_group("none", "constant", {"LDC LDCU": memory.load_constant}),
     **_group("none", "mbarrier", {"SYNCS": memory.mbarrier, "ARRIVES": memory.arrive_after_copies}),
-    **_group("none", "fence", {"MEMBAR": control.memory_barrier, "FENCE": control.nothing}),
+    **_group("none", "fence", {"MEMBAR": control.memory_barrier, "FENCE": tensor_memory.fence}),
     **_group("none", "arithmetic", _CONTROL),
     **_group("uniform", "arithmetic", {"R2UR": warp.to_uniform, "VOTEU": warp.vote}),
     **_group("uniform", "arithmetic", {"UP2UR": arithmetic.pack_predicates}),

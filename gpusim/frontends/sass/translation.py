@@ -1,20 +1,24 @@
 """Writes a kernel's instructions as a machine program, which serves any launch of it."""
 
+from collections.abc import Container
 from typing import Any
 
-from gpusim.frontends.sass import guesses, scoreboards
+from gpusim.frontends.sass import guesses, scoreboards, tensor_memory
 from gpusim.frontends.sass.expressions import Node
 from gpusim.frontends.sass.flow import Flow
 from gpusim.frontends.sass.listing import INSTRUCTION_BYTES
+from gpusim.frontends.sass.meaning import Meaning
 from gpusim.frontends.sass.opcodes import opcode_of
 from gpusim.frontends.sass.register_file import bank_reads
 from gpusim.frontends.sass.scoreboards import GROUPS, Hold
 from gpusim.frontends.sass.steering import Steering
 from gpusim.frontends.sass.values import ValueWriter
 from gpusim.trace import ops
-from gpusim.trace.lane_arithmetic import TRUE
+from gpusim.trace.lane_arithmetic import TRUE, WORD
 from gpusim.trace.ops.machine import Instruction, LaneOp
 
+_OWN_SCOREBOARD = (ops.LaneAccess, ops.Commit, ops.WarpTmemAccess)
+"""The actions that release their instruction's scoreboard themselves."""
 _LONGEST_BLOCK = 32
 """A scheduler books a block at once, so this bounds how long one warp keeps others waiting."""
 
@@ -22,6 +26,15 @@ _LONGEST_BLOCK = 32
 def translate(flow: Flow) -> tuple[ops.Op, ...]:
     """Return the program that each warp of a kernel runs."""
     return _Translator(flow).program()
+
+
+def _written(writer: ValueWriter, value: Any, overwritten: Container[str] = ()) -> Any:
+    """Compute an action's operand, or a tuple of them. Registers that are `overwritten` are copied."""
+    if isinstance(value, tuple) and not isinstance(value, Node):
+        return tuple(_written(writer, each, overwritten) for each in value)
+    if value in overwritten:
+        return writer.copy(value)
+    return None if value is None else writer.value(value)
 
 
 class _Translator:
@@ -47,6 +60,8 @@ class _Translator:
                 self._outside = self._holds[at]
             self._wait(at)
             self._translate(at)
+            if at == 0 and self._allocates():
+                self._set_up(tensor_memory.allocator_setup())
         self._close_block()
         for kind, fields in self._drafts:
             if kind is ops.IndirectBranch:
@@ -55,6 +70,16 @@ class _Translator:
             elif kind is ops.Branch and not fields.get("skips"):
                 fields["to"] = self._places[fields["to"]]
         return tuple(kind(**fields) for kind, fields in self._drafts)
+
+    def _allocates(self) -> bool:
+        return any(step.meaning.action is ops.WarpTmemLease for step in self._flow.steps.values())
+
+    def _set_up(self, actions: list[Meaning]) -> None:
+        """Add actions that the system does. The first instruction's block computes their inputs."""
+        writer = ValueWriter(self._values)
+        inputs = [{name: _written(writer, x) for name, x in a.inputs.items()} for a in actions]
+        for meaning, fields in zip(actions, inputs, strict=True):
+            self._add(0, meaning.action, **meaning.fields, **fields)
 
     def _close_block(self) -> None:
         if self._instructions:
@@ -96,7 +121,7 @@ class _Translator:
         meaning = step.meaning
         opcode = opcode_of(i)
         runs = step.guard != 0
-        sets = None if meaning.action in (ops.LaneAccess, ops.Commit) or not runs else i.writes
+        sets = None if meaning.action in _OWN_SCOREBOARD or not runs else i.writes
         self._instructions.append(
             Instruction(
                 i.address,
@@ -130,24 +155,16 @@ class _Translator:
 
     def _inputs(self, at: int, writer: ValueWriter, overwritten: set[str]) -> dict[str, Any]:
         """Compute the operands of an instruction's action, and name the registers that it sets."""
-
-        def value(expression: Any) -> Any:
-            if isinstance(expression, tuple) and not isinstance(expression, Node):
-                return tuple(map(value, expression))
-            if expression in overwritten:
-                return writer.copy(expression)
-            return None if expression is None else writer.value(expression)
-
         meaning = self._flow.steps[at].meaning
-        fields = {name: value(expression) for name, expression in meaning.inputs.items()}
+        fields = {name: _written(writer, x, overwritten) for name, x in meaning.inputs.items()}
         targets = tuple(x if self._steering.steers(at, x) else None for x in meaning.loaded)
         if meaning.action is ops.LaneAccess:
             fields["targets"] = targets if any(targets) else ()
-            fields["data"] = value(self._steering.stored(at))
+            fields["data"] = _written(writer, self._steering.stored(at), overwritten)
         elif meaning.action is ops.MbarrierTest:
             fields["target"] = meaning.loaded[0] or "t0"
             fields["waits"] = guesses.only_polls(self._flow, at)
-        elif any(targets):
+        elif meaning.action is ops.MbarrierUpdate and any(targets):
             fields["phase"] = targets[0]
         return fields
 
@@ -160,7 +177,11 @@ class _Translator:
         elif action is ops.IndirectBranch:
             fields["targets"] = step.jumps
         if "guard" in action.model_fields:
+            mbarrier = fields.pop("completes", None)
             self._add(at, action, guard=guard, **fields)
+            if mbarrier is not None:
+                landing = {"address": mbarrier, "tx": -fields["lane_bytes"] & WORD, "guard": guard}
+                self._add(at, ops.MbarrierUpdate, op="mbarrier_update", **landing)
             return
         skip = None
         if guard != TRUE:

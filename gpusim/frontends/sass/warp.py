@@ -9,12 +9,22 @@ from gpusim.frontends.sass.expressions import UNKNOWN, A, B, Expression
 from gpusim.frontends.sass.listing import Instruction
 from gpusim.frontends.sass.meaning import Meaning
 from gpusim.trace import ops
-from gpusim.trace.lane_arithmetic import EQUAL, GREATER, LESS, TRUE, Given, Operator, Reduction
+from gpusim.trace.lane_arithmetic import (
+    EQUAL,
+    GREATER,
+    LANES,
+    LESS,
+    TRUE,
+    Given,
+    Operator,
+    Reduction,
+)
 from gpusim.trace.ops.machine import LOCAL_WINDOW, SHARED_WINDOW
 
 ACTIVE = x.compute(Operator.BALLOT, TRUE)
 """A bit for each lane that runs the instruction."""
 _LANE = x.given(Given.LANE)
+IS_FIRST_LANE = x.compare(EQUAL, _LANE, x.compute(Operator.FIRST, _LANE))
 _OWN_BIT = x.shift_left(1, _LANE)
 _BELOW = x.add(_OWN_BIT, -1)
 _SPECIAL: dict[str, Expression] = {
@@ -88,11 +98,16 @@ def shuffle(i: Instruction) -> Meaning:
     return Meaning().set(in_range, is_valid).set(target, taken)
 
 
+def _ballot(i: Instruction, predicate: Expression = TRUE) -> Expression:
+    """Return a bit for each lane in which both a predicate and the instruction's guard hold."""
+    return x.compute(Operator.BALLOT, x.both(predicate, o.predicate(i.guard)))
+
+
 def vote(i: Instruction) -> Meaning:
     *bits, verdict, voter = i.operands
-    ballot = x.compute(Operator.BALLOT, o.predicate(voter))
+    ballot = _ballot(i, o.predicate(voter))
     anyone = x.is_nonzero(ballot)
-    everyone = x.compare(EQUAL, ballot, ACTIVE)
+    everyone = x.compare(EQUAL, ballot, _ballot(i))
     agree = x.logic(A | ~B, everyone, anyone)
     meaning = Meaning().set(verdict, {"ANY": anyone, "ALL": everyone, "EQ": agree}[i.modifiers[0]])
     return meaning.set(bits[0], ballot) if bits else meaning
@@ -100,8 +115,26 @@ def vote(i: Instruction) -> Meaning:
 
 def elect(i: Instruction) -> Meaning:
     chosen, leader = i.operands[:2]
-    first = x.compute(Operator.FIRST, _LANE)
+    if i.guard == "PT":
+        return Meaning().set(chosen, IS_FIRST_LANE).set(leader, x.compute(Operator.FIRST, _LANE))
+    first = x.compute(Operator.HIGHEST_BIT, x.both(_ballot(i), x.negate(_ballot(i))))
     return Meaning().set(chosen, x.compare(EQUAL, _LANE, first)).set(leader, first)
+
+
+def match(i: Instruction) -> Meaning:
+    """MATCH, which finds the lanes that have the same value."""
+    *verdict, target, source = i.operands
+    words = [o.word(source, at) for at in range(2 if i.has("U64") else 1)]
+
+    def equals_that_of(operator: Operator, *lane: int) -> Expression:
+        same = [x.compare(EQUAL, word, x.compute(operator, word, *lane)) for word in words]
+        return x.both(same[0], same[-1]) if same[1:] else same[0]
+
+    if i.has("ALL"):
+        agree = x.compare(EQUAL, _ballot(i, equals_that_of(Operator.FIRST)), _ballot(i))
+        return Meaning().set(verdict[0], agree).set(target, x.both(agree, _ballot(i)))
+    bits = (x.both(equals_that_of(Operator.SHUFFLE, lane), 1 << lane) for lane in range(LANES))
+    return Meaning().set(target, x.both(x.add(*bits), _ballot(i)))
 
 
 def reduction_of(i: Instruction, default: Reduction) -> Reduction:
@@ -140,7 +173,7 @@ def _accumulator_words(i: Instruction, elements: int) -> int:
 
 
 def mma(i: Instruction) -> Meaning:
-    """HMMA, IMMA, QMMA and OMMA, whose shape is written as 16816 for m16 n8 k16."""
+    """HMMA, IMMA, QMMA, OMMA and BMMA, whose shape is written as 16816 for m16 n8 k16."""
     shape = next(filter(None, (re.fullmatch(r"(16|8)8(\d+)", name) for name in i.modifiers)), None)
     if not shape:
         raise ValueError("it has no shape that gpusim knows")
@@ -149,8 +182,16 @@ def mma(i: Instruction) -> Meaning:
     dtype = _dtype(i)
     if i.opcode == "QMMA":  # Narrower types run at the rate of fp8 here.
         dtype = "fp8"
+    elif i.opcode == "BMMA":  # Eight bits are counted as one int8.
+        dtype = "int8"
+        k //= 8
     meaning = Meaning(flops=2 * m * 8 * k, dtype=dtype)
     return meaning.set(i.operands[0], *[UNKNOWN] * _accumulator_words(i, m * 8))
+
+
+def double_mma(i: Instruction) -> Meaning:
+    m, n, k = map(int, i.modifiers[0].split("x"))
+    return Meaning(flops=2 * m * n * k).set(i.operands[0], *[UNKNOWN] * (2 * m * n // LANES))
 
 
 def warpgroup_mma(i: Instruction) -> Meaning:

@@ -13,6 +13,7 @@ from gpusim.trace.ops.barriers import *
 from gpusim.trace.ops.compute import *
 from gpusim.trace.ops.copies import *
 from gpusim.trace.ops.machine import *
+from gpusim.trace.ops.machine_tmem import *
 from gpusim.trace.ops.places import *
 from gpusim.trace.ops.products import *
 from gpusim.trace.ops.queues import *

@@ -5,7 +5,7 @@ steer. Whatever else an instruction does, such as a load or a branch, is an op a
 Memory is named by addresses, as the kernel itself computes them.
 """
 
-from typing import Annotated, Literal, NamedTuple, final, get_args
+from typing import Annotated, Literal, NamedTuple, final
 
 from pydantic import Field
 
@@ -17,7 +17,6 @@ from gpusim.trace.ops.effects import AtAddress, Effect, GlobalUse, Mode, UseValu
 from gpusim.trace.ops.shapes import Addressed
 
 __all__ = [
-    "MACHINE_OPS",
     "AddressedCopy",
     "Block",
     "Branch",
@@ -86,7 +85,7 @@ class Instruction(NamedTuple):
     """The even and the odd registers that it reads from the register file."""
 
 
-def _traits(
+def machine_traits(
     activity: Activity,
     features: tuple[Feature, ...] = (),
     tensor: GlobalUse | None = None,
@@ -124,7 +123,7 @@ class Block(TileOp):
 
     def declare(self) -> Traits:
         dtypes = tuple({x.dtype: None for x in self.instructions if x.dtype})
-        return _traits(Activity.ISSUING, effect=UseValues(), mma_dtypes=dtypes)
+        return machine_traits(Activity.ISSUING, effect=UseValues(), mma_dtypes=dtypes)
 
 
 @final
@@ -138,7 +137,9 @@ class ScoreboardWait(TileOp):
     """Whether any of them may be set by an access to global or local memory."""
 
     def declare(self) -> Traits:
-        return _traits(Activity.WAITING_FOR_LOADS if self.long else Activity.WAITING_FOR_RESULTS)
+        return machine_traits(
+            Activity.WAITING_FOR_LOADS if self.long else Activity.WAITING_FOR_RESULTS
+        )
 
 
 @final
@@ -155,7 +156,7 @@ class Branch(TileOp):
     only if the guard holds in all active lanes."""
 
     def declare(self) -> Traits:
-        return _traits(Activity.BRANCHING)
+        return machine_traits(Activity.BRANCHING)
 
 
 @final
@@ -168,7 +169,7 @@ class IndirectBranch(TileOp):
     """A lane whose address is not known goes to the first."""
 
     def declare(self) -> Traits:
-        return _traits(Activity.BRANCHING)
+        return machine_traits(Activity.BRANCHING)
 
 
 @final
@@ -186,7 +187,7 @@ class Converge(TileOp):
     guard: Guard = TRUE
 
     def declare(self) -> Traits:
-        return _traits(Activity.BRANCHING)
+        return machine_traits(Activity.BRANCHING)
 
 
 @final
@@ -198,7 +199,7 @@ class Exit(TileOp):
     trap: bool = False
 
     def declare(self) -> Traits:
-        return _traits(Activity.BRANCHING)
+        return machine_traits(Activity.BRANCHING)
 
 
 @final
@@ -241,10 +242,12 @@ class LaneAccess(TileOp):
     def declare(self) -> Traits:
         in_shared = AtAddress(writes=self.mode != "read")
         if self.space == "shared":
-            return _traits(Activity.SHARED_MEMORY, effect=in_shared)
+            return machine_traits(Activity.SHARED_MEMORY, effect=in_shared)
         activity = Activity.ISSUING_LOADS if self.mode == "read" else Activity.STORES
         use = GlobalUse(Addressed("lsu", self.cached), self.mode)
-        return _traits(activity, tensor=use, effect=in_shared if self.space == "generic" else None)
+        return machine_traits(
+            activity, tensor=use, effect=in_shared if self.space == "generic" else None
+        )
 
 
 @final
@@ -267,10 +270,12 @@ class AddressedCopy(TileOp):
 
     def declare(self) -> Traits:
         if self.op == "copy_send":
-            return _traits(Activity.STORES, ("tma", "clusters"))
+            return machine_traits(Activity.STORES, ("tma", "clusters"))
         modes: dict[str, Mode] = {"copy_in": "read", "copy_out": "write", "copy_reduce": "update"}
         activity = Activity.ISSUING_LOADS if self.op == "copy_in" else Activity.STORES
-        return _traits(activity, ("tma",), GlobalUse(Addressed("tma", False), modes[self.op]))
+        return machine_traits(
+            activity, ("tma",), GlobalUse(Addressed("tma", False), modes[self.op])
+        )
 
 
 @final
@@ -284,7 +289,7 @@ class WarpBarrier(TileOp):
     wait: bool = True
 
     def declare(self) -> Traits:
-        return _traits(Activity.BARRIERS)
+        return machine_traits(Activity.BARRIERS)
 
 
 @final
@@ -302,11 +307,13 @@ class MbarrierUpdate(TileOp):
     guard: Guard = TRUE
     after: Literal["cp_async", "mma"] | None = None
     multicast: Value = 0
+    drops: bool = False
+    """Whether later phases expect so many arrivals fewer."""
     phase: str | None = None
     """The register that takes the parity of the phase before the update, in its top bit."""
 
     def declare(self) -> Traits:
-        return _traits(Activity.BARRIERS, ("mbarrier",))
+        return machine_traits(Activity.BARRIERS, ("mbarrier",))
 
 
 @final
@@ -322,7 +329,7 @@ class MbarrierTest(TileOp):
     """Whether the kernel does nothing but ask again until then, so that the warp may sleep."""
 
     def declare(self) -> Traits:
-        return _traits(Activity.WAITING_ON_MBARRIER, ("mbarrier",))
+        return machine_traits(Activity.WAITING_ON_MBARRIER, ("mbarrier",))
 
 
 @final
@@ -337,7 +344,7 @@ class WarpMma(TileOp):
     a_in_registers: bool = False
 
     def declare(self) -> Traits:
-        return _traits(Activity.TENSOR_CORES, ("wgmma",), mma_dtypes=(self.dtype,))
+        return machine_traits(Activity.TENSOR_CORES, ("wgmma",), mma_dtypes=(self.dtype,))
 
 
 MachineOp = (
@@ -354,4 +361,3 @@ MachineOp = (
     | MbarrierTest
     | WarpMma
 )
-MACHINE_OPS = frozenset(get_args(MachineOp))

@@ -1,6 +1,6 @@
 """The closed union of all ops, and the questions that can be asked of any op."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import Field
 
@@ -10,17 +10,19 @@ from gpusim.trace.ops.base import Activity, Traits, uniform
 from gpusim.trace.ops.compute import ComputeOp
 from gpusim.trace.ops.copies import CopyOp
 from gpusim.trace.ops.machine import MachineOp
+from gpusim.trace.ops.machine_tmem import TmemOp
 from gpusim.trace.ops.places import BarrierRef, Columns, Slot
 from gpusim.trace.ops.products import ProductOp
 from gpusim.trace.ops.queues import QueueOp
 from gpusim.trace.ops.scalar import ScalarOp
 
-__all__ = ["Activity", "Op", "Traits", "columns", "mbarriers", "slots", "traits"]
+__all__ = ["MACHINE_OPS", "Activity", "Op", "Traits", "columns", "mbarriers", "slots", "traits"]
 
 Op = Annotated[
-    ScalarOp | AccessOp | CopyOp | ProductOp | ComputeOp | QueueOp | BarrierOp | MachineOp,
+    ScalarOp | AccessOp | CopyOp | ProductOp | ComputeOp | QueueOp | BarrierOp | MachineOp | TmemOp,
     Field(discriminator="op"),
 ]
+MACHINE_OPS = frozenset(get_args(MachineOp | TmemOp))
 
 _OF_SCALAR_OPS = uniform(Activity.CONTROL, None)
 
