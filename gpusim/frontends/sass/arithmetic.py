@@ -1,12 +1,10 @@
-"""The meanings of the instructions that compute. Each serves its uniform twin too.
+"""The meanings of the instructions on integers. Each serves its uniform twin too.
 
 NVIDIA documents no semantics for SASS. These follow from what ptxas makes of PTX, and the tests
 hold them against the PTX's own results and against counters measured on an H100.
 """
 
 from collections.abc import Callable
-
-import numpy as np
 
 from gpusim.frontends.sass import expressions as x
 from gpusim.frontends.sass import operands as o
@@ -20,14 +18,9 @@ from gpusim.trace.lane_arithmetic import (
     TRUE,
     UNORDERED,
     WORD,
-    Function,
     Operator,
-    Range,
-    Rounding,
 )
 
-ONE = 0x3F800000
-"""1.0, as a float's bits."""
 _OUTCOMES = {
     "F": 0,
     "LT": LESS,
@@ -41,21 +34,6 @@ _OUTCOMES = {
     "T": LESS | EQUAL | GREATER | UNORDERED,
 }
 _JOINS = {"AND": A & B, "OR": A | B, "XOR": A ^ B}
-_ROUNDINGS = {
-    "RM": Rounding.DOWN,
-    "FLOOR": Rounding.DOWN,
-    "RP": Rounding.UP,
-    "CEIL": Rounding.UP,
-    "RZ": Rounding.TO_ZERO,
-    "TRUNC": Rounding.TO_ZERO,
-}
-_FUNCTIONS = {
-    "RCP": Function.RECIPROCAL,
-    "SQRT": Function.SQUARE_ROOT,
-    "RSQ": Function.RECIPROCAL_ROOT,
-    "EX2": Function.EXP2,
-    "LG2": Function.LOG2,
-}
 _PACKED = ("16x2", "U16x2", "S16x2", "U8x4", "S8x4")
 
 
@@ -66,7 +44,7 @@ def _split(i: Instruction) -> tuple[list[str], list[str], list[str]]:
     return rest[: values[0]], rest[values[0] : values[-1] + 1], rest[values[-1] + 1 :]
 
 
-def _is_wide(i: Instruction) -> bool:
+def is_wide(i: Instruction) -> bool:
     return i.has("64", "U64", "S64")
 
 
@@ -93,7 +71,7 @@ def add(i: Instruction) -> Meaning:
     ones = sum(map(o.is_negated, values))
     if i.has(*_PACKED):
         return unknown(1)(i)
-    if not _is_wide(i):
+    if not is_wide(i):
         return _sum(i, [o.addend(value) for value in values], ones, outs, ins)
     pairs = [(o.addend(value), o.addend(value, 1)) for value in values]
     if any(o.predicate(carry) != 0 for carry in ins) or any(map(o.register, outs)):
@@ -151,7 +129,7 @@ def multiply(i: Instruction) -> Meaning:
 def funnel_shift(i: Instruction) -> Meaning:
     """SHF: one word of the pair `high:low`, shifted."""
     target, low, count, high = i.operands[0], *map(o.word, i.operands[1:])
-    bits = 64 if _is_wide(i) else 32
+    bits = 64 if is_wide(i) else 32
     count = x.both(count, bits - 1) if i.has("W") else x.at_most(count, bits)
     if i.has("L"):
         wide = x.compute(Operator.FUNNEL_LEFT, low, high, count)
@@ -197,7 +175,7 @@ def _join(i: Instruction, verdict: Expression, other: str) -> Expression:
     )
 
 
-def _set_predicates(i: Instruction, verdict: Expression) -> Meaning:
+def set_predicates(i: Instruction, verdict: Expression) -> Meaning:
     first, second, _, _, other = i.operands[:5]
     meaning = Meaning().set(first, _join(i, verdict, other))
     return meaning.set(second, _join(i, x.invert(verdict), other))
@@ -210,23 +188,23 @@ def _compare_pairs(i: Instruction, holds: int, a: Pair, b: Pair) -> Expression:
 def compare(i: Instruction) -> Meaning:
     """ISETP. With EX it compares high words, and a further predicate has the low words' verdict."""
     a, b = i.operands[2:4]
-    if _is_wide(i):
-        return _set_predicates(i, _compare_pairs(i, outcomes(i), o.pair(a), o.pair(b)))
+    if is_wide(i):
+        return set_predicates(i, _compare_pairs(i, outcomes(i), o.pair(a), o.pair(b)))
     if_equal = o.predicate(i.operands[5]) if i.has("EX") else None
     verdict = x.compare(outcomes(i), o.integer(a), o.integer(b), not i.has("U32"), if_equal)
-    return _set_predicates(i, verdict)
+    return set_predicates(i, verdict)
 
 
 def select(i: Instruction) -> Meaning:
     target, a, b, condition = i.operands
-    words = range(2 if _is_wide(i) else 1)
+    words = range(2 if is_wide(i) else 1)
     chosen = (x.choose(o.predicate(condition), o.word(a, at), o.word(b, at)) for at in words)
     return Meaning().set(target, *chosen)
 
 
 def move(i: Instruction) -> Meaning:
     target, source = i.operands[:2]
-    return Meaning().set(target, *(o.word(source, at) for at in range(2 if _is_wide(i) else 1)))
+    return Meaning().set(target, *(o.word(source, at) for at in range(2 if is_wide(i) else 1)))
 
 
 def least(i: Instruction) -> Meaning:
@@ -235,9 +213,13 @@ def least(i: Instruction) -> Meaning:
     target, *sources = registers
     at = max(at for at, operand in enumerate(i.operands) if not o.is_predicate(operand))
     wants_least = o.predicate(i.operands[at + 1])
+    if i.has("U16x2", "S16x2") and i.opcode == "VIMNMX" and not i.has("RELU"):
+        halves = [[x.field(o.word(a), at, 16, i.has("S16x2")) for a in sources] for at in (0, 16)]
+        low, high = (x.compute(Operator.MIN_SIGNED, *half, wants_least) for half in halves)
+        return Meaning().set(target, x.choose(0xFFFF, low, x.shift_left(high, 16)))
     if i.has(*_PACKED):
         return Meaning().set(target, UNKNOWN)
-    if _is_wide(i):
+    if is_wide(i):
         a, b = map(o.pair, sources)
         second = x.logic(A ^ B, _compare_pairs(i, LESS, a, b), wants_least)
         return Meaning().set(target, x.choose(second, b[0], a[0]), x.choose(second, b[1], a[1]))
@@ -294,9 +276,24 @@ def permute(i: Instruction) -> Meaning:
     return Meaning().set(target, x.compute(Operator.PERMUTE, a, b, selectors))
 
 
-def _byte_of(operand: str) -> int:
-    """Return how far `R4.B1` is shifted."""
-    return 8 * int(operand[-1]) if operand[-3:-1] == ".B" else 0
+def distance(i: Instruction) -> Meaning:
+    """VABSDIFF: how far apart a and b are, plus c."""
+    target, a, b, c = i.operands[0], *map(o.integer, i.operands[-3:])
+    operator = Operator.MIN if i.has("U32") else Operator.MIN_SIGNED
+    greater = x.compute(operator, a, b, 0)
+    return Meaning().set(target, x.add(greater, x.negate(x.compute(operator, a, b, TRUE)), c))
+
+
+def dot_product(i: Instruction) -> Meaning:
+    """IDP: four bytes of a times four of b, or its two halves times two bytes of b, plus c."""
+    target, a, b, total = i.operands[0], *map(o.word, i.operands[1:])
+    a_type, b_type = i.modifiers[-2:]
+    bits = int(a_type[1:])
+    for at in range(32 // bits):
+        left = x.field(a, bits * at, bits, a_type[0] == "S")
+        right = x.field(b, 8 * at + (16 if i.has("HI") else 0), 8, b_type[0] == "S")
+        total = x.multiply_add(left, right, total)
+    return Meaning().set(target, total)
 
 
 def pack_predicates(i: Instruction) -> Meaning:
@@ -315,99 +312,9 @@ def unpack_predicates(i: Instruction) -> Meaning:
     meaning = Meaning()
     for bit in range(7):
         if not mask or int(mask[0], 16) >> bit & 1:
-            held = x.is_nonzero(x.both(o.word(source), 1 << (bit + _byte_of(source))))
+            held = x.is_nonzero(x.both(o.word(source), 1 << (bit + o.first_bit(source))))
             meaning.set(f"{target[:-1]}{bit}", held)
     return meaning
-
-
-def _rounding(i: Instruction) -> int:
-    return int(next((_ROUNDINGS[name] for name in i.modifiers if name in _ROUNDINGS), 0))
-
-
-def _float_result(i: Instruction, a: Expression, b: Expression, c: Expression) -> Meaning:
-    if i.has("SAT", "D2", "D4", "D8", "M2", "M4", "M8"):
-        return unknown(1)(i)
-    return Meaning().set(i.operands[0], x.compute(Operator.FLOAT_MAD, a, b, c, _rounding(i)))
-
-
-def float_add(i: Instruction) -> Meaning:
-    return _float_result(i, o.real(i.operands[1]), ONE, o.real(i.operands[2]))
-
-
-def float_multiply(i: Instruction) -> Meaning:
-    return _float_result(i, o.real(i.operands[1]), o.real(i.operands[2]), o.SIGN)
-
-
-def float_multiply_add(i: Instruction) -> Meaning:
-    return _float_result(i, *map(o.real, i.operands[1:4]))
-
-
-def float_compare(i: Instruction) -> Meaning:
-    a, b = map(o.real, i.operands[2:4])
-    return _set_predicates(i, x.compute(Operator.FLOAT_COMPARE, a, b, outcomes(i)))
-
-
-def float_select(i: Instruction) -> Meaning:
-    target, a, b, condition = i.operands
-    return Meaning().set(target, x.choose(o.predicate(condition), o.real(a), o.real(b)))
-
-
-def float_least(i: Instruction) -> Meaning:
-    target, first, second, wants_least = i.operands[:4]
-    a = o.real(first)
-    b = o.real(second)
-    takes_b = x.logic(
-        A ^ B, x.compute(Operator.FLOAT_COMPARE, a, b, LESS), o.predicate(wants_least)
-    )
-    return Meaning().set(target, x.choose(takes_b, b, a))
-
-
-def float_function(i: Instruction) -> Meaning:
-    if i.modifiers[0] not in _FUNCTIONS or len(i.modifiers) > 1:
-        return unknown(1)(i)
-    function = int(_FUNCTIONS[i.modifiers[0]])
-    return Meaning().set(
-        i.operands[0], x.compute(Operator.FLOAT_FUNCTION, o.real(i.operands[1]), function)
-    )
-
-
-def to_float(i: Instruction) -> Meaning:
-    """I2F and I2FP. Only a single-precision result from a word or a pair is computed."""
-    target, source = i.operands
-    if i.has("F16", "BF16", "F64", "U8", "S8", "U16", "S16"):
-        return unknown(2 if i.has("F64") else 1)(i)
-    is_signed = not i.has("U32", "U64")
-    low = o.word(source)
-    high = o.word(source, 1) if _is_wide(i) else x.sign_of(low) if is_signed else 0
-    value = x.compute(Operator.TO_FLOAT, low, high, TRUE if is_signed else 0, _rounding(i))
-    return Meaning().set(target, value)
-
-
-def to_integer(i: Instruction) -> Meaning:
-    target, source = i.operands
-    words = 2 if _is_wide(i) else 1
-    if i.has("F16", "BF16", "F64", "U8", "S8", "U16", "S16"):
-        return unknown(words)(i)
-    limits = Range.UNSIGNED_32 if i.has("U32") else Range.SIGNED_32
-    if _is_wide(i):
-        limits = Range.UNSIGNED_64 if i.has("U64") else Range.SIGNED_64
-    return Meaning().set(
-        target,
-        *(
-            x.compute(Operator.TO_INTEGER, o.real(source), at, int(limits), _rounding(i))
-            for at in range(words)
-        ),
-    )
-
-
-def half_multiply_add(i: Instruction) -> Meaning:
-    """HFMA2. ptxas uses `-0 * 0 + (high, low)` to move a constant through an idle pipe."""
-    target, *sources = i.operands
-    halves = [o.number(source) for source in sources[2:]]
-    if sources[:2] != ["-RZ", "RZ"] or len(halves) != 2 or None in halves or i.has("BF16_V2"):
-        return unknown(1)(i)
-    high, low = np.array(halves, np.float16).view(np.uint16).tolist()
-    return Meaning().set(target, high << 16 | low)
 
 
 def unknown(words: int) -> Callable[[Instruction], Meaning]:
@@ -422,8 +329,3 @@ def unknown(words: int) -> Callable[[Instruction], Meaning]:
         return result
 
     return meaning
-
-
-def convert(i: Instruction) -> Meaning:
-    """F2F and FRND, whose first type is the result's."""
-    return unknown(2 if i.modifiers[:1] == ["F64"] else 1)(i)

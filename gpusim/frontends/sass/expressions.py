@@ -105,6 +105,12 @@ def shift_right_signed(a: Expression, count: Expression) -> Expression:
     return compute(Operator.FUNNEL_RIGHT_SIGNED, 0, a, add(count, 32))
 
 
+def field(a: Expression, first: int, bits: int, signed: bool = False) -> Expression:
+    """Return so many bits of a word, from bit `first` on, widened."""
+    top = shift_left(a, 32 - first - bits)
+    return (shift_right_signed if signed else shift_right)(top, 32 - bits)
+
+
 def sign_of(a: Expression) -> Expression:
     """Return the high word of a signed word that is widened."""
     return shift_right_signed(a, 31)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from gpusim.frontends.sass import arithmetic, control, memory, tensor_memory, warp
+from gpusim.frontends.sass import arithmetic, control, floats, memory, tensor_memory, warp
 from gpusim.frontends.sass.arithmetic import unary, unknown
 from gpusim.frontends.sass.listing import Instruction
 from gpusim.frontends.sass.meaning import Meaning
@@ -45,32 +45,34 @@ _INTEGER = {
     "PRMT": arithmetic.permute,
     "P2R": arithmetic.pack_predicates,
     "R2P": arithmetic.unpack_predicates,
-    "FSETP": arithmetic.float_compare,
-    "FSEL": arithmetic.float_select,
-    "FMNMX": arithmetic.float_least,
-    "I2FP": arithmetic.to_float,
+    "FSETP": floats.float_compare,
+    "FSEL": floats.float_select,
+    "FMNMX FMNMX3": floats.float_least,
+    "I2FP": floats.to_float,
     "VOTE": warp.vote,
     "CS2R": warp.special_register,
-    "F2FP F2IP I2I I2IP FSET FMNMX3 HMNMX2 VABSDIFF VABSDIFF4": unknown(1),
+    "VABSDIFF": arithmetic.distance,
+    "F2FP F2IP I2I I2IP FSET HMNMX2 VABSDIFF4": unknown(1),
     "LEPC": unknown(2),
 }
 _FLOATING = {
-    "FADD": arithmetic.float_add,
-    "FMUL": arithmetic.float_multiply,
-    "FFMA": arithmetic.float_multiply_add,
-    "HFMA2": arithmetic.half_multiply_add,
+    "FADD": floats.float_add,
+    "FMUL": floats.float_multiply,
+    "FFMA": floats.float_multiply_add,
+    "HFMA2": floats.half_multiply_add,
     "HADD2 HMUL2 HSET2 FSWZADD FHADD FHFMA": unknown(1),
     "HSETP2": unknown(0),
 }
 _SPECIAL = {
-    "MUFU": arithmetic.float_function,
-    "I2F": arithmetic.to_float,
-    "F2I": arithmetic.to_integer,
-    "F2F FRND": arithmetic.convert,
+    "MUFU": floats.float_function,
+    "I2F": floats.to_float,
+    "F2I": floats.to_integer,
+    "F2F": floats.convert,
+    "FRND": floats.round_to_whole,
     "POPC": unary(Operator.COUNT_BITS),
     "BREV": unary(Operator.REVERSE_BITS),
     "FLO": arithmetic.highest_bit,
-    "FCHK": unknown(0),
+    "FCHK": floats.check_division,
 }
 _MEMORY = {
     "LD LDG LDS LDL": memory.load,
@@ -118,7 +120,7 @@ _WITHOUT_TWINS = {
     **_group(
         "imad",
         "arithmetic",
-        {"VIADD": arithmetic.add, "IDP": unknown(1), "FADD2 FMUL2 FFMA2": unknown(2)},
+        {"VIADD": arithmetic.add, "IDP": arithmetic.dot_product, "FADD2 FMUL2 FFMA2": unknown(2)},
     ),
     **_group("mufu", "arithmetic", _SPECIAL),
     **_group("fp64", "arithmetic", {"DADD DMUL DFMA": unknown(2), "DSETP": unknown(0)}),

@@ -60,6 +60,12 @@ def word(operand: str, index: int = 0) -> Expression:
     return register(bare, index) or 0
 
 
+def first_bit(operand: str) -> int:
+    """Return where the part of a register starts that `R4.B1` or `R4.H1` names."""
+    part = re.search(r"\.([BH])(\d)$", operand)
+    return int(part[2]) * (8 if part[1] == "B" else 16) if part else 0
+
+
 def constant_place(operand: str) -> Expression:
     """Return the byte of constant memory that `c[bank][...]` names."""
     found = _CONSTANT.match(operand)

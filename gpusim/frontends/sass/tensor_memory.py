@@ -2,7 +2,7 @@
 
 from gpusim.frontends.sass import expressions as x
 from gpusim.frontends.sass import operands as o
-from gpusim.frontends.sass.expressions import UNKNOWN, Expression
+from gpusim.frontends.sass.expressions import UNKNOWN
 from gpusim.frontends.sass.listing import Instruction
 from gpusim.frontends.sass.meaning import Meaning
 from gpusim.frontends.sass.warp import IS_FIRST_LANE
@@ -59,16 +59,12 @@ def lease(i: Instruction) -> Meaning:
     return meaning.set(found, TRUE)
 
 
-def _bits(value: Expression, first: int, count: int) -> Expression:
-    return x.both(x.shift_right(value, first), (1 << count) - 1)
-
-
 def multiply(i: Instruction) -> Meaning:
     """UTCHMMA and its kin, whose descriptor the PTX ISA lays out. A sparse one counts as half."""
     descriptor = o.word(o.first_register(next(a for a in i.operands if a.startswith("idesc"))))
     dtype = _DTYPES[i.opcode]
     depth = tensor_cores.k_step(dtype)
-    is_tf32 = x.compare(EQUAL, _bits(descriptor, 7, 3), _TF32) if dtype == "fp16" else 0
+    is_tf32 = x.compare(EQUAL, x.field(descriptor, 7, 3), _TF32) if dtype == "fp16" else 0
     return Meaning(
         action=ops.WarpTmemMma,
         fields={
@@ -77,8 +73,8 @@ def multiply(i: Instruction) -> Meaning:
             "pair": i.has("2CTA"),
         },
         inputs={
-            "m": x.shift_left(_bits(descriptor, 24, 5), 4),
-            "n": x.shift_left(_bits(descriptor, 17, 6), 3),
+            "m": x.shift_left(x.field(descriptor, 24, 5), 4),
+            "n": x.shift_left(x.field(descriptor, 17, 6), 3),
             "k": x.choose(is_tf32, depth // 2, depth),
         },
     )
