@@ -1,7 +1,7 @@
 """CPU time and memory of launches of machine code: python benchmarks/machine_code.py FOLDER
 
 The folder holds a folder with a `launch.toml` for each launch. Each is timed once, from reading its
-description to its counters. The disassembler's time is included, and no launch reuses another's work.
+description to its counters. The disassembler's time is included, and no work is reused.
 """
 
 import os

@@ -81,7 +81,7 @@ def _build(storage: Storage, _: Arch) -> None:
 
 
 def expect_crowds(storage: Storage) -> None:
-    """Use finer ticks if the queue is empty, since events will be dense. Their order is the same."""
+    """Prepare an empty queue for dense events, with finer ticks. Only the host's speed changes."""
     if not storage["agenda"]["count"][0]:
         _make_ring(storage, TICK_BITS - _FINER_BITS, BUCKETS << _FINER_BITS)
 

@@ -243,7 +243,7 @@ def clip_box(g: Addressing, index: int, copy: Operation, store: bool) -> None:
 def clip_axis(
     copy: Operation, dim: int, start: int, size: int, stride: int, length: int, step: int
 ) -> int:
-    """Add a box's next axis to a copy. Returns its bytes or, after the first, its rows in bounds."""
+    """Add a box's next axis to a copy. Returns its rows in bounds, or the first axis's bytes."""
     low = max(-start, 0)
     high = size - start
     if step > 1:

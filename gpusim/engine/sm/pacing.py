@@ -40,7 +40,7 @@ class Flow:
     sent: int
     """All the requests that it has ever issued, but for those that `written` counts."""
     written: int
-    """The writes of single warps. They have credits of their own, so that they wait for no reads."""
+    """The writes of single warps, which have credits of their own and so wait for no reads."""
     missed: bool
     """Whether its last burst missed in its own partition of L2."""
 

@@ -1,4 +1,4 @@
-"""A warp's registers, with a word for each lane, and the lane ops that compute them.
+"""A warp's registers, with a word for each lane.
 
 Only the values that steer are computed. A lane's value can also be unknown, because it comes from
 a tensor whose contents were not given, or from an instruction that gpusim does not compute.
@@ -10,17 +10,16 @@ from gpusim.arch import Arch
 from gpusim.engine.core import events, vectors
 from gpusim.engine.core.faults import fault
 from gpusim.engine.core.hooks import on_team_start
-from gpusim.engine.core.native import compiled, inlined, keep_apart, lowest_bit, prefetch
+from gpusim.engine.core.native import compiled, inlined, lowest_bit, prefetch
 from gpusim.engine.core.state import Large, PerTeam, Rows, Tallies, Word
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.core.vectors import Vector
 from gpusim.engine.program.loading import Program, on_load
-from gpusim.engine.program.machine import HINTED_REGISTERS, LaneOp, Machine, MachineCode, Value
+from gpusim.engine.program.machine import HINTED_REGISTERS, Machine, MachineCode, Value
 from gpusim.engine.sm import teams
-from gpusim.engine.sm.clock import period_of
 from gpusim.trace import Trace
 from gpusim.trace import lane_arithmetic as arithmetic
-from gpusim.trace.lane_arithmetic import LANES, TRUE, WORD, Given, Operator
+from gpusim.trace.lane_arithmetic import LANES, WORD
 
 ALL_LANES = (1 << LANES) - 1
 NOT_KNOWN = fault("unknown-value", "it needs a value that comes from ", "")
@@ -137,13 +136,14 @@ def machine_of(g: Lanes, warp: Warp) -> Machine:
 
 
 @inlined
-def _entry(g: Lanes, warp: Warp, value: Value) -> int:
+def entry_of(g: Lanes, warp: Warp, value: Value) -> int:
+    """Return a register's entry of `unknown`. A constant is such an entry itself."""
     return value if value < 0 else g.unknown[warp.first + value]
 
 
 @inlined
 def vector(g: Lanes, warp: Warp, value: Value) -> Vector:
-    entry = _entry(g, warp, value)
+    entry = entry_of(g, warp, value)
     if entry < 0:
         return vectors.spread(~entry)
     return vectors.load(g.lanes, (warp.first + value) * LANES)
@@ -151,14 +151,14 @@ def vector(g: Lanes, warp: Warp, value: Value) -> Vector:
 
 @inlined
 def word(g: Lanes, warp: Warp, value: Value, lane: int) -> int:
-    entry = _entry(g, warp, value)
+    entry = entry_of(g, warp, value)
     return ~entry if entry < 0 else g.lanes[(warp.first + value) * LANES + lane]
 
 
 @inlined
 def doubt(g: Lanes, warp: Warp, value: Value) -> int:
     """Return a value's unknown lanes and their origin."""
-    return max(_entry(g, warp, value), 0)
+    return max(entry_of(g, warp, value), 0)
 
 
 @inlined
@@ -213,7 +213,7 @@ def assign_lane(g: Lanes, warp: Warp, register: int, lane: int, value: int, entr
 @inlined
 def holds(g: Lanes, warp: Warp, guard: Value, negated: bool) -> int:
     """Return the active lanes in which a guard holds, whether or not it is known there."""
-    entry = _entry(g, warp, guard)
+    entry = entry_of(g, warp, guard)
     if entry < 0:
         return warp.active if (entry != ~0) != negated else 0
     lanes = vectors.nonzero(vector(g, warp, guard))
@@ -256,162 +256,3 @@ def uniform(g: Lanes, index: int, value: Value) -> int:
     warp = g.warps[index]
     is_known(g, index, value, warp.active & -warp.active)
     return word(g, warp, value, lowest_bit(warp.active))
-
-
-@compiled
-def evaluate(g: Lanes, index: int, first: int, end: int) -> None:
-    """Run the lane ops from `first` up to `end`."""
-    keep_apart()
-    warp = g.warps[index]
-    for number in range(first, end):
-        op = g.lane_ops[number]
-        taking = warp.active
-        unsure = 0
-        if op.guard != ~TRUE:
-            unsure = doubt(g, warp, op.guard)
-            taking = holds(g, warp, op.guard, op.negated) | unsure & warp.active
-            if not taking:
-                continue
-        lanes = warp.live if op.uniform else taking
-        entry = doubt(g, warp, op.a) | doubt(g, warp, op.b) | doubt(g, warp, op.c)
-        entry |= doubt(g, warp, op.d)
-        if entry:
-            entry = _doubt_of_result(g, warp, op)
-        if op.operator > arithmetic.LAST_OF_ONE_LANE:
-            entry = _across_lanes(g, index, op, taking, entry)
-            result = vectors.load(g.results, 0)
-        elif lanes & ~entry == 0:
-            set_doubt(g, warp, op.target, lanes, entry)
-            continue
-        elif op.operator > arithmetic.LAST_AT_ONCE:
-            _lane_by_lane(g, warp, op, lanes)
-            result = vectors.load(g.results, 0)
-        else:
-            a = vector(g, warp, op.a)
-            b = vector(g, warp, op.b)
-            c = vector(g, warp, op.c)
-            if op.operator == Operator.LOGIC:
-                result = arithmetic.logic(a, b, c, word(g, warp, op.d, 0))
-            else:
-                result = arithmetic.apply(op.operator, a, b, c, vector(g, warp, op.d))
-        assign(g, warp, op.target, lanes, result, joined(entry, unsure) if unsure else entry)
-
-
-@compiled
-def _doubt_of_result(g: Lanes, warp: Warp, op: LaneOp) -> int:
-    """A bitwise result is known where it is the same whatever its unknown operands are."""
-    doubt_a = doubt(g, warp, op.a)
-    doubt_b = doubt(g, warp, op.b)
-    doubt_c = doubt(g, warp, op.c)
-    entry = joined(joined(doubt_a, doubt_b), joined(doubt_c, doubt(g, warp, op.d)))
-    if op.operator != Operator.LOGIC:
-        return entry
-    table = word(g, warp, op.d, 0)
-    always = vectors.spread(WORD)
-    sometimes = vectors.spread(0)
-    varied = (doubt_a != 0) + 2 * (doubt_b != 0) + 4 * (doubt_c != 0)
-    for case in range(8):
-        if case & ~varied == 0:
-            result = arithmetic.logic(
-                _filled(g, warp, op.a, case & 1),
-                _filled(g, warp, op.b, case & 2),
-                _filled(g, warp, op.c, case & 4),
-                table,
-            )
-            always = always & result
-            sometimes = sometimes | result
-    return entry & (vectors.nonzero((always ^ sometimes) & WORD) | ~ALL_LANES)
-
-
-@inlined
-def _filled(g: Lanes, warp: Warp, value: Value, with_ones: int) -> Vector:
-    """Return a value whose unknown lanes are all ones or all zeros."""
-    numbers = vectors.load(g.thread_ids, machine_of(g, warp).first_thread_id + Given.LANE * LANES)
-    is_unknown = (vectors.spread(doubt(g, warp, value)) >> numbers) & 1
-    return arithmetic.where(is_unknown, WORD if with_ones else 0, vector(g, warp, value))
-
-
-@compiled
-def _lane_by_lane(g: Lanes, warp: Warp, op: LaneOp, lanes: int) -> None:
-    """Compute into `results`. A lane whose operands are those of the one before takes its result."""
-    keep_apart()
-    is_uniform = max(_entry(g, warp, op.a), _entry(g, warp, op.b), _entry(g, warp, op.c)) < 0
-    if is_uniform and op.d < 0:
-        lanes &= -lanes
-    last = (-1, 0, 0, 0)
-    result = 0
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        a = word(g, warp, op.a, lane)
-        b = word(g, warp, op.b, lane)
-        c = word(g, warp, op.c, lane)
-        d = word(g, warp, op.d, lane)
-        if (a, b, c, d) != last:
-            last = (a, b, c, d)
-            result = arithmetic.apply_to_one(op.operator, a, b, c, d)
-        g.results[lane] = result
-    if is_uniform and op.d < 0:
-        vectors.store(g.results, 0, vectors.spread(result), ALL_LANES)
-
-
-@compiled
-def _across_lanes(g: Lanes, index: int, op: LaneOp, taking: int, entry: int) -> int:
-    """Compute into `results` from the lanes in `taking`, and return the entry of `unknown`."""
-    keep_apart()
-    warp = g.warps[index]
-    origin = entry & ~ALL_LANES
-    needed = taking
-    result = 0
-    if op.operator == Operator.GIVEN:
-        return _given(g, index, word(g, warp, op.a, 0))
-    if op.operator == Operator.SHUFFLE or op.operator == Operator.CONSTANT:
-        return origin | _look_up(g, warp, op)
-    if op.operator == Operator.FIRST:
-        needed = taking & -taking
-        result = word(g, warp, op.a, lowest_bit(taking))
-    elif op.operator == Operator.BALLOT:
-        result = vectors.nonzero(vector(g, warp, op.a)) & taking
-    elif op.operator == Operator.REDUCE:
-        result = word(g, warp, op.a, lowest_bit(taking))
-        for lane in range(lowest_bit(taking) + 1, LANES):
-            if (taking >> lane) & 1:
-                reduction = word(g, warp, op.b, 0)
-                result = arithmetic.combine(reduction, result, word(g, warp, op.a, lane)) & WORD
-    else:
-        return ALL_LANES
-    vectors.store(g.results, 0, vectors.spread(result), ALL_LANES)
-    return origin | ALL_LANES if entry & needed else 0
-
-
-@inlined
-def _look_up(g: Lanes, warp: Warp, op: LaneOp) -> int:
-    """Read another lane's value, or constant memory. Returns the lanes that are not known."""
-    machine = machine_of(g, warp)
-    if op.operator == Operator.CONSTANT:
-        for lane in range(LANES):
-            at = word(g, warp, op.a, lane) >> 2
-            g.results[lane] = g.words[machine.first_constant + at] if at < machine.constants else 0
-        return doubt(g, warp, op.a) & ALL_LANES
-    unknown = doubt(g, warp, op.b) & ALL_LANES
-    for lane in range(LANES):
-        source = word(g, warp, op.b, lane) % LANES
-        g.results[lane] = word(g, warp, op.a, source)
-        unknown |= ((doubt(g, warp, op.a) >> source) & 1) << lane
-    return unknown
-
-
-@inlined
-def _given(g: Lanes, index: int, which: int) -> int:
-    team = g.teams[index]
-    warp = g.warps[index]
-    if which <= Given.LANE:
-        first = machine_of(g, warp).first_thread_id + (4 * team.number + which) * LANES
-        vectors.store(g.results, 0, vectors.load(g.thread_ids, first), ALL_LANES)
-        return 0
-    slot = index % g.sm.max_warps
-    cycles = int(team.time / period_of(g, team))
-    values = (warp.cta_x, warp.cta_y, warp.cta_z, warp.rank, team.sm, slot, warp.live, cycles)
-    result = values[min(which, Given.CYCLES.value) - Given.CTA_X]
-    vectors.store(g.results, 0, vectors.spread(result), ALL_LANES)
-    return 0

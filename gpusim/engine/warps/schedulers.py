@@ -12,7 +12,7 @@ from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.machine import Pipe
 from gpusim.engine.sm import clock, pipes, queues, recorder, scoreboards, teams
 from gpusim.engine.sm.clock import after, period_of
-from gpusim.engine.warps import lanes
+from gpusim.engine.warps import evaluation, lanes
 
 _PIPES = len(Pipe)
 
@@ -62,7 +62,7 @@ def run_block(g: Schedulers, index: int, now: int) -> int:
     block = g.blocks[team.pc]
     demand = g.demands[team.pc]
     if block.first_op < block.end_op:
-        lanes.evaluate(g, index, block.first_op, block.end_op)
+        evaluation.evaluate(g, index, block.first_op, block.end_op)
     if demand.tensor > 0:
         clock.note_tensor_work(g, team, now, demand.tensor)
 

@@ -95,9 +95,12 @@ def only_polls(flow: Flow, at: int) -> bool:
         meaning = step.meaning
         if result in dict(meaning.results):
             return False
-        if step.guard == result or meaning.action is None:
-            at += 1
-        elif meaning.action is ops.MbarrierTest and meaning.loaded == (result,):
+        if (
+            step.guard == result
+            or meaning.action is None
+            or meaning.action is ops.MbarrierTest
+            and meaning.loaded == (result,)
+        ):
             at += 1
         elif meaning.flow == "branch" and (step.guard == TRUE or _negates(step.guard, result)):
             (at,) = step.jumps

@@ -61,7 +61,7 @@ class LaneOp(NamedTuple):
     d: Value = 0
     guard: Guard = TRUE
     uniform: bool = False
-    """Whether the target is one register for the whole warp, which is set if any lane takes part."""
+    """Whether the target is one register for the whole warp, set if any lane takes part."""
 
 
 class Instruction(NamedTuple):
