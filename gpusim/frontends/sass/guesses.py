@@ -1,13 +1,19 @@
 """What the shape of the code says about a branch on unknown data, and about a test of an mbarrier."""
 
-from gpusim.frontends.sass.expressions import Expression, invert
+from collections.abc import Iterator
+from typing import Any
+
+from gpusim.frontends.sass.constants import BANK_BYTES
+from gpusim.frontends.sass.expressions import Expression, invert, names_in
 from gpusim.frontends.sass.flow import Flow
+from gpusim.frontends.sass.meaning import Meaning
 from gpusim.trace import lane_arithmetic as lanes
 from gpusim.trace import ops
 from gpusim.trace.lane_arithmetic import TRUE, Operator, Rounding
 
 _ORDINARY = lanes.float_word(0.75, Rounding.NEAREST)
 """A float that is neither zero, huge, tiny nor negative, which is what fast paths are made for."""
+_SINE_TABLE = "__cudart_sin_cos_coeffs"
 _FURTHEST = 200
 """The most instructions that are looked through."""
 
@@ -83,6 +89,32 @@ def _is_only_way_out(flow: Flow, at: int, target: int) -> bool:
         and any(not start <= to <= end for to in flow.steps[position].successors)
     ]
     return target > end and ways_out == [at]
+
+
+def pin_table_lookups(flow: Flow) -> None:
+    """Let an fp64 sine read the first row of its table, since its quadrant is not computed."""
+    pointers = {
+        f"c{bank * BANK_BYTES + offset}": f"c{bank * BANK_BYTES + offset + 4}"
+        for variable in flow.listing.variables
+        if variable.name == _SINE_TABLE
+        for bank, offset in variable.references
+    }
+    for at, step in flow.steps.items():
+        if pointers and flow.listing.instructions[at].has("CONSTANT"):
+            for low in pointers.keys() & _origins(flow, at, step.meaning.inputs["low"], 2):
+                step.meaning.inputs |= {"low": low, "high": pointers[low]}
+
+
+def _origins(flow: Flow, at: int, value: Any, depth: int) -> Iterator[str]:
+    """Yield what a value reads, by way of up to `depth` instructions that stand before it."""
+    for name in names_in(value):
+        yield name
+        if depth and not name.startswith("c"):
+            for earlier in range(at - 1, -1, -1):
+                meaning = flow.steps[earlier].meaning if earlier in flow.steps else Meaning()
+                if name in (results := dict(meaning.results)) or name in meaning.loaded:
+                    yield from _origins(flow, earlier, results.get(name, 0), depth - 1)
+                    break
 
 
 def only_polls(flow: Flow, at: int) -> bool:

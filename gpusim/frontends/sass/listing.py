@@ -3,10 +3,11 @@
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpusim.frontends.sass.cubin import Kernel
+from gpusim.frontends.sass.cubin import Kernel, Variable
 from gpusim.frontends.sass.programs import find_program
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import source_of
@@ -60,6 +61,8 @@ class Listing:
     instructions: list[Instruction]
     labels: dict[str, int]
     """The position in `instructions` at which each label stands."""
+    variables: Sequence[Variable] = ()
+    """The module's variables, whose addresses the code may read."""
 
 
 def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
@@ -77,7 +80,8 @@ def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
     _, found, rest = done.stdout.partition(f"\n.text.{kernel.name}:\n")
     if not found:
         raise InputError(f"the cubin is damaged: nvdisasm finds no code for {kernel.name}")
-    return parse(rest.partition("\n//-----")[0], kernel.name)
+    listing = parse(rest.partition("\n//-----")[0], kernel.name)
+    return replace(listing, variables=kernel.variables)
 
 
 def parse(text: str, name: str) -> Listing:

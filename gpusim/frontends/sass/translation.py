@@ -25,6 +25,7 @@ _LONGEST_BLOCK = 32
 
 def translate(flow: Flow) -> tuple[ops.Op, ...]:
     """Return the program that each warp of a kernel runs."""
+    guesses.pin_table_lookups(flow)
     return _Translator(flow).program()
 
 

@@ -168,7 +168,7 @@ def _dtype(i: Instruction) -> str:
 
 def _accumulator_words(i: Instruction, elements: int) -> int:
     """Return the registers in which each lane holds its share of so many accumulators."""
-    halves = i.modifiers[1:2] == ["F16"]
+    halves = i.has("F16") and not i.has("F32")
     return elements // 32 // (2 if halves else 1)
 
 
