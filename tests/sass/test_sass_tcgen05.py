@@ -44,7 +44,7 @@ def test_the_type_sets_the_depth(ctas):
 
 @pytest.mark.parametrize("ctas", [1, 2])
 def test_ctas_wait_for_columns(ctas):
-    """One small MMA leaves the pipe nearly idle, so CTAs that have their columns run side by side."""
+    """One small MMA leaves the pipe nearly idle, so only the columns hold CTAs up."""
     shape = descriptor(128, 16)
     small, large = (
         products(ctas, shape, 1, columns=x, clusters=3 * SMS // ctas) for x in (32, 512)

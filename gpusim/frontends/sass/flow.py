@@ -83,7 +83,7 @@ class Flow:
         return [listing.labels[meaning.destination]] if meaning.destination else []
 
     def forward(self, transfer: Transfer) -> dict[int, int]:
-        """Return the facts before each instruction. Facts are bits, which hold if any path has them."""
+        """Return the facts before each instruction: bits, which hold if any path has them."""
         before = dict.fromkeys(self.steps, 0)
         stale = set(self.steps)
         while stale:

@@ -1,4 +1,4 @@
-"""What the shape of the code says about a branch on unknown data, and about a test of an mbarrier."""
+"""What the shape of the code says about unknown data, and about a test of an mbarrier."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -127,12 +127,8 @@ def only_polls(flow: Flow, at: int) -> bool:
         meaning = step.meaning
         if result in dict(meaning.results):
             return False
-        if (
-            step.guard == result
-            or meaning.action is None
-            or meaning.action is ops.MbarrierTest
-            and meaning.loaded == (result,)
-        ):
+        tests_again = meaning.action is ops.MbarrierTest and meaning.loaded == (result,)
+        if step.guard == result or meaning.action is None or tests_again:
             at += 1
         elif meaning.flow == "branch" and (step.guard == TRUE or _negates(step.guard, result)):
             (at,) = step.jumps

@@ -20,7 +20,7 @@ class Meaning:
     fields: dict[str, Any] = field(default_factory=dict)
     """The action's fields that are known as they are."""
     inputs: dict[str, Expression | tuple[Expression, ...]] = field(default_factory=dict)
-    """Its fields that the warp must compute. A store that `completes` an mbarrier names that too."""
+    """Its fields that the warp must compute, and the mbarrier that an st.async `completes`."""
     stored: tuple[Expression, ...] = ()
     """The words that it writes to memory, which need computing only if a load of them steers."""
     loaded: tuple[str | None, ...] = ()

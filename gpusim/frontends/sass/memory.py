@@ -192,7 +192,7 @@ def bulk_copy(i: Instruction) -> Meaning:
 
 
 def next_work(i: Instruction) -> Meaning:
-    """UGETNEXTWORKID, which is try_cancel. It may always fail, and here does: the answer is zeros."""
+    """UGETNEXTWORKID, which is try_cancel. It may fail, and here always does: it gets zeros."""
     answer, barrier = map(o.shared_address, i.operands)
     ranks = x.add(x.shift_left(1, CLUSTER_SIZE), -1) if i.has("BROADCAST") else 0
     high, low = divmod(ZEROS_ADDRESS, 1 << 32)

@@ -46,7 +46,7 @@ def allocator_setup() -> list[Meaning]:
 
 
 def lease(i: Instruction) -> Meaning:
-    """UTCATOMSWS, which works on the SM's mask of taken columns. A search waits until it succeeds."""
+    """UTCATOMSWS, on the SM's mask of taken columns. A search waits until it succeeds."""
     inputs = {"units": o.word(i.operands[-1])}
     if i.has("AND"):
         return Meaning(action=ops.WarpTmemLease, fields={"op": "warp_tmem_free"}, inputs={**inputs})

@@ -30,7 +30,7 @@ def translate(flow: Flow) -> tuple[ops.Op, ...]:
 
 
 def _written(writer: ValueWriter, value: Any, overwritten: Container[str] = ()) -> Any:
-    """Compute an action's operand, or a tuple of them. Registers that are `overwritten` are copied."""
+    """Compute an action's operand, or a tuple of them. `overwritten` registers are copied."""
     if isinstance(value, tuple) and not isinstance(value, Node):
         return tuple(_written(writer, each, overwritten) for each in value)
     if value in overwritten:
