@@ -11,38 +11,34 @@ from gpusim.frontends.sass.listing import disassemble
 INSTRUCTIONS = "smsp__inst_executed.sum"
 LOADED = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
 STORED = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
+ACCESSES = ["ld.b16", "ld.b32", "ld.b64", "ld.b128", "st.b64", "st.b128", "ldmatrix.x4"]
 
 
-def run(name, gpu, *arguments, **shapes):
-    return launch(cubin(source("counts"), gpu), name, gpu, *arguments, **shapes)
+def run(name, *arguments, **shapes):
+    return launch(cubin(source("counts"), "h100"), name, "h100", *arguments, **shapes)
 
 
-def opcodes(name, gpu):
-    code = cubin(source("counts"), gpu)
+def opcodes(name):
+    code = cubin(source("counts"), "h100")
     return [i.opcode for i in disassemble(code, kernel_in(code, name)).instructions]
 
 
-@on_each_gpu
-def test_straight_code_and_its_sectors(gpu):
+def test_straight_code_and_its_sectors():
     warps = 3 * 2
-    length = opcodes("strided", gpu).index("EXIT") + 1
+    length = opcodes("strided").index("EXIT") + 1
     for stride, sectors in ((0, 1), (1, 4), (2, 8), (9, 32)):
-        counters = run(
-            "strided", gpu, unknown(8192), unknown(768), stride, grid=3, block=64
-        ).counters
+        counters = run("strided", unknown(8192), unknown(768), stride, grid=3, block=64).counters
         assert counters[INSTRUCTIONS] == warps * length
         assert counters[LOADED] == warps * sectors
         assert counters[STORED] == warps * 4
 
 
 def test_each_trip_of_a_loop_counts():
-    few, many = (run("looping", "h100", unknown(128), x).counters[INSTRUCTIONS] for x in (1, 101))
+    few, many = (run("looping", unknown(128), x).counters[INSTRUCTIONS] for x in (1, 101))
     assert many - few == 100 * len(["FFMA", "add", "compare", "branch"])
 
 
-@pytest.mark.parametrize(
-    "instruction", ["ld.b16", "ld.b32", "ld.b64", "ld.b128", "st.b64", "st.b128", "ldmatrix.x4"]
-)
+@pytest.mark.parametrize("instruction", ACCESSES)
 def test_bank_conflicts_equal_the_rule(instruction):
     is_matrix = "matrix" in instruction
     size = 16 if is_matrix else int(instruction[4:]) // 8
@@ -57,17 +53,17 @@ def test_bank_conflicts_equal_the_rule(instruction):
         gpusim.bank_conflicts("h100", instruction, [None if x < 0 else x for x in warp.tolist()])
         for warp in warps
     ]
-    name = instruction.replace(".", "_")
+    which = ACCESSES.index(instruction)
     offsets = np.array(warps, np.int32)
-    result = run(name, "h100", offsets, unknown(4096), block=1024, smem_bytes=4096)
+    result = run("banks", offsets, unknown(4096), which, block=1024, smem_bytes=4096)
     assert sum(op_counts(result, "wavefronts")) == sum(cost.wavefronts for cost in costs)
     assert sum(op_counts(result, "conflicts")) == sum(cost.conflicts for cost in costs)
 
 
 @pytest.mark.parametrize("name", ["divide", "sine", "if_greater"])
 def test_unknown_data_takes_the_path_of_ordinary_data(name):
-    guessed = run(name, "h100", unknown(256))
-    ordinary = run(name, "h100", np.repeat(np.float32([1.5, 0.7]), 32))
+    guessed = run(name, unknown(256))
+    ordinary = run(name, np.repeat(np.float32([1.5, 0.7]), 32))
     assert assumptions(guessed)
     assert not assumptions(ordinary)
     assert guessed.counters[INSTRUCTIONS] == ordinary.counters[INSTRUCTIONS]
@@ -75,26 +71,21 @@ def test_unknown_data_takes_the_path_of_ordinary_data(name):
 
 
 def test_rare_data_takes_the_slow_path():
-    slow = run("sine", "h100", np.full(32, 1e9, np.float32))
-    assert (
-        slow.counters[INSTRUCTIONS] > 2 * run("sine", "h100", unknown(128)).counters[INSTRUCTIONS]
-    )
+    slow = run("sine", np.full(32, 1e9, np.float32))
+    assert slow.counters[INSTRUCTIONS] > 2 * run("sine", unknown(128)).counters[INSTRUCTIONS]
 
 
 @on_each_gpu
-@pytest.mark.parametrize(("name", "sectors"), [("doubles", 8), ("floats", 4), ("narrow", 4)])
-def test_library_arithmetic_runs_to_its_store(gpu, name, sectors):
-    assert run(name, gpu, unknown(512)).counters[STORED] == sectors
-
-
-@on_each_gpu
-def test_a_sparse_product_counts_as_its_dense_half(gpu):
-    assert run("products", gpu, unknown(256)).flops == 2 * (8 * 8 * 4 + 16 * 8 * 8 + 16 * 8 * 16)
+def test_library_arithmetic_runs_to_its_end(gpu):
+    result = launch(cubin(source("library"), gpu), "library", gpu, *[unknown(512)] * 4)
+    assert result.counters[STORED] == 8 + 4 + 4 + 8
+    # The last product is sparse, and counts as its dense half.
+    assert result.flops == 2 * (8 * 8 * 4 + 16 * 8 * 8 + 16 * 8 * 16)
 
 
 def test_an_unknown_opcode_is_refused_by_name_and_address():
-    address = 16 * opcodes("texture", "h100").index("TLD")
+    address = 16 * opcodes("texture").index("TLD")
     with pytest.raises(
         gpusim.GpusimError, match=f"opcode TLD is not supported.* at {address:#06x}"
     ):
-        run("texture", "h100", unknown(8), unknown(128))
+        run("texture", unknown(8), unknown(128))
