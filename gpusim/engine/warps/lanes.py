@@ -228,10 +228,16 @@ def taking_part(g: Lanes, index: int, guard: Value, negated: bool, assume: bool)
     unsure = doubt(g, warp, guard) & warp.active
     if not unsure:
         return lanes
+    note_assumption(g, index, guard)
+    return lanes | unsure if assume else lanes & ~unsure
+
+
+@compiled
+def note_assumption(g: Lanes, index: int, value: Value) -> None:
+    """Count that the current instruction goes on without knowing a value."""
     tally = g.lane_tallies[teams.tally_row(g.teams[index])]
     tally.assumed += 1
-    tally.assumed_from = doubt(g, warp, guard) >> LANES
-    return lanes | unsure if assume else lanes & ~unsure
+    tally.assumed_from = doubt(g, g.warps[index], value) >> LANES
 
 
 @inlined

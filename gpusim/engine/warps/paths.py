@@ -131,7 +131,7 @@ def indirect_branch(g: Paths, index: int) -> int:
     path = g.paths[team.pc]
     unsure = lanes.doubt(g, warp, path.value) & warp.active
     if unsure:
-        g.lane_tallies[teams.tally_row(team)].assumed += 1
+        lanes.note_assumption(g, index, path.value)
         _park(g, index, unsure, g.tables[path.first + 1])
     while warp.active:
         address = lanes.word(g, warp, path.value, lowest_bit(warp.active))

@@ -1,6 +1,8 @@
 """The paths through a kernel, and a solver for facts that flow along them."""
 
 import bisect
+import functools
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -47,6 +49,20 @@ class Flow:
                 found[at] = self._step(at)
                 waiting += found[at].successors
         self.steps = dict(sorted(found.items()))
+
+    def last_write(self, register: str, at: int) -> int | None:
+        """Return the last position before `at` in the listing that sets a register, if any does."""
+        positions = self._writes.get(register, [])
+        earlier = bisect.bisect_left(positions, at)
+        return positions[earlier - 1] if earlier else None
+
+    @functools.cached_property
+    def _writes(self) -> dict[str | None, list[int]]:
+        writes = defaultdict(list)
+        for at, step in self.steps.items():
+            for register in (*dict(step.meaning.results), *step.meaning.loaded):
+                writes[register].append(at)
+        return writes
 
     def _step(self, at: int) -> Step:
         if at >= len(self.listing.instructions):

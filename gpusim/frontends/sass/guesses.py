@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpusim.frontends.sass.constants import BANK_BYTES
-from gpusim.frontends.sass.expressions import Expression, invert, names_in
+from gpusim.frontends.sass.expressions import Expression, compute, invert, names_in
 from gpusim.frontends.sass.flow import Flow
 from gpusim.frontends.sass.meaning import Meaning
 from gpusim.trace import lane_arithmetic as lanes
@@ -14,6 +14,7 @@ from gpusim.trace.lane_arithmetic import TRUE, Operator, Rounding
 _ORDINARY = lanes.float_word(0.75, Rounding.NEAREST)
 """A float that is neither zero, huge, tiny nor negative, which is what fast paths are made for."""
 _SINE_TABLE = "__cudart_sin_cos_coeffs"
+_DEEPEST = 4
 _FURTHEST = 200
 """The most instructions that are looked through."""
 
@@ -50,26 +51,30 @@ def _is_rare(flow: Flow, at: int) -> bool:
     return False
 
 
-def _with_ordinary_floats(flow: Flow, at: int, value: Expression) -> int | None:
-    """Evaluate a predicate that comes from comparing a float with a constant, or return None."""
+def _with_ordinary_floats(flow: Flow, at: int, value: Expression, depth: int = 0) -> int | None:
+    """Evaluate a predicate that comes from comparing a float with a constant, or return None.
+
+    ptxas may have made the comparison long before, and kept its verdict in a register.
+    """
     if isinstance(value, int):
         return value
     if isinstance(value, str):
-        for earlier in range(at - 1, max(at - _FURTHEST, -1), -1):
-            results = dict(flow.steps[earlier].meaning.results) if earlier in flow.steps else {}
-            if value in results:
-                return _with_ordinary_floats(flow, earlier, results[value])
-        return None
-    if value.operator == Operator.FLOAT_COMPARE:
-        a, b, outcomes = (word if isinstance(word, int) else None for word in value.operands)
-        if a is None and b is None:
+        earlier = flow.last_write(value, at) if depth < _DEEPEST else None
+        formula = None if earlier is None else dict(flow.steps[earlier].meaning.results).get(value)
+        if earlier is None or formula is None:
             return None
-        words = [_ORDINARY if word is None else word for word in (a, b, outcomes)]
-        return lanes.apply_to_one(value.operator, words[0], words[1], words[2], 0)
-    if value.operator != Operator.LOGIC:
+        return _with_ordinary_floats(flow, earlier, formula, depth + 1)
+    if value.operator == Operator.FLOAT_COMPARE:
+        if not any(isinstance(word, int) for word in value.operands[:2]):
+            return None
+        words = [word if isinstance(word, int) else _ORDINARY for word in value.operands]
+    elif value.operator in (Operator.LOGIC, Operator.COMPARE, Operator.COMPARE_SIGNED):
+        known = [_with_ordinary_floats(flow, at, operand, depth) for operand in value.operands]
+        words = [word for word in known if word is not None]
+    else:
         return None
-    known = [_with_ordinary_floats(flow, at, operand) for operand in value.operands]
-    return None if None in known else lanes.logic(*known) & TRUE
+    result = compute(value.operator, *words) if len(words) == len(value.operands) else None
+    return result if isinstance(result, int) else None
 
 
 def _is_only_way_out(flow: Flow, at: int, target: int) -> bool:
