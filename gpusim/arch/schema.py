@@ -141,6 +141,7 @@ class Warp(Section):
     branch: float = delay("cycles", "Added by a branch that is taken")
     reconverge: float = delay("cycles", "Added by a wait at a convergence barrier")
     access_queue: int = whole("instructions", "Global accesses that wait for the unit", 128)
+    writes_in_flight: int = whole("requests", "Unacknowledged writes of an SM's warps", 1 << 14)
     shared_queue: float = delay("cycles", "Backlog of the shared-memory port that holds a warp up")
 
 

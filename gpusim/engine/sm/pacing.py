@@ -64,6 +64,7 @@ class Tally:
 class Pacing(bursts.Bursts, clusters.Clusters):
     smem: schema.Smem
     tma: schema.Tma
+    warp: schema.Warp
     pacing: PacingTerms
     flows: Rows[Flow]
     credits: Rows[int]
@@ -79,7 +80,8 @@ Server = Callable[[G, Burst], int]
 @on_build
 def _build(storage: Storage, arch: Arch) -> None:
     by_tma = arch.tma.reads_in_flight if arch.tma else 0
-    window = max(arch.l1.reads_in_flight, 2 * arch.l1.writes_in_flight, by_tma)
+    writes = max(arch.l1.writes_in_flight, arch.warp.writes_in_flight if arch.warp else 0)
+    window = max(arch.l1.reads_in_flight, 2 * writes, by_tma)
     credits = 2 * max(next_power_of_two(window) // _CREDIT, 2)
     ports = PORTS_PER_SM * arch.sm.count
     storage.allocate("flows", ports)
@@ -150,7 +152,7 @@ def _terms(g: Pacing, operation: Operation, period: float) -> tuple[int, int, in
         window = g.tma.reads_in_flight
     if transfer.direction != Direction.READ:
         cycles = max(cycles, request_bytes / g.gpc.sm_write_bytes)
-        window = g.l1.writes_in_flight
+        window = g.warp.writes_in_flight if operation.prepared else g.l1.writes_in_flight
         if operation.width <= LINE_BYTES // 2:  # Writes in flight are counted in half lines.
             window *= 2
     return int(cycles * period), int(latency * period) + g.l2.latency, max(window, 2 * _CREDIT)
