@@ -19,6 +19,13 @@ extern "C" __global__ void strided(const float* in, float* out, int stride) {
   out[i] = tile[threadIdx.x ^ 1];
 }
 
+extern "C" __global__ void summed(const float* in, float* out, int pitch) {
+  __shared__ volatile float rows[1024];
+  float sum = 0;
+  for (int column = 0; column < 32; ++column) sum += rows[threadIdx.x * pitch + column];
+  out[blockIdx.x * blockDim.x + threadIdx.x] = sum;
+}
+
 extern "C" __global__ void filtered(const int* in, int* out, int) {
   if (in[threadIdx.x] == 0) return;
   out[threadIdx.x] = 1;

@@ -16,15 +16,15 @@ def test_a_sweep_changes_the_gpu():
 
 def test_tuning_checks_and_ranks_a_kernels_own_parameters():
     @gpusim.kernel
-    def strided(arch, stride=32):
-        return launch("strided", stride, ctas=528)
+    def summed(arch, pitch=32):
+        return launch("summed", pitch, ctas=528)
 
-    tuned = gpusim.tune(strided(), "h100", {"stride": [32, 1, 64]}, jobs=1, progress=False)
-    assert tuned.best["stride"] == 1
+    tuned = gpusim.tune(summed(), "h100", {"pitch": [32, 1, 64]}, jobs=1, progress=False)
+    assert tuned.best["pitch"] == 1
 
 
 def test_a_saved_result_can_be_compared(tmp_path):
-    slow, quick = (gpusim.simulate(launch("strided", stride, ctas=528)) for stride in (32, 1))
+    slow, quick = (gpusim.simulate(launch("summed", pitch, ctas=528)) for pitch in (32, 1))
     (tmp_path / "slow.json").write_text(json.dumps(slow.to_dict()))
     difference = gpusim.diff(tmp_path / "slow.json", quick)
     assert difference.speedup > 1
