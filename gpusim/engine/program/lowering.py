@@ -1,6 +1,6 @@
 """Says, for every op of a trace, which instruction runs it and what that costs.
 
-This is the engine's only dispatch over ops, and mypy checks that it misses none.
+The ops of machine code are passed on to their own lowering. mypy checks that no op is missed.
 """
 
 from typing import assert_never
