@@ -61,6 +61,12 @@ def of(index: int, queue: Queue) -> int:
 
 
 @inlined
+def of_instruction(g: Queues, index: int) -> int:
+    """Return the queue that a team's current instruction uses."""
+    return of(index, g.code[g.teams[index].pc].queue)
+
+
+@inlined
 def _slot(queue: int, number: int) -> int:
     return queue * _DEPTH + number % _DEPTH
 

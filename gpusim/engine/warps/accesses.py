@@ -73,7 +73,7 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     if op.matrices:
         taking &= (1 << (8 * op.matrices)) - 1
     if op.copies and taking:
-        if queues.waits_for_room(g, index, queues.of(index, g.code[team.pc].queue)):
+        if queues.waits_for_room(g, index, queues.of_instruction(g, index)):
             return BLOCKED
         reading = taking & lanes.taking_part(g, index, op.reads, op.reads_negated, True)
         if not _clear_destination(g, index, taking):
@@ -107,7 +107,7 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     operation.lag = team.time - now
     scoreboards.hold(g, index, op.scoreboard)
     if op.copies:
-        queues.issue(g, queues.of(index, g.code[team.pc].queue))
+        queues.issue(g, queues.of_instruction(g, index))
     g.addressing_tallies[teams.tally_row(team)].instructions += 1
 
     state = g.ports[port]

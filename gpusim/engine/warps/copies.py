@@ -62,7 +62,7 @@ def copy(g: Copies, index: int, now: int) -> int:
     op = g.copies[team.pc]
     direction = g.transfers[team.pc].direction
     port = PORTS_PER_SM * team.sm + ports.TMA
-    if queues.waits_for_room(g, index, queues.of(index, g.code[team.pc].queue)):
+    if queues.waits_for_room(g, index, queues.of_instruction(g, index)):
         return BLOCKED
     if ports.waits_for_room(g, port, index, now):
         return BLOCKED

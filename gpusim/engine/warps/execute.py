@@ -61,9 +61,8 @@ def expect_next(g: Warps) -> None:
         event = events.upcoming(g)
         if event.kind == EventKind.TEAM:
             prefetch(g.teams, event.index)
-            prefetch(
-                g.teams, min(event.index + 1, len(g.teams) - 1)
-            )  # A team's record reaches into that line.
+            # A team's record reaches into the cache line in which the next one starts.
+            prefetch(g.teams, min(event.index + 1, len(g.teams) - 1))
             scoreboards.expect(g, event.index)
             lanes.expect(g, event.index, event.data)
 
@@ -95,7 +94,7 @@ def _step(g: G, index: int, now: int, serve: Server[G]) -> int:
         case Step.TRAP:
             return paths.trap(g, index)
         case Step.WGMMA:
-            if queues.waits_for_room(g, index, queues.of(index, g.code[team.pc].queue)):
+            if queues.waits_for_room(g, index, queues.of_instruction(g, index)):
                 return BLOCKED
             return schedulers.wgmma(g, index, now)
         case Step.COPY:

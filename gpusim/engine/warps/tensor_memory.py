@@ -83,7 +83,7 @@ def free(g: TensorMemory, index: int, now: int) -> int:
 def access(g: TensorMemory, index: int, now: int) -> int:
     pc = g.teams[index].pc
     end = tmem.access(g, index, now)
-    done = queues.end_of_all(g, queues.of(index, g.code[pc].queue))
+    done = queues.end_of_all(g, queues.of_instruction(g, index))
     scoreboards.hold_until(g, index, g.tmem_steps[pc].target, done)
     return end
 
