@@ -2,6 +2,7 @@
 
     python measure.py kernels cases.jsonl measured.jsonl [--arch h200]
     python measure.py triton FOLDER [--only PATTERN]
+    python measure.py libraries FOLDER SEED [--only PATTERN]
 
 A suite is a folder beside this file. Its suite.py has `measure`, which takes the command's
 arguments, and `under_profiler`, which `nsight.profile` calls in a second process under ncu.
@@ -28,6 +29,11 @@ def parser():
     triton = commands.add_parser("triton", help="triton/cases.py and triton/compiled.py")
     triton.add_argument("folder", type=Path, help="where to write triton.jsonl and triton.tar.xz")
     triton.add_argument("--only", default="", help="a regular expression for the cases' ids")
+
+    libraries = commands.add_parser("libraries", help="other people's Triton kernels")
+    libraries.add_argument("folder", type=Path, help="where to write the launches")
+    libraries.add_argument("seed", type=int, help="the seed from which all sizes are drawn")
+    libraries.add_argument("--only", default="", help="a regular expression for the programs")
 
     launch = commands.add_parser("launch", help="what the other commands run under ncu")
     launch.add_argument("suite")

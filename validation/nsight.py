@@ -36,6 +36,25 @@ COLD = [
     *(f"l1tex__t_sectors_pipe_lsu_mem_local_op_{x}.sum" for x in ("ld", "st")),
 ]
 SHARED_MEMORY = [f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{x}.sum" for x in ("ld", "st")]
+_STALLS = (
+    "barrier branch_resolving dispatch_stall drain gmma imc_miss lg_throttle long_scoreboard "
+    "math_pipe_throttle membar mio_throttle no_instruction not_selected short_scoreboard wait"
+)
+INSIDE_SM = [
+    *SHARED_MEMORY,
+    *(f"l1tex__t_sectors_pipe_lsu_mem_global_op_{x}.sum" for x in ("ld", "st")),
+    "l1tex__data_pipe_lsu_wavefronts.sum",
+    "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum",
+    "sm__cycles_active.avg",
+    "sm__warps_active.avg.pct_of_peak_sustained_active",
+    *(f"smsp__average_warps_issue_stalled_{x}_per_issue_active.ratio" for x in _STALLS.split()),
+]
+"""What tells why a time is wrong: the load on L1 and shared memory, and why warps wait."""
+WATCHABLE_INDUCTOR = {
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0",
+}
+"""With these, Inductor starts no processes, and launches through Triton."""
 
 _DRIVER = Path(__file__).with_name("measure.py")
 _OPTIONS = (

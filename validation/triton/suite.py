@@ -24,8 +24,6 @@ from archives import anonymous, described
 from triton.compiler import CompiledKernel
 
 LAUNCHES = "launches.jsonl"
-# Inductor starts no processes, and launches through Triton, where it can be watched.
-INDUCTOR = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0"}
 JOBS = {
     family: {"family": family, "batch": batch} for family, (batch, _) in compiled.PROGRAMS.items()
 } | {case["id"]: case for case in cases.CASES}
@@ -97,7 +95,7 @@ def under_profiler(work):
 
 def failures_of(names, scratch):
     """Run each job once outside the profiler. Returns why it cannot be measured, or None."""
-    os.environ.update(INDUCTOR, TRITON_CACHE_DIR=str(scratch / "triton"))
+    os.environ.update(nsight.WATCHABLE_INDUCTOR, TRITON_CACHE_DIR=str(scratch / "triton"))
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "trial")
     with multiprocessing.get_context("spawn").Pool(min(os.cpu_count(), 14)) as pool:
         failures = dict(zip(names, pool.map(failure, names, 1), strict=True))
