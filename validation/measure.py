@@ -1,6 +1,6 @@
 """Measures a suite of launches with Nsight Compute. Needs a Hopper GPU, ncu, PyTorch and Triton.
 
-    python measure.py kernels cases.jsonl measured.jsonl [--arch h200]
+    python measure.py kernels cases.jsonl measured.jsonl
     python measure.py triton FOLDER [--only PATTERN]
     python measure.py libraries FOLDER SEED [--only PATTERN]
 
@@ -24,7 +24,6 @@ def parser():
     kernels = commands.add_parser("kernels", help="the launches that draw.py drew; needs nvcc")
     kernels.add_argument("cases", type=Path, help="the output of kernels/draw.py")
     kernels.add_argument("target", type=Path, help="the .jsonl file to write")
-    kernels.add_argument("--arch", default="h100", help="the GPU's name in gpusim")
 
     triton = commands.add_parser("triton", help="triton/cases.py and triton/compiled.py")
     triton.add_argument("folder", type=Path, help="where to write triton.jsonl and triton.tar.xz")

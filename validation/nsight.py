@@ -98,6 +98,13 @@ def marked(label):
     torch.cuda.profiler.stop()
 
 
+def gpu_name():
+    """Return gpusim's name for the GPU of this machine, such as `h100`."""
+    import torch
+
+    return re.search(r"[A-Z]\d{3}", torch.cuda.get_device_name())[0].lower()
+
+
 def json_line(row):
     return json.dumps(row, separators=(",", ":")) + "\n"
 

@@ -14,9 +14,18 @@ from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_toml
 from gpusim.support.files.validation import invalid
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
-_NEW_IN_VERSION_2 = {"l1.merged_stores": 4}
+_ADDED_KEYS = {
+    2: {"l1.merged_stores": 4},
+    3: {
+        "l2.fabric_header_bytes": 0,
+        "tensor.flops_fp32": 0,
+        "tensor.flops_fp64": 0,
+        "tensor.narrow_ratio": 1,
+    },
+}
+"""The keys that each version added, with the values that keep an older file's meaning."""
 
 ArchLike = Arch | PathLike
 _Entries = dict[str, dict[str, Any]]
@@ -120,11 +129,10 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
     check_version(version, FORMAT_VERSION, path)
     title = str(document.pop("title", path.stem))
     entries: _Entries = {}
-    if "extends" in document:
+    stands_alone = "extends" not in document
+    if not stands_alone:
         parent = _locate(document.pop("extends"), path.parent)
         entries = _inherited(parent, (*children, path.resolve()))
-    elif version == 1:
-        entries = {key: {"value": x, "origin": "assumed"} for key, x in _NEW_IN_VERSION_2.items()}
     for section, table in document.items():
         if not isinstance(table, dict):
             names = ["version", "title", "extends", *parameters()]
@@ -132,7 +140,19 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
         for field, written in table.items():
             key = f"{section}.{field}"
             entries[key] = _entry(path, key, written)
-    return title, entries
+    return title, _migrated(entries, version) if stands_alone else entries
+
+
+def _migrated(entries: _Entries, version: int) -> _Entries:
+    """Add the keys that a file of an earlier version could not have."""
+    added: dict[str, float] = {}
+    for since, keys in _ADDED_KEYS.items():
+        if version < since:
+            added |= keys
+    fma = entries.get("pipes.fma", {}).get("value")
+    if version < 3 and isinstance(fma, int | float):
+        added["pipes.fp64"] = fma / 2
+    return {key: {"value": value, "origin": "assumed"} for key, value in added.items()} | entries
 
 
 def _inherited(parent: Path, children: tuple[Path, ...]) -> _Entries:

@@ -121,6 +121,7 @@ class Pipes(Section):
     """The throughput of one SM's arithmetic pipes."""
 
     fma: float = positive("lanes/cycle", "fp32 adds and multiplies")
+    fp64: float = positive("lanes/cycle", "fp64 adds and multiplies")
     alu: float = positive("lanes/cycle", "Integer work, compares, selects, min and max")
     mufu: float = positive("lanes/cycle", "Exponentials, logarithms, reciprocals")
 
@@ -130,8 +131,8 @@ class Warp(Section):
 
     slot: float = positive("cycles", "A busy scheduler's time for each instruction")
     register_read: float = delay("cycles", "A register bank's time for each operand")
+    contended_read: float = delay("cycles", "Each operand but the first, while a wgmma runs")
     imad: float = positive("lanes/cycle", "Integer multiplies; a 64-bit result takes twice as long")
-    fp64: float = positive("lanes/cycle", "fp64 adds and multiplies")
     uniform: float = positive("cycles", "Between two uniform instructions of a sub-core")
     arithmetic_latency: float = delay("cycles", "Of arithmetic that holds a scoreboard, as MUFU")
     special_latency: float = delay("cycles", "Of reading a special register")
@@ -151,6 +152,9 @@ class Tensor(Section):
     flops_16bit: float = positive(
         "FLOP/cycle", "Dense 16-bit rate of an SM; half the bits double it"
     )
+    flops_fp32: float = delay("FLOP/cycle", "The rate for IEEE fp32; 0 if they do not take it")
+    flops_fp64: float = delay("FLOP/cycle", "The same for fp64")
+    narrow_ratio: float = positive("ratio", "The rate of int8 and fp4, over what their bits give")
     fp6_bits: Literal[4, 8] = parameter("bit", "The type whose rate 6-bit values have")
     latency: float = delay("cycles", "From an asynchronous MMA leaving the pipe to its signal")
     pair_latency: float = delay("cycles", "Added for a CTA pair")
@@ -253,6 +257,7 @@ class L2(Cache):
     interleave_bytes: int = whole("B", "Runs of addresses with one home", 1 << 20, 128)
     fabric_latency_ns: float = delay("ns", "Added by leaving a partition")
     fabric_bytes: float = positive("B/cycle", "Link into each partition")
+    fabric_header_bytes: float = delay("B", "What each request takes of that link besides its data")
 
 
 class Hbm(Section):

@@ -60,7 +60,7 @@ def compare(
     workload = as_workload(work)
     frame = profile if isinstance(profile, pd.DataFrame) else read_profile(profile)
     rows = [Profiled(_with_text_keys(row)) for row in frame.to_dict("records")]
-    plan = workload.plan(gpu)
+    plan = workload.plan(gpu).timed(gpu)
     result = simulate(Workload(workload.name, lambda _: plan), gpu, cache)
     flushed = cache == "cold" and all(row.text("profiler") != NSIGHT_SYSTEMS for row in rows)
     if flushed and len(plan.traces) > 1:  # Nsight Compute empties the caches before every launch

@@ -1,7 +1,9 @@
 """Reads measured launches, which are stored as JSON Lines with a launch to a line."""
 
 import hashlib
+import itertools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +18,9 @@ from gpusim.support.files.validation import invalid
 FILE_NAME = "kernels.jsonl"
 TUNED_ON = "h100"
 _TUNING_FILES = ("kernels", "development", "pressure")
-_SCORED_FILES = ("kernels", "fresh", "pressure")
+_TUNED_ELSEWHERE = ("published_tuned.txt", "launches_tuned.txt")
+"""These list the digests of rows that were tuned on, but do not ship with gpusim."""
+_SCORED_FILES = ("kernels", "fresh", "default", "pressure")
 
 
 class Measurement(BaseModel):
@@ -33,6 +37,8 @@ class Measurement(BaseModel):
     study: str = ""
     """A name that the rows of one problem under several configurations share."""
     counters: dict[str, float | None]
+    description: Path | None = None
+    """The file that describes the launch, if its workload is not a built-in one."""
 
     @property
     def digest(self) -> str:
@@ -48,8 +54,8 @@ def bundled_file(arch: str, name: str) -> Path:
 def tuned_digests() -> set[str]:
     """Return the digest of every row that the model was tuned on."""
     files = (read_measurements(bundled_file(TUNED_ON, name)) for name in _TUNING_FILES)
-    public = read_text(bundled("validation") / "published_tuned.txt").split()
-    return {*public, *(row.digest for file in files for row in file)}
+    lists = (read_text(bundled("validation") / name).split() for name in _TUNED_ELSEWHERE)
+    return {*itertools.chain(*lists), *(row.digest for file in files for row in file)}
 
 
 def bundled_files() -> dict[str, Path]:
@@ -65,14 +71,22 @@ def bundled_files() -> dict[str, Path]:
 def read_measurements(path: PathLike) -> list[Measurement]:
     """Read a file of measurements, or the `kernels.jsonl` of a folder."""
     path = Path(path) / FILE_NAME if Path(path).is_dir() else path
+    return read_rows(
+        path, lambda row: {"family": row.get("workload", ""), **row, "description": None}
+    )
+
+
+def read_rows(
+    path: PathLike, completed: Callable[[dict[str, Any]], dict[str, Any]]
+) -> list[Measurement]:
+    """Read a file of rows. `completed` adds to each what its kind of file leaves out."""
     rows = []
     for number, row in read_json_lines(path):
         place = f"{path}, line {number}"
         if not isinstance(row, dict):
-            raise InputError(f"{place}: expected an object with workload, params and counters")
-        defaults = {"id": f"line {number}", "family": row.get("workload", "")}
+            raise InputError(f"{place}: expected an object with a launch and its counters")
         try:
-            rows.append(Measurement.model_validate(defaults | row))
+            rows.append(Measurement.model_validate(completed({"id": f"line {number}"} | row)))
         except ValidationError as error:
             raise invalid(error, place) from None
     if not rows:

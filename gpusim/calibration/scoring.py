@@ -1,8 +1,10 @@
 """Simulates measured launches, and scores the difference."""
 
 import os
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from gpusim.arch import ArchLike, load_arch
 from gpusim.arch.counters import TIME
 from gpusim.calibration.compiled import TUNED_SETS, compiled_rows
+from gpusim.calibration.launches import ROWS, holds_launches, read_launches
 from gpusim.calibration.measurements import (
     FILE_NAME,
     Measurement,
@@ -20,7 +23,8 @@ from gpusim.calibration.measurements import (
 from gpusim.calibration.metrics import HBM_READ, HBM_WRITTEN, HIT_RATE, METRICS
 from gpusim.calibration.published import TABLES, read_tables
 from gpusim.calibration.runner import running
-from gpusim.results.accuracy import ALL, HELD_OUT, WARM
+from gpusim.results.accuracy import ALL, DEFAULT_TIME, HELD_OUT, WARM, bound_of
+from gpusim.support.defaults import Timing
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike
 
@@ -57,6 +61,9 @@ class Outcome:
     """Whether the model's constants were fitted to this launch."""
     simulated: dict[str, float]
     error: str = ""
+    kind: str = ""
+    interval_us: tuple[float, float] | None = None
+    """For a compiled kernel, these two are its kind and the interval that its result gave."""
 
     def pairs(self) -> Iterator[tuple[str, float, float]]:
         """Yield each counter that can be scored, with its measured and simulated values."""
@@ -97,8 +104,28 @@ class Validation:
                 "worst": round(max(errors), 5),
                 "worst_id": outcomes[int(np.argmax(errors))].measurement.id,
                 "tuned": any(outcome.tuned for outcome in outcomes),
+                **({"bound": _bound(name, outcomes)} if name in (TIME, DEFAULT_TIME) else {}),
             }
         return scores
+
+    @property
+    def intervals(self) -> dict[str, dict[str, Any]]:
+        """By GPU, how many of the compiled kernels' intervals held the measured time."""
+        found: dict[str, list[tuple[bool, float]]] = {}
+        for outcome in self.outcomes:
+            measured = outcome.measurement.counters.get(TIME)
+            if measured and outcome.interval_us:
+                low, high = (1e3 * end for end in outcome.interval_us)
+                half_width = (high - low) / 2 / outcome.simulated[TIME]
+                found.setdefault(outcome.arch, []).append((low <= measured <= high, half_width))
+        return {
+            arch: {
+                "count": len(rows),
+                "held": sum(held for held, _ in rows),
+                "median_half_width": round(float(np.median([width for _, width in rows])), 5),
+            }
+            for arch, rows in found.items()
+        }
 
     @property
     def picks(self) -> dict[str, float]:
@@ -136,6 +163,7 @@ class Validation:
                 {"id": outcome.measurement.id, "error": outcome.error} for outcome in self.failures
             ],
             "archs": self.scores,
+            "intervals": self.intervals,
             "picks": self.picks,
             "sources": self.sources,
         }
@@ -162,6 +190,14 @@ class Validation:
         )
 
 
+def _bound(name: str, outcomes: Sequence[Outcome]) -> float | None:
+    ratios = [
+        ours / real for x in outcomes for key, real, ours in x.pairs() if key == name and ours
+    ]
+    bound = bound_of(ratios)
+    return bound and round(bound, 5)
+
+
 def _listing_order(arch: str, family: str, counter: str) -> tuple[str, bool, bool, str, bool]:
     """List the totals after the families, and the time before the other counters."""
     return arch, family == ALL, family == WARM, family, counter != TIME
@@ -174,19 +210,22 @@ def validate(
     overrides: Mapping[str, Any] | None = None,
     families: Collection[str] = (),
     triton: bool = False,
+    timing: Timing = "auto",
     jobs: int | None = 1,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Validation:
     """Simulate measured launches, and score the simulator against them.
 
     Args:
-        data: Files of measured launches, public tables, or folders of either. By default, the
-            measurements that ship with gpusim.
+        data: Files of measured launches, public tables, folders of either, or folders of
+            compiled launches with a `launches.jsonl`. By default, the measurements that ship with
+            gpusim.
         arch: The GPU to simulate. By default, the one that each launch names.
         overrides: Changes to that GPU, by arch key.
         families: The families of kernels to score. By default, all.
         triton: Whether to score gpusim's measured Triton kernels instead, from their compiled
             files.
+        timing: What times Triton kernels, as for `simulate`.
         jobs: The number of worker processes. None means one for each core.
         progress: Is called with the number of launches done and their total.
 
@@ -200,14 +239,26 @@ def validate(
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if triton and paths:
         raise InputError("the Triton launches are gpusim's own; give no files with them")
-    labelled = _chosen(list(compiled_rows()) if triton else _rows(paths, arch), arch, families)
+    with tempfile.TemporaryDirectory() as scratch:
+        found = list(compiled_rows()) if triton else _rows(paths, arch, Path(scratch))
+        return _scored(_chosen(found, arch, families), arch, overrides, timing, jobs, progress)
+
+
+def _scored(
+    labelled: list[tuple[str, Measurement]],
+    arch: ArchLike | None,
+    overrides: Mapping[str, Any] | None,
+    timing: Timing,
+    jobs: int | None,
+    progress: Callable[[int, int], None],
+) -> Validation:
     rows = [row for _, row in labelled]
     archs = {name: load_arch(arch or name, overrides) for name in {row.arch for row in rows}}
     gpus = [archs[row.arch] for row in rows]
     outcomes = list[Outcome]()
     digests = tuned_digests()
     progress(0, len(rows))
-    with running(jobs) as runner:
+    with running(jobs, timing) as runner:
         for (label, row), gpu, run in zip(labelled, gpus, runner(rows, gpus), strict=True):
             tuned = row.digest in digests or label in TUNED_SETS
             name = f"{gpu.name} {HELD_OUT}" if row.workload in TABLES and not tuned else gpu.name
@@ -216,7 +267,9 @@ def validate(
     return Validation(outcomes)
 
 
-def _rows(paths: Sequence[PathLike], arch: ArchLike | None) -> list[tuple[str, Measurement]]:
+def _rows(
+    paths: Sequence[PathLike], arch: ArchLike | None, scratch: Path
+) -> list[tuple[str, Measurement]]:
     """Return the launches to score, each with the label of its set if that ships with gpusim."""
     files: list[tuple[str, PathLike]] = [("", path) for path in paths]
     if not paths:
@@ -224,7 +277,7 @@ def _rows(paths: Sequence[PathLike], arch: ArchLike | None) -> list[tuple[str, M
         files = [(x, path) for x, path in bundled_files().items() if name in (None, x.split()[0])]
         if not files:
             raise InputError(f"no measurements of {name} ship with gpusim; give a file of them")
-    return [(label, row) for label, path in files for row in _read(path, arch)]
+    return [(label, row) for label, path in files for row in _read(path, arch, scratch)]
 
 
 def _chosen(
@@ -240,12 +293,16 @@ def _chosen(
     return [(label, row) for label, row in rows if not families or row.family in families]
 
 
-def _read(path: PathLike, arch: ArchLike | None) -> list[Measurement]:
+def _read(path: PathLike, arch: ArchLike | None, scratch: Path) -> list[Measurement]:
     """Read a path's launches. Of tables for several GPUs, keep those of `arch` if there are any."""
+    if holds_launches(path):
+        return read_launches(path, scratch)
     tables = list(read_tables(path))
     name = None if arch is None else load_arch(arch).name
     tables = [row for row in tables if row.arch == name] or tables
     has_own = os.path.isfile(os.path.join(path, FILE_NAME))
     if os.path.isdir(path) and not (tables or has_own):
-        raise InputError(f"{path} holds neither {FILE_NAME} nor a public table that gpusim knows")
+        raise InputError(
+            f"{path} holds neither {FILE_NAME}, {ROWS} nor a public table that gpusim knows"
+        )
     return [*tables, *(read_measurements(path) if has_own or not tables else ())]

@@ -58,7 +58,7 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     """
     arch = as_arch(arch)
     try:
-        traces = as_workload(work)(arch)
+        traces = as_workload(work).plan(arch).traces
     except KernelError as error:
         return Findings(error.findings)
     found = launch_findings(traces, arch)

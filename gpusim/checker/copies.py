@@ -71,7 +71,8 @@ class _Copy:
             self._map = trace.descriptors[shape.descriptor].map
             self._known = self._map.check(arch)
         if self._map and isinstance(shape, shapes.GatheredRows):  # they land as one box would
-            self._map = replace(self._map, box=(self._map.box[0], min(shape.region.rows, MAX_BOX)))
+            width, _, *others = self._map.box
+            self._map = replace(self._map, box=(width, min(shape.region.rows, MAX_BOX), *others))
 
     def inspect(self, teams: Lockstep) -> None:
         if errors(self._known):

@@ -25,7 +25,7 @@ def run_once(traces: Sequence[Trace], arch: Arch) -> Checked:
     from gpusim.engine import simulate
 
     try:
-        return judge(simulate(list(traces), arch))
+        return judge(simulate(list(traces), arch, every_cta=True))
     except KernelError as error:
         stopped = (
             "one schedule was run up to its first fault or hang, with a guess for any condition "
@@ -43,8 +43,9 @@ def not_run(traces: Sequence[Trace]) -> Checked:
 def judge(result: Result) -> Checked:
     """Return what a run that has ended shows about its launches of machine code."""
     assumptions = result.assumptions
+    share = "some of the" if result.shortcuts and result.shortcuts.ctas else "all"
     coverage = [
-        f"{trace.name}: one schedule of all {counted(trace.ctas, 'CTA')} was run, "
+        f"{trace.name}: one schedule of {share} {counted(trace.ctas, 'CTA')} was run, "
         f"{_assumed([x for x in assumptions if x.kernel == trace.name])}; {_LEFT_OUT}"
         for trace in result.traces
         if trace.machine

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import gpusim
-from gpusim.support.defaults import DEFAULT_ARCH
+from gpusim.support.defaults import DEFAULT_ARCH, Timing
 from gpusim.support.diagnostics import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Cache = Annotated[Literal["cold", "warm"], typer.Option(help="Warm is the second of two runs.")]
 Fast = Annotated[
     bool, typer.Option("--fast", help="Sample cache lines and shorten long loops; says its error.")
+]
+TimedBy = Annotated[
+    Timing, typer.Option(help="What times a Triton kernel. auto is machine code on Hopper.")
 ]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Processes; by default, one a core.")]
 Top = Annotated[int, typer.Option(min=1, help="Rows to print.")]

@@ -16,6 +16,7 @@ from gpusim.cli.options import (
     Fast,
     GpuChoice,
     Parameters,
+    TimedBy,
     assignments,
     print_json,
     say_written,
@@ -53,6 +54,10 @@ def run(
     max_trips: Annotated[
         int | None, typer.Option(min=1, help="Loop trips of one team that count as endless.")
     ] = None,
+    timing: TimedBy = "auto",
+    every_cta: Annotated[
+        bool, typer.Option("--every-cta", help="Leave out no waves, however long that takes.")
+    ] = False,
 ) -> None:
     """Simulate a kernel: its time, its traffic and its bottleneck."""
     from gpusim.support.text.tables import console
@@ -80,9 +85,11 @@ def run(
         writers = {".json": gpusim.save_trace, ".csv": gpusim.export_addresses}
         if save_trace.suffix.lower() not in writers:
             raise InputError(f"cannot save {save_trace}: end its name in .json or .csv")
-        writers[save_trace.suffix.lower()](work(gpu), save_trace)
+        writers[save_trace.suffix.lower()](work.plan(gpu).timed(gpu, timing).traces, save_trace)
     try:
-        result = gpusim.simulate(work, gpu, cache, fast=fast, max_trips=max_trips)
+        result = gpusim.simulate(
+            work, gpu, cache, fast=fast, max_trips=max_trips, timing=timing, every_cta=every_cta
+        )
     except KernelError as error:
         if as_json:
             print_json({"findings": [asdict(finding) for finding in error.findings]})

@@ -10,6 +10,7 @@ from gpusim.cli.options import (
     AsJson,
     Jobs,
     Settings,
+    TimedBy,
     assignments,
     print_json,
 )
@@ -18,7 +19,9 @@ from gpusim.cli.options import (
 def validate(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(help="Measured launches as JSON Lines. By default, gpusim's own."),
+        typer.Argument(
+            help="Measured launches: JSON Lines, or a folder. By default, gpusim's own."
+        ),
     ] = None,
     data: Annotated[
         list[Path] | None, typer.Option(help="The same, or a public table, or a folder of either.")
@@ -35,6 +38,7 @@ def validate(
         Path | None, typer.Option(help="Draw a scatter plot: .png, .svg or .pdf.")
     ] = None,
     counters: Annotated[bool, typer.Option("--counters", help="Every counter by family.")] = False,
+    timing: TimedBy = "auto",
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
@@ -53,6 +57,7 @@ def validate(
             overrides=assignments(settings),
             families=family or (),
             triton=triton,
+            timing=timing,
             jobs=jobs,
             progress=advance,
         )

@@ -19,6 +19,8 @@ Bits = list[tuple[str, int | None]]
 
 _MAX_BOX = 256
 CLUSTER_FIELDS = ("CGALayout", "CTAsPerCGA", "CTASplitNum", "CTAOrder")
+PADDING = "padding"
+"""The field for the pairs that `padded_shared` writes as `[interval:+pad]`."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Encoding:
         if shape is not None and not all(map(is_power_of_two, shape)):
             raise InputError(f"Triton's sizes are powers of two, not {tuple(shape)}")
         return build(self, None if shape is None else tuple(shape))
+
+    def without_padding(self) -> "Encoding":
+        """Return the linear encoding to whose offsets a padded one adds its padding."""
+        if PADDING not in self.fields:
+            return self
+        if OFFSET in self.fields:
+            return Encoding("shared_linear", {OFFSET: self.fields[OFFSET]})
+        plain = dict.fromkeys(("vec", "perPhase", "maxPhase"), 1)
+        return Encoding("swizzled_shared", {**plain, "order": self.order()})
 
     def get(self, key: str, kind: type, default: Any = None) -> Any:
         """Return a field, which must be of this kind."""
@@ -158,9 +169,8 @@ def _nvidia_mma(it: Encoding, shape: Shape | None) -> LinearLayout:
 def _mfma_side(it: Encoding) -> int:
     """Return the edge of an MFMA instruction's square tile."""
     tile = it.sizes("instrShape")[:2]
-    plain = set(it.get("tilesPerWarp", list, [1])) <= {1} and it.size("elementBitWidth", 32) == 32
-    if tile not in ([16, 16], [32, 32]) or not plain:
-        raise InputError("amd_mfma: only single 16x16 and 32x32 tiles of 32 bits are supported")
+    if tile not in ([16, 16], [32, 32]) or not set(it.get("tilesPerWarp", list, [1])) <= {1}:
+        raise InputError("amd_mfma: only single 16x16 and 32x32 tiles are supported")
     return tile[0]
 
 
@@ -168,8 +178,9 @@ def _amd_mfma(it: Encoding, shape: Shape | None) -> LinearLayout:
     side = _mfma_side(it)
     warps, order = _warps(it)
     across, down = order[1::-1] if it.get("isTransposed", bool) else order[:2]
-    bits = _bits(REGISTER, down, 4) + _bits(LANE, across, side) + _bits(LANE, down, 64 // side)
-    bits += _bits(REGISTER, down, side * side // 256)
+    run = 1 if it.size("elementBitWidth", 32) == 64 else 4
+    bits = _bits(REGISTER, down, run) + _bits(LANE, across, side) + _bits(LANE, down, 64 // side)
+    bits += _bits(REGISTER, down, side * side // (64 * run))
     return _laid_out(bits + warps, order, shape, it.cluster(len(order)))
 
 

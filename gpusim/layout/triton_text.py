@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpusim.layout.convert import AnyLayout, to_linear
-from gpusim.layout.encodings import Encoding
+from gpusim.layout.encodings import PADDING, Encoding
 from gpusim.layout.linear import OFFSET, LinearLayout
 from gpusim.layout.pasted import Hints, Pasted, Unresolved
 from gpusim.layout.syntax import MAX_NESTING, parse, present
@@ -19,9 +19,10 @@ start: (definition ";"?)+ [subject] | subject
 definition: DEFINED attribute
 ?subject: attribute | type
 type: ("tensor" | "!ttg.memdesc") "<" SHAPED "," attribute ("," (attribute | NAME | EXTENTS))* ">"
-?attribute: ALIAS -> alias | KIND "<" [entry ("," entry)*] ">" -> encoding | PLAIN -> plain
+?attribute: ALIAS -> alias | KIND "<" [pads] [entry ("," entry)*] ">" -> encoding | PLAIN -> plain
 ?entry: field | list | "{" [field ("," field)*] "}" -> fields
 field: NAME "=" value
+pads: "[" PAD ("," PAD)* "]"
 ?value: INTEGER -> integer | NAME -> word | list | attribute
 list: "[" [value ("," value)*] "]"
 DEFINED.4: /#\w+\s*=/
@@ -30,6 +31,7 @@ PLAIN.2: /#(ttg|ttng)\.\w+/
 ALIAS: /#\w+/
 SHAPED: /(\d{1,19}x)+(!tt\.ptr<\w+>|\w+)/
 EXTENTS: /\d{1,19}(x\d{1,19})*/
+PAD.2: /[1-9]\d{0,8}\s*:\s*\+\d{1,9}/
 INTEGER: /-?\d{1,19}/
 NAME: /[A-Za-z_]\w*/
 %ignore /\s+/
@@ -184,6 +186,7 @@ class _Build:
     integer = staticmethod(lambda parts: int(parts[0]))
     word = staticmethod(lambda parts: {"true": True, "false": False}.get(parts[0], str(parts[0])))
     list = staticmethod(lambda parts: [*present(parts)])
+    pads = staticmethod(lambda parts: {PADDING: [[*map(int, x.split(":"))] for x in parts]})
     encoding = staticmethod(_encoding)
     type = staticmethod(_type)
     fields = staticmethod(_fields)

@@ -16,7 +16,7 @@ def print_result(out: Console, result: Result, counters: bool = False, lines: bo
     time = f"{duration(result.time_us)} estimated, {result.cycles:,} cycles"
     out.print(f"{result.workload} on {result.arch.name}: {time}", style="bold")
     out.print(result.bottleneck)
-    out.print(f"Accuracy: {result.accuracy}.", style="dim")
+    out.print(tables.trust(result), style="dim")
     out.print()
     out.print(" ".join(f"{name}={value}" for name, value in tables.settings(result).items()))
     for line in tables.work(result):

@@ -50,6 +50,15 @@ def settings(result: Result) -> dict[str, str]:
     return {name: setting(value) for name, value in given.items()}
 
 
+def trust(result: Result) -> str:
+    """Say in which range a measurement should lie, and what that rests on."""
+    accuracy = f"Accuracy: {result.accuracy}."
+    if result.interval_us is None:
+        return accuracy
+    low, high = map(duration, result.interval_us)
+    return f"Nine measurements in ten should lie between {low} and {high}. {accuracy}"
+
+
 def work(result: Result) -> list[str]:
     """Return lines that set the arithmetic and the bytes against what the job needs."""
     waste = result.waste

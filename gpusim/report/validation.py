@@ -40,6 +40,10 @@ def print_validation(out: Console, validation: Validation, every_counter: bool =
             launches = "1 launch" if time["count"] == 1 else f"{time['count']} launches"
             error = percent(time["mean"], 1)
             out.print(f"{arch}: mean time error {error} over {launches} ({use})", style="bold")
+    for arch, found in validation.intervals.items():
+        width = percent(found["median_half_width"], 1)
+        held = f"{found['held']} of {found['count']}"
+        out.print(f"{arch}: the interval held {held} times; its median half-width is {width}")
     if failures := validation.failures:
         out.print(
             f"{len(failures)} of {len(validation.outcomes)} launches failed:", style="bold red"

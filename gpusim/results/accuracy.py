@@ -1,4 +1,7 @@
-"""How far a simulated time can be trusted: the error measured for that GPU and kind of kernel."""
+"""How far a simulated time can be trusted: the error measured on launches like it.
+
+Only launches that had no part in tuning the model are quoted.
+"""
 
 import functools
 import math
@@ -7,36 +10,49 @@ from typing import Any, NamedTuple
 
 from gpusim.arch import Arch, arch_names, load_arch
 from gpusim.arch.counters import TIME
+from gpusim.results.kinds import Kind
 from gpusim.support.files import bundled, read_json
+from gpusim.trace.workload import DEFAULT_GEMM, MACHINE_CODE, TTGIR
 
 DEFAULT_TIME = "time of the default kernel"
 """The name of the figure that stands beside a time which is the best of a few tiles."""
 ALL = "all"
 WARM = "warm"
 HELD_OUT = "held out"
-MACHINE_CODE = "machine-code"
-"""The family of all launches that run from their machine code."""
 UNVALIDATED = "unvalidated"
+COVERED = 0.9
+"""The share of measurements that an interval is meant to hold."""
 _SHORT_US = 20
+_FEWEST = 3
+"""Fewer launches than this are not quoted."""
+
+Score = dict[str, Any]
 
 
 class Accuracy(NamedTuple):
-    """A sentence about the error of a time, and the mean error that it quotes, if any."""
+    """A sentence about the error of a time, and the figures behind it, if there are any."""
 
     text: str
     mean: float | None = None
+    bound: float | None = None
+    """Nine times in ten, |ln(measured / simulated)| is at most this."""
 
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """What fast mode left out: all but one cache line in `one_in`, and a share of the main loop."""
+    """What a run left out.
+
+    Fast mode leaves out all but one cache line in `one_in`, and the share `skipped` of the main
+    loop. A very long launch of a compiled kernel loses the share `ctas` of its CTAs.
+    """
 
     one_in: int
     skipped: float
+    ctas: float = 0.0
 
     @property
     def taken(self) -> bool:
-        return self.one_in > 1 or self.skipped > 0
+        return self.one_in > 1 or self.skipped > 0 or self.ctas > 0
 
 
 def by_length(family: str, time_us: float) -> str:
@@ -45,6 +61,16 @@ def by_length(family: str, time_us: float) -> str:
     Short kernels are scored apart, since their time is mostly that of the launch.
     """
     return family if time_us > _SHORT_US else f"{family} to {_SHORT_US} us"
+
+
+def bound_of(ratios: list[float]) -> float | None:
+    """Return the |ln(ratio)| that one more ratio stays within nine times in ten.
+
+    That is the error of rank 0.9 (n + 1) among n. It takes nine ratios, and is None with fewer.
+    """
+    rank = math.ceil(COVERED * (len(ratios) + 1) - 1e-9)
+    errors = sorted(abs(math.log(ratio)) for ratio in ratios)
+    return errors[rank - 1] if rank <= len(errors) else None
 
 
 @functools.cache
@@ -61,25 +87,36 @@ def measured_by(arch: Arch) -> list[str]:
     if arch.name in _validation("accuracy")["archs"]:
         return ["gpusim"]
     sets = _validation("published")["sources"]
-    return sorted({who for name in _published_sets(arch) for who in sets.get(name, {}).values()})
+    names = f"{arch.name} {HELD_OUT}", arch.name
+    return sorted({who for name in names for who in sets.get(name, {}).values()})
 
 
-def accuracy(arch: Arch, family: str | None, cache: str, time_us: float) -> Accuracy:
-    """Return the error that was measured for this GPU, kind of kernel and state of the caches."""
+def accuracy(arch: Arch, family: str | None, kind: Kind, cache: str, time_us: float) -> Accuracy:
+    """Return the error that was measured for this GPU, sort of kernel and state of the caches."""
     if not measured_by(arch):
         return Accuracy(f"{UNVALIDATED}: this GPU description has not been measured")
-    found = family and (_own(arch, family, cache) or _published(arch, family, cache, time_us))
-    unmeasured = f"{UNVALIDATED}: no such kernel was measured on {arch.name} with {cache} caches"
-    text, mean = found or Accuracy(unmeasured)
-    assumed = arch.tmem and arch.provenance["tmem.read_bytes"].origin == "assumed"
-    aside = "; the rates of tensor-memory loads and stores are assumed" if assumed else ""
-    return Accuracy(text + aside, mean)
+    found = None
+    if family in (MACHINE_CODE, TTGIR):
+        found = _compiled(arch, family, kind, cache)
+    elif family:
+        found = _built_in(arch, family, cache) or _published(arch, family, cache, time_us)
+    found = found or Accuracy(
+        f"{UNVALIDATED}: no such kernel was measured on {arch.name} with {cache} caches, "
+        "apart from any used for tuning"
+    )
+    if arch.tmem and arch.provenance["tmem.read_bytes"].origin == "assumed":
+        aside = "the rates of tensor-memory loads and stores are assumed"
+        return found._replace(text=f"{found.text}; {aside}")
+    return found
 
 
-def fast_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:
-    """Return how far fast mode was from exact mode, on this GPU or else where it was tuned."""
+def shortcut_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:
+    """Return what a run's shortcuts add to its error, on this GPU or else where they were tuned."""
+    if shortcuts.ctas:  # The quoted launches were cut short in the same way.
+        left_out = f"{shortcuts.ctas:.0%} of the CTAs were left out to save time"
+        return Accuracy(f"{left_out}, and the rest stand in for them (see --every-cta)", 0.0, 0.0)
     if not shortcuts.taken:
-        return Accuracy("fast mode found nothing to leave out", 0.0)
+        return Accuracy("fast mode found nothing to leave out", 0.0, 0.0)
     scores = _validation("fast_mode")["archs"]
     names = (f"{arch.name} Triton" if compiled else arch.name, arch.name, *scores)
     name = next(x for x in names if x in scores)
@@ -93,6 +130,7 @@ def fast_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:
         f"fast mode ({', '.join(taken)}) differs from exact mode by {score['mean']:.1%} on "
         f"average, worst {score['worst']:.1%}, over {score['count']} such launches on {name}",
         score["mean"],
+        score["bound"] or score["worst"],
     )
 
 
@@ -100,49 +138,63 @@ def ranking_margin(expected_error: float | None) -> float:
     """Return the relative difference below which two times cannot be told apart.
 
     A family's few launches do not vouch for all its configurations, so it is at least the error
-    over all fresh launches. For an unvalidated time, it is the error on unseen kernels.
+    over all fresh launches. For an unvalidated time, it is that of other people's TTGIR.
     """
-    scores = _validation("accuracy")["archs"]
     if expected_error is None or math.isnan(expected_error):
-        return float(scores["h100 Triton second"][ALL][TIME]["mean"])
-    return float(max(expected_error, scores["h100 fresh"][ALL][TIME]["mean"]))
+        return float(_validation("libraries")["timings"][TTGIR][ALL][TIME]["mean"])
+    fresh = _validation("accuracy")["archs"]["h100 fresh"]
+    return float(max(expected_error, fresh[ALL][TIME]["mean"]))
 
 
-def _own(arch: Arch, family: str, cache: str) -> Accuracy | None:
-    if family == MACHINE_CODE:
-        found = cache == "cold" and _validation("machine_code")["archs"].get(arch.name)
-        return _quoted(found[TIME], family, arch) if found else None
-    kind = family if cache == "cold" else WARM
+def _compiled(arch: Arch, timing: str, kind: Kind, cache: str) -> Accuracy | None:
+    """Quote other people's Triton kernels. With warm caches, only our own were measured."""
+    if cache == WARM and (timing, kind) == (MACHINE_CODE, "tensor-core"):
+        own = _validation("accuracy")["archs"].get(f"{arch.name} Triton tiled fresh", {})
+        return _quoted(own, WARM, "warm tensor-core launches of our Triton kernels", arch.name)
+    if cache != "cold" or not arch.has("wgmma"):
+        return None
+    libraries = _validation("libraries")
+    timed = "their machine code" if timing == MACHINE_CODE else "their TTGIR"
+    what = f"{kind} launches of Triton kernels, timed by {timed},"
+    return _quoted(libraries["timings"][timing], kind, what, libraries["arch"])
+
+
+def _built_in(arch: Arch, family: str, cache: str) -> Accuracy | None:
     scores = _validation("accuracy")["archs"]
-    if compiled := cache == "cold" and scores.get(f"{arch.name} {family} second"):
-        return _quoted(compiled[ALL][TIME], family, arch)
-    for name in (f"{arch.name} fresh", arch.name, f"{arch.name} pressure"):
-        if cache in ("cold", WARM) and kind in scores.get(name, {}):
-            return _quoted(scores[name][kind][TIME], kind, arch)
-    return None
-
-
-def _published_sets(arch: Arch) -> tuple[str, ...]:
-    return f"{arch.name} {HELD_OUT}", arch.name
+    group = family if cache == "cold" else WARM
+    what = f"{group} launches"
+    names = [f"{arch.name} fresh", arch.name]
+    if family == DEFAULT_GEMM:
+        what = f"{cache} GEMMs, against cuBLAS's own choice of kernel,"
+        names = [f"{arch.name} default"]
+    quotes = (_quoted(scores.get(name, {}), group, what, arch.name) for name in names)
+    return next(filter(None, quotes), None) if cache in ("cold", WARM) else None
 
 
 def _published(arch: Arch, family: str, cache: str, time_us: float) -> Accuracy | None:
     document = _validation("published")
-    kind = by_length(family, time_us)
-    for name in _published_sets(arch):
-        if cache == "cold" and (scores := document["archs"].get(name, {}).get(kind)):
-            quoted, mean = _quoted(scores.get(DEFAULT_TIME, scores[TIME]), family, arch)
-            length = "above" if kind == family else "up to"
-            source = document["sources"][name][kind]
-            return Accuracy(f"{quoted}, {length} {_SHORT_US} us, by {source}", mean)
-    return None
+    name = f"{arch.name} {HELD_OUT}"
+    group = by_length(family, time_us)
+    found = _quoted(document["archs"].get(name, {}), group, f"{family} launches", arch.name)
+    if cache != "cold" or not found:
+        return None
+    length = "above" if group == family else "up to"
+    source = document["sources"][name][group]
+    return found._replace(text=f"{found.text}, {length} {_SHORT_US} us, by {source}")
 
 
-def _quoted(score: dict[str, Any], kind: str, arch: Arch) -> Accuracy:
-    fitted = "the model was tuned on them" if score["tuned"] else "none used for tuning"
-    launches = "launches" if score["count"] > 1 else "launch"
+def _quoted(groups: dict[str, dict[str, Score]], name: str, what: str, gpu: str) -> Accuracy | None:
+    """Quote one group of a set's scores, unless it is missing, tiny or was tuned on.
+
+    A group that is too small to bound its own error takes the larger of its worst and the set's.
+    """
+    figures = groups.get(name, {})
+    score = figures.get(DEFAULT_TIME, figures.get(TIME))
+    if not score or score["tuned"] or score["count"] < _FEWEST:
+        return None
     return Accuracy(
         f"mean error {score['mean']:.1%}, worst {score['worst']:.1%}, over {score['count']} "
-        f"measured {kind} {launches} on {arch.name} ({fitted})",
+        f"measured {what} on {gpu} (none used for tuning)",
         score["mean"],
+        score["bound"] or max(score["worst"], groups[ALL][TIME]["bound"]),
     )

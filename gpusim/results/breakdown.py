@@ -139,7 +139,10 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
         ),
         Unit(
             "L2 fabric",
-            ratio(fabric + evicted, arch.l2.fabric_bytes * arch.l2.partitions * l2_cycles),
+            ratio(
+                fabric + evicted + count("fabric_requests") * arch.l2.fabric_header_bytes,
+                arch.l2.fabric_bytes * arch.l2.partitions * l2_cycles,
+            ),
             round(count("fabric", lambda record: record.reads)) * SECTOR_BYTES,
             round(count("fabric", lambda record: record.writes)) * SECTOR_BYTES + evicted,
         ),

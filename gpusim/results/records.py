@@ -1,12 +1,13 @@
 """The raw counts of a launch, op by op."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
+from gpusim.arch import Arch
 from gpusim.rules.occupancy import Occupancy
 from gpusim.trace import Trace, ops
 from gpusim.trace.ops.effects import Mode
@@ -95,6 +96,26 @@ class LaunchRecord:
     @property
     def time_ps(self) -> int:
         return self.end_ps - self.start_ps
+
+    def busy_ps(self, arch: Arch) -> float:
+        """Return the time without the launch's fixed overhead."""
+        return max(self.time_ps - (arch.launch.start_ns + arch.launch.end_ns) * 1e3, 1)
+
+    def stretched(self, left_out_ps: float, written_growth: float, arch: Arch) -> "LaunchRecord":
+        """Add the time of work that was left out. Its timeline would mislead, and is dropped."""
+        whole = 1 + left_out_ps / max(self.time_ps, 1)
+        busy = 1 + left_out_ps / self.busy_ps(arch)
+        written = {name: round(x * written_growth) for name, x in self.written_sectors.items()}
+        return replace(
+            self,
+            end_ps=self.end_ps + round(left_out_ps),
+            cycles=round(self.cycles * whole),
+            sm_cycles=self.sm_cycles * whole,
+            sm_active_ps=round(self.sm_active_ps * busy),
+            warp_ps=round(self.warp_ps * busy),
+            written_sectors=written,
+            recording=None,
+        )
 
 
 def total(

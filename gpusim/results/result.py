@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from gpusim.arch import Arch
 from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results import breakdown, nsight, rocprof
-from gpusim.results.accuracy import Accuracy, Shortcuts, accuracy, fast_accuracy
+from gpusim.results.accuracy import Accuracy, Shortcuts, accuracy, shortcut_accuracy
 from gpusim.results.assumptions import Assumption, assumptions
+from gpusim.results.kinds import Kind, kind_of
 from gpusim.results.lines import SourceLine, source_lines
 from gpusim.results.listing import ListedInstruction, Stall, listing, stalls
 from gpusim.results.records import LaunchRecord, ratio, total
@@ -72,7 +73,7 @@ class Result:
     """The state of the caches at the start. "shared" is what other launches left on a Device."""
     _launches: list[LaunchRecord] = field(default_factory=list)
     shortcuts: Shortcuts | None = None
-    """What fast mode left out, or None in exact mode."""
+    """What the run left out, or None in exact mode if that was nothing."""
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -153,12 +154,25 @@ class Result:
         means = [x.mean for x in self._errors if x.mean is not None]
         return math.hypot(*means) if len(means) == len(self._errors) else None
 
+    @property
+    def interval_us(self) -> tuple[float, float] | None:
+        """The (low, high) times meant to hold nine measurements in ten. None if unvalidated."""
+        bounds = [x.bound for x in self._errors if x.bound is not None]
+        if len(bounds) < len(self._errors):
+            return None
+        factor = math.exp(math.hypot(*bounds))
+        return self.time_us / factor, self.time_us * factor
+
+    @property
+    def _kind(self) -> Kind:
+        return kind_of(self._launches)
+
     @cached_property
     def _errors(self) -> list[Accuracy]:
-        measured = accuracy(self.arch, self._plan.family, self.cache, self.time_us)
+        measured = accuracy(self.arch, self._plan.family, self._kind, self.cache, self.time_us)
         if self.shortcuts is None:
             return [measured]
-        return [measured, fast_accuracy(self.arch, self.shortcuts, self.compiled)]
+        return [measured, shortcut_accuracy(self.arch, self.shortcuts, self.compiled)]
 
     @property
     def units(self) -> list[breakdown.Unit]:
@@ -258,6 +272,7 @@ class Result:
             "overrides": self.overrides,
             "cache": self.cache,
             "time_us": self.time_us,
+            "interval_us": self.interval_us and list(self.interval_us),
             "cycles": self.cycles,
             "accuracy": self.accuracy,
             "expected_error": self.expected_error,

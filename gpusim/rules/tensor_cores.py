@@ -12,6 +12,9 @@ WARPGROUP = 4
 """The warps that issue a wgmma together."""
 N_STEP = 8
 DTYPES = ("bf16", "fp16", "fp8", "int8", "uint8", "tf32")
+ON_REGISTERS = ("mma_sync", "mfma")
+FULL_PRECISION = ("fp32", "fp64")
+"""The types that only products on registers take, and only on some GPUs."""
 NARROW = ("fp6", "fp4")
 """The types of fewer than 8 bits, which need the feature `block_scale`."""
 
@@ -40,9 +43,10 @@ def shape_problem(
     """Return why `warps` warps cannot compute this tile with the instruction, or None."""
     shape = SHAPES[instruction]
     dtype, other = dtypes
+    taken = (*DTYPES, *NARROW, *(FULL_PRECISION if instruction in ON_REGISTERS else ()))
     for each in dtypes:
-        if each not in (*DTYPES, *NARROW):
-            return f"{instruction} takes {', '.join((*DTYPES, *NARROW))}, not {each}"
+        if each not in taken:
+            return f"{instruction} takes {', '.join(taken)}, not {each}"
     if dtype != other and not {dtype, other} <= {"fp8", *NARROW}:
         return f"{instruction} mixes only fp8, fp6 and fp4, not {dtype} and {other}"
     if warps % shape.warps:
@@ -60,8 +64,18 @@ def operand_bits(*dtypes: str) -> int:
 
 def flops_per_cycle(arch: Arch, *dtypes: str) -> float:
     """Return one SM's dense rate, which the wider of the operands' types sets."""
-    bits = max(arch.tensor.fp6_bits if x == "fp6" else element_bits(x) for x in dtypes)
-    return arch.tensor.flops_16bit * 16 / bits
+    tensor = arch.tensor
+    if dtypes[0] in FULL_PRECISION:
+        return tensor.flops_fp32 if dtypes[0] == "fp32" else tensor.flops_fp64
+    bits = max(tensor.fp6_bits if x == "fp6" else element_bits(x) for x in dtypes)
+    ratio = tensor.narrow_ratio if set(dtypes) <= {"int8", "uint8", "fp4"} else 1
+    return tensor.flops_16bit * 16 / bits * ratio
+
+
+def sync_flops_per_cycle(arch: Arch, *dtypes: str) -> float:
+    """Return the rate of products on registers. Only those of full precision reach the peak."""
+    efficiency = 1 if dtypes[0] in FULL_PRECISION else arch.tensor.sync_efficiency
+    return flops_per_cycle(arch, *dtypes) * efficiency
 
 
 def k_step(*dtypes: str) -> int:

@@ -37,7 +37,7 @@ def needless_order(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> list[Fi
     """
     arch = as_arch(arch)
     work = as_workload(work)
-    traces = work(arch)
+    traces = work.plan(arch).timed(arch, "ttgir").traces
     if any(trace.machine for trace in traces):
         raise InputError(
             "needless waits cannot be found in machine code: it is not checked for races, so "

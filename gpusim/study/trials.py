@@ -82,7 +82,7 @@ class Trial:
         try:
             arch = task.point.arch()
             work = self.workload(task.point)
-            plan = work.plan(arch)
+            plan = work.plan(arch).timed(arch, "ttgir" if task.fast else "auto")
         except Exception as error:  # a user's kernel may refuse a point in any way
             return functools.partial(Outcome, error=reason(error))
         digest = "" if task.stored is None else _digest(plan, arch, task)

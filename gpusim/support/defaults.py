@@ -1,3 +1,7 @@
-"""The values that apply when the user does not choose."""
+"""Choices that the library and the command line share."""
+
+from typing import Literal
 
 DEFAULT_ARCH = "h100"
+Timing = Literal["auto", "machine-code", "ttgir"]
+"""What times a Triton kernel."""

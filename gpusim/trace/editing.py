@@ -22,4 +22,4 @@ def edited(trace: Trace, changes: Mapping[tuple[str, int], ops.Op | None]) -> Tr
             if op is not None
         )
         roles[name] = role.model_copy(update={"program": program})
-    return trace.model_copy(update={"roles": roles})
+    return trace.model_copy(update={"roles": roles, "machine_code": None})

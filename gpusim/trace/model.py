@@ -42,6 +42,19 @@ class Trace(Resources):
     """The groups of warps in a CTA, by name, each with its program."""
     compiler: str = ""
     """The compiler that made the kernel, or "" if none did. It selects the `conventions`."""
+    machine_code: "Trace | None" = Field(default=None, repr=False)
+    """The same launch as a machine program. If it is set, exact mode times that instead."""
+
+    @property
+    def timed(self) -> "Trace":
+        """The form of the launch that exact mode runs."""
+        return self.machine_code or self
+
+    def with_machine_code(self, machine_code: "Trace | None") -> "Trace":
+        """Return the launch with that machine program to time it by, or with none."""
+        if machine_code is self.machine_code:
+            return self
+        return self.model_copy(update={"machine_code": machine_code})
 
     @property
     def conventions(self) -> Conventions:
@@ -80,6 +93,8 @@ class Trace(Resources):
         yield from machine_problems(
             self, [(x.warps, x.team, x.program) for x in self.roles.values()]
         )
+        if self.machine_code and (self.machine or not self.machine_code.machine):
+            yield "machine_code must be a machine program, beside a program of tiles"
         if not self.machine and self.grid[0] % self.cluster:
             yield f"the grid's {self.grid[0]} CTAs along x do not form clusters of {self.cluster}"
         if self.ctas >= 1 << 40:

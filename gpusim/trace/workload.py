@@ -4,16 +4,23 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.rules.architectures import suits
-from gpusim.support.diagnostics import InputError, unknown
+from gpusim.support.defaults import Timing
+from gpusim.support.diagnostics import GpusimError, InputError, unknown
 from gpusim.support.integers import round_up
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
 
 Launches = Trace | Kernel | Sequence[Trace | Kernel]
+
+MACHINE_CODE = "machine-code"
+TTGIR = "ttgir"
+"""The families of compiled kernels, by what times them."""
+DEFAULT_GEMM = "default_gemm"
+"""The family of the GEMMs whose tile gpusim chose. They are scored against cuBLAS."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,37 @@ class Plan:
     useful: Useful | None = None
     caveats: tuple[str, ...] = ()
     """What had to be estimated to make the launches."""
+    machine_code: "Callable[[], Plan] | None" = None
+    """Plans the same launches as machine programs. That takes a while, so `timed` calls it."""
+
+    def timed(self, arch: Arch, timing: Timing = "auto") -> "Plan":
+        """Return the plan in which each trace has the machine code that is to time it, if any.
+
+        By default that is so on Hopper, where it was measured to be the more accurate.
+        """
+        if timing not in get_args(Timing):
+            raise unknown("timing", timing, get_args(Timing))
+        if timing == "ttgir":
+            traces = [trace.with_machine_code(None) for trace in self.traces]
+            family = TTGIR if any(trace.machine_code for trace in self.traces) else self.family
+            return replace(self, traces=traces, family=family, machine_code=None)
+        if self.machine_code is None or (timing == "auto" and not arch.has("wgmma")):
+            if timing != "auto" and not all(trace.timed.machine for trace in self.traces):
+                raise InputError("this workload has no cubin, so its machine code cannot time it")
+            return replace(self, machine_code=None)
+        try:
+            machine = self.machine_code()
+        except InputError as error:
+            if timing != "auto":
+                raise
+            return self.despite(error, arch)
+        traces = list(map(Trace.with_machine_code, self.traces, machine.traces))
+        return Plan(traces, self.parameters, machine.family, self.useful, machine.caveats)
+
+    def despite(self, error: GpusimError, arch: Arch) -> "Plan":
+        """Return the plan without its machine code, which this error kept from running."""
+        caveat = f"it is timed from its TTGIR, since its machine code cannot run: {error}"
+        return replace(self.timed(arch, "ttgir"), caveats=(*self.caveats, caveat))
 
 
 @dataclass(frozen=True)
@@ -89,7 +127,8 @@ class Workload:
 
     def __call__(self, arch: ArchLike) -> list[Trace]:
         """Return the launches for a GPU, in order."""
-        return self.plan(arch).traces
+        gpu = as_arch(arch)
+        return self.plan(gpu).timed(gpu).traces
 
 
 WorkloadLike = Workload | Launches | Callable[[Arch], Launches]
@@ -139,7 +178,7 @@ def as_workload(work: WorkloadLike) -> Workload:
 def _plan_of(launches: Launches, arch: Arch, parameters: Mapping[str, Any]) -> Plan:
     """Plan finished launches, which may hold machine code that was compiled for another GPU."""
     traces = _traces(launches)
-    architectures = {trace.machine.architecture for trace in traces if trace.machine}
+    architectures = {machine.architecture for trace in traces if (machine := trace.timed.machine)}
     caveats = tuple(
         f"the code's order and stall counts are those of {name}, not of {arch.name}'s architecture"
         for name in sorted(architectures)

@@ -2,6 +2,7 @@
 
     python draw.py SEED COUNT > cases.jsonl      random launches of every family
     python draw.py studies SEED > cases.jsonl    random GEMMs, each under several configurations
+    python draw.py default SEED > cases.jsonl    random GEMMs for cuBLAS, with no configuration
     python draw.py pressure > cases.jsonl        the register-pressure ladders
 """
 
@@ -131,7 +132,16 @@ def study_cases(seed, problems=16, each=12):
             yield {"id": f"study-{number:02}-{at:02}", "family": "gemm", "cache": "cold", "study": f"study-{number:02}", "params": params}
 
 
+def default_cases(seed, count=60):
+    rng.seed(seed)
+    for number in range(count):
+        problem = None
+        while not problem:
+            problem = cublas()
+        yield {"id": f"default-{seed}-{number:02}", "family": "default_gemm", "cache": "warm" if number % 4 == 3 else "cold", "params": problem}
+
+
 if __name__ == "__main__":
-    named = {"pressure": pressure_cases, "studies": study_cases}.get(sys.argv[1])
+    named = {"pressure": pressure_cases, "default": default_cases, "studies": study_cases}.get(sys.argv[1])
     for case in named(*map(int, sys.argv[2:])) if named else random_cases(*map(int, sys.argv[1:3])):
         print(json.dumps(case))

@@ -23,7 +23,7 @@ CUBLAS_KERNEL = re.compile(
 )
 
 
-def measure(cases, target, arch):
+def measure(cases, target):
     """Profile the cases in one file, and write a line to `target` for each that was measured."""
     drawn = [json.loads(line) for line in cases.read_text().splitlines()]
     launches = {}
@@ -35,7 +35,7 @@ def measure(cases, target, arch):
     with target.open("w") as out:
         for case in built:
             found = launches.get(case["id"], [])
-            if row := measured_row(case, found, arch):
+            if row := measured_row(case, found, nsight.gpu_name()):
                 out.write(nsight.json_line(row))
             else:
                 reason = case.get("dropped", [launch["kernel"] for launch in found])
@@ -92,6 +92,8 @@ def measured_row(case, launches, arch):
     if workload == "cublas":
         workload = "gemm"
         params = cublas_params(params, launch["kernel"])
+    elif workload == "default_gemm":
+        workload = "gemm"
     if not params:
         return None
     row = {"id": case["id"], "arch": arch, "family": case["family"], "cache": case["cache"]}

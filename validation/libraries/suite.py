@@ -1,6 +1,6 @@
 """Draws and measures launches of other people's Triton kernels, for `measure.py libraries`.
 
-It needs an H100, Triton 3.6 and the libraries that the `calls_` files name. It writes a folder that
+It needs Hopper, Triton 3.6 and the libraries that the `calls_` files name. It writes a folder that
 `gpusim validate` scores: launches.jsonl, and launches.tar.xz with a folder for each launch. The
 archive holds those libraries' compiled code, so it is not part of this repository.
 """
@@ -25,7 +25,7 @@ from drawing import PROGRAMS
 from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner
 
-LIBRARIES = ("inductor", "fla", "sglang", "liger", "conch")
+LIBRARIES = ("inductor", "fla", "sglang", "liger", "conch", "awkward")
 """Those that take longest to compile come first."""
 MOST_LAUNCHES = 6
 """Of a program with more distinct launches, so many are drawn."""
@@ -48,7 +48,7 @@ def measure(folder, seed, only):
         tarfile.open(folder / "launches.tar.xz", "w:xz") as archive,
     ):
         for label, [launch] in sorted(found.items()):
-            out.write(nsight.json_line({"id": label, "arch": "h100", **launch}))
+            out.write(nsight.json_line({"id": label, "arch": nsight.gpu_name(), **launch}))
             archive.add(scratch / label, label)
     print(len(found), "launches measured")
 

@@ -97,13 +97,15 @@ class Device:
     def _load(self, plan: Plan) -> list[Program]:
         """Give a workload's tensors their addresses, and load each of its launches."""
         require_launchable(plan.traces, self.arch)
+        traces = [trace.timed for trace in plan.traces]
+        require_launchable([x.machine_code for x in plan.traces if x.machine_code], self.arch)
         old_end = self._allocator.end
-        addresses = self._allocator.place(plan.traces, self.arch)
+        addresses = self._allocator.place(traces, self.arch)
         for name, address in addresses.items():
             if address >= old_end:
                 hbm.add_allocation(self._storage, address)
                 self._tensors.append(name)
-        return [self._program(trace, addresses) for trace in plan.traces]
+        return [self._program(trace, addresses) for trace in traces]
 
     def _program(self, trace: Trace, addresses: dict[str, int]) -> Program:
         key = (id(trace), *(addresses[name] for name in trace.tensors))
@@ -205,7 +207,7 @@ class Stream:
         A deadlock or a fault fails the event with a KernelError.
         """
         workload = as_workload(work)
-        plan = workload.plan(self._device.arch)
+        plan = workload.plan(self._device.arch).timed(self._device.arch)
         process = self._run(workload.name, plan, self._device._load(plan), self._last)
         self._last = self._device.env.process(process)
         return self._last

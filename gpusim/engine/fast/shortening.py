@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -123,20 +122,9 @@ class Shortener:
     def stretched(self, run: LaunchRecord) -> LaunchRecord:
         """Add the time that was left out to a launch whose counters have been scaled up."""
         skipped = float(self._storage["skipper"][0]["skipped"])
-        fixed = (self._arch.launch.start_ns + self._arch.launch.end_ns) * 1e3
-        whole = 1 + skipped / max(run.time_ps, 1)
-        busy = 1 + skipped / max(run.time_ps - fixed, 1)
         estimated = sum(op.counts["hbm_writes"] for op in run.ops)
         writes = estimated / max(sum(run.written_sectors.values()), 1)
-        return replace(
-            run,
-            end_ps=run.end_ps + round(skipped),
-            cycles=round(run.cycles * whole),
-            sm_cycles=run.sm_cycles * whole,
-            sm_active_ps=round(run.sm_active_ps * busy),
-            warp_ps=round(run.warp_ps * busy),
-            written_sectors={name: round(x * writes) for name, x in run.written_sectors.items()},
-        )
+        return run.stretched(skipped, writes, self._arch)
 
     def _counters(self, counted: Counted) -> list[str]:
         tallies = [self._storage.fields[name].record for name in self._storage.arrays(Per.TALLY)]

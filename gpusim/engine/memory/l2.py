@@ -28,6 +28,7 @@ from gpusim.engine.memory.requests import (
 class Fabric:
     private: bool
     sector_time: float
+    header_time: float
     latency: int
     atom_bytes: int
     """The least that is read from behind L2."""
@@ -43,6 +44,7 @@ class Tally:
     write_misses: ByLine
     """Writes that found none of their line, in lines."""
     fabric: ByLine
+    fabric_requests: ByLine
     fabric_hits: ByLine
     fabric_lines: ByLine
     """What a private partition reads over the fabric, in lines."""
@@ -66,10 +68,12 @@ def _build(storage: Storage, arch: Arch, scale: Scale) -> None:
     l2 = arch.l2
     slices.build_cache(storage, "l2", l2, l2.partitions, scale, is_last=arch.l3 is None)
     storage.allocate("fabric_links", l2.partitions)
+    byte_time = 1e6 / l2.clock_mhz / l2.fabric_bytes * scale.one_in
     storage.set(
         "fabric",
         private=l2.sharing == "private",
-        sector_time=1e6 / l2.clock_mhz * SECTOR_BYTES / l2.fabric_bytes * scale.one_in,
+        sector_time=SECTOR_BYTES * byte_time,
+        header_time=l2.fabric_header_bytes * byte_time,
         latency=round(l2.fabric_latency_ns * 1e3),
         atom_bytes=arch.hbm.atom_bytes,
     )
@@ -136,6 +140,7 @@ def write(g: L2, side: int, request: Request, atomic: bool, at: int) -> int:
         g.l2_lines[_claim(g, side, request)] |= mask
         at = max(at, _cross(g, home, home, request, mask)) + g.fabric.latency
         tally.fabric += sector_count(mask)
+        tally.fabric_requests += 1
     place = _claim(g, home, request)
     tally.write_misses += (g.l2_lines[place] & ALL_SECTORS) == 0
     if atomic:
@@ -187,7 +192,8 @@ def _serve(g: L2, partition: int, request: Request, mask: int) -> int:
 @inlined
 def _carry(g: L2, link: int, mask: int, now: int) -> int:
     """Book a link of the fabric, and return when the sectors have passed it."""
-    done = max(g.fabric_links[link], now) + int(sector_count(mask) * g.fabric.sector_time)
+    busy = g.fabric.header_time + sector_count(mask) * g.fabric.sector_time
+    done = max(g.fabric_links[link], now) + int(busy)
     g.fabric_links[link] = done
     return done
 
@@ -240,6 +246,7 @@ def _fill(g: L2, side: int, near: int, request: Request, wanted: int, at: int) -
         at = max(at, _cross(g, home, side, request, mask))
         place = _claim(g, home, request)
         tally.fabric += sector_count(mask)
+        tally.fabric_requests += 1
         tally.fabric_hits += sector_count(mask & g.l2_lines[place])
     missing = mask & ~g.l2_lines[place]
     if missing:

@@ -66,7 +66,8 @@ class Lowering:
             case ops.GlobalAccess():
                 return transfers.access(asm, op, pricer.access(op))
             case ops.TensorGather():
-                return transfers.gather(asm, op, pricer.copy(op.region.rows))
+                price = pricer.copy(op.region.rows) if op.in_fours else pricer.copy()
+                return transfers.gather(asm, op, price)
             case ops.TensorCopy():
                 price = Price(size=0) if op.abreast else pricer.copy()
                 return transfers.tensor_copy(asm, op, price)

@@ -67,6 +67,8 @@ class Pipe(enum.IntEnum):
     EVEN_REGISTERS = 8
     ODD_REGISTERS = 9
     """The read ports of the register file's two banks."""
+    ACCUMULATORS = 10
+    """The wgmmas that are queued, which take their accumulators through those ports too."""
 
 
 class Space(enum.IntEnum):
@@ -120,6 +122,8 @@ class Block(NamedTuple):
     end_booking: int
     first_release: int
     end_release: int
+    contention: float
+    """The cycles that it takes longer if a wgmma runs all the while."""
 
 
 class Path(NamedTuple):
@@ -145,6 +149,7 @@ class Access(NamedTuple):
     high: Value
     offset: int
     scoreboard: int
+    taken: int
     matrices: int
     signed: bool
     reduction: int

@@ -171,7 +171,7 @@ class MachineLowering:
         return m.LaneOp(op.operator, target, a, b, c, d, *guard, op.uniform)
 
     def _block(self, op: ops.Block) -> Lowered:
-        price, bookings, releases = self._pricer.block(op.instructions)
+        price, bookings, releases, contention = self._pricer.block(op.instructions)
         bounds: list[int] = []
         for array, rows in (
             ("lane_ops", [self._lane_op(lane_op) for lane_op in op.values]),
@@ -180,7 +180,7 @@ class MachineLowering:
         ):
             first = self._asm.add_rows(array, rows) if rows else 0
             bounds += [first, first + len(rows)]
-        return self._step(Step.BLOCK, m.Block(*bounds), price=price)
+        return self._step(Step.BLOCK, m.Block._make([*bounds, contention]), price=price)
 
     def _access(self, op: ops.LaneAccess) -> Lowered:
         asm = self._asm
@@ -195,6 +195,7 @@ class MachineLowering:
             high=self._value(op.high),
             offset=op.offset,
             scoreboard=NO_SCOREBOARD if op.done is None else op.done,
+            taken=NO_SCOREBOARD if op.taken is None else op.taken,
             matrices=op.matrices,
             signed=op.signed,
             reduction=-1 if op.reduction is None else op.reduction,

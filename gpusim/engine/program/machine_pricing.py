@@ -17,6 +17,7 @@ class BlockPrice(NamedTuple):
     price: Price
     bookings: list[Booking]
     releases: list[Release]
+    contention: float
 
 
 class MachinePricer:
@@ -26,6 +27,7 @@ class MachinePricer:
         self._arch = arch
         self._slot = warp.slot
         self._register_read = warp.register_read
+        self._contended_read = warp.contended_read
         lanes = LANES * arch.sm.schedulers
         fma = lanes / arch.pipes.fma
         imad = lanes / warp.imad
@@ -39,7 +41,7 @@ class MachinePricer:
             "wide imad": {Pipe.FMA: 2 * fma, Pipe.IMAD: 2 * imad},
             "alu": {Pipe.ALU: lanes / arch.pipes.alu},
             "mufu": {Pipe.MUFU: lanes / arch.pipes.mufu},
-            "fp64": {Pipe.FP64: lanes / warp.fp64},
+            "fp64": {Pipe.FP64: lanes / arch.pipes.fp64},
         }
         """The cycles that one instruction takes of each pipe of its sub-core."""
         self._latencies: dict[machine.Latency, float] = {
@@ -57,7 +59,7 @@ class MachinePricer:
         time = 0.0
         arrivals: dict[int, float] = {}
         busy: dict[Pipe, float] = defaultdict(float)
-        shuffles = flops = 0
+        shuffles = flops = further_reads = 0
         for instruction in instructions:
             for board in [board for board in arrivals if instruction.waits >> board & 1]:
                 time = max(time, arrivals.pop(board))
@@ -69,15 +71,12 @@ class MachinePricer:
             even, odd = instruction.bank_reads
             busy[Pipe.EVEN_REGISTERS] += even * self._register_read
             busy[Pipe.ODD_REGISTERS] += odd * self._register_read
+            further_reads += max(even + odd - 1, 0)
             shuffles += instruction.pipe == "port"
-            if instruction.pipe == "fp64":  # The tensor cores do fp64 at twice the rate of DFMA.
+            if instruction.flops:
                 flops += instruction.flops
-                dfmas = instruction.flops / (2 * LANES)
-                busy[Pipe.TENSOR] += dfmas / 2 * self._cycles["fp64"][Pipe.FP64]
-            elif instruction.dtype:
-                flops += instruction.flops
-                rate = tensor_cores.flops_per_cycle(arch, instruction.dtype) / arch.sm.schedulers
-                busy[Pipe.TENSOR] += instruction.flops / rate / arch.tensor.sync_efficiency
+                rate = tensor_cores.sync_flops_per_cycle(arch, instruction.dtype or "fp64")
+                busy[Pipe.TENSOR] += instruction.flops / rate * arch.sm.schedulers
         of_sm = {pipe: busy[pipe] / arch.sm.schedulers for pipe in Pipe}
         price = Price(
             size=len(instructions),
@@ -92,7 +91,7 @@ class MachinePricer:
         )
         bookings = [Booking(pipe, cycles) for pipe, cycles in busy.items() if cycles]
         releases = [Release(board, arrival - time) for board, arrival in arrivals.items()]
-        return BlockPrice(price, bookings, releases)
+        return BlockPrice(price, bookings, releases, further_reads * self._contended_read)
 
     def wgmma(self, op: ops.WarpMma) -> Price:
         """Price one warp's quarter. Its latency is the work that may stay queued behind it."""

@@ -16,6 +16,7 @@ _MATH: dict[ops.Math, dict[str, float]] = {
     "add": {"fma": 1},
     "multiply": {"fma": 1},
     "fma": {"fma": 1},
+    "double": {"fp64": 1},
     "max": {"alu": 1},
     "compare": {"alu": 1},
     "select": {"alu": 1},
@@ -74,7 +75,7 @@ class Pricer:
         """Add an op's issue slots to its price. It cannot end before it has been issued."""
         issue = self.arch.issue
         schedulers = self.arch.sm.schedulers
-        fmas = own.fma * self.arch.pipes.fma / self._threads
+        fmas = min(own.fma * self.arch.pipes.fma / self._threads, own.size)
         slots = (own.size - fmas) * issue.slot + fmas * issue.fma_slot
         cycles = max(own.cycles, own.size * issue.vector, slots * cdiv(self.warps, schedulers))
         return replace(own, issue=slots * self.warps / schedulers, cycles=cycles)
@@ -118,12 +119,13 @@ class Pricer:
     def compute(self, op: ops.Compute) -> Price:
         arch = self.arch
         per_thread = cdiv(op.elements, self._threads)
-        counts = dict.fromkeys(("fma", "alu", "mufu", "port"), 0.0)
+        counts = dict.fromkeys(("fma", "fp64", "alu", "mufu", "port"), 0.0)
         for name, times in op.counts.items():
             for pipe, instructions in _MATH[name].items():
                 counts[pipe] += per_thread * times * instructions
         size = sum(counts.values())
         fma = counts["fma"] * self._threads / arch.pipes.fma
+        fma += counts["fp64"] * self._threads / arch.pipes.fp64  # Tiles have no pipe for doubles.
         alu = counts["alu"] * self._threads / arch.pipes.alu
         mufu = counts["mufu"] * self._threads / arch.pipes.mufu
         cycles = max(self._alone(max(fma, alu, mufu)), op.depth * arch.issue.scalar)
@@ -170,7 +172,7 @@ class Pricer:
         issuers = self.warps // tensor_cores.SHAPES[op.op].warps
         each = cdiv(down * across, issuers) * steps
         if op.op != "wgmma":
-            busy /= tensor.sync_efficiency
+            busy = flops / tensor_cores.sync_flops_per_cycle(self.arch, *op.dtypes)
             cycles = max(self._alone(busy), (steps - 1) * tensor.sync_latency)
             return Price(each, cycles=cycles, latency=tensor.sync_latency, tensor=busy, flops=flops)
         operand_bytes = tensor_cores.operand_bits(*op.dtypes) / 8

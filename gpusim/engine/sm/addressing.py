@@ -60,7 +60,8 @@ class Operation:
     prepared: int
     """For a warp's access, the requests that it has made already."""
     scoreboard: int
-    """The scoreboard that it holds, if it is a warp's access."""
+    taken: int
+    """The scoreboards that a warp's access holds until it has ended, and until it has left."""
     lag: int
     """How far that warp was ahead of the clock."""
     holds_warp: bool

@@ -36,8 +36,10 @@ class Burst(NamedTuple):
     """The time that an answer takes from setting out in L2 to reaching the team."""
     fetch_bytes: int
     now: int
+    may_leave: bool
     may_miss: bool
-    """Whether it is likely to go beyond its own partition. This only steers the host's prefetch."""
+    """Whether it is likely to go beyond L1, and beyond its own partition of L2. Both only steer the
+    host's prefetch."""
 
 
 class Run:
@@ -103,6 +105,8 @@ def _prepare(g: Bursts, burst: Burst, size: int) -> None:
     if transfer.cached:
         for position in range(burst.first, burst.first + size):
             l1.expect(g, team.sm, g.requests[position] >> SECTORS)
+        if reads and not burst.may_leave:
+            return
     far_too = burst.may_miss or not reads
     l2.route_burst(g, g.requests, burst.first, size, g.routes, link.partition, far_too)
     if reads:

@@ -7,7 +7,7 @@ from gpusim.engine.core.native import inlined, prefetch
 from gpusim.engine.core.scale import ByRequest, Scale
 from gpusim.engine.core.state import PerSm, Rows, Tallies
 from gpusim.engine.core.storage import Storage
-from gpusim.engine.memory import gpc, tags
+from gpusim.engine.memory import gpc, routing, tags
 from gpusim.engine.memory.requests import Request, sector_count, widen
 from gpusim.engine.sm.clock import Clocks, after
 from gpusim.engine.sm.residents import Team
@@ -15,6 +15,7 @@ from gpusim.engine.sm.residents import Team
 
 class SmL1:
     sets: int
+    per_set: float
     launch: int
     """The serial of the launch that last emptied it."""
 
@@ -55,6 +56,7 @@ def _empty(g: L1, slot: int) -> None:
     if g.sms[sm].ctas == 1 and own.launch != launch.serial:
         own.launch = launch.serial
         own.sets = max((launch.l1_bytes // (LINE_BYTES * g.l1.ways)) >> g.l1_terms.scale_shift, 1)
+        own.per_set = 1 / own.sets
         first = sm * g.l1_terms.lines
         for place in range(first, first + own.sets * g.l1.ways):
             g.l1_lines[place] = 0
@@ -68,8 +70,7 @@ def _renew_epoch(g: L1, now: int) -> None:
 @inlined
 def _locate(g: L1, sm: int, line: int) -> tuple[int, int]:
     """Return where the line's set starts, and its tag."""
-    sets = g.l1s[sm].sets
-    lap, index = tags.locate(line, sets, 1 / sets)
+    lap, index = tags.locate(line, g.l1s[sm].sets, g.l1s[sm].per_set)
     return sm * g.l1_terms.lines + index * g.l1.ways, tags.tag_of(lap)
 
 
@@ -90,12 +91,16 @@ def expect(g: L1, sm: int, line: int) -> None:
 def read(
     g: L1, team: Team, reader: int, request: Request, fetch_bytes: int, miss_latency: int, at: int
 ) -> tuple[int, int]:
-    """Return when the team has the sectors, and how many had to be asked of L2."""
+    """Return when the team has the sectors, and how many had to be asked of L2.
+
+    The request need not have been routed.
+    """
     epoch = g.l1_terms.epoch
     place = _claim(g, team.sm, request.line)
     missing = widen(request.mask & ~g.l1_lines[place], g.l1.fetch_bytes)
     if missing:
-        onward = Request(request.line, request.route, missing, request.now, request.tally)
+        route = routing.route(request.line, g.l2.sets, g.l2.per_set, g.l2.slices)
+        onward = Request(request.line, route, missing, request.now, request.tally)
         sets_out = gpc.read(g, g.links[team.gpc], reader, onward, fetch_bytes, at)
         g.l1_lines[place] = tags.filled(g.l1_lines[place], missing, sets_out + miss_latency, epoch)
     g.l1_tallies[request.tally].l1_hits += sector_count(request.mask & ~missing)

@@ -15,10 +15,10 @@ from gpusim.engine.core.state import Rows, Tallies
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory.requests import ALL_SECTORS, widen
 from gpusim.engine.program.instructions import Direction
-from gpusim.engine.sm import bursts, clusters
+from gpusim.engine.sm import bursts, clusters, pipes
 from gpusim.engine.sm.addressing import PORTS_PER_SM, Operation
 from gpusim.engine.sm.bursts import Burst
-from gpusim.engine.sm.clock import after, period_of
+from gpusim.engine.sm.clock import period_of
 from gpusim.engine.sm.residents import NOBODY
 from gpusim.rules.banks import WORD_BYTES
 from gpusim.support.integers import next_power_of_two
@@ -41,8 +41,9 @@ class Flow:
     """All the requests that it has ever issued, but for those that `written` counts."""
     written: int
     """The writes of single warps, which have credits of their own and so wait for no reads."""
+    left: bool
     missed: bool
-    """Whether its last burst missed in its own partition of L2."""
+    """Whether most of its last burst left the SM, and whether any missed in its own partition."""
 
 
 class PacingTerms:
@@ -115,6 +116,7 @@ def issue(g: G, port: int, operation: Operation, now: int, serve: Server[G]) -> 
     misses_before = g.l2_tallies[burst.tally].l2_misses
     first_leaves = max(own.outbound, g.runs[0].at)
     sectors = serve(g, burst)
+    flow.left = 2 * sectors > burst.size
     flow.missed = g.l2_tallies[burst.tally].l2_misses > misses_before
     g.pacing_tallies[burst.tally].sectors += sectors
     for number in range(burst.runs):
@@ -129,7 +131,7 @@ def issue(g: G, port: int, operation: Operation, now: int, serve: Server[G]) -> 
             flow.done = max(flow.done, landed + burst.latency)
     else:
         own.outbound = max(own.outbound, first_leaves + sectors * bursts.write_time(g, team))
-        own.port = after(g, team, max(own.port, now), burst.size if g.pacing.unified else 0)
+        pipes.use_port(g, team, team.sm, now, burst.size if g.pacing.unified else 0)
         flow.free = max(flow.free, own.outbound)
 
 
@@ -210,6 +212,7 @@ def _take(g: Pacing, port: int, operation: Operation, now: int) -> Burst:
         latency,
         operation.fetch_bytes,
         now,
+        flow.left,
         flow.missed,
     )
 
@@ -235,7 +238,7 @@ def receive(g: Pacing, operation: Operation, size_bytes: int, lines: int, now: i
             receiver = g.pipes[g.ctas[slot].sm]
             busy = int(size_bytes * g.pacing.inbound_byte_time)
             receiver.inbound = max(receiver.inbound, now) + busy
-            receiver.port = after(g, team, max(receiver.port, now), cycles)
+            pipes.use_port(g, team, g.ctas[slot].sm, now, cycles)
             g.pacing_tallies[team.tally_offset + pc].delivered_bytes += size_bytes
             landed = max(landed, receiver.inbound)
         rank += 1

@@ -22,6 +22,8 @@ class SmPipes:
     mufu: int
     tensor: int
     port: int
+    operands: int
+    """When the wgmmas of single warps have read their operands, which all else there delays."""
     inbound: int
     outbound: int
     multiplier: int
@@ -63,6 +65,16 @@ def book_port(g: Pipes, sm: int, now: int, work: float) -> int:
     pipes = g.pipes[sm]
     pipes.port, end = _share(pipes.port, now, work, g.sms[sm].teams + 1)  # Fills take turns too.
     return end
+
+
+@inlined
+def use_port(g: Pipes, team: Team, sm: int, now: int, cycles: float) -> int:
+    """Book an SM's shared-memory port, which serves in order. Returns when it is done."""
+    pipes = g.pipes[sm]
+    busy = int(cycles * period_of(g, team))
+    pipes.port = max(pipes.port, now) + busy
+    pipes.operands += busy
+    return pipes.port
 
 
 @inlined

@@ -278,6 +278,7 @@ def _finish(g: Ports, flow: Flow, operation: Operation, now: int) -> None:
         launch = g.launches[g.ctas[team.cta].launch]
         launch.last_write = max(launch.last_write, flow.done)
     if operation.prepared:
+        scoreboards.settle(g, operation.team, operation.taken, flow.free, now)
         scoreboards.settle(g, operation.team, operation.scoreboard, flow.done + operation.lag, now)
         if op.queue == Queue.NONE:
             return

@@ -13,7 +13,7 @@ from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS, sector_count
 from gpusim.engine.program.instructions import Direction
 from gpusim.engine.program.machine import Access, Space
-from gpusim.engine.sm import clusters, dsmem, ports, queues, scoreboards, teams
+from gpusim.engine.sm import clusters, dsmem, pipes, ports, queues, scoreboards, teams
 from gpusim.engine.sm.addressing import PORTS_PER_SM
 from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.pacing import Server
@@ -105,7 +105,11 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     operation.width = sectors * SECTOR_BYTES // count
     operation.scoreboard = op.scoreboard
     operation.lag = team.time - now
+    operation.earliest = g.pipes[team.sm].port
+    _read_out(g, index, taking, count, sectors, now)
     scoreboards.hold(g, index, op.scoreboard)
+    operation.taken = op.taken
+    scoreboards.hold(g, index, op.taken)
     if op.copies:
         queues.issue(g, queues.of_instruction(g, index))
     g.addressing_tallies[teams.tally_row(team)].instructions += 1
@@ -119,6 +123,21 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
         team.state = TeamState.AT_PORT
         return BLOCKED
     return team.time
+
+
+@inlined
+def _read_out(g: Accesses, index: int, taking: int, requests: int, sectors: int, now: int) -> None:
+    """Book the port for a load's way from L1 to its registers, or a copy's to shared memory."""
+    team = g.teams[index]
+    op = g.accesses[team.pc]
+    transfer = g.transfers[team.pc]
+    if transfer.direction != Direction.READ:
+        return
+    cycles = max(requests, count_bits(taking) * op.lane_bytes / LINE_BYTES)
+    if op.copies and not transfer.cached:  # Its fills are that way, and are booked as they come.
+        cycles -= sectors / SECTORS * g.smem.fill_cycles
+    pipes.use_port(g, team, team.sm, now, cycles)
+    g.access_tallies[teams.tally_row(team)].port += int(cycles)
 
 
 @compiled
@@ -149,6 +168,20 @@ def _coalesce(g: Accesses, first: int, end: int, address: int) -> int:
 
 
 @inlined
+def _in_rounds(g: Accesses, end: int, addresses: vectors.Vector, taking: int) -> int:
+    """Add an atomic's requests. Lanes with one address need a request each."""
+    while taking:
+        first = end
+        unseen = taking
+        while unseen:
+            address = vectors.of_lane(addresses, lowest_bit(unseen))
+            end = _coalesce(g, first, end, address)
+            taking &= ~(unseen & -unseen)
+            unseen &= vectors.nonzero(addresses != address)
+    return end
+
+
+@inlined
 def _address(g: Accesses, warp: Warp, op: Access, lane: int) -> int:
     return (
         lanes.word(g, warp, op.high, lane) << 32 | lanes.word(g, warp, op.low, lane)
@@ -174,6 +207,7 @@ def _global(g: Accesses, index: int, taking: int, first: int) -> int:
 
     tally = g.access_tallies[teams.tally_row(team)]
     end = first
+    highest = -1
     while taking:  # Each turn takes the lanes of one tensor, of which there is nearly always one.
         address = _address(g, warp, op, lowest_bit(taking))
         region = g.tensor_regions[machine.first_region + max(tally.last_tensor - 1, 0)]
@@ -185,8 +219,14 @@ def _global(g: Accesses, index: int, taking: int, first: int) -> int:
         inside = taking & vectors.nonzero(is_inside)
         taking &= ~inside
         new = inside & (leads | ~(inside << 1))
+        if g.transfers[team.pc].direction == Direction.ATOMIC:
+            end = _in_rounds(g, end, addresses + region.shift, inside)
+            new = 0
         while new:
-            end = _coalesce(g, first, end, _address(g, warp, op, lowest_bit(new)) + region.shift)
+            address = _address(g, warp, op, lowest_bit(new)) + region.shift
+            is_new_line = address // LINE_BYTES > highest  # This spares a search for its twin.
+            highest = max(highest, address // LINE_BYTES)
+            end = _coalesce(g, end if is_new_line else first, end, address)
             new &= new - 1
         if op.copies:
             if machine.follows_shared:
@@ -301,7 +341,8 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
     if lanes.machine_of(g, warp).follows_shared and (op.targets or not is_load):
         _move_shared_values(g, index, slot, taking)
 
-    served = max(schedulers.book_port(g, index, cycles, now), after(g, team, team.time, cycles))
+    served = max(pipes.use_port(g, team, team.sm, now, cycles), after(g, team, team.time, cycles))
+    scoreboards.hold_until(g, index, op.taken, served)
     ready = after(g, team, served, g.warp.shared_latency - 1)
     if slot != team.cta:
         source = g.ctas[slot].sm if is_load else team.sm

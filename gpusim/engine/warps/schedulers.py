@@ -7,7 +7,7 @@ long as its stall counts say, or until each of its pipes has done its part.
 from gpusim.arch import Arch, schema
 from gpusim.engine.core.hooks import on_build
 from gpusim.engine.core.native import compiled, inlined
-from gpusim.engine.core.state import PerSm, Rows, Tallies
+from gpusim.engine.core.state import Rows, Tallies
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.machine import Pipe
 from gpusim.engine.sm import clock, pipes, queues, recorder, scoreboards, teams
@@ -27,8 +27,6 @@ class Schedulers(lanes.Lanes, pipes.Pipes, scoreboards.Scoreboards):
     warp: schema.Warp
     sub_cores: Rows[int]
     """When each pipe of each sub-core has done the work that is booked on it."""
-    operands_read: PerSm[int]
-    """When the wgmmas that are booked have read their operands from shared memory."""
     scheduler_tallies: Tallies[Tally]
 
 
@@ -69,14 +67,17 @@ def run_block(g: Schedulers, index: int, now: int) -> int:
     period = period_of(g, team)
     first = _first_pipe(g, index)
     start = max(team.time, g.sub_cores[first + Pipe.ISSUE])
-    _book(g, first + Pipe.ISSUE, now, op.issue * period)
-    end = alone = start + int(op.cycles * period)
+    alone = start + int(op.cycles * period)
+    overlap = max(g.sub_cores[first + Pipe.ACCUMULATORS.value], start) - start
+    lost = block.contention * min(period, overlap / (op.cycles + block.contention))
+    _book(g, first + Pipe.ISSUE, now, op.issue * period + lost)
+    end = alone + int(lost)
     for number in range(block.first_booking, block.end_booking):
         booking = g.bookings[number]
         end = max(end, _book(g, first + booking.pipe, now, booking.cycles * period))
     served = 0
     if demand.port > 0:
-        served = book_port(g, index, demand.port, now)
+        served = pipes.use_port(g, team, team.sm, now, demand.port)
         end = max(end, after(g, team, served, -g.warp.shared_queue))
     for number in range(block.first_release, block.end_release):
         release = g.releases[number]
@@ -89,15 +90,6 @@ def run_block(g: Schedulers, index: int, now: int) -> int:
     return end
 
 
-@inlined
-def book_port(g: Schedulers, index: int, cycles: float, now: int) -> int:
-    """Book the shared-memory port, which serves warps in order. Returns when it is done."""
-    team = g.teams[index]
-    own = g.pipes[team.sm]
-    own.port = after(g, team, max(own.port, now), cycles)
-    return own.port
-
-
 @compiled
 def wgmma(g: Schedulers, index: int, now: int) -> int:
     """Queue a warp's quarter of a wgmma on its own sub-core's tensor pipe."""
@@ -107,9 +99,10 @@ def wgmma(g: Schedulers, index: int, now: int) -> int:
     clock.note_tensor_work(g, team, now, demand.tensor)
     pipe = _first_pipe(g, index) + Pipe.TENSOR
     start = max(g.sub_cores[pipe], team.time)
-    read = after(g, team, max(g.operands_read[team.sm], now), demand.port)
-    g.operands_read[team.sm] = read
+    own = g.pipes[team.sm]
+    own.operands = read = after(g, team, max(own.operands, now), demand.port)
     g.sub_cores[pipe] = end = max(after(g, team, start, demand.tensor * g.sm.schedulers), read)
+    g.sub_cores[_first_pipe(g, index) + Pipe.ACCUMULATORS.value] = end
     if team.watched:
         recorder.note(g, team, team.pc, True, start, end)
     queue = queues.of(index, op.queue)

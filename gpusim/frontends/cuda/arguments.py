@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpusim.arch import Arch
-from gpusim.frontends.cuda.buffers import Buffers
+from gpusim.frontends.buffers import Buffers
 from gpusim.frontends.cuda.probe import Form
 from gpusim.frontends.cuda.signature import Parameter
 from gpusim.frontends.sass.launch import Buffer

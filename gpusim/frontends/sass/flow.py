@@ -91,7 +91,9 @@ class Flow:
             words = memoryview(self._tables[: len(self._tables) & ~3]).cast("I")
             places = {divmod(word, INSTRUCTION_BYTES) for word in words}
             end = len(listing.instructions)
-            return sorted(to for to, rest in places if not rest and 0 < to < end) or [at + 1]
+            targets = [to for to, rest in places if not rest and 0 < to < end]
+            # These are the targets of all tables. The first is the guess, so it must lie ahead.
+            return sorted(targets, key=lambda to: (to <= at, to)) or [at + 1]
         if meaning.destination and meaning.destination not in listing.labels:
             raise InputError(
                 f"{meaning.destination} is called, but is not part of the kernel's code"

@@ -11,8 +11,9 @@ from gpusim.trace import lane_arithmetic as lanes
 from gpusim.trace import ops
 from gpusim.trace.lane_arithmetic import TRUE, Operator, Rounding
 
-_ORDINARY = lanes.float_word(0.75, Rounding.NEAREST)
-"""A float that is neither zero, huge, tiny nor negative, which is what fast paths are made for."""
+_ORDINARY = lanes.float_word(0.03125, Rounding.NEAREST)
+"""A float that is neither zero, huge, tiny nor negative, which is what fast paths are made for. It
+is small, since data lies around zero, and so it leaves a ladder of thresholds half way down."""
 _SINE_TABLE = "__cudart_sin_cos_coeffs"
 _DEEPEST = 4
 _FURTHEST = 200

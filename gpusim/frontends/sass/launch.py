@@ -19,10 +19,9 @@ from gpusim.trace import Trace, ops
 from gpusim.trace.lane_arithmetic import LANES
 from gpusim.trace.model import Role
 from gpusim.trace.resources import LOCAL, Machine, Tensor
-from gpusim.trace.workload import Plan
+from gpusim.trace.workload import MACHINE_CODE, Plan
 
 ARCHITECTURES = (90, 100, 103, 120, 121)
-FAMILY = "machine-code"
 _JUMP_TABLE_BANK = 2
 _OWN_MEMORY = 0x10003 << 32
 """Where gpusim puts what the driver would allocate itself. No real allocation lies this high."""
@@ -130,7 +129,7 @@ def plan_launch(
             constants=memory,
         ),
     )
-    return Plan([trace], family=FAMILY)
+    return Plan([trace], family=MACHINE_CODE)
 
 
 def _own_buffers(kernel: Kernel) -> list[Buffer]:

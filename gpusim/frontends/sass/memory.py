@@ -46,7 +46,7 @@ def _access(i: Instruction, kind: str, space: Space, **fields: Any) -> Meaning:
     known = {"op": kind, "space": space, "lane_bytes": _lane_bytes(i), "offset": offset}
     return Meaning(
         action=ops.LaneAccess,
-        fields=known | {"done": i.writes, "fetch_bytes": fetch} | fields,
+        fields=known | {"done": i.writes, "taken": i.reads, "fetch_bytes": fetch} | fields,
         inputs={"low": low, "high": high},
     )
 

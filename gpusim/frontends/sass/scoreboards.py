@@ -2,7 +2,7 @@
 
 A result of variable latency holds a scoreboard, and the first instruction that needs the result
 waits for it. The same counters serve the groups of cp.async and of TMA stores, for which DEPBAR
-waits until only some are left. Holds that only protect an instruction's operands are not followed.
+waits until only some are left. An access also holds one until its operands have been read.
 """
 
 import enum
@@ -64,13 +64,12 @@ def holds_before(flow: Flow) -> dict[int, int]:
         holds = released(holds, i.waits | (0 if pending else board))
         if i.opcode == "UTMACMDFLUSH" and i.reads is not None:
             holds |= Hold.BULK_READ.of(1 << i.reads)
-        if i.writes is None:
-            return holds
         kind = Hold.SHORT
         if meaning.action is ops.Commit:
             kind = Hold.CP_ASYNC if meaning.fields["queue"] == "cp_async" else Hold.BULK
-        elif meaning.action is ops.LaneAccess and meaning.fields["space"] != "shared":
-            kind = Hold.LONG
-        return holds | kind.of(1 << i.writes)
+        elif meaning.action is ops.LaneAccess:
+            kind = Hold.SHORT if meaning.fields["space"] == "shared" else Hold.LONG
+            holds |= 0 if i.reads is None else kind.of(1 << i.reads)
+        return holds if i.writes is None else holds | kind.of(1 << i.writes)
 
     return flow.forward(holds_after)

@@ -53,6 +53,7 @@ _TILED_HINTS = (
     "spill_bytes",
 )
 """A user who gives any of these is taken to mean the tiled kernel."""
+_LIKE_CUBLAS = "cublas"
 
 
 class Gemm(Compiled):
@@ -220,8 +221,15 @@ class Gemm(Compiled):
         given = spilled if self.spill_bytes is None else self.spill_bytes
         return self._with(max_registers=cap, spill_bytes=given)
 
+    def plan(self, arch: Arch) -> Plan:
+        plan = super().plan(arch)
+        is_own_choice = plan.family == _LIKE_CUBLAS and not (self.block_m and self.block_n)
+        return replace(plan, family=DEFAULT_GEMM) if is_own_choice else plan
+
     def family(self, arch: Arch) -> str | None:
         formats = self.formats(arch)
+        if not self._suits_tma(arch, formats):  # No GEMM with misaligned rows was measured.
+            return None
         if arch.has("mfma"):
             kinds = {("fp8", WIDE_SCALE): "gemm fp8", ("bf16", 0): "gemm", ("fp16", 0): "gemm"}
             measured = self.load == "buffer" and self.split_k == 1
@@ -231,7 +239,7 @@ class Gemm(Compiled):
         if arch.has("tcgen05"):
             return "gemm" if self.load == "tma" and formats.bits == 16 else None
         if self.schedule == "persistent":
-            return None if self.dtype == "fp8" else "cublas"
+            return None if self.dtype == "fp8" else _LIKE_CUBLAS
         return "gemm" if self.split_k == 1 and self.load != "plain" and self.block_m >= 64 else None
 
     def useful(self, arch: Arch) -> Useful:

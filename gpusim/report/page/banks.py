@@ -6,6 +6,8 @@ from gpusim.support.text.tables import Table
 
 MOST_MAPS = 4
 TALLEST = 8
+_TITLE = "Shared-memory banks (estimated)"
+"""The rule is exact, but a trace may guess the instructions, and the card replays some."""
 
 
 def stacks(cost: BankCost) -> list[list[list[int]]]:
@@ -21,7 +23,7 @@ def table(uses: list[SharedUse]) -> Table:
     if not all(x.worst for x in uses):
         return _without_addresses(uses)
     return Table(
-        "Shared-memory banks (exact)",
+        _TITLE,
         ("line", "instruction", "buffer", "wavefronts", "conflicts", "worst phase"),
         [
             (
@@ -40,7 +42,7 @@ def table(uses: list[SharedUse]) -> Table:
 
 def _without_addresses(uses: list[SharedUse]) -> Table:
     return Table(
-        "Shared-memory banks (exact)",
+        _TITLE,
         ("line", "instruction", "wavefronts", "conflicts", "mean phase"),
         [
             (

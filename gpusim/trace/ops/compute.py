@@ -14,6 +14,7 @@ Math = Literal[
     "add",
     "multiply",
     "fma",
+    "double",
     "max",
     "compare",
     "select",

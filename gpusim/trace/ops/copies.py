@@ -82,22 +82,32 @@ class TensorCopy(Copy):
 
 @final
 class TensorGather(RowAccess, Copy):
-    """gather4, repeated: load the descriptor's one-row box at each row of the region."""
+    """Copy the descriptor's one-row box at each row of the region.
 
-    op: Literal["tma_gather"] = "tma_gather"
+    A gather or a scatter takes an instruction for every four rows, and an im2col load just one.
+    """
+
+    op: Literal["tma_gather", "tma_scatter", "tma_im2col"] = "tma_gather"
     descriptor: str
+
+    @property
+    def in_fours(self) -> bool:
+        return self.op != "tma_im2col"
 
     def declare(self) -> Traits:
         shape = GatheredRows(self.region, self.descriptor)
+        stores = self.op == "tma_scatter"
         return Traits(
-            features=("tma_gather",),
-            issuer="all warps",
-            activity=Activity.ISSUING_LOADS,
-            tensor=GlobalUse(shape, "read"),
+            features=("tma_gather" if self.in_fours else "tma",),
+            issuer="all warps" if self.in_fours else "one thread",
+            activity=Activity.STORES if stores else Activity.ISSUING_LOADS,
+            tensor=GlobalUse(shape, "write" if stores else "read"),
             effect=self._effect(shape),
         )
 
     def launch_problems(self, site: Site) -> Iterator[Finding]:
+        if not self.in_fours:
+            return
         tensor_map = site.resources.descriptors[self.descriptor].map
         for finding in tensor_map.check(site.arch, gather=True):
             if finding.rule == "tma.gather":

@@ -217,6 +217,8 @@ class LaneAccess(TileOp):
     offset: Annotated[int, Field(ge=-(1 << 31), lt=1 << 31)] = 0
     guard: Guard = TRUE
     done: Scoreboard | None = None
+    taken: Scoreboard | None = None
+    """The scoreboard that is held until the unit has read the registers of its operands."""
     cached: bool = False
     fetch_bytes: Literal[0, 64, 128, 256] = 0
     """What a miss in L2 fetches, if more than usual."""

@@ -56,7 +56,7 @@ class Mma(TileOp):
         )
 
     def _effect(self) -> Access | UseValues:
-        if self.op in ("mma_sync", "mfma"):
+        if self.op in tensor_cores.ON_REGISTERS:
             return UseValues()
         uses: list[SharedUse | TmemUse] = []
         uses += [SharedUse(slot, matrix, writes=False) for slot, matrix in self._shared_operands()]
@@ -78,6 +78,8 @@ class Mma(TileOp):
     def launch_problems(self, site: Site) -> Iterator[Finding]:
         sizes = (self.m, self.n, self.k)
         misfit = tensor_cores.shape_problem(self.op, *sizes, self.dtypes, site.team_warps)
+        if not (misfit or tensor_cores.flops_per_cycle(site.arch, *self.dtypes)):
+            misfit = f"the tensor cores of {site.arch.name} do not take {self.dtype}"
         if self.accumulator and not misfit:
             misfit = self._tcgen05_misfit()
             needed = tensor_cores.accumulator_columns(self.m, self.n, self.pair)

@@ -214,12 +214,12 @@ class Evaluation:
         return [either(flag, a, b) for a, b in zip(yes, no, strict=True)]
 
     def _taken(self, op: Op, flag: Fact) -> Fact:
-        """Return a branch's condition. Two kinds of unknown one are taken to go the costlier way.
+        """Return a branch's condition. Some unknown ones are taken to go the costlier way.
 
-        Those are data that chooses between two computations, and the state behind a lock.
+        Those are floats, the state behind a lock, and integers that choose between computations.
         """
-        harmless = isinstance(flag, Floating) and all(map(computes_only, inside(op)))
-        if not (harmless or isinstance(flag, Guarded)):
+        harmless = isinstance(flag, Unknown) and all(map(computes_only, inside(op)))
+        if not (harmless or isinstance(flag, Floating | Guarded)):
             return flag
         self.assumptions[op] = f"the branch at {op.source} is taken to go its costlier way"
         then, otherwise = _sides(op)

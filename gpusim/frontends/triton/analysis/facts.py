@@ -15,6 +15,11 @@ class Unknown:
 
 
 @dataclass(frozen=True)
+class NotGiven(Unknown):
+    """A value from a tensor of which the user gave only the shape."""
+
+
+@dataclass(frozen=True)
 class Floating(Unknown):
     """A floating-point value. It never has a formula, but integers may be tabulated from it."""
 
@@ -38,12 +43,22 @@ class View:
 
 
 @dataclass(frozen=True)
+class PixelWalk:
+    """The corners of an im2col descriptor's box, and its strides in pixels. W comes first."""
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Map:
     """A tensor descriptor, innermost first. `strides` are in bytes, without the innermost."""
 
     address: Term
     dims: tuple[Term, ...]
     strides: tuple[Term, ...]
+    walk: PixelWalk | None = None
 
     @property
     def terms(self) -> list[Term]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim import symbolic
-from gpusim.frontends.triton.analysis.facts import Unknown
+from gpusim.frontends.triton.analysis.facts import NotGiven, Unknown
 from gpusim.support.integers import log2
 from gpusim.symbolic import ONE, ZERO, Atom, Term
 
@@ -65,7 +65,7 @@ class Memory(dict[str, Allocation]):
         """Return the integer of `size` bytes that lies `offset` bytes into a tensor."""
         allocation = self[name]
         if allocation.values is None:
-            return Unknown(f"the values of {name}, of which only the shape was given")
+            return NotGiven(f"the values of {name}, of which only the shape was given")
         if allocation.values.itemsize != size:
             return Unknown(f"the values of {name}, which it reads as another type")
         return self._lookup(name, offset // size)

@@ -4,6 +4,7 @@ from gpusim.frontends.triton.ttgir.accesses import access_of
 from gpusim.frontends.triton.ttgir.ir import (
     CONTROL,
     FOR,
+    HALF_BARRIER,
     IF,
     PURE,
     TERMINATORS,
@@ -42,7 +43,7 @@ def _steered_by(op: Op) -> list[Value]:
         return op.bounds
     if op.name in (IF, "scf.condition"):
         return op.operands[:1]
-    if op.name in CONTROL or op.name == "tt.gather" or op.name.startswith(PURE):
+    if op.name in (*CONTROL, "tt.gather", HALF_BARRIER) or op.name.startswith(PURE):
         return []
     return [*op.of_kind("scalar", "shared", "tmem", "descriptor"), *op.indices]
 

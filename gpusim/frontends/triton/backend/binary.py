@@ -20,6 +20,7 @@ _SIZED_ENTRY = 4
 """In `.nv.info`: the attribute with a function's registers, and the form that has a payload."""
 _LOAD_LOCAL = 0x983
 _STORE_LOCAL = 0x387
+_STACK_POINTER = 1
 _BRANCH = 0x947
 _WAIT_MMA = 0x9C5
 _WGMMAS = (*range(0x9F0, 0x9F4), *range(0xDF0, 0xDF4))
@@ -33,6 +34,8 @@ class Resources:
     registers: int | None = None
     smem_bytes: int | None = None
     tmem_columns: int | None = None
+    scratch_bytes: int = 0
+    """The global memory that the launcher gives each CTA."""
     spills: dict[tuple[str, bool], int] = field(default_factory=dict)
     """The words that each thread spills, by `load` or `store` and by whether in a loop."""
     serial_wgmma: bool = False
@@ -61,11 +64,24 @@ class _Sass:
         for at in self._positions(_BRANCH):
             yield at + 1 + int(distances[at]) // _INSTRUCTION_BYTES, at
 
-    def spills(self) -> Iterator[_Spill]:
-        for kind, opcode in (("load", _LOAD_LOCAL), ("store", _STORE_LOCAL)):
-            for at in self._positions(opcode):
+    def spills(self) -> list[_Spill]:
+        """Return the loads from fixed places on the stack, and the stores to those places.
+
+        Other accesses are of a local array, such as that of the slow path of a sine.
+        """
+        loads = list(self._on_stack(_LOAD_LOCAL))
+        loaded = {word for _, words in loads for word in words}
+        stores = [x for x in self._on_stack(_STORE_LOCAL) if loaded.intersection(x[1])]
+        kinds = {"load": loads, "store": stores}
+        return [_Spill(kind, at, len(words)) for kind in kinds for at, words in kinds[kind]]
+
+    def _on_stack(self, opcode: int) -> Iterator[tuple[int, range]]:
+        """Yield the position and the words of each access at a constant from the stack pointer."""
+        for at in self._positions(opcode):
+            if self._low[at] >> 24 & 0xFF == _STACK_POINTER:
+                first = int(self._low[at] >> 40) // 4
                 width = int(self._high[at] >> 9 & 7)  # up to 4 is a word, 5 is two and 6 is four
-                yield _Spill(kind, at, 1 << max(width - 4, 0))
+                yield at, range(first, first + (1 << max(width - 4, 0)))
 
     def waits_for_each_wgmma(self) -> bool:
         """Tell whether there is a wait for each wgmma, and none leaves a group pending."""

@@ -14,6 +14,7 @@ from gpusim.frontends.triton.backend.placement import Places, overlap
 from gpusim.frontends.triton.ttgir.ir import (
     BARRIERS,
     IF,
+    IM2COL,
     LOOPS,
     SPECIALISE,
     Block,
@@ -24,7 +25,7 @@ from gpusim.frontends.triton.ttgir.ir import (
 )
 
 _COPY_WAITS = ("ttg.async_wait", "amdg.async_wait", "ttng.async_tma_store_wait")
-_TMA_LOADS = ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
+_TMA_LOADS = ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather", IM2COL)
 _PRODUCTS = (
     "ttng.warp_group_dot",
     "ttng.tc_gen5_mma",
@@ -32,7 +33,11 @@ _PRODUCTS = (
     "ttng.tmem_copy",
     "ttng.tc_gen5_commit",
 )
-_TMA_STORES = ("ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce")
+_TMA_STORES = (
+    "ttng.async_tma_copy_local_to_global",
+    "ttng.async_tma_reduce",
+    "ttng.async_tma_scatter",
+)
 _ASYNC_READERS = (*_PRODUCTS, *_TMA_STORES)
 _SETUP = ("ttng.init_barrier", "ttng.inval_barrier")
 _WAIT = "ttng.wait_barrier"

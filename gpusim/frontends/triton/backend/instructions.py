@@ -91,7 +91,7 @@ _OPS = {
     "precise_divf": _FUNCTIONS["fdiv_rn"],
     "precise_sqrt": _FUNCTIONS["sqrt_rn"],
     "remf": _FUNCTIONS["fmod"],
-    "scaled_upcast_fp8": Mix(1, 2),
+    **_each("scaled_upcast_fp8 scaled_downcast_fp8 scaled_downcast_fp4", Mix(1, 2)),
     **_each("scaled_upcast_fp4 upcast_mxfp", Mix(1, 3)),
 }
 """The other ops, by their names without the dialect."""
@@ -102,9 +102,8 @@ _BY_SHARED_DIVISOR = {"divf": Mix(3, 1), **_each("divsi divui remsi remui", Mix(
 _BY_CONSTANT = Mix(2.5, 2)
 _BY_POWER_OF_TWO = Mix(0, 3)
 _WIDE_INTEGER = 2
-_DOUBLE = 2
-_DOUBLE_FUNCTION = 8
-"""These three are the cost of 64-bit work as a multiple of 32-bit work. The last is rough."""
+_DOUBLE_FUNCTION = 4
+"""These two are the cost of 64-bit work as a multiple of 32-bit work. The second is rough."""
 
 _REACHES_MEMORY = re.compile(r"(ld|st|atom|red|cp|bar|mbarrier|global|ds|buffer)[._]")
 _ON_SPECIAL_PIPE = re.compile(r"ex2|lg2|tanh|rcp|r?sqrt|sin|cos")
@@ -125,8 +124,9 @@ def instructions(op: Op, only_addresses: bool) -> Counter[str] | None:
     if mix is None:
         return None
     name = op.name.split(".")[-1]
-    count = _elements(op.result, name, only_addresses) * _width_factor(op, name, mix)
-    return Counter({pipe: each * count for pipe, each in mix._asdict().items() if each})
+    count = _elements(op.result, name, only_addresses)
+    pipes = _on_own_type(op, name, mix)
+    return Counter({pipe: each * count for pipe, each in pipes.items() if each})
 
 
 def repeated(ops: Iterable[Op], times: float) -> Counter[str]:
@@ -148,17 +148,17 @@ def _elements(result: Value, name: str, only_addresses: bool) -> float:
     return min(vectors, 1) if name == "addi" else vectors  # the other sums are constant offsets
 
 
-def _width_factor(op: Op, name: str, mix: Mix) -> float:
-    """Return the cost of an op on its own type, as a multiple of that on 32 bits."""
+def _on_own_type(op: Op, name: str, mix: Mix) -> dict[str, float]:
+    """Return an op's instructions for each element, given those that it takes on 32 bits."""
     numbers = [operand for operand in op.operands if not operand.type.is_pointer]
     bits = max(value.type.bits for value in (op.result, *numbers))
-    if bits == 16 and name in ("addf", "subf", "mulf"):
-        return 0.5
-    if bits != 64 or name in ("addptr", "extsi"):
-        return 1
-    if op.result.type.is_integer:
-        return _WIDE_INTEGER
-    return _DOUBLE if mix in (FMA, INTEGER) else _DOUBLE_FUNCTION
+    factor = 0.5 if bits == 16 and name in ("addf", "subf", "mulf") else 1
+    if bits == 64 and name not in ("addptr", "extsi"):
+        if not op.result.type.is_integer:
+            length = 1 if mix in (FMA, INTEGER) else _DOUBLE_FUNCTION
+            return {"double": (mix.fma + mix.special) * length, "integer": 2 * mix.integer}
+        factor = _WIDE_INTEGER
+    return {pipe: each * factor for pipe, each in mix._asdict().items()}
 
 
 def _vector_width(value: Value) -> int:

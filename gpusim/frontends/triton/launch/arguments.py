@@ -10,7 +10,7 @@ import numpy as np
 
 from gpusim import symbolic
 from gpusim.frontends.tensor_spec import TensorSpec, row_major, whole_numbers
-from gpusim.frontends.triton.analysis.facts import Fact, Floating, Map, Unknown
+from gpusim.frontends.triton.analysis.facts import Fact, Floating, Map, PixelWalk, Unknown
 from gpusim.frontends.triton.analysis.memory import Allocation, Memory
 from gpusim.frontends.triton.ttgir.ir import Value
 from gpusim.support.diagnostics import InputError
@@ -24,6 +24,17 @@ class HostDescriptor:
     base: TensorSpec
     shape: Sequence[int]
     strides: Sequence[int]
+    walk: PixelWalk | None = None
+
+    @classmethod
+    def of(cls, given: Any, base: TensorSpec) -> "HostDescriptor":
+        """Take one of Triton's or Gluon's descriptors, which lies on the tensor `base`."""
+        if not hasattr(given, "pixel_box_lower_corner"):
+            return cls(base, given.shape, given.strides)
+        strides = given.element_strides or [1] * len(given.shape)
+        lists = given.pixel_box_lower_corner, given.pixel_box_upper_corner, strides[:-1]
+        walk = PixelWalk(*(tuple(reversed(x)) for x in lists))
+        return cls(base, given.shape, given.strides, walk)
 
 
 def is_descriptor(given: object) -> bool:
@@ -114,7 +125,7 @@ def _descriptor(given: HostDescriptor, address: Term, parameters: Sequence[Value
     sizes = shape + strides
     if parameters[0].type.kind == "descriptor":
         outer = [stride * given.base.dtype.itemsize for stride in strides[:-1]]
-        return [Map(address, tuple(reversed(shape)), tuple(reversed(outer))), *sizes]
+        return [Map(address, tuple(reversed(shape)), tuple(reversed(outer)), given.walk), *sizes]
     flags = itertools.takewhile(lambda x: x.type.element == "i1", parameters[1 + len(sizes) :])
     return [address, *sizes, *(ZERO for _ in flags), *sizes]
 

@@ -1,23 +1,24 @@
 """A compiled kernel, read from the files of Triton's cache, and the plan of its launch."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.frontends.triton.backend.binary import Resources, read_amdgcn, read_cubin
 from gpusim.frontends.triton.launch.arguments import bind
+from gpusim.frontends.triton.launch.machine import MachineLaunch
 from gpusim.frontends.triton.lowering.kernel import lower
-from gpusim.frontends.triton.ttgir.ir import Module
+from gpusim.frontends.triton.ttgir.ir import MissingValues, Module, Refusal
 from gpusim.frontends.triton.ttgir.parsing import parse_module
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import parse_json
 from gpusim.support.files.text import decoded
-from gpusim.trace.workload import Plan
+from gpusim.trace.workload import TTGIR, Plan
 
-FAMILY = "Triton"
 SUFFIXES = (".ttgir", ".json", ".cubin", ".amdgcn")
 """The files of a cache entry that gpusim reads."""
 MAX_SIZE = 1 << 24
@@ -42,6 +43,7 @@ class Compiled:
 
     module: Module
     resources: Resources
+    cubin: bytes = field(default=b"", repr=False)
 
     @classmethod
     def read(cls, files: Mapping[str, bytes], place: str) -> "Compiled":
@@ -49,7 +51,7 @@ class Compiled:
 
         `place` is the name of the TTGIR file, for errors.
         """
-        module = parse_module(decoded(files[".ttgir"], place), place)
+        module = _parsed(files[".ttgir"], place)
         stem = os.path.splitext(place)[0]
         resources = _read_binary(files, stem)
         if ".json" in files:
@@ -58,8 +60,9 @@ class Compiled:
                 resources,
                 smem_bytes=_stated_size(metadata, "shared"),
                 tmem_columns=_stated_size(metadata, "tmem_size"),
+                scratch_bytes=_stated_size(metadata, "global_scratch_size") or 0,
             )
-        return cls(module, resources)
+        return cls(module, resources, files.get(".cubin", b""))
 
     @symbolic.fresh_atoms()
     def plan(
@@ -80,13 +83,47 @@ class Compiled:
                 f"{target_of(arch)}; choose another GPU, or compile it again"
             )
         facts, memory = bind(module.body.arguments, arguments)
-        traces = []
         caveats = [] if self.resources.registers else [_NO_BINARY]
-        if all(grid):
+        if not all(grid):
+            return Plan([], parameters, None if caveats else TTGIR, caveats=tuple(caveats))
+        machine_code = None
+        if self.cubin:
+            machine_code = MachineLaunch(
+                self.cubin,
+                self.resources,
+                module.body.arguments,
+                arguments,
+                grid,
+                module.ctas,
+                arch,
+            )
+        try:
             trace, assumptions = lower(module, self.resources, facts, memory, grid, arch)
-            traces.append(trace)
-            caveats += assumptions
-        return Plan(traces, parameters, None if caveats else FAMILY, caveats=tuple(caveats))
+        except Refusal as refusal:
+            return _without_tiles(machine_code, refusal, parameters)
+        caveats += assumptions
+        family = None if caveats else TTGIR
+        return Plan([trace], parameters, family, caveats=tuple(caveats), machine_code=machine_code)
+
+
+def _without_tiles(
+    machine_code: MachineLaunch | None, refusal: Refusal, parameters: Mapping[str, Any]
+) -> Plan:
+    """Plan a kernel whose TTGIR is refused from its cubin alone, or else raise that refusal."""
+    if machine_code is None or isinstance(refusal, MissingValues):
+        raise refusal
+    try:
+        plan = machine_code()
+    except InputError:
+        raise refusal from None
+    caveat = f"only its machine code is run and checked, since its TTGIR is refused ({refusal})"
+    return replace(plan, parameters=parameters, caveats=(*plan.caveats, caveat))
+
+
+@functools.lru_cache(64)
+def _parsed(ttgir: bytes, place: str) -> Module:
+    """Parse a kernel once for all the shapes and GPUs of a sweep."""
+    return parse_module(decoded(ttgir, place), place)
 
 
 def _read_binary(files: Mapping[str, bytes], stem: str) -> Resources:

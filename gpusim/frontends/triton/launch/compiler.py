@@ -85,7 +85,7 @@ def _passed(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
         for at, (inner, part) in enumerate(zip(kind, value, strict=True)):
             yield from _passed(f"{name}.{at}", inner, part)
     elif is_descriptor(value):
-        yield name, HostDescriptor(value.base, value.shape, value.strides)
+        yield name, HostDescriptor.of(value, value.base)
     elif kind != "constexpr":
         yield name, value
 

@@ -114,7 +114,7 @@ def _descriptor(parameter: Value, given: Any, read: ReadValues) -> HostDescripto
     """Take one of Triton's descriptors, or describe the whole of a tensor."""
     if is_descriptor(given):
         base = _tensor(parameter, given.base, read, lists_are_values=False)
-        return HostDescriptor(base, given.shape, given.strides)
+        return HostDescriptor.of(given, base)
     if given is None:  # the kernel never uses it
         given = [1] * len(parameter.type.shape)
     base = _tensor(parameter, given, read, lists_are_values=False)

@@ -46,20 +46,26 @@ def _access(role: Role, op: Op) -> None:
         tile = AccessTile(access, start, mask * flag, role.launch.rank, role.arch)
         if access.kind == "atomic" and "relaxed" not in op.form:
             _ordered_atomics(role, access, tensor, tile)
-        elif token := _emit(role, access, tensor, tile.rows()):
+        elif token := _emit(role, access, tensor, _own_rows(role, tile)):
             tokens.add(token)
     role.tokens.update(dict.fromkeys(op.results, frozenset(tokens)))
+
+
+def _own_rows(role: Role, tile: AccessTile) -> Rows:
+    return tile.rows() if role.half is None else tile.rows(symbolic.as_term(role.half), 2)
 
 
 def _ordered_atomics(role: Role, access: Access, tensor: str, tile: AccessTile) -> None:
     """Write atomics of Triton's default order: each instruction is fenced, and is waited for."""
     order = access.op.form
-    count = tile.instructions(role.threads)
+    halves = 1 if role.half is None else 2
+    count = tile.instructions(halves * role.threads)
     instruction = symbolic.register(0, max(count - 1, 1))
+    piece = instruction + count * (role.half or 0)
     with role.emitter.for_loop(instruction, symbolic.as_term(count)):
         if "release" in order or "acq_rel" in order:
             role.emit(ops.Fence, kind="proxy_async" if "cta" in order else "cluster")
-        token = _emit(role, access, tensor, tile.rows(instruction, count))
+        token = _emit(role, access, tensor, tile.rows(piece, halves * count))
         assert token
         role.emitter.wait_for(token)
 
@@ -70,7 +76,8 @@ def _emit(role: Role, access: Access, tensor: str, rows: Rows) -> str | None:
     where = region(role, tensor, rows)
     token = role.emitter.new_register() if access.kind in ("load", "atomic") else None
     to_shared = access.kind in ("cp_async", "lds_load")
-    slot = role.slot(op, op.of_kind("shared")[0]) if to_shared else None
+    offset = (role.half or 0) * rows.count * rows.run
+    slot = role.slot(op, op.of_kind("shared")[0], offset) if to_shared else None
     for _ in range(rows.passes):
         role.emit(
             ops.GlobalAccess,

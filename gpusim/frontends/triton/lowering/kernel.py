@@ -64,8 +64,8 @@ def lower(
     )
     roles = {}
     tables = set[str]()
-    for partition, (name, warps) in enumerate(_role_warps(module).items()):
-        writer = Writer(launch, name, warps, partition)
+    for number, (name, warps) in enumerate(_role_warps(module).items()):
+        writer = Writer(launch, name, warps, number)
         roles[name] = Role(warps=warps, team=warps, program=writer.write())
         tables |= writer.role.emitter.tables
     columns = _end(places["tmem"])
@@ -119,6 +119,8 @@ def _units(module: Module, evaluation: Evaluation) -> dict[str, int]:
 
 def _role_warps(module: Module) -> dict[str, int]:
     """Return each role's warps. Partitions are padded to whole warpgroups with idle warps."""
+    if module.has_halves:
+        return dict.fromkeys(("first half", "second half"), module.warps // 2)
     splits = [op for op in walk(module.body.ops) if op.name == SPECIALISE]
     partitions: dict[str, int] = {}
     for op in splits:

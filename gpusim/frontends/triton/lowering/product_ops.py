@@ -33,26 +33,33 @@ def _operand(role: Role, op: Op, view: Value) -> ops.Slot:
     return role.slot(op, view, role.view(op, view).corner)
 
 
+def _stated_dtypes(op: Op) -> list[str]:
+    """Return the types that a block-scaled product names, since its operands are plain bytes."""
+    return [_SCALED.get(name, name) for name in re.findall(r"[lr]hs = (\w+)", op.form)]
+
+
 def _dot(role: Role, op: Op) -> None:
     """Write a product of registers: as mma.sync or MFMA, or else as FMAs."""
     a = op.operands[0].type
     result = op.result.type
     per_thread = tiles.held(result).inputs[REGISTER]
-    depth = a.shape[-1]
+    own = _dtype(a) if "tf32" in op.form else dtype_name(a.element)
+    dtypes = _stated_dtypes(op) or [own, own]
+    depth = a.shape[-1] * (2 if dtypes[0] == "fp4" else 1)
     encoding = tiles.encoding_of(result.encoding).name
-    full_precision = a.bits == 64 or (a.bits == 32 and "tf32" not in op.form)
-    if encoding == "blocked" or full_precision:  # where matrix cores take these, it is at that rate
-        role.compute(op, Counter(fma=per_thread * depth * max(a.bits // 32, 1)), chain=depth)
+    if encoding == "blocked":
+        pipe = "double" if own == "fp64" else "fma"
+        role.compute(op, Counter({pipe: per_thread * depth}), chain=depth)
         return
     role.settle(op.operands)
     name = "mfma" if encoding == "amd_mfma" else "mma_sync"
     shape = tensor_cores.SHAPES[name]
-    dtype = _dtype(a)
     rows, _ = _own_part(result)
     m = round_up(rows, shape.m)
     n = round_up(per_thread * role.threads // m, shape.n_step)  # warps that hold copies work too
-    k = round_up(depth, tensor_cores.k_step(dtype))
-    role.emit(ops.Mma, op=name, m=m, n=n, k=k, dtype=dtype)
+    k = round_up(depth, tensor_cores.k_step(*dtypes))
+    b_dtype = None if dtypes[1] == dtypes[0] else dtypes[1]
+    role.emit(ops.Mma, op=name, m=m, n=n, k=k, dtype=dtypes[0], b_dtype=b_dtype)
 
 
 def _wgmma(role: Role, op: Op) -> None:
@@ -80,7 +87,7 @@ def _wait_for_wgmma(role: Role, op: Op) -> None:
 
 def _refuse_pairs(op: Op) -> None:
     if op.flag("two_ctas") or op.flag("multicast"):
-        raise op.refusal("products of CTA pairs are unsupported")
+        raise op.refusal("products of several CTAs are only followed in machine code")
 
 
 def _tcgen05(role: Role, op: Op) -> None:
@@ -99,8 +106,7 @@ def _tcgen05(role: Role, op: Op) -> None:
 
 def _tcgen05_products(role: Role, op: Op) -> None:
     a, b, accumulator, *scales = (x for x in op.of_kind("shared", "tmem") if not is_mbarrier(x))
-    stated = [_SCALED.get(name, name) for name in re.findall(r"[lr]hs = (\w+)", op.form)]
-    a_dtype, b_dtype = stated or (_dtype(a.type), _dtype(b.type))
+    a_dtype, b_dtype = _stated_dtypes(op) or (_dtype(a.type), _dtype(b.type))
     m, whole_n = tiles.cta_shape(accumulator.type)
     n = whole_n * accumulator.type.shape[-1] // accumulator.type.whole[-1]
     k = a.type.size // accumulator.type.shape[0]
@@ -160,6 +166,7 @@ def _copy(role: Role, op: Op) -> None:
 
 HANDLERS = {
     "tt.dot": _dot,
+    "tt.dot_scaled": _dot,
     "ttng.warp_group_dot": _wgmma,
     "ttng.warp_group_dot_wait": _wait_for_wgmma,
     "ttng.tc_gen5_mma": _tcgen05,

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from gpusim.frontends.triton.analysis.facts import Fact, Unknown, View
+from gpusim.frontends.triton.analysis.facts import Fact, NotGiven, Unknown, View
 from gpusim.frontends.triton.lowering.context import TMEM, Launch
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Op, Value
@@ -42,14 +42,19 @@ class Role:
 
     Arithmetic is not written at once. It collects until `settle`, so that loads go ahead of the
     arithmetic that waits for other loads, as they do in the compiler's schedule.
+
+    If `half` is 0 or 1, the role is that half of the kernel's warps, and does half of each op.
     """
 
-    def __init__(self, launch: Launch, name: str, warps: int, barrier: int) -> None:
+    def __init__(
+        self, launch: Launch, name: str, warps: int, barrier: int, half: int | None
+    ) -> None:
         memory = launch.evaluation.memory
         self.launch = launch
         self.arch = launch.arch
         self.name = name
         self.warps = warps
+        self.half = half
         self.threads = warps * launch.module.warp_size
         self.emitter = TermEmitter(table_size=lambda table: len(memory.values_of(table)))
         self.emit = self.emitter.emit
@@ -71,7 +76,7 @@ class Role:
         found = self.launch.evaluation.facts.get(fact) if isinstance(fact, Value) else fact
         if not isinstance(found, kind):
             cause = found.cause if isinstance(found, Unknown) else "a value that is never set"
-            raise op.refusal(f"its {what} depends on {cause}")
+            raise op.refusal(f"its {what} depends on {cause}", isinstance(found, NotGiven))
         return found
 
     def term(self, op: Op, value: Value, what: str) -> Term:
@@ -184,7 +189,17 @@ class Role:
         """Make the role's own warps meet."""
         if self.arch.has("waitcnt"):  # AMD's barrier does not wait for the LDS by itself
             self.emit(ops.WaitCount, lgkm=0)
-        self.emit(ops.Sync, barrier=self._barrier, warps=self.warps)
+        warps = self.warps if self.half is None else 2 * self.warps
+        self.emit(ops.Sync, barrier=self._barrier, warps=warps)
+
+    def sync_if_its_half(self, op: Op) -> None:
+        """Write a barrier whose condition is that a warp's half is equal to 0, or is not."""
+        comparison = op.operands[0].op
+        if comparison is None or comparison.keyword not in ("eq", "ne"):
+            raise op.refusal("its condition is not that of the ping-pong schedule")
+        self.settle()
+        if (comparison.keyword == "eq") == (self.half == 0):
+            self.sync()
 
     def cluster_sync(self) -> None:
         self.emit(ops.Fence, kind="cluster")

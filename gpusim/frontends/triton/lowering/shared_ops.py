@@ -17,7 +17,8 @@ from gpusim.layout import Layout, LinearLayout
 from gpusim.layout.convert import values
 from gpusim.layout.linear import LANE, REGISTER, WARP
 from gpusim.rules.banks import plain_instruction
-from gpusim.rules.tile_access import tile_access
+from gpusim.rules.tile_access import Offsets, tile_access
+from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import log2
 from gpusim.trace import ops
 
@@ -50,15 +51,36 @@ def _move(role: Role, op: Op, tensor: Value, view: Value, stores: bool) -> None:
     role.settle([tensor])
     arch = role.arch
     banks = _Banks(arch, (arch.sm.warp_size, arch.smem.banks, arch.smem.write_banks))
-    instruction, lanes = _lanes(banks, tensor.type, view.type, role.view(op, view).corner, stores)
-    role.emit(ops.SharedAccess, instruction=instruction, shared=role.slot(op, view), lanes=lanes)
+    corner = role.view(op, view).corner
+    instruction, starts = _lanes(banks, tensor.type, view.type, corner, stores)
+    if role.half is not None:
+        starts = starts.reshape(2, -1)[role.half]
+    offset, lanes = _as_layout(view.type, starts)
+    slot = role.slot(op, view, offset)
+    role.emit(ops.SharedAccess, instruction=instruction, shared=slot, lanes=lanes)
+
+
+def _as_layout(view: Type, starts: Offsets) -> tuple[int, Layout | LinearLayout]:
+    """Return each lane's first byte as a layout, and the offset that it counts from."""
+    bits = 1 << np.arange(log2(len(starts)))
+    if not tiles.is_padded(view):
+        steps = starts[bits] ^ starts[0]
+        return 0, LinearLayout({LANE: steps[:, None].tolist()}, origin=[starts[0]])
+    starts = tiles.padded(view, starts // view.element_bytes) * view.element_bytes
+    lanes = Layout((2,) * len(bits), tuple((starts[bits] - starts[0]).tolist()))
+    if (starts[0] + lanes(np.arange(len(starts))) != starts).any():
+        raise InputError("a layout that is both padded and swizzled is unsupported")
+    return int(starts[0]), lanes
 
 
 @functools.lru_cache(maxsize=256)
 def _lanes(
     banks: _Banks, tensor: Type, view: Type, corner: int, stores: bool
-) -> tuple[str, LinearLayout]:
-    """Choose the instruction that moves a tensor, and return it with each lane's first byte."""
+) -> tuple[str, Offsets]:
+    """Choose the instruction that moves a tensor, and return it with each lane's first byte.
+
+    The bytes are counted without padding, warp after warp.
+    """
     layout = tiles.held(tensor)
     size = tensor.element_bytes
     holders = {
@@ -68,9 +90,7 @@ def _lanes(
     placed = LinearLayout(holders, [tiles.offsets(view).size], [corner // size])
     offsets = values(placed).reshape(placed.extents[::-1])
     access = tile_access(banks.arch, offsets, 8 * size, stores, sample=_SAMPLE)
-    starts = access.rows.ravel() * size
-    steps = starts[1 << np.arange(log2(len(starts)))] ^ starts[0]
-    return access.instruction, LinearLayout({LANE: steps[:, None].tolist()}, origin=[starts[0]])
+    return access.instruction, access.rows.ravel() * size
 
 
 def lower_exchange(role: Role, op: Op, exchange: Exchange) -> None:

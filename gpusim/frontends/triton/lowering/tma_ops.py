@@ -2,26 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpusim import symbolic
-from gpusim.frontends.triton.analysis import formulas
 from gpusim.frontends.triton.analysis.facts import Map
 from gpusim.frontends.triton.analysis.memory import targets
-from gpusim.frontends.triton.lowering.global_ops import region
-from gpusim.frontends.triton.lowering.regions import Rows, cluster_corner
+from gpusim.frontends.triton.backend.tensor_maps import box_of, innermost_first, tensor_map
+from gpusim.frontends.triton.lowering.regions import cluster_corner
 from gpusim.frontends.triton.lowering.role import Role
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.ir import Op, Type
-from gpusim.rules.tma.formats import CHUNK_BYTES, MAX_BOX, swizzle_name
-from gpusim.rules.tma.tiled import TensorMap
+from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.support.integers import round_up
 from gpusim.symbolic import ZERO, Term
 from gpusim.trace import ops
 from gpusim.trace.resources import Descriptor
 
-_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64"}
 _KINDS = {
     "ttng.async_tma_copy_global_to_local": "tma_load",
     "ttng.async_tma_copy_local_to_global": "tma_store",
@@ -29,7 +24,7 @@ _KINDS = {
 }
 
 
-class _Described(NamedTuple):
+class Described(NamedTuple):
     """The descriptor of a copy, as the trace declares it."""
 
     name: str
@@ -40,24 +35,7 @@ class _Described(NamedTuple):
     """The same as operands, if the kernel computes any of them."""
 
 
-def _swizzle_span(tile: Type) -> int:
-    return int(tiles.encoding_of(tile.encoding).fields.get("swizzlingByteWidth", 0))
-
-
-def _innermost_first(shape: Sequence[int], rank: int) -> list[int]:
-    """Reverse a shape, and pad it with ones to a descriptor's rank."""
-    return [*reversed(shape), *[1] * rank][:rank]
-
-
-def _box(tile: Type, rank: int) -> list[int]:
-    """Return the box in which a CTA's part of a tile is copied. It is as wide as the swizzle."""
-    box = [min(size, MAX_BOX) for size in _innermost_first(tiles.cta_shape(tile), rank)]
-    if span := _swizzle_span(tile):
-        box[0] = span // tile.element_bytes // tiles.padding(tile)
-    return box
-
-
-def _described(role: Role, op: Op, box: list[int], span: int) -> _Described:
+def described(role: Role, op: Op, tile: Type, box: list[int]) -> Described:
     """Declare an op's descriptor. Sizes that only the kernel knows are declared as one box."""
     descriptor = op.of_kind("descriptor")[0]
     whole = role.known(op, descriptor, Map, "descriptor")
@@ -80,22 +58,14 @@ def _described(role: Role, op: Op, box: list[int], span: int) -> _Described:
         round_up(dims[0] * size, CHUNK_BYTES) if stride.parts else stride.constant
         for stride in known.strides
     ]
-    tensor_map = TensorMap(
-        _DTYPES[size],
-        tuple(dims),
-        tuple(strides),
-        tuple(box),
-        0 if window else start.constant,
-        swizzle=swizzle_name(span),
-        l2_promotion="128B",
-    )
-    name = role.launch.declare_descriptor(Descriptor(tensor=tensor, map=tensor_map))
-    return _Described(name, tensor, known, window)
+    declared = tensor_map(tile, dims, strides, box, 0 if window else start.constant)
+    name = role.launch.declare_descriptor(Descriptor(tensor=tensor, map=declared))
+    return Described(name, tensor, known, window)
 
 
-def _refuse_unsupported(op: Op) -> None:
-    if op.flag("multicast") or "im2col" in op.form or "offsets" in op.form:
-        raise op.refusal("multicast and im2col copies are unsupported")
+def refuse_multicast(op: Op) -> None:
+    if op.flag("multicast"):
+        raise op.refusal("multicast is only followed in machine code")
 
 
 def _first_coordinates(role: Role, op: Op, tile: Type) -> list[Term]:
@@ -107,28 +77,28 @@ def _first_coordinates(role: Role, op: Op, tile: Type) -> list[Term]:
 
 def _copy(role: Role, op: Op) -> None:
     """Write a copy for each box of the tile. The role's warps take turns to issue them."""
-    _refuse_unsupported(op)
+    refuse_multicast(op)
     role.settle(op.operands)
     view, *barrier = op.of_kind("shared")
     tile = view.type
     start = _first_coordinates(role, op, tile)
-    part = _innermost_first(tiles.cta_shape(tile), len(start))
-    box = _box(tile, len(start))
+    part = innermost_first(tiles.cta_shape(tile), len(start))
+    box = box_of(tile, len(start))
     if tile.shape != tile.whole:  # a slice of a buffer
-        part = _innermost_first(tile.shape, len(start))
+        part = innermost_first(tile.shape, len(start))
         box = list(map(min, box, part))
     box_bytes = math.prod(box) * tile.element_bytes * tiles.padding(tile)
     first_byte = role.view(op, view).corner
     with role.predicated(op):
-        described = _described(role, op, box, _swizzle_span(tile))
+        declared = described(role, op, tile, box)
         signal = role.mbarrier(op, barrier[0]) if barrier else None
         steps = [range(0, size, step) for size, step in zip(part, box, strict=True)]
         for number, step in enumerate(itertools.product(*steps)):
             role.emit(
                 ops.TensorCopy,
                 op=_KINDS[op.name],
-                descriptor=described.name,
-                window=described.window,
+                descriptor=declared.name,
+                window=declared.window,
                 barrier=signal,
                 start=tuple(role.emitter.operand(x + y) for x, y in zip(start, step, strict=True)),
                 shared=role.slot(op, view, first_byte + number * box_bytes),
@@ -136,44 +106,6 @@ def _copy(role: Role, op: Op) -> None:
             )
     if not barrier:
         role.emit(ops.Commit, queue="bulk")
-
-
-def _gather(role: Role, op: Op) -> None:
-    """Write a gather for each strip of the tile that is one box wide."""
-    _refuse_unsupported(op)
-    role.settle(op.operands)
-    view, barrier = op.of_kind("shared")
-    rows, column = op.indices
-    columns, count = _innermost_first(tiles.cta_shape(view.type), 2)
-    box, _ = _box(view.type, 2)
-    size = view.type.element_bytes
-    row = symbolic.axis("row", count)
-    index = formulas.at(role.term(op, rows, "rows"), rows.type.shape, [row])
-    with role.predicated(op):
-        name, tensor, known, _ = _described(role, op, [box, 1], _swizzle_span(view.type))
-        inside = symbolic.less(-1, index) * symbolic.less(index, known.dims[1])
-        for strip in range(columns // box):
-            first = role.term(op, column, "coordinate") + strip * box
-            gathered = Rows(
-                count=count,
-                run=box * size,
-                start=known.address + index * known.strides[0] + first * size,
-                pitch=0,
-                valid=symbolic.as_term(count),
-                width=(known.dims[0] - first) * size * inside,
-                lane_bytes=size,
-            )
-            role.emit(
-                ops.TensorGather,
-                descriptor=name,
-                region=region(role, tensor, gathered),
-                shared=role.slot(op, view, strip * count * box * size),
-                barrier=role.mbarrier(op, barrier),
-            )
-
-
-def _scatter(role: Role, op: Op) -> None:
-    raise op.refusal("TMA scatters are unsupported")
 
 
 def _amount(op: Op) -> int:
@@ -187,7 +119,7 @@ def _initialise(role: Role, op: Op) -> None:
 
 
 def _arrive(role: Role, op: Op) -> None:
-    _refuse_unsupported(op)
+    refuse_multicast(op)
     role.settle(op.operands)
     amounts = {"tx" if op.name == "ttng.barrier_expect" else "count": _amount(op)}
     with role.predicated(op):
@@ -229,8 +161,6 @@ def _publish_descriptor(role: Role, op: Op) -> None:
 
 HANDLERS = {
     **dict.fromkeys(_KINDS, _copy),
-    "ttng.async_tma_gather": _gather,
-    "ttng.async_tma_scatter": _scatter,
     "ttng.async_tma_store_wait": _wait_for_stores,
     "ttng.init_barrier": _initialise,
     "ttng.barrier_expect": _arrive,

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 
 from gpusim import symbolic
 from gpusim.frontends.triton.backend.instructions import instructions
-from gpusim.frontends.triton.lowering import global_ops, product_ops, shared_ops, tma_ops
+from gpusim.frontends.triton.lowering import global_ops, product_ops, shared_ops, tma_ops, tma_rows
 from gpusim.frontends.triton.lowering.context import TMEM, Launch
 from gpusim.frontends.triton.lowering.role import Role
 from gpusim.frontends.triton.ttgir.ir import (
     BARRIERS,
     CONTROL,
     FOR,
+    HALF_BARRIER,
     IF,
     LOOPS,
     RESHAPES,
@@ -37,7 +38,9 @@ _HANDLERS: dict[str, Callable[[Role, Op], None]] = {
     **global_ops.HANDLERS,
     **shared_ops.HANDLERS,
     **tma_ops.HANDLERS,
+    **tma_rows.HANDLERS,
     **product_ops.HANDLERS,
+    HALF_BARRIER: Role.sync_if_its_half,
 }
 _FREE = (
     *TERMINATORS,
@@ -52,7 +55,7 @@ _FREE = (
     "rocdl.sched.barrier",
     "rocdl.sched.group.barrier",
     "rocdl.iglp.opt",
-    "amdg.cond_barrier",
+    "rocdl.workitem.id.x",
     "amdg.instruction_sched_hint",
     "ttng.fence_mbarrier_init_release_cluster",
     "ttng.tmem_wait",
@@ -72,10 +75,12 @@ class Writer:
 
     Partition 0 runs the kernel's own code. The others are active only in their regions of a
     `ttg.warp_specialize`, and elsewhere just follow the control flow that leads to one.
+    In AMD's ping-pong schedule, the two halves of the warps each run the kernel's own code.
     """
 
-    def __init__(self, launch: Launch, name: str, warps: int, partition: int) -> None:
-        self.role = Role(launch, name, warps, barrier=_WHOLE_CTA + partition if partition else 0)
+    def __init__(self, launch: Launch, name: str, warps: int, number: int) -> None:
+        half, partition = (number, 0) if launch.module.has_halves else (None, number)
+        self.role = Role(launch, name, warps, _WHOLE_CTA + partition if partition else 0, half)
         self._launch = launch
         self._emitter = self.role.emitter
         self._partition = partition

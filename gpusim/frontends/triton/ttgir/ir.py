@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -170,13 +171,18 @@ class Op:
         """Tell whether an attribute is present and not `false`."""
         return self.attributes.get(attribute, "false") != "false"
 
-    def refusal(self, cause: str) -> InputError:
+    def refusal(self, cause: str, missing_values: bool = False) -> InputError:
         """Return the error that says why this op cannot be simulated."""
-        return Refusal(f"{self.source}: cannot simulate {self.name}: {cause}")
+        kind = MissingValues if missing_values else Refusal
+        return kind(f"{self.source}: cannot simulate {self.name}: {cause}")
 
 
 class Refusal(InputError):
     """An error that already names its op and source line."""
+
+
+class MissingValues(Refusal):
+    """A refusal that the user can mend, by giving the values of a table."""
 
 
 @dataclass
@@ -193,6 +199,11 @@ class Module:
     warp_size: int
     early: bool
     """Whether it is from Triton 3.6 or before, whose barriers and reductions differ."""
+
+    @functools.cached_property
+    def has_halves(self) -> bool:
+        """Whether the warps run as two halves that are a phase apart."""
+        return any(op.name == HALF_BARRIER for op in walk(self.body.ops))
 
     @property
     def is_amd(self) -> bool:
@@ -243,6 +254,10 @@ VIEWS = (
 ALLOCATIONS = ("ttg.local_alloc", "ttng.tmem_alloc")
 CONVERT = "ttg.convert_layout"
 FOLDS = ("tt.reduce", "tt.scan")
+IM2COL = "ttng.async_tma_im2col_to_local"
+"""gpusim's own name for a TMA load with offsets, which Triton prints like any other."""
+HALF_BARRIER = "amdg.cond_barrier"
+"""A barrier that one half of the warps reach, which puts the halves a phase apart."""
 BARRIERS = (
     "gpu.barrier",
     "ttg.barrier",

@@ -17,7 +17,16 @@ from gpusim.frontends.mlir.scanning import (
     take_locations,
     take_results,
 )
-from gpusim.frontends.triton.ttgir.ir import SPECIALISE, TOKEN, Block, Module, Op, Type, Value
+from gpusim.frontends.triton.ttgir.ir import (
+    IM2COL,
+    SPECIALISE,
+    TOKEN,
+    Block,
+    Module,
+    Op,
+    Type,
+    Value,
+)
 from gpusim.frontends.triton.ttgir.structure import structured
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import source_of
@@ -76,7 +85,7 @@ def _setting(header: str, name: str, default: int) -> int:
 def _type(text: str) -> Type:
     """Read a type that has no aliases left in it."""
     name, _, inside = text.removesuffix(">").partition("<")
-    if name == "!tt.tensordesc":
+    if name in ("!tt.tensordesc", "!ttng.tensordesc_im2col"):
         inside = inside if inside.startswith("tensor<") else f"tensor<{inside}>"
         return replace(_type(inside), kind="descriptor")
     if name == "!tt.ptr":
@@ -157,12 +166,14 @@ class _Reader:
         name, rest = _OP.findall(text)[0]
         opens = rest.endswith("{")
         head, *types = split(rest.removesuffix("{").removesuffix("("), " : ")
+        head, *arrow = split(head, "->")  # first, since the types after it may have braces too
         head, attributes = take_attributes(head)
         bound = []
         if opens:
             bound = _BINDING.findall(head)
             head = _BINDING.sub("", head)
-        head, *arrow = split(head, "->")
+        if name.startswith("ttng.async_tma") and " offsets = " in head:
+            name = IM2COL
         op = Op(name, attributes=attributes, source=source)
         op.form = replace_values(head, functools.partial(self._use, op))
         parent, _ = self.open[-1]

@@ -4,9 +4,12 @@ import functools
 import math
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpusim.frontends.triton.ttgir.ir import Type, Value
 from gpusim.layout import LinearLayout
-from gpusim.layout.encodings import CLUSTER_FIELDS, Encoding
+from gpusim.layout.encodings import CLUSTER_FIELDS, PADDING, Encoding
 from gpusim.layout.linear import BLOCK, OFFSET, REGISTER
 from gpusim.layout.triton_text import read_encoding
 from gpusim.rules.tmem import LANES
@@ -96,13 +99,24 @@ def padding(kind: Type) -> int:
     return 2 if encoding_of(kind.encoding).fields.get("fp4Padded") else 1
 
 
+def is_padded(kind: Type) -> bool:
+    return PADDING in encoding_of(kind.encoding).fields
+
+
+def padded(kind: Type, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return where elements lie once a tile's padding is put in, given where they lie without."""
+    pads = encoding_of(kind.encoding).fields.get(PADDING, ())
+    return sum((offsets // interval * pad for interval, pad in pads), offsets)
+
+
 def extent(kind: Type) -> int:
     """Return a buffer's size in each CTA: bytes of shared memory, or columns of tensor memory."""
     stages = stage_count(kind)
     shape = cta_shape(tile_of(kind))
     encoding = encoding_of(kind.encoding)
     if kind.kind == "shared":
-        return stages * math.prod(shape) * kind.element_bytes * padding(kind)
+        last = int(padded(kind, np.array(math.prod(shape) - 1)))
+        return stages * (last + 1) * kind.element_bytes * padding(kind)
     rows, columns = shape
     if "scales" in encoding.name:
         return stages * cdiv(rows, 32) * cdiv(columns, 4)
@@ -115,8 +129,11 @@ def extent(kind: Type) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def offsets(kind: Type) -> LinearLayout:
-    """Return the map from coordinates in a CTA's part of a shared tile to offsets in elements."""
-    encoding = encoding_of(kind.encoding)
+    """Return the map from coordinates in a CTA's part of a shared tile to offsets in elements.
+
+    Padding is left out, since it is not linear.
+    """
+    encoding = encoding_of(kind.encoding).without_padding()
     fields = {key: x for key, x in encoding.fields.items() if key not in (*CLUSTER_FIELDS, BLOCK)}
     layout = Encoding(encoding.name, fields).layout(cta_shape(kind))
     if OFFSET not in layout.inputs:
