@@ -13,6 +13,7 @@ import gpusim
 from gpusim.calibration.compiled import WORKLOAD, compiled_rows, compiled_workload
 from gpusim.calibration.measurements import bundled_file, read_measurements
 from gpusim.kernels.registry import WORKLOADS
+from gpusim.results.accuracy import bound_of
 from gpusim.support.files import write_atomically
 from gpusim.support.workers import Workers
 
@@ -32,15 +33,19 @@ def compared(task):
     row, arch = task
     try:
         work = workload_of(row, arch)
-        exact, fast = (gpusim.simulate(work, arch, row.cache, fast=x) for x in (False, True))
+        exact, fast = (
+            gpusim.simulate(work, arch, row.cache, fast=x, timing="ttgir") for x in (False, True)
+        )
     except gpusim.InputError:
         return None  # such as TMA on AMD
     kind = "shortened" if fast.shortcuts.skipped else "sampled" if fast.shortcuts.taken else "whole"
-    return kind, abs(fast.time_us / exact.time_us - 1)
+    return kind, fast.time_us / exact.time_us
 
 
-def score(errors):
-    return {"count": len(errors), "mean": round(np.mean(errors), 4), "worst": round(max(errors), 4)}
+def score(ratios):
+    errors = np.abs(np.array(ratios) - 1)
+    figures = {"mean": errors.mean(), "worst": errors.max(), "bound": bound_of(ratios)}
+    return {"count": len(ratios)} | {name: x and round(x, 4) for name, x in figures.items()}
 
 
 def main():

@@ -1,6 +1,7 @@
 """The gemm workload, c[m, n] = a[m, k] @ b[n, k].T: chooses its kernel and its tuning."""
 
 import math
+from dataclasses import replace
 from typing import Literal, Self
 
 from gpusim.arch import Arch
@@ -32,6 +33,7 @@ from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace import Int, Kernel, Trace, Useful, minimum
 from gpusim.trace.resources import BARRIER_BYTES
 from gpusim.trace.tensors import GlobalTensor
+from gpusim.trace.workload import DEFAULT_GEMM, Plan
 
 _ROW_BYTES = 128
 """The default depth of a step along k."""
