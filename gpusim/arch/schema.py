@@ -108,6 +108,9 @@ class Issue(Section):
     fma_slot: float = positive("cycles", "The same for fp32 adds and multiplies")
     dependent: float = delay("cycles", "Until the result of tile arithmetic can be used")
     memory_instructions: float = delay("instructions", "Per global access, address included")
+    tensor_instructions: float = delay("instructions", "A built-in kernel finds a tensor's tile")
+    division_instructions: float = delay("instructions", "It divides by a size that is an argument")
+    signal_instructions: float = delay("instructions", "It finds a ring's stage, to wait or signal")
     sync: float = delay("cycles", "A named barrier, before its cost per warp")
     sync_per_warp: float = delay("cycles", "Added for each warp at the barrier")
     cluster_sync: float = delay("cycles", "From a cluster barrier's last arrival to release")
@@ -143,6 +146,8 @@ class Warp(Section):
     reconverge: float = delay("cycles", "Added by a wait at a convergence barrier")
     access_queue: int = whole("instructions", "Global accesses that wait for the unit", 128)
     writes_in_flight: int = whole("requests", "Unacknowledged writes of an SM's warps", 1 << 14)
+    fill_replays: float = delay("ratio", "Replays of a shared access while a copy fills its port")
+    operand_replays: float = delay("ratio", "The same while a wgmma runs")
     shared_queue: float = delay("cycles", "Backlog of the shared-memory port that holds a warp up")
 
 

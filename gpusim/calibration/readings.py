@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
 from gpusim.arch.counters import TIME
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.probes import FORMAT, FORMAT_VERSION, MANIFEST, PROBES
@@ -87,6 +88,7 @@ class Probes:
             return counts
 
         per_l2_cycle = 1e3 / base.l2.clock_mhz
+        with_header = 1 + base.l2.fabric_header_bytes / LINE_BYTES
         return {
             "sm.count": lambda: device("sms"),
             "l2.size_bytes": lambda: device("l2_bytes"),
@@ -98,11 +100,13 @@ class Probes:
             "gpc.spare_sms": lambda: device("sms") - sum(len(x["sms"]) for x in self._all("gpc")),
             "gpc.partition": lambda: [int(x > _FAR * loads("l2")[7]) for x in after_each_gpc()],
             "gpc.read_bytes": lambda: rate("tma_load", "gpc") * per_l2_cycle,
-            "gpc.write_bytes": lambda: rate("store", "all") * per_l2_cycle / len(self._all("gpc")),
+            "gpc.write_bytes": lambda: rate("store", "gpc") * per_l2_cycle,
             "gpc.sm_write_bytes": lambda: rate("store", "sm", "bytes_per_cycle"),
             "gpc.peer_latency": lambda: (cost("remote_load") - cost("shared_load")) / 2,
             "l1.latency": lambda: loads("l1")[0],
             "l2.fabric_latency_ns": lambda: self._ns(max(after_each_gpc()) - loads("l2")[5]),
+            # Half of all stores cross the fabric, half of those each way, each with its header.
+            "l2.fabric_bytes": lambda: rate("store", "all") * per_l2_cycle / 4 * with_header,
             "hbm.latency_ns": lambda: self._ns(loads("dram")[1] - loads("l2")[3]),
             "launch.cta_interval_ns": lambda: self._all("dispatch", smem_kib=0)[0]["ns_per_cta"],
             "launch.cta_latency": lambda: self._all("turnaround")[0]["cycles"],

@@ -111,7 +111,7 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
             ratio(max(looked_up, (loaded + stored) / arch.l1.bytes), sm_cycles),
             loaded,
             stored,
-            count("l1_hits") / cached if cached else None,
+            count("l1_hits", by_lsu("read")) / cached if cached else None,
         ),
         *([Unit("TMA engines", tma_busy, tma_in, tma_out * SECTOR_BYTES)] if tma else []),
         Unit(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from gpusim.arch import Arch
 from gpusim.arch.counters import TIME
-from gpusim.arch.schema import SECTOR_BYTES
+from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, OpRecord, among, by_lsu, ratio, total
 from gpusim.trace.ops.effects import AtAddress, Mode, UseValues
 
@@ -57,7 +57,9 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         whole[f"l1tex__t_sectors_pipe_lsu_mem_local_op_{verb}.sum"] = count("sectors", private)
         shared = functools.partial(_is_shared, stores=verb == "st")
         suffix = f"mem_shared_op_{verb}.sum"
-        whole[f"l1tex__data_pipe_lsu_wavefronts_{suffix}"] = count("wavefronts", shared)
+        whole[f"l1tex__data_pipe_lsu_wavefronts_{suffix}"] = count("wavefronts", shared) + sum(
+            _replays(launch, shared, arch) for launch in launches
+        )
         whole[f"l1tex__data_bank_conflicts_pipe_lsu_{suffix}"] = count("conflicts", shared)
     if arch.tmem:
         whole["l1tex__data_pipe_tc_wavefronts_mem_shared.sum"] = count("port", among("tcgen05"))
@@ -91,6 +93,17 @@ def counters(launches: Sequence[LaunchRecord], arch: Arch) -> dict[str, float]:
         ),
         **{name: round(value) for name, value in whole.items()},
     }
+
+
+def _replays(launch: LaunchRecord, where: Callable[[OpRecord], bool], arch: Arch) -> float:
+    """Estimate the wavefronts that are run again, since a copy or a wgmma had the port."""
+    if not (arch.warp and launch.trace.machine):
+        return 0
+    copied = total([launch], "delivered_bytes", lambda record: record.kind != "lane_load")
+    filling = ratio(copied / LINE_BYTES, launch.sm_cycles)
+    beside_fills = filling * total([launch], "wavefronts", where)
+    beside_wgmma = total([launch], "beside_wgmma", where)
+    return beside_fills * arch.warp.fill_replays + beside_wgmma * arch.warp.operand_replays
 
 
 def _accesses(mode: Mode, where: Callable[[OpRecord], bool]) -> Callable[[OpRecord], bool]:

@@ -50,7 +50,7 @@ def _stream(arch: Arch, kernel: str, threads: int, ctas_per_sm: int, size: int) 
             k.tensor(f"x{i}", blocks * threads, "fp64").tile(start, elements)
             for i in range(reads + writes)
         ]
-        parts.scalar_code(k, 24)  # the arguments, and an integer modulo
+        parts.scalar_code(k, arch, tensors=len(tiles), divisions=1)
         k.wait_for(*[k.load(tile, _DOUBLE) for tile in tiles[:reads]])
         for tile in tiles[reads:]:
             k.store(tile, _DOUBLE)

@@ -16,7 +16,7 @@ from gpusim.engine.chip.readout import Counts, Flight, Snapshot, read_launch, ta
 from gpusim.results import LaunchRecord
 from gpusim.trace import Trace, ops
 
-MOST_EVENTS = 20_000_000
+MOST_EVENTS = 16_000_000
 """A launch is cut down to about so many events, which take some ten seconds."""
 FEWEST_WAVES = 2
 """So many whole waves always run, besides the last, which may be partial."""

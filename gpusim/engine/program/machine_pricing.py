@@ -12,6 +12,9 @@ from gpusim.trace import ops
 from gpusim.trace.lane_arithmetic import LANES
 from gpusim.trace.ops import machine
 
+_DMMA = 2 * 16 * 8 * 4
+"""A product of doubles takes at least the time of these FLOPs: 8 rows cost as much as 16."""
+
 
 class BlockPrice(NamedTuple):
     price: Price
@@ -76,7 +79,8 @@ class MachinePricer:
             if instruction.flops:
                 flops += instruction.flops
                 rate = tensor_cores.sync_flops_per_cycle(arch, instruction.dtype or "fp64")
-                busy[Pipe.TENSOR] += instruction.flops / rate * arch.sm.schedulers
+                timed = instruction.flops if instruction.dtype else max(instruction.flops, _DMMA)
+                busy[Pipe.TENSOR] += timed / rate * arch.sm.schedulers
         of_sm = {pipe: busy[pipe] / arch.sm.schedulers for pipe in Pipe}
         price = Price(
             size=len(instructions),

@@ -8,7 +8,7 @@ from gpusim.engine.core import vectors
 from gpusim.engine.core.faults import fault
 from gpusim.engine.core.hooks import on_build
 from gpusim.engine.core.native import compiled, count_bits, inlined, keep_apart, lowest_bit
-from gpusim.engine.core.state import Rows, Tallies, Word
+from gpusim.engine.core.state import PerTeam, Rows, Tallies, Word
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS, sector_count
 from gpusim.engine.program.instructions import Direction
@@ -26,6 +26,7 @@ from gpusim.trace.ops.machine import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
 
 OFFSET_BITS = (1 << RANK_SHIFT) - 1
 """The part of a shared address that counts bytes."""
+_HASH_BITS = (1 << 56) - 1
 _SECTOR_SHIFT = SECTOR_BYTES.bit_length() - 1
 
 NO_BUFFER = fault(
@@ -47,12 +48,23 @@ class Tally:
     """One more than the number of the tensor that the instruction touched last."""
     wavefronts: int
     conflicts: int
+    beside_wgmma: int
+    """The wavefronts that met a running wgmma."""
     port: int
     """The cycles of the shared-memory port."""
 
 
+class Streak:
+    """A warp's latest stores, if they all touch parts of the same sectors."""
+
+    requests: int
+    """A hash of those sectors."""
+    stores: int
+
+
 class Accesses(schedulers.Schedulers, values.Values, banks.Banks, ports.Ports):
     sectors: Rows[Word]
+    streaks: PerTeam[Streak]
     access_tallies: Tallies[Tally]
 
 
@@ -101,6 +113,11 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     sectors = 0
     for position in range(first, first + count):
         sectors += sector_count(g.prepared_requests[position] & ALL_SECTORS)
+    if _merges(g, index, taking, first, count, sectors):
+        g.addressing_tallies[teams.tally_row(team)].instructions += 1
+        g.l1_tallies[teams.tally_row(team)].l1_hits += sectors
+        served = pipes.use_port(g, team, team.sm, now, count)
+        return max(team.time, after(g, team, served, -g.warp.shared_queue))
     operation.prepared = count
     operation.width = sectors * SECTOR_BYTES // count
     operation.scoreboard = op.scoreboard
@@ -123,6 +140,23 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
         team.state = TeamState.AT_PORT
         return BLOCKED
     return team.time
+
+
+@inlined
+def _merges(g: Accesses, index: int, taking: int, first: int, count: int, sectors: int) -> bool:
+    """Say whether L1 merges an access into the warp's last: narrow stores to the same sectors."""
+    pc = g.teams[index].pc
+    streak = g.streaks[index]
+    is_narrow = count_bits(taking) * g.accesses[pc].lane_bytes < sectors * SECTOR_BYTES
+    if g.transfers[pc].direction != Direction.WRITE or not is_narrow:
+        streak.requests = 0
+        return False
+    requests = g.ctas[g.teams[index].cta].serial
+    for position in range(first, first + count):
+        requests = (requests * 31 + g.prepared_requests[position]) & _HASH_BITS
+    streak.stores = streak.stores + 1 if requests == streak.requests else 1
+    streak.requests = requests
+    return 1 < streak.stores <= g.l1.merged_stores
 
 
 @inlined
@@ -337,6 +371,7 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
     tally = g.access_tallies[teams.tally_row(team)]
     tally.wavefronts += wavefronts
     tally.conflicts += conflicts
+    tally.beside_wgmma += wavefronts if schedulers.runs_wgmma(g, index) else 0
     tally.port += cycles
     if lanes.machine_of(g, warp).follows_shared and (op.targets or not is_load):
         _move_shared_values(g, index, slot, taking)

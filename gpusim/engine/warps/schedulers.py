@@ -48,6 +48,12 @@ def next_turn(g: Schedulers, index: int, now: int) -> int:
 
 
 @inlined
+def runs_wgmma(g: Schedulers, index: int) -> bool:
+    """Say whether a wgmma is under way on a warp's sub-core."""
+    return g.sub_cores[_first_pipe(g, index) + Pipe.ACCUMULATORS.value] > g.teams[index].time
+
+
+@inlined
 def _book(g: Schedulers, pipe: int, now: int, work: float) -> int:
     g.sub_cores[pipe] = done = max(g.sub_cores[pipe], now) + int(work)
     return done

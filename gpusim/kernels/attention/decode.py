@@ -55,7 +55,7 @@ class Decode:
         query = parts.swizzled(k, "q_tile", (p.rows, p.head_dim), p.dtype)
         rows = self.queries.tile((first_row, 0), query.shape, (first_row + p.group, None))
         loaded = k.load(rows)
-        parts.scalar_code(k, 50)
+        parts.scalar_code(k, self.arch, tensors=5)
         k.wait_for(loaded)
         parts.write(k, self.arch, query)
         online = softmax.WarpSoftmax(k, self.arch, query, p.block_n, masks=1)
@@ -121,7 +121,7 @@ class Decode:
         last = first_row + p.group
         out, lse = p.partials(k)
         softmax.normalise(k, p.rows, p.head_dim)
-        parts.scalar_code(k, 60)
+        parts.scalar_code(k, self.arch, tensors=2)
         rows = out.tile((first_row, self.split, 0), (p.rows, 1, p.head_dim), (last, None, None))
         parts.store_through_shared(k, self.arch, rows, (p.rows, p.head_dim), "fp32")
         k.store(lse.tile((first_row, self.split), (p.rows, 1), (last, None)))

@@ -245,10 +245,10 @@ class RaggedAttention(Attention):
             k.arrive_expect_tx(arrived, query.bytes)
             Boxes(k, q, tile).load(query, *corner, arrived)
             k.wait(arrived, parity=0)
-            parts.scalar_code(k, 100)
+            parts.scalar_code(k, arch, tensors=5)
         else:
             loaded = k.load(q.tile(corner, tile, (end, None)))
-            parts.scalar_code(k, 100)
+            parts.scalar_code(k, arch, tensors=5)
             k.wait_for(loaded)
             parts.write(k, arch, query)
         k.fence()

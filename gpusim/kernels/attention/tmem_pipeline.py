@@ -166,7 +166,7 @@ class Pipeline(Generic[T]):
         k = self.k
         with k.role("epilogue", warps=WARPGROUP):
             k.tmem_alloc(self._tmem)
-        parts.scalar_code(k, 50)
+        parts.scalar_code(k, self.shape.arch, tensors=4, divisions=2)
         k.fence("mbarrier_init")
         k.sync()
         with k.role("softmax", warps=TEAMS * WARPGROUP, team=WARPGROUP):

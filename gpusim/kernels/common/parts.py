@@ -15,6 +15,8 @@ from gpusim.trace.shared import SharedTile, matrix_lanes
 from gpusim.trace.tensors import Tile
 
 VECTOR_BYTES = 16
+ORDER_DIVISIONS = 2
+"""A tile's place in the grouped order takes a division by the group's size, and by its height."""
 
 
 def uses_wgmma(arch: Arch, rows: int, warps: int) -> bool:
@@ -43,9 +45,17 @@ def block_ids(k: Kernel, arch: Arch, remap: bool | None) -> tuple[Int, ...]:
     return index % across, index // across % down, index // (across * down)
 
 
-def scalar_code(k: Kernel, instructions: int) -> None:
-    """Emit address and control code that the trace omits, as counted in the machine code."""
-    k.compute(1, integer=instructions, chained=True)
+def scalar_code(
+    k: Kernel, arch: Arch, tensors: int = 0, divisions: int = 0, signals: int = 0
+) -> None:
+    """Emit the address and control code that a trace omits.
+
+    It finds a tile in each of `tensors`, divides so many times by a size that is only known at run
+    time, and finds the stage of a ring for each of `signals` waits, arrivals and copies.
+    """
+    issue = arch.issue
+    instructions = tensors * issue.tensor_instructions + divisions * issue.division_instructions
+    k.compute(1, integer=instructions + signals * issue.signal_instructions, chained=True)
 
 
 def swizzled(k: Kernel, name: str, shape: Sequence[int], dtype: str, stages: int = 1) -> SharedTile:

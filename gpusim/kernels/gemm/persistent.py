@@ -131,7 +131,9 @@ class Program:
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
         k = self.k
         clustered = self.shape.cluster > 1
-        parts.scalar_code(k, 70)
+        parts.scalar_code(
+            k, self.shape.tiling.arch, tensors=3, signals=2 * self.shape.tiling.stages
+        )
         k.fence("mbarrier_init")
         if clustered:
             k.cluster_sync(relaxed=True)
@@ -150,7 +152,7 @@ class Program:
         shape = self.shape
         group = max(shape.group_m // shape.cluster_m, 1)
         down, across = grouped_order(tile, *shape.cluster_tiles, group)
-        parts.scalar_code(self.k, 40)
+        parts.scalar_code(self.k, shape.tiling.arch, divisions=parts.ORDER_DIVISIONS)
         return (
             (down * shape.cluster_m + self.rank_m) * shape.tiling.m,
             (across * shape.cluster_n + self.rank_n) * shape.tiling.n,

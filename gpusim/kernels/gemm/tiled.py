@@ -161,7 +161,7 @@ def multiply(
             k.wait_group("mma")
             k.compute(tiling.m * tiling.n, fma=tiling.k / WIDE_SCALE)
 
-    parts.scalar_code(k, 70)
+    parts.scalar_code(k, arch, tensors=3, divisions=parts.ORDER_DIVISIONS)
     if tiling.load != "tma":
         k.compute(tiling.stage_bytes // parts.VECTOR_BYTES, integer=8)  # each load's pointer
     k.compute(tiling.m * tiling.n, integer=0.5)  # zeroing, two registers at a time

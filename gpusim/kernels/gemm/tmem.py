@@ -76,7 +76,7 @@ class Program:
         tiling = shape.tiling
         with k.role("epilogue", warps=self.finishers):
             k.tmem_alloc(self.tmem, pair=shape.pair)
-        parts.scalar_code(k, 50)
+        parts.scalar_code(k, tiling.arch, tensors=3, divisions=parts.ORDER_DIVISIONS)
         k.fence("mbarrier_init")
         self._meet()
         if tiling.formats.unpacked:

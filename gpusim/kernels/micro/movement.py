@@ -39,7 +39,7 @@ class Copy(Description):
         source = k.tensor("in", Layout((self.count,), (self.stride,)), _DTYPES[self.width])
         out = k.tensor("out", (self.count,), _DTYPES[self.width])
         start = (k.block_id * THREADS,)
-        parts.scalar_code(k, 10)
+        parts.scalar_code(k, arch, tensors=2)
         k.wait_for(k.load(source.tile(start, (THREADS,)), self.width))
         k.store(out.tile(start, (THREADS,)), self.width)
         return [k.trace()]
@@ -63,7 +63,7 @@ class Gather(Description):
         index = k.table("index", np.random.RandomState(0).randint(self.table_rows, size=self.rows))
         out = k.tensor("out", (chunks,), "b128")
         first = k.block_id * THREADS
-        parts.scalar_code(k, 24)  # mostly the division by a row's chunks
+        parts.scalar_code(k, arch, tensors=3, divisions=1)
         rows = table.gather(
             THREADS,
             lambda thread: (index[(first + thread) // per_row], (first + thread) % per_row),

@@ -68,7 +68,7 @@ class TmaStream(Description):
         group = k.block_id // self.readers
         # Each group of readers takes every `groups`th box, starting from its own number.
         count = (self.passes * tiles - group + groups - 1) // groups
-        parts.scalar_code(k, 80)
+        parts.scalar_code(k, arch, tensors=1, divisions=4)  # the groups, and a first box and hop
         if self.multicast:
             k.cluster_sync()
         else:
@@ -85,18 +85,18 @@ class TmaStream(Description):
                 k.wait(empty[s], parity=i // self.stages + 1, diverged=True)
                 k.arrive_expect_tx(full[s], ring.bytes)
                 k.tma_load(ring[s].at(my_byte), boxes, start, barrier=full[s], multicast=everyone)
-                parts.scalar_code(k, 20)
+                parts.scalar_code(k, arch, signals=3)
         with k.role("consumer", warps=1):
             for i in k.range(count):
                 s = i % self.stages
                 k.wait(full[s], parity=i // self.stages, diverged=True)
-                parts.scalar_code(k, 14)
+                parts.scalar_code(k, arch, signals=2)
                 if self.work_cycles:
                     k.delay(self.work_cycles)
-                    parts.scalar_code(k, 10)
+                    parts.scalar_code(k, arch, signals=1)
                 for rank in range(cluster):
                     if self.multicast:
-                        parts.scalar_code(k, 8)
+                        parts.scalar_code(k, arch, signals=1)
                     k.arrive(empty[s], cta=rank)
         if self.multicast:
             k.cluster_sync()
