@@ -131,9 +131,7 @@ class Program:
     def write(self, a: GlobalTensor, b: GlobalTensor, c: GlobalTensor) -> None:
         k = self.k
         clustered = self.shape.cluster > 1
-        parts.scalar_code(
-            k, self.shape.tiling.arch, tensors=3, signals=2 * self.shape.tiling.stages
-        )
+        parts.scalar_code(k, self.shape.tiling.arch, tensors=3, divisions=parts.ORDER_DIVISIONS)
         k.fence("mbarrier_init")
         if clustered:
             k.cluster_sync(relaxed=True)
