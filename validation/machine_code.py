@@ -1,28 +1,14 @@
-"""Remakes machine_code.json, and the table of docs/cuda.md: make machine-code DATA=FOLDER
+"""Remakes the table of docs/cuda.md from a folder of launches: make machine-code DATA=FOLDER"""
 
-The folder has `launches.tar.xz`, with a `launch.toml` in a folder for each launch, and
-`launches.jsonl`, with each launch's `id` and the `counters` that were measured on an H100.
-"""
-
-import contextlib
-import json
 import sys
-import tarfile
-import tempfile
-from pathlib import Path
 
-import numpy as np
-from report import DOCS, ROOT, fill_in, table
+from report import DOCS, fill_in, table
+from score_libraries import LEAST_HBM_BYTES
 
 import gpusim
 from gpusim.arch.counters import TIME
-from gpusim.engine import compile_engine
-from gpusim.support.files import write_atomically
-from gpusim.support.workers import Workers
+from gpusim.calibration.metrics import HBM_READ
 
-ARCH = "h100"
-HBM_READ = "dram__bytes_read.sum"
-LEAST_HBM_BYTES = 1e6
 FIGURES = {
     TIME: "Time",
     HBM_READ: "HBM bytes read, where above 1 MB",
@@ -33,60 +19,19 @@ FIGURES = {
 }
 
 
-@contextlib.contextmanager
-def measured_launches(folder):
-    """Unpack the launches, and give each one's id, description and measured counters."""
-    with tempfile.TemporaryDirectory() as unpacked:
-        with tarfile.open(Path(folder, "launches.tar.xz")) as archive:
-            archive.extractall(unpacked, filter="data")
-        rows = map(json.loads, Path(folder, "launches.jsonl").read_text().splitlines())
-        yield [(x["id"], Path(unpacked, x["id"], "launch.toml"), x["counters"]) for x in rows]
-
-
-def simulated(path):
-    return gpusim.simulate(gpusim.load_workload(path), ARCH).counters
-
-
-def score(errors):
-    sizes = np.abs(list(errors.values()))
-    return {
-        "count": len(sizes),
-        "mean": round(sizes.mean(), 5),
-        "p90": round(np.quantile(sizes, 0.9), 5),
-        "worst": round(sizes.max(), 5),
-        "worst_id": list(errors)[sizes.argmax()],
-        "within 1%": int((sizes <= 0.01).sum()),
-        "tuned": True,
-    }
-
-
 def main(folder):
-    compile_engine()
-    with measured_launches(folder) as launches, Workers(simulated) as workers:
-        results = list(workers.map([path for _, path, _ in launches]))
-    scores = {}
-    for figure in FIGURES:
-        least = LEAST_HBM_BYTES if figure == HBM_READ else 0
-        scores[figure] = score(
-            {
-                name: counters[figure] / measured[figure] - 1
-                for (name, _, measured), counters in zip(launches, results, strict=True)
-                if measured[figure] > least
-            }
-        )
-    text = json.dumps({"archs": {ARCH: scores}}, indent=2) + "\n"
-    write_atomically(ROOT / "validation" / "machine_code.json", text)
+    validation = gpusim.validate(folder, jobs=None)
+    assert not validation.failures, validation.failures
+    frame = validation.to_frame()
+    rows = []
+    for name, label in FIGURES.items():
+        least = LEAST_HBM_BYTES if name == HBM_READ else 0
+        errors = frame[(frame.counter == name) & (frame.measured > least)].error.abs()
+        figures = (errors.mean(), errors.quantile(0.9), errors.max())
+        rows.append([label, len(errors), (errors <= 0.01).sum(), *(f"{x:.1%}" for x in figures)])
     header = ["Figure", "Launches", "Within 1%", "Mean error", "90th percentile", "Worst"]
-    rows = [
-        [
-            FIGURES[figure],
-            x["count"],
-            x["within 1%"],
-            *(f"{x[key]:.1%}" for key in ("mean", "p90", "worst")),
-        ]
-        for figure, x in scores.items()
-    ]
     fill_in(DOCS / "cuda.md", {"machine code": table(header, rows)})
+    print(validation.intervals)
 
 
 if __name__ == "__main__":

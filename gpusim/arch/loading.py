@@ -19,6 +19,7 @@ MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
 _ADDED_KEYS = {
     2: {"l1.merged_stores": 4},
     3: {
+        "hbm.row_miss_ns": 0,
         "issue.tensor_instructions": 4.5,
         "issue.division_instructions": 18.5,
         "issue.signal_instructions": 8,

@@ -278,6 +278,7 @@ class Hbm(Section):
     banks: int = whole("count", "Banks of a channel, each with one open row", 1024)
     row_cycle_ns: float = delay("ns", "Between two rows opening in one bank")
     activate_ns: float = delay("ns", "Between two rows opening in one channel")
+    row_miss_ns: float = delay("ns", "Bus time that a channel loses for each row that it opens")
     turnaround_ns: float = delay("ns", "Bus time lost on a batch of writes amid reads")
     write_batch_bytes: int = whole("B", "Writes that a channel gathers", 1 << 20, 32)
     refresh_interval_ns: float = parameter("ns", "Between refreshes of a channel", ge=10, le=1e9)

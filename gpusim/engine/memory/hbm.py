@@ -29,6 +29,7 @@ class Dram:
     banks: int
     row_cycle: int
     activate: int
+    row_miss: int
     turnaround: int
     write_batch: int
     scale_shift: int
@@ -95,6 +96,7 @@ def _build(storage: Storage, arch: Arch, scale: Scale) -> None:
         banks=banks,
         row_cycle=round(hbm.row_cycle_ns * 1e3),
         activate=round(hbm.activate_ns * 1e3 * slower),
+        row_miss=round(hbm.row_miss_ns * 1e3 * slower),
         turnaround=round(hbm.turnaround_ns * 1e3 * slower),
         write_batch=hbm.write_batch_bytes // SECTOR_BYTES,
         scale_shift=scale.shift,
@@ -155,6 +157,7 @@ def _transfer(g: Hbm, home: int, line: int, sectors: int, writes: bool, now: int
         start = max(start, latest_refresh + dram.refresh)
         channel.next_refresh = latest_refresh + dram.refresh_interval
     if bank.row != row:
+        start += dram.row_miss
         channel.activated = max(start, channel.activated + dram.activate)
         bank.row = row
         bank.opened = max(channel.activated, bank.opened + dram.row_cycle)
