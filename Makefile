@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # uv installs no bytecode, so Python must be free to cache its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install engine demo test test-slow test-triton lint docs validation published machine-code benchmarks studies
+.PHONY: install engine demo test test-slow test-triton lint docs validation published libraries machine-code benchmarks studies
 
 demo: install
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -48,6 +48,9 @@ validation: install
 
 published: install
 	$(BIN)/python validation/published.py $(DATA)
+
+libraries: install
+	$(BIN)/python validation/score_libraries.py $(DATA)
 
 machine-code: install
 	$(BIN)/python validation/machine_code.py $(DATA)

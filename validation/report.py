@@ -50,6 +50,14 @@ def times(scores):
     return table(["Family", *SETS.values()], rows)
 
 
+def default_table(scores):
+    rows = (
+        [label, x["count"], *(f"{x[key]:.1%}" for key in ("mean", "p90", "worst"))]
+        for label, x in (("All", scores[ALL][TIME]), ("Warm caches", scores[WARM][TIME]))
+    )
+    return table(["GEMMs", "Launches", "Mean error", "90th percentile", "Worst"], rows)
+
+
 def counters(validation):
     frame = validation.to_frame()
     instructions = frame[(frame.counter == "smsp__inst_executed.sum") & frame.family.isin(TRITON)]
@@ -83,11 +91,15 @@ def worst(validation):
     return table(["Set", "Launch", "Measured µs", "Error", "Parameters"], rows)
 
 
-def triton_table(validation):
-    frame = validation.to_frame()
+def wavefront_errors(frame):
+    """Return each launch's error in the wavefronts of its shared loads and stores together."""
     wavefronts = frame[frame.counter.str.contains("wavefronts_mem_shared_op")]
     sums = wavefronts.groupby(["arch", "id"])[["measured", "simulated"]].sum()
-    shared = (sums.simulated / sums.measured - 1).abs().groupby("arch").mean()
+    return (sums.simulated / sums.measured - 1).abs()
+
+
+def triton_table(validation):
+    shared = wavefront_errors(validation.to_frame()).groupby("arch").mean()
     rows = []
     for name, families in validation.scores.items():
         time, delivered = (families[ALL].get(x) for x in (TIME, next(iter(COUNTERS))))
@@ -149,6 +161,7 @@ def main():
     texts = {
         "times": "\n".join([times(scores), "", *failed]).rstrip(),
         "counters": counters(validation),
+        "default": default_table(scores["h200 default"]),
         "picks": table(
             ["Study", "Slower than the best by"],
             ([x, f"{loss:.1%}"] for x, loss in validation.picks.items()),

@@ -21,7 +21,7 @@ from gpusim.trace.workload import MACHINE_CODE, TTGIR
 TIMINGS = {MACHINE_CODE: "auto", TTGIR: TTGIR}
 """With "auto", the few launches whose machine code cannot run count too, as a user meets them."""
 LEAST_HBM_BYTES = 1e6
-PAGED_DECODE = r"sglang_decode|conch_paged"
+PAGED_DECODE = r"sglang_decode|conch_decode"
 
 
 def by_kind(validation):

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.arch.schema import LINE_BYTES
 from gpusim.arch.counters import TIME
+from gpusim.arch.schema import LINE_BYTES
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.probes import FORMAT, FORMAT_VERSION, MANIFEST, PROBES
 from gpusim.calibration.replays import BOXES

@@ -154,21 +154,21 @@ def _compiled(arch: Arch, timing: str, kind: Kind, cache: str) -> Accuracy | Non
     if cache != "cold" or not arch.has("wgmma"):
         return None
     libraries = _validation("libraries")
-    timed = "their machine code" if timing == MACHINE_CODE else "their TTGIR"
-    what = f"{kind} launches of Triton kernels, timed by {timed},"
+    what = f"{kind} launches of Triton kernels" + (", timed by TTGIR," if timing == TTGIR else "")
     return _quoted(libraries["timings"][timing], kind, what, libraries["arch"])
 
 
 def _built_in(arch: Arch, family: str, cache: str) -> Accuracy | None:
+    if cache not in ("cold", WARM):
+        return None
     scores = _validation("accuracy")["archs"]
     group = family if cache == "cold" else WARM
-    what = f"{group} launches"
-    names = [f"{arch.name} fresh", arch.name]
-    if family == DEFAULT_GEMM:
-        what = f"{cache} GEMMs, against cuBLAS's own choice of kernel,"
-        names = [f"{arch.name} default"]
-    quotes = (_quoted(scores.get(name, {}), group, what, arch.name) for name in names)
-    return next(filter(None, quotes), None) if cache in ("cold", WARM) else None
+    if family == DEFAULT_GEMM:  # Only Hopper has this family.
+        what = f"{'GEMMs' if cache == 'cold' else 'warm GEMMs'} of cuBLAS's own choosing"
+        return _quoted(scores["h200 default"], group, what, "h200")
+    sets = (scores.get(name, {}) for name in (f"{arch.name} fresh", arch.name))
+    quotes = (_quoted(groups, group, f"{group} launches", arch.name) for groups in sets)
+    return next(filter(None, quotes), None)
 
 
 def _published(arch: Arch, family: str, cache: str, time_us: float) -> Accuracy | None:

@@ -4,7 +4,7 @@ import json
 import tarfile
 
 import pytest
-from support import ROOT, shared_file
+from support import shared_file
 
 import gpusim
 
@@ -38,10 +38,10 @@ def test_instructions_and_sectors_equal_the_cards(launches, name):
 
 
 @pytest.mark.slow
-def test_every_launch_runs_within_the_bars_and_as_the_results_claim(launches):
-    errors = sorted(abs(simulated(path)[TIME] / x[TIME] - 1) for path, x in launches.values())
-    claimed = json.loads((ROOT / "validation" / "machine_code.json").read_text())["archs"]["h100"]
-    mean = sum(errors) / len(errors)
-    assert mean == pytest.approx(claimed[TIME]["mean"], abs=1e-4)
-    assert mean <= 0.09
-    assert errors[len(errors) * 9 // 10] <= 0.18
+def test_every_launch_runs_within_the_bars():
+    validation = gpusim.validate(shared_file("cuda"))
+    score = validation.scores["h100"]["all"][TIME]
+    assert not validation.failures
+    assert score["tuned"]
+    assert score["mean"] <= 0.09
+    assert score["p90"] <= 0.18

@@ -3,12 +3,14 @@
 import json
 import math
 
+import numpy as np
 import pytest
 from results.small_kernels import copying
 from support import ROOT, h100_with, measured, run
 
 import gpusim
 from gpusim.calibration.compiled import compiled_rows, compiled_workload
+from gpusim.results.accuracy import bound_of
 
 TIME = "gpu__time_duration.sum"
 
@@ -48,14 +50,53 @@ def test_each_gpu_and_state_of_the_caches_has_its_own_error(arch, cache, launche
     assert f"{score['count']} measured {kind} launches on {arch} (none used" in result.accuracy
 
 
-def test_a_compiled_kernel_quotes_the_error_on_triton_kernels_that_were_never_tuned_on():
-    row = next(row for _, row in compiled_rows() if row.family == "transpose")
-    expected = recorded("accuracy")["h100 Triton second"]["all"][TIME]["mean"]
-    assert gpusim.simulate(compiled_workload(row)).expected_error == expected
+def compiled(family):
+    rows = (row for _, row in compiled_rows() if row.family == family)
+    return compiled_workload(min(rows, key=lambda row: row.counters[TIME]))
 
 
-def test_launches_that_the_model_was_tuned_on_are_said_to_be():
-    assert "(the model was tuned on them)" in run("register_ladder", live=8, ctas=1).accuracy
+@pytest.mark.parametrize("timing", ["machine-code", "ttgir"])
+@pytest.mark.parametrize(("family", "kind"), [("transpose", "vector"), ("matmul", "tensor-core")])
+def test_a_compiled_kernel_quotes_other_peoples_kernels_of_its_kind(family, kind, timing):
+    libraries = json.loads((ROOT / "validation" / "libraries.json").read_text())
+    score = libraries["timings"][timing][kind][TIME]
+    result = gpusim.simulate(compiled(family), timing=timing)
+    low, high = result.interval_us
+    assert not score["tuned"]
+    assert result.expected_error == score["mean"]
+    assert low * high == pytest.approx(result.time_us**2)
+    assert math.log(high / result.time_us) == pytest.approx(score["bound"])
+
+
+def test_a_warm_compiled_kernel_quotes_only_warm_compiled_kernels():
+    product = gpusim.simulate(compiled("matmul"), cache="warm")
+    score = recorded("accuracy")["h100 Triton tiled fresh"]["warm"][TIME]
+    assert product.expected_error == score["mean"]
+    assert gpusim.simulate(compiled("transpose"), cache="warm").interval_us is None
+
+
+def test_a_gemm_quotes_cublas_with_its_tile_only_if_a_tile_is_given():
+    problem = {"m": 256, "n": 256, "k": 256}
+    scores = recorded("accuracy")
+    tiled = run("gemm", **problem, schedule="persistent", block_m=128, block_n=128)
+    assert tiled.expected_error == scores["h100 fresh"]["cublas"][TIME]["mean"]
+    default = run("gemm", **problem)
+    assert default.expected_error == scores["h200 default"]["default_gemm"][TIME]["mean"]
+
+
+def test_the_interval_is_printed_and_saved():
+    result = run("copy", count=9)
+    low, high = result.interval_us
+    assert low < result.time_us < high
+    assert result.to_dict()["interval_us"] == [low, high]
+    assert f"between {low:.1f} us and {high:.1f} us" in " ".join(str(result).split())
+
+
+def test_the_bound_holds_a_further_error_nine_times_in_ten():
+    draws = np.random.default_rng(0).lognormal(0.03, 0.1, (4000, 20))
+    held = [abs(math.log(row[0])) <= bound_of(list(row[1:])) for row in draws]
+    assert np.mean(held) == pytest.approx(0.9, abs=0.015)
+    assert bound_of([1.1] * 8) is None
 
 
 @pytest.mark.parametrize(
@@ -63,7 +104,9 @@ def test_launches_that_the_model_was_tuned_on_are_said_to_be():
     [
         ("copy", "h200", "warm", {"count": 9}),
         ("copy", "h100", "cold", {"count": 9, "width": 1}),
-        ("gemm", "h200", "cold", {"m": 64, "n": 64, "k": 64}),
+        ("gemm", "h200", "cold", {"m": 64, "n": 64, "k": 64, "schedule": "tiled"}),
+        ("gemm", "h100", "cold", {"m": 64, "n": 64, "k": 63}),
+        ("register_ladder", "h100", "cold", {"live": 8, "ctas": 1}),
         ("gemm", "b200", "warm", {"m": 64, "n": 64, "k": 64}),
         ("paged_attention", "h100", "cold", {"lengths": [9], "kv_dtype": "fp8"}),
         ("ragged_attention", "h100", "cold", {"lengths": [9], "spill_bytes": 8}),
@@ -73,6 +116,7 @@ def test_a_variant_that_was_never_measured_is_unvalidated(name, arch, cache, par
     result = run(name, arch, cache, **parameters)
     assert result.accuracy.startswith("unvalidated: no such kernel was measured")
     assert result.expected_error is None
+    assert result.interval_us is None
 
 
 def test_a_users_own_kernel_is_unvalidated_even_under_a_built_in_name():
