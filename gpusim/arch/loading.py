@@ -16,7 +16,7 @@ from gpusim.support.files.validation import invalid
 
 FORMAT_VERSION = 3
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
-_ADDED_KEYS = {
+_ADDED_KEYS: dict[int, dict[str, float]] = {
     2: {"l1.merged_stores": 4},
     3: {
         "hbm.row_miss_ns": 0,

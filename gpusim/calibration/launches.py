@@ -28,7 +28,7 @@ def holds_launches(path: PathLike) -> bool:
 
 
 def read_launches(path: PathLike, scratch: Path) -> list[Measurement]:
-    """Read a folder's launches. Its archive is unpacked under `scratch`, which must outlive them."""
+    """Read a folder's launches. Its archive is unpacked in `scratch`, which must outlive them."""
     folder = Path(path) if Path(path).is_dir() else Path(path).parent
     places = [folder]
     if (folder / ARCHIVE).is_file():

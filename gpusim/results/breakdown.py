@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
-from gpusim.arch.schema import SECTOR_BYTES
+from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.results.records import LaunchRecord, OpRecord, by_lsu, ratio, total
 from gpusim.trace import ops
 from gpusim.trace.ops import effects, shapes
@@ -87,7 +87,11 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     tma_out = round(count("l2_writes", _uses_tma))
     tma_busy = ratio(by_tma * tma.request_cycles, sm_cycles) if tma else 0
     unified = not arch.has("lds")
-    fills = count("requests", lambda x: x.reads and (unified or _fills_shared(x)))
+    # TMA fills take the port for each row, however narrow, and the threads' by the byte.
+    by_threads = count(
+        "delivered_bytes", lambda x: _fills_shared(x) or (unified and not _uses_tma(x))
+    )
+    fills = count("requests", lambda x: x.reads and _uses_tma(x)) + by_threads / LINE_BYTES
     stores = count("requests", lambda record: unified and record.writes)
     port = count("port") + fills * arch.smem.fill_cycles + stores
     looked_up = (count("requests") - by_tma) * arch.l1.request_cycles

@@ -41,6 +41,28 @@ def test_machine_code_is_the_default_only_on_hopper(gpu, timing, by_machine_code
     assert {tensor.name for tensor in result.tensors} >= {"x", "out"}
 
 
+@triton.jit
+def fetched(x, at):
+    return tl.load(x + at)
+
+
+@triton.jit
+def sums(x, y, out):
+    at = tl.arange(0, 1024)
+    tl.store(out + at, tl.load(x + at) + fetched(y, at))
+
+
+def test_machine_code_puts_traffic_on_the_same_lines_as_the_ttgir():
+    work = gpusim.from_triton(sums, (1,), *[((1024,), "fp32") for _ in range(3)])
+    results = (gpusim.simulate(work, timing=x) for x in ("machine-code", "ttgir"))
+    machine, tiles = (
+        {x.source: x.delivered_bytes for x in result.source_lines if x.delivered_bytes}
+        for result in results
+    )
+    assert machine == tiles
+    assert len(machine) == 2
+
+
 def test_machine_code_is_refused_where_there_is_none():
     with pytest.raises(gpusim.InputError, match="has no cubin"):
         gpusim.simulate(waves(4), "mi300x", timing="machine-code")
@@ -66,6 +88,7 @@ def test_a_long_launch_loses_waves_and_says_so(monkeypatch, timing):
     assert whole.shortcuts is None
     assert cut.shortcuts.ctas > 0.25
     assert "of the CTAs were left out" in cut.accuracy
+    assert max(unit.utilisation for unit in cut.units) <= 1
     assert cut.time_us == pytest.approx(whole.time_us, rel=0.15)
     for name in (INSTRUCTIONS, HBM_READ, L2_WRITES):
         assert cut.counters[name] == pytest.approx(whole.counters[name], rel=0.02)

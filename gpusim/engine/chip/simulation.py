@@ -38,8 +38,8 @@ def simulate(
         max_trips: See `Device`.
         timing: What times a Triton kernel: its "machine-code" or its "ttgir". With "auto" it is
             the machine code on Hopper in exact mode, and otherwise the TTGIR.
-        every_cta: Run all the CTAs of a compiled kernel, however long that takes. Otherwise a launch
-            that would take over some ten seconds has waves left out, and its result says so.
+        every_cta: Run all the CTAs of a compiled kernel, however long that takes. Otherwise a
+            launch that would take over some ten seconds has waves left out, and its result says so.
 
     Raises:
         KernelError: The kernel deadlocks, faults or does not fit. Its `findings` say why.

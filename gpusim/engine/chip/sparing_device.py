@@ -1,7 +1,7 @@
 """A Device that leaves out waves of CTAs, where a compiled kernel would take too long in full.
 
 The first wave shows what a wave costs the simulator. If the launch would cost too much, whole waves
-are left out, evenly over the rest of the grid. The waves that run after the first stand in for them.
+are left out, evenly over the rest of the grid. The later waves that do run stand in for them.
 """
 
 import math
@@ -101,7 +101,8 @@ def _scaled(counts: Counts, early: Counts, growth: float) -> Counts:
     weight = (growth - 1) * counts["executions"] / later
 
     def grown(name: str) -> NDArray[np.int64]:
-        return counts[name] + np.rint((counts[name] - early[name]) * weight).astype(np.int64)
+        added: NDArray[np.int64] = np.rint((counts[name] - early[name]) * weight).astype(np.int64)
+        return counts[name] + added
 
     return {name: counts[name] if name == "last_tensor" else grown(name) for name in counts}
 

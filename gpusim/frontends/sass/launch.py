@@ -57,21 +57,21 @@ def kernel_in(cubin: bytes, name: str | None = None) -> Kernel:
 
 
 @functools.lru_cache(64)
-def program_of(cubin: bytes, name: str) -> tuple[ops.Op, ...]:
+def program_of(cubin: bytes, name: str, ptx: bytes = b"") -> tuple[ops.Op, ...]:
     """Return a kernel's machine program, which all of its launches share."""
     kernel = kernel_in(cubin, name)
-    return translate(Flow(_listing(cubin, name), kernel.banks.get(_JUMP_TABLE_BANK, b"")))
+    return translate(Flow(_listing(cubin, name, ptx), kernel.banks.get(_JUMP_TABLE_BANK, b"")))
 
 
 @functools.lru_cache(1)
-def _listing(cubin: bytes, name: str) -> Listing:
-    return disassemble(cubin, kernel_in(cubin, name))
+def _listing(cubin: bytes, name: str, ptx: bytes) -> Listing:
+    return disassemble(cubin, kernel_in(cubin, name), ptx)
 
 
 @functools.lru_cache(64)
-def _used_variables(cubin: bytes, name: str) -> list[Variable]:
+def _used_variables(cubin: bytes, name: str, ptx: bytes) -> list[Variable]:
     """Return the variables whose addresses a kernel may read. Headers bring hundreds of others."""
-    text = "\n".join(x.text for x in _listing(cubin, name).instructions)
+    text = "\n".join(x.text for x in _listing(cubin, name, ptx).instructions)
     reads = set(re.findall(r"c\[0x(\w+)\] ?\[([^]]*)\]", re.sub(r"\[U?RZ\]", "[0x0]", text)))
     indexed = {bank for bank, offset in reads if "R" in offset}
     return [
@@ -91,13 +91,17 @@ def plan_launch(
     parameters: Sequence[bytes],
     buffers: Sequence[Buffer],
     arch: Arch,
+    ptx: bytes = b"",
 ) -> Plan:
-    """Return one launch of a kernel. `parameters` are the bytes that the driver would be given."""
+    """Return one launch of a kernel. `parameters` are the bytes that the driver would be given.
+
+    The `ptx` that the cubin was assembled from only serves to correct its source lines.
+    """
     kernel = kernel_in(cubin, name)
     _check_parameters(kernel, parameters)
     _check_shapes(kernel, shapes)
-    program = program_of(cubin, kernel.name)
-    kernel = replace(kernel, variables=_used_variables(cubin, kernel.name))
+    program = program_of(cubin, kernel.name, ptx)
+    kernel = replace(kernel, variables=_used_variables(cubin, kernel.name, ptx))
     own = _own_buffers(kernel)
     addresses = {buffer.name: buffer.address for buffer in own}
     memory = constants.constant_memory(

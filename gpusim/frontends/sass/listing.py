@@ -3,11 +3,12 @@
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpusim.frontends.sass.cubin import Kernel, Variable
+from gpusim.frontends.sass.line_drift import line_drift
 from gpusim.frontends.sass.programs import find_program
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import source_of
@@ -15,6 +16,7 @@ from gpusim.trace.source_lines import source_of
 INSTRUCTION_BYTES = 16
 MAX_INSTRUCTIONS = 200_000
 _NO_SCOREBOARD = 7
+_PTX_FILE = ".nv_debug_ptx_txt"
 
 _ITEM = re.compile(
     r"^\s+/\*(?P<address>[0-9a-f]{4,})\*/\s+(?P<text>[^;]*);\s*/\* 0x\w+ \*/\s*/\* (?P<high>0x\w+)"
@@ -65,13 +67,25 @@ class Listing:
     """The module's variables, whose addresses the code may read."""
 
 
-def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
-    """List one kernel of a cubin, with the subroutines that it calls."""
+def disassemble(cubin: bytes, kernel: Kernel, ptx: bytes = b"") -> Listing:
+    """List one kernel of a cubin, with the subroutines that it calls.
+
+    The `ptx` that it was assembled from serves to correct its source lines.
+    """
+    drift = line_drift(ptx)
     program = find_program("nvdisasm", "reading machine code")
     with tempfile.TemporaryDirectory(prefix="gpusim-") as folder:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
-        options = ["-c", "-hex", "-gi", "-ndf", "-fun", str(kernel.symbol)]
+        options = [
+            "-c",
+            "-hex",
+            "-gi",
+            *(["-gp"] if drift else []),
+            "-ndf",
+            "-fun",
+            str(kernel.symbol),
+        ]
         done = subprocess.run(
             [program, *options, path], capture_output=True, text=True, errors="replace"
         )
@@ -80,20 +94,24 @@ def disassemble(cubin: bytes, kernel: Kernel) -> Listing:
     _, found, rest = done.stdout.partition(f"\n.text.{kernel.name}:\n")
     if not found:
         raise InputError(f"the cubin is damaged: nvdisasm finds no code for {kernel.name}")
-    listing = parse(rest.partition("\n//-----")[0], kernel.name)
+    listing = parse(rest.partition("\n//-----")[0], kernel.name, drift)
     return replace(listing, variables=kernel.variables)
 
 
-def parse(text: str, name: str) -> Listing:
+def parse(text: str, name: str, drift: Mapping[int, int] | None = None) -> Listing:
     """Read the output of `nvdisasm -hex` for one section of code."""
     instructions: list[Instruction] = []
     labels = {name: 0}
     source = ""
+    frames: list[tuple[str, int]] = []
     for item in _ITEM.finditer(text):
         if item["label"]:
             labels[item["label"]] = len(instructions)
         elif item["lines"]:
-            source = _users_line(item["lines"])
+            stated = [(file, int(line)) for file, line in _FRAME.findall(item["lines"])]
+            frames = [frame for frame in stated if frame[0] != _PTX_FILE] or frames
+            ptx_line = dict(stated).get(_PTX_FILE, 0)
+            source = _users_line(frames, (drift or {}).get(ptx_line, 0))
         else:
             instructions.append(_instruction(item, source))
     if len(instructions) > MAX_INSTRUCTIONS:
@@ -110,11 +128,12 @@ def _with_address(text: str, labels: dict[str, int]) -> str:
     return text if position is None else f"{start}0x{position * INSTRUCTION_BYTES:04x}"
 
 
-def _users_line(comments: str) -> str:
+def _users_line(frames: Sequence[tuple[str, int]], too_high: int) -> str:
     """Of a chain of inlined calls, return the innermost line that is in the kernel's own file."""
-    frames = _FRAME.findall(comments)
-    own_file = frames[-1][0]
-    return next(source_of(file, int(line)) for file, line in frames if file == own_file)
+    for depth, (file, line) in enumerate(frames):
+        if file == frames[-1][0]:
+            return source_of(file, line if depth else line - too_high)
+    return ""
 
 
 def _instruction(item: re.Match[str], source: str) -> Instruction:

@@ -19,7 +19,7 @@ from gpusim.support.files import parse_json
 from gpusim.support.files.text import decoded
 from gpusim.trace.workload import TTGIR, Plan
 
-SUFFIXES = (".ttgir", ".json", ".cubin", ".amdgcn")
+SUFFIXES = (".ttgir", ".json", ".cubin", ".ptx", ".amdgcn")
 """The files of a cache entry that gpusim reads."""
 MAX_SIZE = 1 << 24
 """A count of registers, bytes or columns is believed only if it is below this."""
@@ -44,6 +44,7 @@ class Compiled:
     module: Module
     resources: Resources
     cubin: bytes = field(default=b"", repr=False)
+    ptx: bytes = field(default=b"", repr=False)
 
     @classmethod
     def read(cls, files: Mapping[str, bytes], place: str) -> "Compiled":
@@ -62,7 +63,7 @@ class Compiled:
                 tmem_columns=_stated_size(metadata, "tmem_size"),
                 scratch_bytes=_stated_size(metadata, "global_scratch_size") or 0,
             )
-        return cls(module, resources, files.get(".cubin", b""))
+        return cls(module, resources, files.get(".cubin", b""), files.get(".ptx", b""))
 
     @symbolic.fresh_atoms()
     def plan(
@@ -90,6 +91,7 @@ class Compiled:
         if self.cubin:
             machine_code = MachineLaunch(
                 self.cubin,
+                self.ptx,
                 self.resources,
                 module.body.arguments,
                 arguments,

@@ -33,6 +33,7 @@ class MachineLaunch:
     """What is needed to run a launch from its cubin. Calling it gives the plan of that run."""
 
     cubin: bytes = field(repr=False)
+    ptx: bytes = field(repr=False)
     resources: Resources
     parameters: Sequence[Value]
     arguments: Sequence[tuple[str, Any]]
@@ -50,14 +51,16 @@ class MachineLaunch:
             raise InputError("the launch's size is not known without Triton's .json file")
         x, y, z = self.grid
         grid = (x * self.ctas, y, z)
-        shapes = Shapes(grid, kernel.required_block, (self.ctas, 1, 1), self.resources.smem_bytes)
+        wide, high, deep = kernel.required_block
+        shapes = Shapes(grid, (wide, high, deep), (self.ctas, 1, 1), self.resources.smem_bytes)
         packer = _Packer(self.parameters, self.arguments)
         packer.add_scratch(self.resources.scratch_bytes * math.prod(grid))
         # The launcher's own parameters come last. Those that it has no use for are null.
         packed = packer.packed + [
             bytes(x.size_bytes) for x in kernel.parameters[len(packer.packed) :]
         ]
-        plan = plan_launch(self.cubin, None, shapes, packed, packer.buffers.placed(), self.arch)
+        buffers = packer.buffers.placed()
+        plan = plan_launch(self.cubin, None, shapes, packed, buffers, self.arch, self.ptx)
         registers = {"registers": self.resources.registers}
         traces = [trace.model_copy(update=registers) for trace in plan.traces]
         return replace(plan, traces=traces, caveats=tuple(packer.caveats))

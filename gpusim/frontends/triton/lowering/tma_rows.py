@@ -34,7 +34,7 @@ def _im2col(role: Role, op: Op) -> None:
     given = [role.term(op, index, "coordinate") for index in op.indices]
     rank = len(whole.dims)
     channel, *start = reversed(given[:rank])
-    offsets = [*reversed(given[rank:]), 0]
+    offsets = [*reversed(given[rank:]), ZERO]
     _, count = innermost_first(tiles.cta_shape(op.of_kind("shared")[0].type), 2)
     pixel = _walked(whole.walk, whole.dims[1:], start, symbolic.axis("row", count))
     shifted = [at + offset for at, offset in zip(pixel, offsets, strict=True)]
