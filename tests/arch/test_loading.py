@@ -16,17 +16,19 @@ def test_every_value_of_a_built_in_gpu_has_a_unit_and_an_origin():
         assert all({"value", "unit", "origin"} <= entry.keys() for entry in entries)
 
 
-def test_the_h200_differs_only_in_data_sheet_facts(h100):
+def test_the_h200_differs_only_in_facts_and_in_nothing_fitted(h100):
     h200 = gpusim.load_arch("H200")
     changed = {key for key, value in h200.values().items() if value != h100.values()[key]}
-    assert changed == {
+    probed = {"l2.fabric_bytes", "launch.start_ns"}
+    assert changed == probed | {
         "l2.size_bytes",
         "l2.slices",
         "hbm.capacity_bytes",
         "hbm.clock_mhz",
         "hbm.bus_bits",
     }
-    assert {h200.provenance[key].origin for key in changed} <= {"spec", "published"}
+    assert {h200.provenance[key].origin for key in changed - probed} <= {"spec", "published"}
+    assert {h200.provenance[key].origin for key in probed} == {"measured"}
     assert h200.hbm.peak_bytes_per_second == pytest.approx(4.8e12, rel=0.01)
 
 
@@ -88,7 +90,14 @@ def test_the_gpc_map_follows_the_sm_count(count):
     assert max(sizes) - min(sizes) <= 2
 
 
+def test_a_whole_file_of_version_2_gets_the_keys_that_it_lacks():
+    old = gpusim.load_arch(ROOT / "tests" / "released" / "files" / "arch.v2.toml")
+    assert (old.hbm.row_miss_ns, old.l2.fabric_header_bytes) == (0, 0)
+    assert old.pipes.fp64 == old.pipes.fma / 2
+    assert old.provenance["pipes.fp64"].origin == "assumed"
+
+
 def test_a_whole_file_of_version_1_opens(tmp_path):
-    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 2", "version = 1")
+    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 3", "version = 1")
     (tmp_path / "old.toml").write_text(re.sub("merged_stores = .*", "", text))
     assert gpusim.load_arch(tmp_path / "old.toml").values() == gpusim.load_arch("h100").values()

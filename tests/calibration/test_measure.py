@@ -45,7 +45,7 @@ def _range(label):
     yield
     print("range")
 
-cuda = Mock(nvtx=Mock(range=_range))
+cuda = Mock(nvtx=Mock(range=_range), get_device_name=lambda: "NVIDIA H100 80GB HBM3")
 """
 LAUNCH = f"""
 def copy(count):

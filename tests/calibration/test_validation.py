@@ -106,6 +106,7 @@ def test_scores_are_statistics_of_the_relative_error_and_no_row_is_dropped(tmp_p
             "worst": 0.3,
             "worst_id": "line 2",
             "tuned": False,
+            "bound": None,
         }
     }
     assert [failure["id"] for failure in validation.to_dict()["failures"]] == ["bad"]

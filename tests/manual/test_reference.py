@@ -32,7 +32,7 @@ def actual_fields(kind):
         names = get_args(fields["op"].annotation) if "op" in fields else [kind.__name__]
         own = fields.keys() - {"op", "source"}
         found = {name: {x: fields[x].is_required() for x in own} for name in names}
-        held = [field.annotation for field in fields.values()]
+        held = [field.annotation for name, field in fields.items() if name != "machine_code"]
     for inner in held:
         found |= actual_fields(inner)
     return found

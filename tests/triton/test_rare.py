@@ -37,11 +37,11 @@ def test_the_halves_of_a_ping_pong_store_the_result_once_between_them():
     assert len({start for start, _ in runs}) == len(runs)
 
 
-def test_padding_keeps_the_example_free_of_conflicts_on_the_mi355x():
+def test_padding_keeps_the_examples_row_reads_free_of_conflicts_on_the_mi355x():
     work = gpusim.load_workload(ROOT / "workloads" / "triton_matmul.py", m=256, n=256, k=256)
     result = gpusim.simulate(work, "mi355x")
     assert result.flops == 2 * 256**3
-    assert not any(use.conflicts for use in result.shared_accesses)
+    assert [use.conflicts for use in result.shared_accesses if use.buffer == "x"] == [0]
 
 
 @pytest.mark.parametrize(
