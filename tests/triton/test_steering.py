@@ -63,7 +63,7 @@ def test_floats_steer_where_their_values_are_known():
     scales = np.array([2.75, 0, 0.25], np.float32)
     expected = {p * 1024 + int((x + 0.5) * scales[p]) for p in (0, 2) for x in range(128)}
     assert written(resizing, 3, scales, 0.5) == (expected, ())
-    with pytest.raises(gpusim.InputError, match=r"steering.py:\d+.*scf.if.*values of scales"):
+    with pytest.raises(gpusim.InputError, match=r"steering.py:\d+.*comes from scales"):
         written(resizing, 3, (3, "float32"), 0.5)
 
 
@@ -111,9 +111,12 @@ def claiming(out, owner):
     tl.store(out + tl.atomic_xchg(owner, tl.program_id(0)), 0)
 
 
-def test_other_results_of_atomics_are_refused():
+def test_other_results_of_atomics_are_refused_unless_machine_code_can_run():
+    work = gpusim.from_triton(claiming, (4,), OUT, np.zeros(1, np.int32))
     with pytest.raises(gpusim.InputError, match=r"steering.py:\d+.*tt.store.*the schedule decides"):
-        written(claiming, 4, np.zeros(1, np.int32))
+        work.plan("mi300x")
+    (caveat,) = work.plan("h100").caveats
+    assert "only its machine code" in caveat and "the schedule decides" in caveat
 
 
 @triton.jit

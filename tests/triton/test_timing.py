@@ -84,7 +84,9 @@ def test_a_long_launch_loses_waves_and_says_so(monkeypatch, timing):
     monkeypatch.setattr(device, "_EVENTS_PER_CALL", 1 << 12)
     monkeypatch.setattr(sparing_device, "MOST_EVENTS", 1 << 18)
     work = waves(20 * 16 * 132)
-    cut, whole = (gpusim.simulate(work, timing=timing, every_cta=x) for x in (False, True))
+    # What is left of a launch that is really cut is still far larger than L2.
+    gpu = gpusim.load_arch("h100", {"l2.size_bytes": "0.125x"})
+    cut, whole = (gpusim.simulate(work, gpu, timing=timing, every_cta=x) for x in (False, True))
     assert whole.shortcuts is None
     assert cut.shortcuts.ctas > 0.25
     assert "of the CTAs were left out" in cut.accuracy
