@@ -15,7 +15,7 @@ from gpusim.engine.core.state import PerInstruction, Tallies
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS, sector_count
 from gpusim.engine.sm import bursts
-from gpusim.engine.sm.bursts import Burst
+from gpusim.engine.sm.bursts import Burst, Run
 
 _BATCH = 32
 """Requests are tested so many at a time, for a bit each."""
@@ -126,6 +126,11 @@ def _choose(g: Sampling, burst: Burst) -> int:
     return kept
 
 
+@inlined
+def _last_leaves(burst: Burst, run: Run) -> int:
+    return run.at + burst.pace * (run.end - run.start - 1)
+
+
 @compiled
 def _spread(g: Sampling, burst: Burst, kept: int, sent: int) -> int:
     """Give the burst's own runs the delay of the followed requests, which moved `sent` sectors.
@@ -134,13 +139,18 @@ def _spread(g: Sampling, burst: Burst, kept: int, sent: int) -> int:
     """
     keep_apart()
     history = g.histories[burst.pc]
-    for number in range(burst.runs, burst.runs + kept):
+    end = burst.runs + kept
+    last_leaves = _last_leaves(burst, g.runs[burst.runs - 1])
+    latest = 0
+    for number in range(burst.runs, end):
         delay = g.runs[number].answer - g.runs[number].at
         history.delay = delay if number == burst.runs else max(history.delay, delay)
+        # A followed line stands for the lines that leave before the next followed one.
+        latest = max(latest, delay + (g.runs[number + 1].at if number + 1 < end else last_leaves))
     delay = history.delay if history.followed else g.dram.latency + g.fabric.latency
     for number in range(burst.runs):
-        run = g.runs[number]
-        run.answer = run.at + burst.pace * (run.end - run.start - 1) + delay
+        answer = _last_leaves(burst, g.runs[number]) + delay
+        g.runs[number].answer = min(answer, latest) if kept else answer
     history.sent += sent
     if history.unsampled:
         return sent
