@@ -33,7 +33,7 @@ def launchers():
 
 
 def times(row, launch, arch):
-    """Seconds to compile; to simulate the built-in, exact and fast; and the kernel itself."""
+    """Seconds to compile; to simulate the built-in, exact and fast; and the kernel, both ways."""
     given = {k: x for k, x in row["params"].items() if k not in ("registers", "smem_bytes")}
     function, grid, args, options = getattr(launch, row["family"])(**given)[0]()
     call = Call(function, grid, dict(zip(function.arg_names, args, strict=True)) | options)
@@ -48,7 +48,11 @@ def times(row, launch, arch):
         repeats=2,
     )
     del os.environ["TRITON_ALWAYS_COMPILE"]
-    found += side_by_side(lambda: gpusim.simulate(call.plan(arch).traces, arch), repeats=1)
+    work = gpusim.from_triton(function, grid, *args, **options)
+    timings = ("ttgir", "machine-code")
+    found += side_by_side(
+        *(functools.partial(gpusim.simulate, work, arch, timing=x) for x in timings), repeats=1
+    )
     return [seconds for seconds, _ in found]
 
 
@@ -59,7 +63,8 @@ def main(stride=1):
     compiling, *simulating = zip(*(times(row, launch, arch) for row in rows), strict=True)
     what = f"Triton {triton_version} compiles, median of {len(rows)} launches"
     report(what, f"{statistics.median(compiling) * 1e3:.0f} ms")
-    names = {"the built-in workload": 5, "the same in fast mode": 20, "the kernel, lowered": 1}
+    names = {"the built-in workload": 5, "the same in fast mode": 20}
+    names |= {"the kernel, by its TTGIR": 1, "the kernel, by its machine code": 1}
     for (name, goal), seconds in zip(names.items(), simulating, strict=True):
         ratio = statistics.median(a / b for a, b in zip(compiling, seconds, strict=True))
         figure = f"{statistics.median(seconds) * 1e3:.0f} ms, {ratio:.1f}x"
