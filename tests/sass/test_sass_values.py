@@ -51,6 +51,21 @@ def test_memory(gpu):
 
 
 @on_each_gpu
+def test_four_lanes_share_each_row_of_a_matrix(gpu):
+    def loaded(matrix):
+        return a[4 * (5 * (8 * matrix + t % 32 // 4) % 16) + t % 4]
+
+    row = 15 - t // 4
+    given = a[32 + 4 * (row % 8) + t % 4]
+    expected = {
+        "first matrix": loaded(0),
+        "second matrix": loaded(1),
+        "stmatrix": np.where(row // 8, ~given, given),
+    }
+    holds("matrices", gpu, expected)
+
+
+@on_each_gpu
 def test_control(gpu):
     kept = a[a % 4 != 0] % 16
     case = a % 13

@@ -393,6 +393,9 @@ def _move_shared_values(g: Accesses, index: int, slot: int, taking: int) -> None
     op = g.accesses[g.teams[index].pc]
     first = g.shared_extents[slot].first
     only_forgets = not op.targets and not op.words and op.lane_bytes >= 4
+    if op.matrices and not only_forgets:
+        values.exchange_matrices(g, index, first, g.offsets, taking)
+        return
     while taking:
         lane = lowest_bit(taking)
         taking &= taking - 1

@@ -10,7 +10,7 @@ from gpusim.engine.core import vectors
 from gpusim.engine.core.faults import fail_at, fault
 from gpusim.engine.core.hooks import on_cta_start
 from gpusim.engine.core.native import compiled, inlined, lowest_bit
-from gpusim.engine.core.state import Large, PerCta, Rows
+from gpusim.engine.core.state import Large, PerCta, Rows, Word
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.instructions import Direction
 from gpusim.engine.program.loading import Program, on_launch, on_load
@@ -187,6 +187,24 @@ def exchange(
         elif access.reduction >= 0 and access.words:
             new = _updated(g, warp, access, lane, old)
         cells[first + position * stride] = _merged(old, new, byte, access.lane_bytes)
+
+
+@compiled
+def exchange_matrices(g: Values, index: int, first: int, offsets: Rows[Word], rows: int) -> None:
+    """Do an ldmatrix or stmatrix. Lane 8m + r gives row r of matrix m, which four lanes share."""
+    warp = g.warps[index]
+    access = g.accesses[g.teams[index].pc]
+    while rows:
+        row = lowest_bit(rows)
+        rows &= rows - 1
+        matrix = row // 8
+        for column in range(4):
+            lane = 4 * (row % 8) + column
+            cell = first + offsets[row] // 4 + column
+            if not access.targets:
+                g.shared_cells[cell] = _given_cell(g, warp, access, lane, matrix)
+            elif matrix < access.targets:
+                take(g, warp, access, 1 << lane, matrix, g.shared_cells[cell], 0)
 
 
 @inlined

@@ -121,11 +121,17 @@ def copy_async(i: Instruction) -> Meaning:
 
 
 def matrix_access(i: Instruction) -> Meaning:
-    """LDSM and STSM, whose values are not computed."""
+    """LDSM and STSM. Their values are followed only where they move whole words."""
     matrices = int(i.modifiers[-1]) if i.modifiers[-1] in ("2", "4") else 1
     kind = "lane_load" if i.opcode == "LDSM" else "lane_store"
     meaning = _access(i, kind, "shared", lane_bytes=16, matrices=matrices)
-    return meaning.set(i.operands[0], *[UNKNOWN] * matrices) if i.opcode == "LDSM" else meaning
+    if not i.has("M88"):
+        return meaning.set(i.operands[0], *[UNKNOWN] * matrices) if i.opcode == "LDSM" else meaning
+    if i.opcode == "LDSM":
+        meaning.loaded = tuple(o.register(i.operands[0], at) for at in range(matrices))
+    else:
+        meaning.stored = tuple(o.word(i.operands[1], at) for at in range(matrices))
+    return meaning
 
 
 def load_constant(i: Instruction) -> Meaning:

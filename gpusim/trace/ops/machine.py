@@ -206,7 +206,7 @@ class Exit(TileOp):
 class LaneAccess(TileOp):
     """A load, store or atomic in which each lane has its own address: `high:low + offset`.
 
-    A `cp_async` also has a place in shared memory. A `matrix` access is ldmatrix or stmatrix.
+    A `cp_async` also has a place in shared memory. With `matrices` it is ldmatrix or stmatrix.
     """
 
     op: Literal["lane_load", "lane_store", "lane_atomic", "lane_cp_async"]

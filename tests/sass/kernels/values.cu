@@ -53,6 +53,21 @@ KERNEL memory(CHECKED(u32), u32* zeros) {
   EXPECT(third - last);
 }
 
+KERNEL matrices(CHECKED(u32)) {
+  __shared__ __align__(16) u32 words[64], stored[128];
+  int row = 0, t = threadIdx.x, lane = t % 32;
+  u32 a = in[t], first, second;
+  words[t] = a;
+  PTX("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};"
+      ::"r"(SHARED(stored + t / 32 * 64 + 4 * (15 - lane % 16))), "r"(a), "r"(~a) : "memory");
+  __syncthreads();
+  PTX("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+      : "=r"(first), "=r"(second) : "r"(SHARED(words + 4 * (5 * lane % 16))) : "memory");
+  EXPECT(first);
+  EXPECT(second);
+  EXPECT(stored[64 + t]);
+}
+
 __device__ __noinline__ u32 steps(u32 n) {
   u32 count = 0;
   for (; n > 1; count++) n = n % 2 ? 3 * n + 1 : n / 2;
