@@ -3,6 +3,7 @@
     python measure.py kernels cases.jsonl measured.jsonl
     python measure.py triton FOLDER [--only PATTERN]
     python measure.py libraries FOLDER SEED [--only PATTERN]
+    python measure.py advice measured.jsonl
 
 A suite is a folder beside this file. Its suite.py has `measure`, which takes the command's
 arguments, and `under_profiler`, which `nsight.profile` calls in a second process under ncu.
@@ -33,6 +34,9 @@ def parser():
     libraries.add_argument("folder", type=Path, help="where to write the launches")
     libraries.add_argument("seed", type=int, help="the seed from which all sizes are drawn")
     libraries.add_argument("--only", default="", help="a regular expression for the programs")
+
+    advice = commands.add_parser("advice", help="slow kernels and their fixes; needs CuPy")
+    advice.add_argument("target", type=Path, help="the .jsonl file to write")
 
     launch = commands.add_parser("launch", help="what the other commands run under ncu")
     launch.add_argument("suite")
