@@ -6,6 +6,6 @@ Each package imports only from those before it: `core`, `program`, `memory`, `sm
 
 from gpusim.engine.chip.device import Device, Stream
 from gpusim.engine.chip.loop import compile_engine
-from gpusim.engine.chip.simulation import simulate
+from gpusim.engine.chip.simulation import Simulation, TooSlowError, simulate
 
-__all__ = ["Device", "Stream", "compile_engine", "simulate"]
+__all__ = ["Device", "Simulation", "Stream", "TooSlowError", "compile_engine", "simulate"]

@@ -43,16 +43,19 @@ class Shortcuts:
     """What a run left out.
 
     Fast mode leaves out all but one cache line in `one_in`, and the share `skipped` of the main
-    loop. A very long launch of a compiled kernel loses the share `ctas` of its CTAs.
+    loop. Of a launch that is still very long, it leaves out the share `thinned` of the CTAs, or of
+    a persistent kernel's tiles. In exact mode, such a launch of a compiled kernel loses the share
+    `ctas` of its CTAs.
     """
 
     one_in: int
     skipped: float
     ctas: float = 0.0
+    thinned: float = 0.0
 
     @property
     def taken(self) -> bool:
-        return self.one_in > 1 or self.skipped > 0 or self.ctas > 0
+        return self.one_in > 1 or self.skipped > 0 or self.ctas > 0 or self.thinned > 0
 
 
 def by_length(family: str, time_us: float) -> str:
@@ -126,6 +129,10 @@ def shortcut_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accur
     if shortcuts.skipped > 0:
         taken.append(f"{shortcuts.skipped:.0%} of the main loop left out")
     score = scores[name]["shortened" if shortcuts.skipped else "sampled"]
+    if shortcuts.thinned > 0:
+        taken.append(f"{shortcuts.thinned:.0%} of the CTAs or tiles left out")
+        name = next(x for x in names if "thinned" in scores.get(x, ()))
+        score = scores[name]["thinned"]
     return Accuracy(
         f"fast mode ({', '.join(taken)}) differs from exact mode by {score['mean']:.1%} on "
         f"average, worst {score['worst']:.1%}, over {score['count']} such launches on {name}",

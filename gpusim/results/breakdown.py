@@ -19,6 +19,8 @@ ISSUING = ops.Activity.ISSUING.value
 BRANCHING = ops.Activity.BRANCHING.value
 CONTROL = ops.Activity.CONTROL.value
 LOADS = ops.Activity.WAITING_FOR_LOADS.value
+MEMORY_SYSTEM = ("GPC links", "L2", "L2 fabric", "L3", "HBM")
+"""The units that all SMs share."""
 _EXITING = "draining before exit"
 _OWN_MEMORY = SHARED_WINDOW << 32
 """From here on lie no buffers, but the parameters, the grid's barrier and module variables."""

@@ -88,6 +88,8 @@ class LaunchRecord:
     """The time for which an SM held any CTA, summed over the SMs."""
     warp_ps: int
     """The time for which a warp was resident, summed over the warps."""
+    unevenness: float
+    """How many times as long the longest CTA ran as the average one."""
     written_sectors: Mapping[str, int]
     """The sectors of each tensor that were written back to HBM."""
     ops: list[OpRecord] = field(repr=False)

@@ -21,7 +21,7 @@ from gpusim.results.verdict import Verdict, bottleneck
 from gpusim.support.diagnostics import unknown
 from gpusim.support.files import PathLike
 from gpusim.trace import Trace
-from gpusim.trace.workload import Plan
+from gpusim.trace.workload import Plan, Workload
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,6 +74,11 @@ class Result:
     _launches: list[LaunchRecord] = field(default_factory=list)
     shortcuts: Shortcuts | None = None
     """What the run left out, or None in exact mode if that was nothing."""
+    _work: Workload | None = field(default=None, compare=False)
+    """What was run, for advice to vary. It holds the user's code, so a pickle leaves it out."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_work": None}
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -66,6 +66,12 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     )
 
 
+def saturates_memory(launches: Sequence[LaunchRecord], arch: Arch) -> bool:
+    """Say whether a part of the memory system that all SMs share sets the pace."""
+    units = breakdown.units(launches, arch)
+    return any(x.utilisation >= SATURATED for x in units if x.name in breakdown.MEMORY_SYSTEM)
+
+
 def _longest_activity(launch: LaunchRecord) -> str | None:
     activities = breakdown.roles([launch])
     waits = [a for a in activities if a.activity.startswith("waiting")]

@@ -96,7 +96,7 @@ def test_atomics_on_one_line_still_contend():
 
 @pytest.mark.parametrize("short", [6, 56])
 def test_a_short_loop_that_the_survey_missed_is_not_scaled_up(short):
-    exact, fast = both(looping(lambda k: gpusim.where(k.block_id == 7, short, 64)))
+    exact, fast = both(looping(lambda k: gpusim.where(k.block_id == 8, short, 64)))
     assert fast.shortcuts.skipped == 0
     assert fast.counters[DELIVERED] == exact.counters[DELIVERED]
 

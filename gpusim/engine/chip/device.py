@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import simpy
@@ -31,6 +31,9 @@ MAX_TRIPS = 50_000_000
 _EVENTS_PER_CALL = 1 << 20
 """Python gets control back this often, so that Ctrl-C works."""
 
+Watcher = Callable[[float, int, int], None]
+"""Is told now and then of a running launch: its picoseconds so far, its ended CTAs, and all."""
+
 _driven: "weakref.WeakSet[simpy.Environment]" = weakref.WeakSet()
 
 
@@ -49,6 +52,7 @@ class Device:
     """
 
     _tally_banks = 1
+    _watcher: Watcher | None = None
 
     def __init__(
         self,
@@ -172,6 +176,19 @@ class Device:
             self._stop(faulted)
         elif self._in_flight:
             self._set_alarm(upcoming)
+            if self._watcher and self._budget > 1:
+                self._tell(self._watcher)
+
+    def _tell(self, watcher: Watcher) -> None:
+        for flight, _ in self._in_flight.values():
+            launch = self._storage["launches"][flight.index]
+            elapsed = int(self._storage["agenda"]["now"][0]) - flight.start.time
+            ended = int(launch["started"] - launch["running"])
+            watcher(self._standing_for(elapsed), ended, int(launch["ctas"]))
+
+    def _standing_for(self, elapsed_ps: int) -> float:
+        """Return the time for which so much of the running launch stands."""
+        return elapsed_ps
 
     def _finish(self, index: int, now: int) -> None:
         flight, done = self._in_flight.pop(index)

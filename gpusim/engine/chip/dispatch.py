@@ -78,6 +78,8 @@ def retire(g: Dispatch, index: int) -> None:
         member = g.teams[member].next_team
     residents.occupy(g.sms[team.sm], launch, -1, now)
     launch.running -= 1
+    launch.held_time += now - cta.placed
+    launch.longest_life = max(launch.longest_life, now - cta.placed)
     if launch.running == 0 and launch.started == launch.ctas:
         flushed = l2.flush(g, now, teams.tally_row(team) - 1)  # It counts against the exit.
         end = max(flushed, launch.last_write) + int(g.launch.end_ns * 1e3)
@@ -143,6 +145,7 @@ def _start_cta(g: Dispatch, index: int, number: int, sm: int, now: int, start: i
     launch = g.launches[index]
     launch.started += 1
     launch.running += 1
+    launch.most_running = max(launch.most_running, launch.running)
     residents.occupy(g.sms[sm], launch, 1, now)
     slot = sm * g.sm.max_ctas
     while g.ctas[slot].live_warps:
@@ -152,8 +155,9 @@ def _start_cta(g: Dispatch, index: int, number: int, sm: int, now: int, start: i
     cta.live_warps = launch.warps
     cta.launch = index
     cta.sm = sm
-    cta.index = number
+    cta.index = fast.place_in_grid(g, number)
     cta.serial = g.dispatcher.serial
+    cta.placed = now
     cta.started = start
     cta.first_team = NOBODY
     _reset_for_cta(g, slot)

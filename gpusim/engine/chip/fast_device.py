@@ -10,6 +10,9 @@ from gpusim.engine.program.loading import Program
 from gpusim.results import LaunchRecord
 from gpusim.trace.workload import Plan
 
+_EVENTS_PER_CALL = 1 << 17
+"""Runs are short, so a watcher must hear of them often."""
+
 
 class FastDevice(Device):
     """Runs one workload, which may be launched more than once, with a Shortener's shortcuts."""
@@ -20,6 +23,7 @@ class FastDevice(Device):
         super().__init__(arch, max_trips=max_trips)
         self.shortener = Shortener(self._storage, arch, may_skip)
         self._is_built = False
+        self._budget = _EVENTS_PER_CALL
 
     def _build_memory_system(self) -> None:
         """Leave this to `_load`, since the survey of the workload decides its scale."""
@@ -27,13 +31,18 @@ class FastDevice(Device):
     def _load(self, plan: Plan) -> list[Program]:
         programs = super()._load(plan)
         if not self._is_built:
-            for program in dict.fromkeys(programs):
-                flight = super()._enter(program)
-                compile_engine().survey(self._storage.table, flight.index)
-                self._landed[program].append(flight)
-            on_build_at_scale.run(self._storage, self.arch, self.shortener.choose(programs))
+            scale = self.shortener.choose(programs, self._survey)
+            on_build_at_scale.run(self._storage, self.arch, scale)
             self._is_built = True
         return programs
+
+    def _survey(self, program: Program) -> None:
+        flight = super()._enter(program)
+        compile_engine().survey(self._storage.table, flight.index)
+        self._landed[program].append(flight)
+
+    def _standing_for(self, elapsed_ps: int) -> float:
+        return self.shortener.standing_for(elapsed_ps)
 
     def _enter(self, program: Program) -> Flight:
         flight = super()._enter(program)

@@ -66,6 +66,7 @@ def read_launch(
     program = flight.program
     start = flight.start
     rows = np.column_stack(list(counts.values())).tolist()
+    launch = storage["launches"][flight.index]
     cycles = end.gpc_cycles - start.gpc_cycles
     return LaunchRecord(
         trace=program.trace,
@@ -75,7 +76,8 @@ def read_launch(
         cycles=round(cycles.max()),
         sm_cycles=float(cycles @ np.array(arch.gpc_sizes)),
         sm_active_ps=end.sm_active - start.sm_active,
-        warp_ps=int(storage["launches"]["warp_time"][flight.index]),
+        warp_ps=int(launch["warp_time"]),
+        unevenness=float(launch["longest_life"]) * launch["ctas"] / max(launch["held_time"], 1),
         written_sectors=dict(end.written - start.written),
         ops=[
             _op_record(program.trace, step, dict(zip(counts, row, strict=True)))

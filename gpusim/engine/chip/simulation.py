@@ -1,15 +1,17 @@
 """Runs one workload on an idle GPU."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from gpusim.arch import ArchLike, as_arch
+from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.engine.chip.device import BURST, Device
 from gpusim.engine.chip.fast_device import FastDevice
-from gpusim.engine.chip.sparing_device import SparingDevice
+from gpusim.engine.chip.sparing_device import MOST_EVENTS, SparingDevice
 from gpusim.results import Result, Shortcuts
 from gpusim.support.defaults import DEFAULT_ARCH, Timing
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
+from gpusim.support.progress import BRIEF_SECONDS, progress_bar
 from gpusim.trace import Workload, WorkloadLike, as_workload
 from gpusim.trace.workload import Plan
 
@@ -32,7 +34,7 @@ def simulate(
         work: A Workload, a Kernel, a Trace, a list of launches, or a function from an Arch to them.
         arch: The GPU, as a name, an arch file or an Arch.
         cache: "cold" starts with empty caches. "warm" reports the second of two runs back to back.
-        fast: Sample cache lines and shorten long loops. `Result.accuracy` says at what cost.
+        fast: Sample cache lines and leave out what repeats. `Result.accuracy` says at what cost.
         stepping: See `Device`. It is for exact mode only.
         burst: See `Device`. It is for exact mode only.
         max_trips: See `Device`.
@@ -48,48 +50,96 @@ def simulate(
         raise unknown("cache state", cache, ("cold", "warm"))
     if fast and (stepping or burst != BURST):
         raise InputError("stepping and burst are for exact mode; leave them out with fast=True")
-    gpu = as_arch(arch)
-    workload = as_workload(work)
-    plan = workload.plan(gpu)
-    timed = plan.timed(gpu, "ttgir" if fast and timing == "auto" else timing)
+    how = Simulation(as_arch(arch), cache, fast, timing, stepping, burst, max_trips, every_cta)
+    return how.run(as_workload(work))
 
-    def run(device: Device, chosen: Plan) -> Result:
-        return _run(device, Workload(workload.name, lambda _: chosen), cache)
 
-    def run_exactly(chosen: Plan) -> Result:
-        kind = Device if every_cta or stepping else SparingDevice
-        device = kind(gpu, stepping=stepping, burst=burst, max_trips=max_trips, timeline=True)
-        result = run(device, chosen)
-        left_out = device.left_out if isinstance(device, SparingDevice) else 0.0
-        return replace(result, shortcuts=Shortcuts(1, 0.0, left_out) if fast or left_out else None)
+class TooSlowError(Exception):
+    """A run has passed its time limit, and was stopped."""
 
-    # Fast mode surveys a launch by its scalar code, of which a machine program has none.
-    if not fast or any(trace.timed.machine for trace in timed.traces):
+
+@dataclass(frozen=True)
+class Simulation:
+    """A way to run workloads. The first fields are the arguments of `simulate`."""
+
+    arch: Arch
+    cache: Literal["cold", "warm"] = "cold"
+    fast: bool = False
+    timing: Timing = "auto"
+    stepping: bool = False
+    burst: int = BURST
+    max_trips: int | None = None
+    every_cta: bool = False
+    most_events: int = MOST_EVENTS
+    """The events to which a very long launch of a compiled kernel is cut down."""
+    limit_us: float = math.inf
+    """A launch that takes longer has lost a race, and raises TooSlowError as soon as that shows."""
+
+    def run(self, work: Workload) -> Result:
+        return replace(self._run_plan(work.name, work.plan(self.arch)), _work=work)
+
+    def _run_plan(self, name: str, plan: Plan) -> Result:
+        timed = plan.timed(
+            self.arch, "ttgir" if self.fast and self.timing == "auto" else self.timing
+        )
+        # Fast mode surveys a launch by its scalar code, of which a machine program has none.
+        if self.fast and not any(trace.timed.machine for trace in timed.traces):
+            return self._run_fast(name, timed)
         try:
-            return run_exactly(timed)
+            return self._run_exactly(name, timed)
         except GpusimError as error:
-            if timing != "auto" or not any(trace.machine_code for trace in timed.traces):
+            if self.timing != "auto" or not any(trace.machine_code for trace in timed.traces):
                 raise
             # If the kernel is at fault, this run fails too, and says so in the user's own terms.
-            return run_exactly(plan.despite(error, gpu))
-    device = FastDevice(gpu, max_trips, may_skip=True)
-    try:
-        result = run(device, timed)
-    except KernelError:
-        if not device.shortener.shortcuts.skipped:
-            raise
-        device = FastDevice(gpu, max_trips, may_skip=False)  # The gap itself may be to blame.
-        result = run(device, timed)
-    return replace(result, shortcuts=device.shortener.shortcuts)
+            return self._run_exactly(name, plan.despite(error, self.arch))
 
+    def _run_exactly(self, name: str, plan: Plan) -> Result:
+        kind = Device if self.every_cta or self.stepping else SparingDevice
+        device = kind(
+            self.arch,
+            stepping=self.stepping,
+            burst=self.burst,
+            max_trips=self.max_trips,
+            timeline=True,
+        )
+        if isinstance(device, SparingDevice):
+            device.most_events = self.most_events
+        result = self._run_on(device, name, plan)
+        left_out = device.left_out if isinstance(device, SparingDevice) else 0.0
+        shortcuts = Shortcuts(1, 0.0, left_out) if self.fast or left_out else None
+        return replace(result, shortcuts=shortcuts)
 
-def _run(device: Device, work: Workload, cache: Literal["cold", "warm"]) -> Result:
-    stream = device.stream()
-    try:
-        for _ in range(2 if cache == "warm" else 1):
-            result: Result = device.env.run(stream.launch(work))  # type: ignore[assignment]
-    except GpusimError as error:
-        raise error from None  # SimPy chains a copy at every process that it passes.
-    finally:
-        device._release()
-    return replace(result, cache=cache)
+    def _run_fast(self, name: str, plan: Plan) -> Result:
+        device = FastDevice(self.arch, self.max_trips, may_skip=True)
+        try:
+            result = self._run_on(device, name, plan)
+        except KernelError:
+            if not (device.shortener.shortcuts.skipped or device.shortener.shortcuts.thinned):
+                raise
+            # What was left out may itself be to blame.
+            device = FastDevice(self.arch, self.max_trips, may_skip=False)
+            result = self._run_on(device, name, plan)
+        return replace(result, shortcuts=device.shortener.shortcuts)
+
+    def _run_on(self, device: Device, name: str, plan: Plan) -> Result:
+        work = Workload(name, lambda _: plan)
+        stream = device.stream()
+        limit_ps = math.inf
+        with progress_bar(f"simulating the CTAs of {name}", delay=BRIEF_SECONDS) as advance:
+
+            def watch(elapsed_ps: float, ended: int, ctas: int) -> None:
+                if elapsed_ps > limit_ps:
+                    raise TooSlowError
+                advance(ended, ctas if ended else None)
+
+            device._watcher = watch
+            try:
+                if self.cache == "warm":
+                    device.env.run(stream.launch(work))
+                limit_ps = self.limit_us * 1e6
+                result: Result = device.env.run(stream.launch(work))  # type: ignore[assignment]
+            except GpusimError as error:
+                raise error from None  # SimPy chains a copy at every process that it passes.
+            finally:
+                device._release()
+        return replace(result, cache=self.cache)

@@ -5,7 +5,7 @@ are left out, evenly over the rest of the grid. The later waves that do run stan
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import simpy
@@ -37,6 +37,7 @@ class SparingDevice(Device):
     """Runs one launch at a time. `left_out` is the most of any launch's CTAs that did not run."""
 
     left_out = 0.0
+    most_events = MOST_EVENTS
     _events = 0
     _cut: _Cut | None = None
 
@@ -56,7 +57,7 @@ class SparingDevice(Device):
         ended = int(launch["started"] - launch["running"])
         if ended < wave:
             return None
-        kept = max(MOST_EVENTS * ended // (self._events * wave), FEWEST_WAVES)
+        kept = max(self.most_events * ended // (self._events * wave), FEWEST_WAVES)
         wanted = max((flight.program.trace.ctas - 1) // wave - kept, 0) * wave
         counts = {name: x[0].copy() for name, x in tallied(self._storage, flight).items()}
         return _Cut(wave, wanted, int(launch["started"]), counts)
@@ -85,6 +86,8 @@ class SparingDevice(Device):
         scaled = _scaled(counts, cut.counts, ctas / (ctas - cut.left_out))
         run = read_launch(self._storage, self.arch, flight, scaled, end)
         written = scaled["hbm_writes"].sum() / max(counts["hbm_writes"].sum(), 1)
+        # The engine took the CTAs that were left out to have lived for no time.
+        run = replace(run, unevenness=run.unevenness * (1 - cut.left_out / ctas))
         return run.stretched(self._time_of(run, cut), written, self.arch)
 
     def _time_of(self, run: LaunchRecord, cut: _Cut) -> float:

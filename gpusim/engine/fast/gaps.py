@@ -1,19 +1,19 @@
-"""Chooses the trips of a launch's loops that can be left out, from what the survey saw."""
+"""Chooses the trips of a launch's long loops that can be left out."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpusim.engine.core.storage import Storage
-from gpusim.engine.fast.surveying import END_TRIPS
-from gpusim.engine.program.instructions import LAST_SCALAR
-from gpusim.engine.program.loading import Program
+from gpusim.engine.fast.outline import BUDGET, Loop, Outline
 
+END_TRIPS = 4
+"""A pipeline fills and drains in so many trips, or in as many as it has stages."""
 FEWEST_STAND_INS = 8
 STAND_IN_SHARE = 1 / 8
 FEWEST_BESIDE_OTHERS = 32
-"""The fewest stand-ins if a role has no long loop, since its work must still hide behind one."""
+"""The fewest stand-ins if a role has no long loop, since its work must still hide behind one.
+No loop needs more than that, if they would exceed the budget."""
 SETTLING_TRIPS = 4
 """In a loop that is run again, the epilogue before it still disturbs so many trips."""
 UNEVENNESS = 1 / 8
@@ -22,69 +22,94 @@ SMALLEST_SHARE = 1 / 3
 """A gap must save this share of the trips."""
 TRIPS_TO_A_LINE = 4
 """Narrow tiles share a line, or a promoted pair of lines, with the next trips."""
+_MOST_IN_TURNS = 2
+_RUNS_TOLERANCE = 0.1
+_SIZE_TOLERANCE = 0.02
+"""The stand-ins may run an instruction more or less often than the gap, and mask more of it."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    program: Program
-    edges: list[int]
-    """The jumps back of the loops that have the gap."""
-    pacing: list[int]
-    """Those of the role that multiplies, or else of the last role. A producer only runs ahead."""
+    """Trips are those of the longest loop."""
+
+    outline: Outline
+    strides: dict[Loop, int]
+    """The loops that have the gap. See `Outline.strides`."""
     lead: int
     trips: int
     stand_ins: int
     share: float
     """The gap's share of all the loop's trips."""
 
+    def write(self) -> None:
+        """Tell the engine's loops of it."""
+        shortcuts = self.outline.storage["shortcuts"]
+        pacer = self.outline.pacer(self.strides)
+        for loop, stride in self.strides.items():
+            own = shortcuts[loop.edge]
+            own["lead"] = self.lead // stride
+            own["gap"] = self.trips // stride
+            own["stand_ins"] = self.stand_ins // stride
+            own["paces"] = loop.role == pacer
+            shortcuts["is_inner"][loop.body] = True
 
-def find_gap(storage: Storage, program: Program) -> Gap | None:
+
+def find_gap(outline: Outline) -> Gap | None:
     """Return a gap if the long loops are steady and alike, in every role and every CTA."""
-    trace = program.trace
-    seen = storage["sightings"]
+    gap = _proposed(outline)
+    if gap is None:
+        return None
+    gap.write()
+    outline.survey(watched=gap.strides)
+    outline.storage["shortcuts"][outline.program.pcs] = 0
+    return gap if all(_is_steady(gap, loop) for loop in gap.strides) else None
+
+
+def _proposed(outline: Outline) -> Gap | None:
+    trace = outline.program.trace
+    seen = outline.seen
     lead = max([END_TRIPS, *(buffer.stages for buffer in trace.buffers.values())])
-    is_long = seen["most"][program.pcs] > 2 * lead + FEWEST_STAND_INS
-    edges = (program.first_pc + np.flatnonzero(is_long)).tolist()
-    if not edges or not all(_is_steady(storage, edge, lead) for edge in edges):
+    long = [x for x in outline.loops if seen["most"][x.edge] > 2 * lead + FEWEST_STAND_INS]
+    innermost = [x for x in long if not any(map(x.holds, long))]
+    # A loop over tiles is no part of the main loop, even where a role has nothing long within it.
+    rounds = {int(seen["most"][x.edge]) for x in long if x not in innermost}
+    strides = outline.strides(x for x in innermost if seen["most"][x.edge] not in rounds)
+    if not strides or (turns := max(strides.values())) > _MOST_IN_TURNS:
         return None
 
-    trips = int(seen["fewest"][edges].min()) + 1
+    trips = min((int(seen["fewest"][x.edge]) + 1) * stride for x, stride in strides.items())
+    most = max(int(seen["most"][x.edge]) * stride for x, stride in strides.items())
     start = lead
-    if any(_is_nested(storage, program, edge) for edge in edges):
+    if not all(map(outline.is_outermost, strides)):
         start += SETTLING_TRIPS
-    middle = trips - start - lead
-    roles = {edge: program.steps[edge - program.first_pc].role for edge in edges}
-    fewest = FEWEST_STAND_INS if set(roles.values()) == set(trace.roles) else FEWEST_BESIDE_OTHERS
+    start += -start % turns
+    middle = (trips - start - lead) // turns * turns
+    is_everywhere = {loop.role for loop in strides} == set(trace.roles)
+    affordable = max(trips * BUDGET / outline.cost, FEWEST_BESIDE_OTHERS)
+    stand_ins = max(
+        FEWEST_STAND_INS if is_everywhere else FEWEST_BESIDE_OTHERS,
+        min(trips * STAND_IN_SHARE, affordable),
+    )
     period = math.lcm(TRIPS_TO_A_LINE, *(2 * array.size for array in trace.barriers.values()))
-    gap = int(middle - max(fewest, trips * STAND_IN_SHARE)) // period * period
-    if gap < trips * SMALLEST_SHARE or seen["most"][edges].max() >= trips * (1 + UNEVENNESS) + lead:
+    gap = int(middle - stand_ins) // period * period
+    if gap < trips * SMALLEST_SHARE or most >= trips * (1 + UNEVENNESS) + lead:
         return None
-
-    multiplying = [x for x in edges if storage["demands"]["tensor"][_body(storage, x)].any()]
-    pacer = roles[max(multiplying or edges)]
-    pacing = [edge for edge in edges if roles[edge] == pacer]
-    return Gap(program, edges, pacing, start, gap, middle - gap, gap / trips)
+    return Gap(outline, strides, start, gap, middle - gap, gap / trips)
 
 
-def _body(storage: Storage, edge: int) -> slice:
-    return slice(storage["jumps"]["to"][edge], edge)
-
-
-def _is_nested(storage: Storage, program: Program, edge: int) -> bool:
-    later = slice(edge + 1, program.pcs.stop)
-    loops = storage["sightings"]["most"][later] > 0
-    return bool(np.any(loops & (storage["jumps"]["to"][later] < edge)))
-
-
-def _is_steady(storage: Storage, edge: int, lead: int) -> bool:
-    """Say whether a loop streams without spills, and does the same in nearly all of its trips."""
-    body = _body(storage, edge)
-    seen = storage["sightings"][body]
-    if seen["returns"].any() or storage["transfers"]["frame_bytes"][body].any():
+def _is_steady(gap: Gap, loop: Loop) -> bool:
+    """Say whether a loop streams without spills, and its stand-ins do what its gap does."""
+    outline = gap.outline
+    seen = outline.seen[loop.body]
+    transfers = outline.storage["transfers"][loop.body]
+    # Addresses may jump about, as pages do, if no byte is read much more than once.
+    rereads = seen["size"] * outline.growth > 2 * (transfers["end"] - transfers["address"])
+    reuses = (seen["revisits"] > 0) | ((seen["returns"] > 0) & rereads)
+    if reuses.any() or transfers["frame_bytes"].any():
         return False
-    jump = storage["sightings"][edge]
-    trips = jump["runs"] / jump["loops"]
-    work = seen[storage["code"]["kind"][body] > LAST_SCALAR]
-    runs_each_trip = abs(work["runs"] - trips * work["present"]) <= lead * work["present"]
-    keeps_its_mask = (work["resized"] == 0) | (work["resized"] >= jump["fewest"] - lead)
-    return bool(np.all(runs_each_trip & keeps_its_mask))
+    runs = seen["stand_in_runs"] * (gap.trips / gap.stand_ins)
+    size = seen["stand_in_size"] / np.maximum(seen["stand_in_runs"], 1) * seen["gap_runs"]
+    return bool(
+        np.allclose(runs, seen["gap_runs"], rtol=_RUNS_TOLERANCE)
+        and np.allclose(size, seen["gap_size"], rtol=_SIZE_TOLERANCE)
+    )

@@ -1,7 +1,8 @@
 """Decides how much of a workload to leave out, and scales up what is left."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,12 @@ from gpusim.engine.core.scale import Counted, Scale
 from gpusim.engine.core.state import Per
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.fast.gaps import Gap, find_gap
-from gpusim.engine.fast.surveying import SURVEYED_CTAS
+from gpusim.engine.fast.outline import Outline
+from gpusim.engine.fast.thinning import Thinning, find_thinning
 from gpusim.engine.program.instructions import Direction, Kind
 from gpusim.engine.program.loading import Program
 from gpusim.results import LaunchRecord, Shortcuts
+from gpusim.results.verdict import saturates_memory
 from gpusim.support.diagnostics import Finding, KernelError
 from gpusim.trace.workload import footprint
 
@@ -41,7 +44,7 @@ Counts = dict[str, NDArray[np.int64]]
 class Shortener:
     """The shortcuts of one workload, which may be launched more than once.
 
-    Without `may_skip` it only samples lines, and leaves out no trips.
+    Without `may_skip` it only samples lines, and leaves out no trips and no CTAs.
     """
 
     TALLY_BANKS = 2
@@ -53,61 +56,81 @@ class Shortener:
         self._may_skip = may_skip
         self._one_in = 1
         self._gap: Gap | None = None
+        self._thinnings: dict[Program, Thinning] = {}
+        self._running: Thinning | None = None
+        self._index = 0
+        self._slowdown = 1.0
+        self._thinned = 0.0
 
     @property
     def shortcuts(self) -> Shortcuts:
-        return Shortcuts(self._one_in, self._gap.share if self._gap else 0.0)
+        return Shortcuts(self._one_in, self._gap.share if self._gap else 0.0, 0.0, self._thinned)
 
-    def choose(self, programs: Sequence[Program]) -> Scale:
-        """Choose the shortcuts of launches that have been surveyed. Returns the memory's scale."""
-        requests = {program: self._requests(program) for program in programs}
-        total = sum(requests[program].sum() for program in programs)
-        for program, each in requests.items():
-            if self._may_skip and each.sum() >= max(FEWEST_TO_SKIP, MAIN_SHARE * total):
-                self._gap = find_gap(self._storage, program)
+    def choose(self, programs: Sequence[Program], walk: Callable[[Program], None]) -> Scale:
+        """Choose the shortcuts of some launches, which `walk` surveys. Returns memory's scale."""
+        outlines = {x: Outline(self._storage, x, partial(walk, x)) for x in dict.fromkeys(programs)}
+        total = sum(outlines[program].requests.sum() for program in programs)
+        limits = [self._sparsest(outline, max(total, 1)) for outline in outlines.values()]
+        for outline in outlines.values() if self._may_skip else ():
+            self._shorten(
+                outline, outline.requests.sum() >= max(FEWEST_TO_SKIP, MAIN_SHARE * total)
+            )
         kept = 1 - self.shortcuts.skipped
         distinct = sum(footprint(program.trace for program in programs).values()) / LINE_BYTES
-        sparsest = min(
-            SPARSEST,
-            total * kept / FEWEST_FOLLOWED,
-            distinct * kept / FEWEST_DISTINCT,
-            *(self._sparsest(program, each / max(total, 1)) for program, each in requests.items()),
-        )
+        limits += [SPARSEST, total * kept / FEWEST_FOLLOWED, distinct * kept / FEWEST_DISTINCT]
+        sparsest = min(limits)
         self._one_in = 1 << int(math.log2(max(sparsest, 1)))
         if self._one_in > 1:
             self._storage.set("pacing", burst=BURST)
             self._storage.set("port_terms", long_bursts=True)
-            for program in requests:
+            for program in outlines:
                 self._storage["histories"]["unsampled"][program.pcs] = self._is_look_up(program)
         return Scale(self._one_in, kept)
 
+    def _shorten(self, outline: Outline, is_main: bool) -> None:
+        gap = find_gap(outline) if is_main else None
+        self._gap = gap or self._gap
+        kept, gapped = (1 - gap.share, set(gap.strides)) if gap else (1.0, set())
+        if thinning := find_thinning(outline, self._arch, kept, gapped):
+            self._thinnings[outline.program] = thinning
+            self._thinned = max(self._thinned, 1 - thinning.kept)
+
     def enter(self, program: Program, index: int) -> None:
-        """Set the gap, or none, for the launch that is about to run in row `index`."""
+        """Set the shortcuts of the launch that is about to run in row `index`."""
         storage = self._storage
         gap = self._gap
         storage["skipper"][0] = 0
-        if gap and gap.program is program:
-            storage["shortcuts"]["has_gap"][gap.edges] = True
-            storage["shortcuts"]["paces"][gap.pacing] = True
-            storage.set(
-                "skipper",
-                launch=index,
-                lead=gap.lead,
-                gap=gap.trips,
-                stand_ins=gap.stand_ins,
-                second_tally=len(program.steps),
-            )
+        if gap and gap.outline.program is program:
+            gap.write()
+            weight = gap.trips / gap.stand_ins
+            storage.set("skipper", is_on=True, weight=weight, second_tally=len(program.steps))
+        self._index = index
+        self._running = self._thinnings.get(program)
+        if self._running:
+            self._running.write(index)
+            storage.set("skipper", is_on=True)
+        storage.set("skipper", launch=index)
+
+    def standing_for(self, elapsed_ps: float) -> float:
+        """Estimate the time for which so much of the running launch stands."""
+        stretched = elapsed_ps + float(self._storage["skipper"][0]["skipped"])
+        return stretched / self._running.kept if self._running else stretched
 
     def scaled_counts(self, banks: Mapping[str, NDArray[np.int64]]) -> Counts:
         """Estimate a whole launch's counters from the two banks of each."""
         skipper = self._storage["skipper"][0]
         if skipper["teams_in"]:
             raise KernelError([Finding("error", "fast-mode", "a loop ended sooner than others")])
-        weight = 1 + skipper["gap"] / max(skipper["stand_ins"], 1)
+        weight = 1 + skipper["weight"]
         counts = {name: x[0] + _rounded(x[1] * weight) for name, x in banks.items()}
         # A write-back may be of data stored before the loop, so these grow only as the stores do.
         stores = counts["l2_writes"].sum() / max(banks["l2_writes"].sum(), 1)
         counts["hbm_writes"] = _rounded(banks["hbm_writes"].sum(axis=0) * max(stores, 1))
+        self._slowdown = 1.0
+        if self._running:
+            weights = self._running.weights(counts["executions"])
+            self._slowdown = self._running.slowdown(counts["time"], weights)
+            counts = {name: _rounded(x * weights) for name, x in counts.items()}
         if self._one_in > 1:
             per_followed = counts["asked"] / np.maximum(counts["followed"], 1)
             for name in self._counters(Counted.BY_REQUEST):
@@ -124,19 +147,25 @@ class Shortener:
         skipped = float(self._storage["skipper"][0]["skipped"])
         estimated = sum(op.counts["hbm_writes"] for op in run.ops)
         writes = estimated / max(sum(run.written_sectors.values()), 1)
-        return run.stretched(skipped, writes, self._arch)
+        if self._running is None:
+            return run.stretched(skipped, writes, self._arch)
+        launch = self._storage["launches"][self._index]
+        held = float(launch["held_time"] / launch["most_running"])
+        held *= 1 + skipped / run.busy_ps(self._arch)
+
+        def slower(slowdown: float) -> LaunchRecord:
+            """The work that was thinned out would have kept every slot full."""
+            return run.stretched(skipped + (slowdown - 1) * held, writes, self._arch)
+
+        even = slower(self._slowdown)
+        # The busiest CTA sets the time, unless it gains the bandwidth of those that have ended.
+        if saturates_memory([even], self._arch):
+            return even
+        return slower(self._slowdown * self._running.unevenness)
 
     def _counters(self, counted: Counted) -> list[str]:
         tallies = [self._storage.fields[name].record for name in self._storage.arrays(Per.TALLY)]
         return [name for tally in tallies for name in counted.counters(tally)]
-
-    def _requests(self, program: Program) -> NDArray[np.float64]:
-        """Estimate how many requests each instruction makes in the launch."""
-        transfers = self._storage["transfers"][program.pcs]
-        runs = self._storage["sightings"]["runs"][program.pcs]
-        each = np.maximum(transfers["rows"], 1) * np.ceil(transfers["row_bytes"] / LINE_BYTES)
-        ctas = program.trace.ctas
-        return np.asarray(runs * each * (ctas / min(ctas, SURVEYED_CTAS)))
 
     def _is_look_up(self, program: Program) -> NDArray[np.bool_]:
         transfers = self._storage["transfers"][program.pcs]
@@ -147,13 +176,15 @@ class Shortener:
             & (transfers["rows"] * transfers["row_bytes"] <= LOOK_UP_BYTES)
         )
 
-    def _sparsest(self, program: Program, shares: NDArray[np.float64]) -> float:
-        """Return how sparse a sample may be, given each instruction's share of the requests.
+    def _sparsest(self, outline: Outline, all_requests: float) -> float:
+        """Return how sparse a sample may be for one launch's sake.
 
         A sample shows neither a hot spot, nor atomics that collide, nor what a loop keeps in L1.
         """
+        program = outline.program
+        shares = outline.requests / all_requests
         transfers = self._storage["transfers"][program.pcs]
-        seen = self._storage["sightings"][program.pcs]
+        seen = outline.seen[program.pcs]
         lines = (transfers["end"] - transfers["address"]) / LINE_BYTES
         busy = (shares >= BUSY_SHARE) & ~self._is_look_up(program)
         atomic = (transfers["direction"] == Direction.ATOMIC) & (shares > 0)

@@ -1,27 +1,27 @@
-"""Leaves a gap in the middle of long loops, and lets the trips after the gap stand in for it.
+"""Leaves parts of a launch out while it runs: the middle of long loops, and CTAs or rounds.
 
-Every team of every CTA leaves out the same trips, a whole number of rounds of its barriers, so
-pipelines and the sharing between CTAs go on as before. The standing-in trips are tallied apart,
-and time is stretched by the share of the CTAs that are in them.
+Every team of every CTA leaves the same gap in its long loop, a whole number of turns of its
+barriers, so pipelines and the sharing between CTAs go on as before. The trips after the gap stand
+in for it. They are tallied apart, and time is stretched by the share of the CTAs that are in them.
 """
 
 from gpusim.engine.core.faults import fault
 from gpusim.engine.core.hooks import on_team_start
 from gpusim.engine.core.native import compiled, inlined, keep_apart
-from gpusim.engine.core.state import PerCta, PerInstruction, PerTeam
+from gpusim.engine.core.state import PerCta, PerInstruction, PerTeam, Rows
 from gpusim.engine.sm import lookahead, teams
 
 _UNEVEN = fault("fast-mode", "its loop ends sooner than others", "use exact mode")
 
 
 class Skipper:
-    """The gap of the running launch, if it has one."""
+    """The shortcuts of the running launch."""
 
     launch: int
-    lead: int
-    """The trips before the gap."""
-    gap: int
-    stand_ins: int
+    is_on: bool
+    """Whether any of its loops has a shortcut."""
+    weight: float
+    """The trips of the gap for each one that stands in."""
     second_tally: int
     """The distance from an instruction's tally to the one for its standing-in trips."""
     teams_in: int
@@ -32,14 +32,29 @@ class Skipper:
     """How much time is left out for each picosecond that passes now."""
     skipped: float
     """The time that was left out up to `counted`."""
+    holes: int
 
 
 class Shortcut:
     """What applies to the loop that a jump back closes."""
 
-    has_gap: bool
+    lead: int
+    """The trips before the gap."""
+    gap: int
+    stand_ins: int
     paces: bool
     """Whether time is stretched while a team is in its standing-in trips."""
+    is_inner: bool
+    """Whether it lies within a loop that has a gap."""
+    rounds: int
+    """If this is not 0, the loop ends after so many trips."""
+
+
+class Hole:
+    """So many of the grid's CTAs are left out, before the one that starts as number `before`."""
+
+    before: int
+    ctas: int
 
 
 class Looping:
@@ -47,11 +62,13 @@ class Looping:
 
     pc: int
     trips: int
+    rounds: int
 
 
 class Skipping(lookahead.Lookahead):
     skipper: Skipper
     shortcuts: PerInstruction[Shortcut]
+    holes: Rows[Hole]
     loopings: PerTeam[Looping]
     pacers_in: PerCta[int]
     """A CTA's pacing teams that are in the standing-in trips."""
@@ -60,24 +77,40 @@ class Skipping(lookahead.Lookahead):
 @on_team_start
 def _forget(g: Skipping, index: int) -> None:
     g.loopings[index].trips = 0
+    g.loopings[index].rounds = 0
 
 
 @inlined
-def count_trip(g: Skipping, index: int) -> None:
-    """Note that a team is about to take a jump back, and take it across the gap if it is there."""
-    skipper = g.skipper
-    if not skipper.gap:
-        return
+def place_in_grid(g: Skipping, number: int) -> int:
+    """Return which of the grid's CTAs starts as number `number`."""
+    place = number
+    for at in range(g.skipper.holes):
+        place += g.holes[at].ctas if number >= g.holes[at].before else 0
+    return place
+
+
+@inlined
+def count_trip(g: Skipping, index: int) -> bool:
+    """Note that a team is at a jump back, and take it across a gap. Says whether it may jump."""
+    if not g.skipper.is_on:
+        return True
     pc = g.teams[index].pc
+    shortcut = g.shortcuts[pc]
+    if shortcut.is_inner:
+        return True
     looping = g.loopings[index]
     looping.trips = looping.trips + 1 if looping.pc == pc else 1
     looping.pc = pc
-    if g.shortcuts[pc].has_gap:
-        if looping.trips == skipper.lead:
+    if shortcut.gap:
+        if looping.trips == shortcut.lead:
             _leave_out(g, index)
             _stand_in(g, index, 1)
-        elif looping.trips == skipper.lead + skipper.stand_ins:
+        elif looping.trips == shortcut.lead + shortcut.stand_ins:
             _stand_in(g, index, -1)
+    if shortcut.rounds:
+        looping.rounds += 1
+        return looping.rounds < shortcut.rounds
+    return True
 
 
 @compiled
@@ -89,7 +122,7 @@ def count_time(g: Skipping, now: int) -> float:
     state.stretch = 0.0
     if state.ctas_in:
         share = state.ctas_in / max(g.launches[state.launch].running, 1)
-        state.stretch = min(share, 1.0) * state.gap / state.stand_ins
+        state.stretch = min(share, 1.0) * state.weight
     return 1 + state.stretch
 
 
@@ -98,12 +131,13 @@ def _leave_out(g: Skipping, index: int) -> None:
     """Run only the scalar code of the gap's trips, so that the registers move on."""
     keep_apart()
     team = g.teams[index]
-    left = g.skipper.gap
     edge = team.pc
+    left = g.shortcuts[edge].gap
     top = g.jumps[edge].to
     team.pc = top
     while left and top <= team.pc <= edge:
-        left -= lookahead.step(g, index)
+        is_edge = team.pc == edge
+        left -= lookahead.step(g, index) and is_edge
     team.pc = edge
     if left:
         teams.fail(g, _UNEVEN, index, left)

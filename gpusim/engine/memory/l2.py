@@ -43,6 +43,8 @@ class Tally:
     """Writes, in half lines."""
     write_misses: ByLine
     """Writes that found none of their line, in lines."""
+    atomic_wait: ByRequest
+    """The picoseconds for which atomics have queued at their slices."""
     fabric: ByLine
     fabric_requests: ByLine
     fabric_hits: ByLine
@@ -145,7 +147,9 @@ def write(g: L2, side: int, request: Request, atomic: bool, at: int) -> int:
     tally.write_misses += (g.l2_lines[place] & ALL_SECTORS) == 0
     if atomic:
         _fill(g, home, place, request, widen(mask, g.fabric.atom_bytes), at)
-        at = max(at, _ready_time(g, place), _serve(g, home, request, mask))
+        served = _serve(g, home, request, mask)
+        tally.atomic_wait += served - request.now
+        at = max(at, _ready_time(g, place), served)
 
     was_clean = tags.dirty_sectors(g.l2_lines[place]) == 0
     g.l2_lines[place] = tags.written(g.l2_lines[place], mask)

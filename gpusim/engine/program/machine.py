@@ -163,6 +163,8 @@ class Access(NamedTuple):
     targets: int
     first_word: int
     words: int
+    is_free: bool
+    is_packed: bool
 
 
 class Copy(NamedTuple):

@@ -207,6 +207,8 @@ class MachineLowering:
             targets=len(op.targets),
             first_word=asm.add_rows("tables", [self._value(x) for x in op.data]),
             words=len(op.data),
+            is_free=op.ideal == "free",
+            is_packed=op.ideal == "packed",
         )
         transfer = Transfer(
             _DIRECTIONS[op.mode],

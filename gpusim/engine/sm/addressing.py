@@ -76,6 +76,8 @@ class RequestFile:
 class Tally:
     instructions: int
     """The warp instructions that an access took."""
+    lane_bytes: int
+    """The bytes that its active lanes asked for."""
 
 
 class Addressing(teams.Teams):
@@ -180,6 +182,7 @@ def expand_access(g: Addressing, index: int, at: int) -> int:
     if is_regular and is_whole and is_aligned and _never_share_lines(transfer, region, start):
         if transfer.address <= start <= transfer.end - (rows - 1) * pitch - row_bytes:
             tally.instructions += (rows * row_bytes - 1) // warp_bytes + 1
+            tally.lane_bytes += rows * row_bytes
             return _append_rows(g, start, rows, pitch, row_bytes, at)
 
     instruction = -1  # Where the current warp instruction starts, in bytes of the region.
@@ -197,6 +200,7 @@ def expand_access(g: Addressing, index: int, at: int) -> int:
             teams.fail(g, _MISALIGNED, index, start - transfer.address)
             break
         end = start + size
+        tally.lane_bytes += size
         position = row * row_bytes
         while start < end:
             if position & -warp_bytes != instruction:

@@ -52,10 +52,12 @@ class Executor(ports.Ports, tmem.Tmem, named_barriers.NamedBarriers, lookahead.L
 G = TypeVar("G", bound=Executor)
 Listener = Callable[[G, int], None]
 """Is told the index of a team."""
+Gate = Callable[[G, int], bool]
+"""Is asked whether the team with that index may go on."""
 
 
 @compiled
-def run(g: G, index: int, now: int, on_jump_back: Listener[G], on_exit: Listener[G]) -> None:
+def run(g: G, index: int, now: int, may_jump_back: Gate[G], on_exit: Listener[G]) -> None:
     """Run a team from its current instruction on, and schedule its next event if it has one."""
     team = g.teams[index]
     slots = 0.0  # The schedulers' cycles that this event has used, which are booked at its end.
@@ -66,7 +68,7 @@ def run(g: G, index: int, now: int, on_jump_back: Listener[G], on_exit: Listener
             slots = _run_scalars(g, index, slots)
             continue
         if op.kind == Kind.JUMP:
-            _jump(g, index, on_jump_back)
+            _jump(g, index, may_jump_back)
         else:
             if op.kind != Kind.WORK and op.kind != Kind.SHARED_LOAD:
                 team.time = max(team.time, team.streamed)
@@ -127,16 +129,17 @@ def _run_scalars(g: Executor, index: int, slots: float) -> float:
 
 
 @inlined
-def _jump(g: G, index: int, on_jump_back: Listener[G]) -> None:
+def _jump(g: G, index: int, may_jump_back: Gate[G]) -> None:
     team = g.teams[index]
     op = g.code[team.pc]
     jump = g.jumps[team.pc]
-    if value(g, team, jump.unless):
+    is_taken = value(g, team, jump.unless) == 0
+    if is_taken and jump.to <= team.pc:
+        lookahead.count_trip(g, index)
+        is_taken = may_jump_back(g, index)
+    if not is_taken:
         teams.complete(g, team, after(g, team, team.time, op.cycles))
         return
-    if jump.to <= team.pc:
-        lookahead.count_trip(g, index)
-        on_jump_back(g, index)
     teams.complete(g, team, after(g, team, team.time, op.latency))
     team.pc = jump.to
 

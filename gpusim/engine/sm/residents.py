@@ -27,6 +27,11 @@ class Launch(LaunchShape):
     """When its last write to global memory is acknowledged."""
     warp_time: int
     """The time for which its warps have been resident, summed over them."""
+    longest_life: int
+    """The longest that one of its CTAs has had its place."""
+    held_time: int
+    """The time for which its CTAs have had their places, summed over those that have ended."""
+    most_running: int
 
 
 class Sm:
@@ -52,6 +57,7 @@ class Cta:
     serial: int
     """Tells it from the earlier CTAs that used the same slot."""
     first_team: int
+    placed: int
     started: int
 
 

@@ -19,7 +19,7 @@ from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.pacing import Server
 from gpusim.engine.sm.residents import NOBODY, TeamState
 from gpusim.engine.sm.teams import BLOCKED
-from gpusim.engine.warps import banks, lanes, schedulers, values
+from gpusim.engine.warps import banks, lanes, moving, packing, schedulers, values
 from gpusim.engine.warps.lanes import ALL_LANES, Warp
 from gpusim.trace.lane_arithmetic import LANES, WORD
 from gpusim.trace.ops.machine import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
@@ -62,7 +62,7 @@ class Streak:
     stores: int
 
 
-class Accesses(schedulers.Schedulers, values.Values, banks.Banks, ports.Ports):
+class Accesses(schedulers.Schedulers, moving.Moving, ports.Ports):
     sectors: Rows[Word]
     streaks: PerTeam[Streak]
     access_tallies: Tallies[Tally]
@@ -110,11 +110,17 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
         count = _global(g, index, taking, first) - first
     if g.fault.code:
         return BLOCKED
+    if op.is_free:
+        return team.time
+    if op.is_packed:
+        count = _packed(g, index, taking, first) - first
+    tally = g.addressing_tallies[teams.tally_row(team)]
+    tally.instructions += 1
+    tally.lane_bytes += count_bits(taking) * op.lane_bytes
     sectors = 0
     for position in range(first, first + count):
         sectors += sector_count(g.prepared_requests[position] & ALL_SECTORS)
     if _merges(g, index, taking, first, count, sectors):
-        g.addressing_tallies[teams.tally_row(team)].instructions += 1
         g.l1_tallies[teams.tally_row(team)].l1_hits += sectors
         served = pipes.use_port(g, team, team.sm, now, count)
         return max(team.time, after(g, team, served, -g.warp.shared_queue))
@@ -129,7 +135,6 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     scoreboards.hold(g, index, op.taken)
     if op.copies:
         queues.issue(g, queues.of_instruction(g, index))
-    g.addressing_tallies[teams.tally_row(team)].instructions += 1
 
     state = g.ports[port]
     state.tail += 1
@@ -216,13 +221,6 @@ def _in_rounds(g: Accesses, end: int, addresses: vectors.Vector, taking: int) ->
 
 
 @inlined
-def _address(g: Accesses, warp: Warp, op: Access, lane: int) -> int:
-    return (
-        lanes.word(g, warp, op.high, lane) << 32 | lanes.word(g, warp, op.low, lane)
-    ) + op.offset
-
-
-@inlined
 def _global(g: Accesses, index: int, taking: int, first: int) -> int:
     """Write the requests of a global access from `first` on, and return where they end."""
     team = g.teams[index]
@@ -232,7 +230,7 @@ def _global(g: Accesses, index: int, taking: int, first: int) -> int:
     addresses = (lanes.vector(g, warp, op.high) << 32 | lanes.vector(g, warp, op.low)) + op.offset
     misaligned = taking & vectors.nonzero(addresses & (op.lane_bytes - 1))
     if misaligned:
-        teams.fail(g, _MISALIGNED, index, _address(g, warp, op, lowest_bit(misaligned)))
+        teams.fail(g, _MISALIGNED, index, moving.address_of(g, warp, op, lowest_bit(misaligned)))
         return first
     # Only a lane whose sector is not that of the lane before it can add to the requests.
     sectors = (addresses >> _SECTOR_SHIFT) & WORD
@@ -243,7 +241,7 @@ def _global(g: Accesses, index: int, taking: int, first: int) -> int:
     end = first
     highest = -1
     while taking:  # Each turn takes the lanes of one tensor, of which there is nearly always one.
-        address = _address(g, warp, op, lowest_bit(taking))
+        address = moving.address_of(g, warp, op, lowest_bit(taking))
         region = g.tensor_regions[machine.first_region + max(tally.last_tensor - 1, 0)]
         if not tally.last_tensor or not region.address <= address <= region.end - op.lane_bytes:
             if find_tensor(g, index, address, op.lane_bytes) == NOBODY:
@@ -257,67 +255,38 @@ def _global(g: Accesses, index: int, taking: int, first: int) -> int:
             end = _in_rounds(g, end, addresses + region.shift, inside)
             new = 0
         while new:
-            address = _address(g, warp, op, lowest_bit(new)) + region.shift
+            address = moving.address_of(g, warp, op, lowest_bit(new)) + region.shift
             is_new_line = address // LINE_BYTES > highest  # This spares a search for its twin.
             highest = max(highest, address // LINE_BYTES)
             end = _coalesce(g, end if is_new_line else first, end, address)
             new &= new - 1
         if op.copies:
             if machine.follows_shared:
-                _copy_values(g, index, tally.last_tensor - 1, inside)
+                moving.copy(g, index, tally.last_tensor - 1, inside)
         elif op.targets or (region.first_word >= 0 and g.transfers[team.pc].direction):
             is_uniform = inside & vectors.nonzero(addresses != address) == 0
-            _move_values(g, index, tally.last_tensor - 1, inside, is_uniform)
+            moving.with_global(g, index, tally.last_tensor - 1, inside, is_uniform)
     return end
 
 
 @compiled
-def _move_values(g: Accesses, index: int, tensor: int, taking: int, is_uniform: bool) -> None:
-    keep_apart()
-    pc = g.teams[index].pc
-    warp = g.warps[index]
-    op = g.accesses[pc]
-    machine = lanes.machine_of(g, warp)
-    region = g.tensor_regions[machine.first_region + tensor]
-    if region.first_word < 0 or (is_uniform and g.transfers[pc].direction == Direction.READ):
-        address = _address(g, warp, op, lowest_bit(taking))
-        for position in range(op.targets):
-            cell = values.read_global(g, machine, tensor, address + 4 * position)
-            values.take(g, warp, op, taking, position, cell, address & 3)
-        return
-    while taking:
-        lane = lowest_bit(taking)
-        taking &= taking - 1
-        address = _address(g, warp, op, lane)
-        if values.cell_in(region, address + op.lane_bytes - 1) != NOBODY:
-            values.exchange(
-                g, index, g.words, values.cell_in(region, address), 1, lane, address & 3
-            )
-        else:
-            for position in range(op.targets):
-                values.take(g, warp, op, 1 << lane, position, 0, 0)
-
-
-@compiled
-def _copy_values(g: Accesses, index: int, tensor: int, taking: int) -> None:
-    """Copy the values of a cp.async to the places that are in `offsets`."""
+def _packed(g: Accesses, index: int, taking: int, first: int) -> int:
+    """Write a global access's requests anew, as `packing` places its lanes."""
     keep_apart()
     team = g.teams[index]
     warp = g.warps[index]
     op = g.accesses[team.pc]
-    machine = lanes.machine_of(g, warp)
-    has_contents = g.tensor_regions[machine.first_region + tensor].first_word >= 0
-    cell = values.from_tensor(tensor + 1)
-    first = g.shared_extents[team.cta].first
-    words = op.lane_bytes // 4
+    tensor = g.access_tallies[teams.tally_row(team)].last_tensor - 1
+    region = g.tensor_regions[lanes.machine_of(g, warp).first_region + tensor]
+    addresses = (lanes.vector(g, warp, op.high) << 32 | lanes.vector(g, warp, op.low)) + op.offset
+    run, stride = packing.pattern(addresses, taking, op.lane_bytes)
+    end = first
     while taking:
-        lane = lowest_bit(taking)
+        offset = vectors.of_lane(addresses, lowest_bit(taking)) - region.address
+        place = packing.packed(offset, run, stride, max(region.end - region.address, 1))
+        end = _coalesce(g, first, end, region.address + region.shift + place)
         taking &= taking - 1
-        for position in range(words):
-            if has_contents:
-                address = _address(g, warp, op, lane) + 4 * position
-                cell = values.read_global(g, machine, tensor, address)
-            g.shared_cells[first + g.offsets[lane] // 4 + position] = cell
+    return end
 
 
 @compiled
@@ -367,6 +336,9 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
             return BLOCKED
     is_load = direction == Direction.READ
     wavefronts, conflicts = banks.wavefronts(g, taking, op.lane_bytes, is_load and not op.matrices)
+    if op.is_free:
+        wavefronts -= conflicts
+        conflicts = 0
     cycles = 2 * wavefronts if direction == Direction.ATOMIC else wavefronts
     tally = g.access_tallies[teams.tally_row(team)]
     tally.wavefronts += wavefronts
@@ -374,7 +346,7 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
     tally.beside_wgmma += wavefronts if schedulers.runs_wgmma(g, index) else 0
     tally.port += cycles
     if lanes.machine_of(g, warp).follows_shared and (op.targets or not is_load):
-        _move_shared_values(g, index, slot, taking)
+        moving.with_shared(g, index, slot, taking)
 
     served = max(pipes.use_port(g, team, team.sm, now, cycles), after(g, team, team.time, cycles))
     scoreboards.hold_until(g, index, op.taken, served)
@@ -386,25 +358,6 @@ def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
         ready = after(g, team, max(ready, arrived), g.gpc.peer_latency)
     scoreboards.hold_until(g, index, op.scoreboard, ready)
     return max(team.time, after(g, team, served, -g.warp.shared_queue))
-
-
-@inlined
-def _move_shared_values(g: Accesses, index: int, slot: int, taking: int) -> None:
-    op = g.accesses[g.teams[index].pc]
-    first = g.shared_extents[slot].first
-    only_forgets = not op.targets and not op.words and op.lane_bytes >= 4
-    if op.matrices and not only_forgets:
-        values.exchange_matrices(g, index, first, g.offsets, taking)
-        return
-    while taking:
-        lane = lowest_bit(taking)
-        taking &= taking - 1
-        cell = first + g.offsets[lane] // 4
-        if only_forgets:
-            for position in range(op.lane_bytes // 4):
-                g.shared_cells[cell + position] = values.UNKNOWN_CELL
-        else:
-            values.exchange(g, index, g.shared_cells, cell, 1, lane, g.offsets[lane] & 3)
 
 
 @compiled

@@ -48,6 +48,10 @@ Scoreboard = Annotated[int, Field(ge=0, lt=SCOREBOARDS)]
 Pipe = Literal["none", "uniform", "fma", "imad", "wide imad", "alu", "mufu", "fp64", "port", "mma"]
 Latency = Literal["arithmetic", "special register", "constant", "shared", "mbarrier", "fence"]
 Space = Literal["global", "shared", "local", "generic"]
+Ideal = Literal["free", "packed"]
+"""A what-if, which no file holds. A `free` access moves its values but takes no time; in shared
+memory, only its bank conflicts take none. A `packed` one is timed as if its tensor were laid out
+so that its lanes are neighbours."""
 
 
 class LaneOp(NamedTuple):
@@ -234,6 +238,7 @@ class LaneAccess(TileOp):
     shared: Value = 0
     reads: Guard = TRUE
     """The lanes of a cp.async that read their source. The others write zeros."""
+    ideal: Ideal | None = Field(default=None, exclude=True)
 
     @property
     def mode(self) -> Mode:
