@@ -1,5 +1,6 @@
 # The public interface. Type checkers read this file, and lazy_loader makes `__all__` from it.
 
+from .advice import advise as advise
 from .arch import Arch as Arch
 from .arch import load_arch as load_arch
 from .calibration.calibrating import calibrate as calibrate

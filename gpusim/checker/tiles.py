@@ -35,16 +35,16 @@ def tile_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
             if missing and use.shape.mover != "tma":  # `Copies` reports those
                 message = f"{op.op} at {op.source}: {name} has no stage {stage}"
                 yield Finding("error", "out-of-bounds", message, "wrap the index")
-            yield from _layout_findings(trace, User(op, use), users, arch)
+            yield from _layout_findings(trace, User(op, use), arch)
 
 
-def _layout_findings(trace: Trace, user: User, users: list[User], arch: Arch) -> Iterator[Finding]:
+def _layout_findings(trace: Trace, user: User, arch: Arch) -> Iterator[Finding]:
     op, use = user
     slot = use.slot
     is_tile = trace.conventions.buffers_are_tiles
     match use.shape:
         case shapes.Lanes() as lanes:
-            yield from _bank_findings(trace, op, slot, lanes, users, arch)
+            yield from _bank_findings(trace, op, slot, lanes, arch)
         case shapes.Matrix() as matrix:
             for finding in _operand_findings(trace, slot, matrix, arch) if is_tile else ():
                 place = f"{op.op} at {op.source}, {slot.buffer}"
@@ -102,7 +102,7 @@ def _cp_async_findings(
 
 
 def _bank_findings(
-    trace: Trace, op: ops.Op, slot: ops.Slot, lanes: shapes.Lanes, users: list[User], arch: Arch
+    trace: Trace, op: ops.Op, slot: ops.Slot, lanes: shapes.Lanes, arch: Arch
 ) -> Iterator[Finding]:
     place = f"{lanes.instruction} at {op.source}"
     try:
@@ -116,12 +116,13 @@ def _bank_findings(
             f"{place} takes {cost.wavefronts:,} wavefronts for {cost.wavefronts - cost.conflicts:,}"
             f": lanes {ranges(worst.lanes)} collide in bank {worst.bank}"
         )
-        yield Finding("warning", "banks", message, _better_layout(trace, slot.buffer, users, arch))
+        yield Finding("warning", "banks", message, better_layout(trace, slot.buffer, arch))
 
 
-def _better_layout(trace: Trace, name: str, users: list[User], arch: Arch) -> str:
+def better_layout(trace: Trace, name: str, arch: Arch) -> str:
     """Word a layout that suits every user of the buffer better, or return "" if none does."""
     buffer = trace.buffers[name]
+    users = users_by_buffer(trace)[name]
     used_as = [use.shape for _, use in users]
     accesses = [(use.slot, use.shape) for _, use in users if isinstance(use.shape, shapes.Lanes)]
     keeps_order = any(isinstance(shape, shapes.Span) for shape in used_as)  # of its tensor

@@ -12,6 +12,7 @@ import typer
 
 import gpusim
 from gpusim.cli import (
+    advise,
     archs,
     calibrate,
     check,
@@ -37,6 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(advise.advise)
 app.command()(sweep.sweep)
 app.command()(tune.tune)
 app.command()(sensitivity.sensitivity)

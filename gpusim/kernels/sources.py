@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 from gpusim.arch.keys import parameters as arch_parameters
 from gpusim.kernels.inputs import read_table
 from gpusim.kernels.registry import WORKLOADS, workload
+from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_text, read_toml
 from gpusim.support.files.text import read_bytes
-from gpusim.trace import Workload, as_workload, load_trace
+from gpusim.trace import Workload, load_trace
 from gpusim.trace.addresses import import_addresses
 
 T = TypeVar("T")
@@ -158,7 +159,7 @@ def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> 
     function = function or first
     if function not in kernels:
         raise unknown("kernel", function, kernels)
-    return _blamed(path, as_workload(kernels[function](**parameters)))
+    return _blamed(path, kernels[function]()).varied(DEFAULT_ARCH, **parameters)
 
 
 def _blamed(path: Path, work: Workload) -> Workload:
@@ -166,7 +167,7 @@ def _blamed(path: Path, work: Workload) -> Workload:
     return Workload(
         work.name,
         lambda arch: _blaming(path, lambda: work.plan(arch)),
-        lambda arch, changes: _blamed(path, work.changed(arch, **changes)),
+        lambda arch, changes: _blamed(path, _blaming(path, lambda: work.changed(arch, **changes))),
         work.defaults,
     )
 

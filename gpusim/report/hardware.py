@@ -105,8 +105,14 @@ def add_budget(answer: Answer, budget: Budget, prefix: str = "") -> None:
     if budget.accumulators:
         answer.facts[f"{prefix}accumulators"] = f"{budget.accumulators} registers a thread"
     buffers = [(x.name, x.bytes, x.stages, x.bytes * x.stages) for x in budget.buffers]
-    if other := budget.smem_bytes - sum(row[-1] for row in buffers):
-        buffers.append(("padding and scratch" if other > 0 else "reused", other, 1, other))
+    other = budget.smem_bytes - sum(row[-1] for row in buffers)
+    if other > 0:
+        buffers.append(("padding and scratch", other, 1, other))
+    elif other < 0:
+        answer.notes.append(
+            f"{prefix}the buffers add up to {budget.smem_bytes - other:,} B, but those that are "
+            "not live together share their memory"
+        )
     roles = []
     for role in budget.roles:
         registers = role.registers or budget.registers

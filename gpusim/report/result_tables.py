@@ -6,10 +6,10 @@ from gpusim.results import Result
 from gpusim.results.breakdown import Activity
 from gpusim.results.stalls import MEANINGS
 from gpusim.support.text.tables import Table
-from gpusim.support.text.words import by, duration, percent, scaled, setting
+from gpusim.support.text.words import by, duration, figure, percent, scaled, setting
 
 SMALLEST_SHARE = 0.01
-LONGEST_CODE = 48
+LONGEST_CODE = 36
 
 
 @dataclass(frozen=True)
@@ -195,13 +195,14 @@ def source_lines(result: Result, room: int | None = None) -> Table:
     if result.listing and room and len(lines) > room:
         lines.sort(key=lambda line: -line.share)
     return Table(
-        "Source lines (estimated; a wait counts where its result is needed)",
-        ("line", "time", "to SMs", "from HBM", "stored", "conflicts", "code"),
+        "Source lines (estimated; a wait counts at the line that causes it)",
+        ("line", "time", "to SMs", "from HBM", "stored", "sectors/request", "conflicts", "code"),
         [
             (
                 x.source,
                 Share(x.share),
                 *(scaled(n or None) for n in (x.delivered_bytes, x.hbm_read_bytes, x.stored_bytes)),
+                figure(x.sectors_per_request) if x.sectors_per_request else "",
                 f"{x.conflicts:,}" if x.conflicts else "",
                 Code(x.code),
             )

@@ -10,6 +10,7 @@ from gpusim.arch.schema import SECTOR_BYTES
 from gpusim.results import breakdown, nsight, rocprof
 from gpusim.results.accuracy import Accuracy, Shortcuts, accuracy, shortcut_accuracy
 from gpusim.results.assumptions import Assumption, assumptions
+from gpusim.results.causes import Diagnosis, diagnose
 from gpusim.results.kinds import Kind, kind_of
 from gpusim.results.lines import SourceLine, source_lines
 from gpusim.results.listing import ListedInstruction, Stall, listing, stalls
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = "gpusim-result"
 FORMAT_VERSION = 1
+_MOST_CAUSES = 2
 Table = Literal[
     "counters",
     "units",
@@ -136,8 +138,17 @@ class Result:
 
     @property
     def bottleneck(self) -> str:
-        """A sentence that says what limits the run."""
-        return self._verdict.sentence
+        """A sentence that says what limits the run, and one for each clear cause behind that."""
+        causes = [
+            cause.sentence
+            for cause in self._diagnosis.causes
+            if cause.is_clear and (cause.kind, self.bound_by) != ("idle SMs", "parallelism")
+        ]
+        return " ".join([self._verdict.sentence, *causes[:_MOST_CAUSES]])
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return diagnose(self._launches, self._plan, self.arch)
 
     @property
     def bound_by(self) -> str:

@@ -100,19 +100,24 @@ def reason_of(op: ops.Op | None) -> str:
             return _BY_ACTIVITY.get(ops.traits(op).activity, "misc")
 
 
+def period_of(launch: LaunchRecord, arch: Arch) -> float:
+    """Return the picoseconds of an average cycle."""
+    return ratio(launch.time_ps * arch.sm.count, launch.sm_cycles)
+
+
 def delays(launch: LaunchRecord, arch: Arch) -> Iterator[Delay]:
     """Yield all of the warps' time, piece by piece."""
-    period = ratio(launch.time_ps * arch.sm.count, launch.sm_cycles)
+    period = period_of(launch, arch)
     for record, instruction in with_instructions(launch):
         if not record.counts["time"]:
             continue
         if isinstance(record.op, ops.Block):
-            yield from _block_delays(record.op, record, period)
+            yield from block_delays(record.op, record, period)
         else:
             yield Delay(instruction, reason_of(record.op), record.counts["time"])
 
 
-def _block_delays(block: ops.Block, record: OpRecord, period: float) -> Iterator[Delay]:
+def block_delays(block: ops.Block, record: OpRecord, period: float) -> Iterator[Delay]:
     """Share out a block's time. The engine times only whole blocks."""
     counts = record.counts
     instructions = block.instructions

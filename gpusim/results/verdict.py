@@ -9,6 +9,7 @@ from gpusim.results.listing import listing, stalls
 from gpusim.results.records import LaunchRecord, ratio
 from gpusim.results.stalls import SELECTED
 from gpusim.support.integers import cdiv
+from gpusim.trace.source_lines import is_line
 
 SATURATED = 0.7
 """A unit this busy, counting only the time that there was work for it, sets the pace."""
@@ -22,18 +23,29 @@ class Verdict(NamedTuple):
     sentence: str
 
 
+def is_saturated(share: float) -> bool:
+    """Judge a unit's load in whole percent, as it is printed."""
+    return round(share, 2) >= SATURATED
+
+
+def overhead_of(launches: Sequence[LaunchRecord], arch: Arch) -> float:
+    """Return the share of the time that the launches' fixed overhead takes."""
+    fixed_ps = len(launches) * (arch.launch.start_ns + arch.launch.end_ns) * 1e3
+    return fixed_ps / sum(launch.time_ps for launch in launches)
+
+
 def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
     """Blame the first that applies: launch overhead, a busy unit, idle SMs, or latency."""
     if not launches:
         return Verdict("nothing", "There is no work, so nothing is launched.")
     time = sum(launch.time_ps for launch in launches)
-    overhead = len(launches) * (arch.launch.start_ns + arch.launch.end_ns) * 1e3 / time
-    busiest = max(breakdown.units(launches, arch), key=lambda unit: unit.utilisation)
+    overhead = overhead_of(launches, arch)
+    busiest = max(breakdown.units(launches, arch), key=lambda unit: round(unit.utilisation, 2))
     load = f"{busiest.name} at {busiest.utilisation:.0%} of peak"
     if overhead >= MOSTLY:
         sentence = f"Bound by launch overhead, {overhead:.0%} of the time: the work is too small."
         return Verdict("launch", sentence)
-    if busiest.utilisation >= SATURATED * (1 - overhead):
+    if is_saturated(busiest.utilisation / (1 - overhead)):
         outside = min(busiest.utilisation / (1 - overhead), 1)
         aside = f" ({outside:.0%} outside launch overhead)" if overhead > 0.1 else ""
         return Verdict(busiest.name, f"Bound by {load}{aside}.")
@@ -56,20 +68,21 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
         return Verdict("launch", f"Bound by the dispatch of {ctas:,} CTAs that do nothing.")
     resident = longest.occupancy.ctas
     limiter = longest.occupancy.limiter
+    limit = "full occupancy" if limiter == "warps" else f"limited by {limiter}"
     if (launched := cdiv(longest.trace.ctas, arch.sm.count)) < resident:
         resident = launched
-        limiter = "the grid"
+        limit = "limited by the grid"
     return Verdict(
         "latency",
         f"Bound by latency: {delay}, with {_ctas(resident)} "
-        f"per SM (limited by {limiter}) to hide it; the busiest unit is {load}.",
+        f"per SM ({limit}) to hide it; the busiest unit is {load}.",
     )
 
 
 def saturates_memory(launches: Sequence[LaunchRecord], arch: Arch) -> bool:
     """Say whether a part of the memory system that all SMs share sets the pace."""
     units = breakdown.units(launches, arch)
-    return any(x.utilisation >= SATURATED for x in units if x.name in breakdown.MEMORY_SYSTEM)
+    return any(is_saturated(x.utilisation) for x in units if x.name in breakdown.MEMORY_SYSTEM)
 
 
 def _longest_activity(launch: LaunchRecord) -> str | None:
@@ -80,7 +93,7 @@ def _longest_activity(launch: LaunchRecord) -> str | None:
     top = next((activity for activity in activities if activity.role == role), None)
     if top is None:
         return None
-    place = f" ({top.source})" if top.source else ""
+    place = f" ({top.source})" if is_line(top.source) else ""
     return f"role {role} spends {top.share:.0%} of its time on '{top.activity}'{place}"
 
 

@@ -28,8 +28,8 @@ class Occupancy:
 
     @property
     def limiter(self) -> str:
-        """The resource that allows the fewest CTAs."""
-        return min(self.limits, key=self.limits.__getitem__)
+        """The resource that allows the fewest CTAs. At full occupancy that is "warps"."""
+        return min(self.limits, key=lambda name: (self.limits[name], name != "warps"))
 
 
 def occupancy(

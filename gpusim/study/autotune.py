@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,9 +19,12 @@ from gpusim.frontends.triton.launch.compiler import (
 from gpusim.frontends.triton.ttgir.ir import Refusal
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import GpusimError, InputError, unknown
-from gpusim.trace.workload import Plan, Workload
+from gpusim.support.progress import BRIEF_SECONDS, progress_bar
+from gpusim.trace.workload import Plan, Workload, as_workload
 
 Arguments = Mapping[str, Any]
+_LEAD = 1.1
+"""A race is lost only by so much, since the time of a run that is under way is an estimate."""
 
 
 def from_triton(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Workload:
@@ -51,9 +55,11 @@ def from_triton(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Workloa
 
     def remake(_: Arch, changes: dict[str, Any]) -> Workload:
         known = [*function.arg_names, *arguments, *option_names()]
+        changes = dict(changes)
+        other_grid = grid if "grid" in known else changes.pop("grid", grid)
         for name in changes.keys() - set(known):
             raise unknown(f"{function.__name__} argument or option", name, known)
-        return from_triton(kernel, grid, **arguments | changes)
+        return from_triton(kernel, other_grid, **arguments | changes)
 
     return Workload(function.__name__, lambda arch: _plan(kernel, grid, arguments, arch), remake)
 
@@ -82,7 +88,7 @@ def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
         return Call(kernel, grid, arguments).plan(arch)
     configs = _candidates(kernel, grid, arguments)
     if len(configs) > 1:
-        configs = [configs[_chosen(_times(kernel, grid, arguments, configs, arch))]]
+        configs = [configs[_chosen(_times(kernel, grid, arguments, configs, arch, keep=1))]]
     return _plan(kernel.fn, grid, _configured(arguments, configs[0]), arch)
 
 
@@ -153,18 +159,27 @@ def _configured(arguments: Arguments, config: Any) -> Arguments:
 
 
 def _times(
-    tuner: Any, grid: Any, arguments: Arguments, configs: Sequence[Any], arch: Arch
+    tuner: Any, grid: Any, arguments: Arguments, configs: Sequence[Any], arch: Arch, keep: int
 ) -> list[float | GpusimError]:
-    """Return each configuration's time in fast mode, or the error that it raised."""
-    from gpusim.engine import simulate
+    """Return each configuration's time in fast mode, or the error that it raised.
+
+    One that falls well behind the `keep` fastest so far is stopped, and its time is infinite.
+    """
+    from gpusim.engine import Simulation, TooSlowError
 
     found: list[float | GpusimError] = []
-    for config in configs:
-        try:
-            plan = _plan(tuner.fn, grid, _configured(arguments, config), arch)
-            found.append(float(simulate(plan.traces, arch, fast=True).time_us))
-        except GpusimError as error:
-            found.append(error)
+    with progress_bar("simulating configurations", delay=BRIEF_SECONDS) as advance:
+        for config in configs:
+            times = sorted([*(x for x in found if isinstance(x, float)), *[math.inf] * keep])
+            race = Simulation(arch, fast=True, limit_us=times[keep - 1] * _LEAD)
+            try:
+                plan = _plan(tuner.fn, grid, _configured(arguments, config), arch)
+                found.append(float(race.run(as_workload(plan.traces)).time_us))
+            except TooSlowError:
+                found.append(math.inf)
+            except GpusimError as error:
+                found.append(error)
+            advance(len(found), len(configs))
     return found
 
 
@@ -180,7 +195,7 @@ class _Pruner:
             return list(configs)
         grid = keywords.pop("grid")
         keywords.pop("warmup", None)
-        times = _times(self._tuner(), grid, {**named, **keywords}, configs, self._arch)
+        times = _times(self._tuner(), grid, {**named, **keywords}, configs, self._arch, self._keep)
         timed = _fastest_first(times)
         unjudged = [at for at, x in enumerate(times) if isinstance(x, Refusal) or not timed]
         if unjudged:

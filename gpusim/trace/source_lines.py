@@ -23,6 +23,11 @@ def source_of(path: str, line: int) -> str:
     return source
 
 
+def is_line(source: str) -> bool:
+    """Tell a `file:line` or an instruction's address from the description of a built-in op."""
+    return source.startswith("0x") or source.rpartition(":")[2].isdigit()
+
+
 def found_at(path: str) -> None:
     """Note where a kernel's file is now. A compiler's cache may name a place that it once had."""
     _moved[ntpath.basename(path)] = path

@@ -21,6 +21,19 @@ TTGIR = "ttgir"
 """The families of compiled kernels, by what times them."""
 DEFAULT_GEMM = "default_gemm"
 """The family of the GEMMs whose tile gpusim chose. They are scored against cuBLAS."""
+ALIGNED = 16
+"""Compilers make vectors of accesses whose sizes and addresses are multiples of this."""
+_LEAST_PADDED = 64
+"""A smaller size would grow too much by being padded."""
+
+
+def padded_sizes(sizes: Mapping[str, Any]) -> dict[str, int]:
+    """Return the next multiple of `ALIGNED` for each large whole number that is none."""
+    return {
+        name: round_up(size, ALIGNED)
+        for name, size in sizes.items()
+        if type(size) is int and size >= _LEAST_PADDED and size % ALIGNED
+    }
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,12 @@ class Plan:
     """What had to be estimated to make the launches."""
     machine_code: "Callable[[], Plan] | None" = None
     """Plans the same launches as machine programs. That takes a while, so `timed` calls it."""
+    compiled_with: Mapping[str, int] = field(default_factory=dict)
+    """The options and constants of a compiled kernel that may tune it. `changed` takes them."""
+    fixed_grid: Sequence[int] | None = None
+    """The grid, if it was given as numbers and `changed` takes another as `grid`."""
+    aligned: "Callable[[], tuple[list[str], Plan] | None] | None" = None
+    """Compiles the launch with its sizes and pointers aligned, if any is not, and lists how."""
 
     def timed(self, arch: Arch, timing: Timing = "auto") -> "Plan":
         """Return the plan in which each trace has the machine code that is to time it, if any.
@@ -53,6 +72,8 @@ class Plan:
         """
         if timing not in get_args(Timing):
             raise unknown("timing", timing, get_args(Timing))
+        if self.aligned:  # It holds the user's code, which a plan that is timed must not.
+            return replace(self, aligned=None).timed(arch, timing)
         if timing == "ttgir":
             traces = [trace.with_machine_code(None) for trace in self.traces]
             family = TTGIR if any(trace.machine_code for trace in self.traces) else self.family
@@ -139,28 +160,53 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
 
     The function gets an `Arch`, and returns a `Kernel`, a `Trace`, a list of them or a workload.
     Calling the decorated function with the other parameters returns a `Workload`, whose parameters
-    sweeps and tuning can change. An unknown parameter raises InputError.
+    sweeps and tuning can change. An unknown parameter raises InputError. They can also change
+    the parameters of a workload that the function returns, such as a Triton launch's `num_warps`.
     """
 
-    @functools.wraps(function)
-    def bind(*given: Any, **named: Any) -> Workload:
-        known = dict(list(inspect.signature(function).parameters.items())[1:])
-        if not any(x.kind is x.VAR_KEYWORD for x in known.values()):
-            for name in named.keys() - known.keys():
-                raise unknown(f"{function.__name__} parameter", name, known)
+    known = dict(list(inspect.signature(function).parameters.items())[1:])
+    defaults = {name: x.default for name, x in known.items() if x.default is not x.empty}
+
+    def foreign(names: Iterable[str]) -> list[str]:
+        takes_any = any(x.kind is x.VAR_KEYWORD for x in known.values())
+        return [] if takes_any else [name for name in names if name not in known]
+
+    def made(given: Sequence[Any], named: dict[str, Any], inner: dict[str, Any]) -> Workload:
+        """`inner` holds changes to the workload that the function returns."""
         parameters = dict(zip(known, given, strict=False)) | named
-        defaults = {name: x.default for name, x in known.items() if x.default is not x.empty}
 
         def build(arch: Arch) -> Plan:
             built = function(arch, *given, **named)
             if isinstance(built, Workload):
-                return replace(built.plan(arch), parameters=parameters)
+                plan = (built.changed(arch, **inner) if inner else built).plan(arch)
+                return replace(plan, parameters=parameters | inner)
             return _plan_of(built, arch, parameters)
 
-        return Workload(function.__name__, build, lambda _, x: bind(**parameters | x), defaults)
+        def remake(arch: Arch, changes: dict[str, Any]) -> Workload:
+            passed = {name: changes[name] for name in foreign(changes)}
+            own = {name: x for name, x in changes.items() if name not in passed}
+            for name, value in passed.items():
+                if not _takes(function(arch, **parameters | own), arch, name, value):
+                    raise unknown(f"{function.__name__} parameter", name, known)
+            return made((), parameters | own, inner | passed)
+
+        return Workload(function.__name__, build, remake, defaults)
+
+    @functools.wraps(function)
+    def bind(*given: Any, **named: Any) -> Workload:
+        for name in foreign(named):
+            raise unknown(f"{function.__name__} parameter", name, known)
+        return made(given, named, {})
 
     bind.is_kernel = True  # type: ignore[attr-defined]
     return bind
+
+
+def _takes(built: Launches | Workload, arch: Arch, name: str, value: Any) -> bool:
+    try:
+        return isinstance(built, Workload) and bool(built.changed(arch, **{name: value}))
+    except InputError:
+        return False
 
 
 def as_workload(work: WorkloadLike) -> Workload:

@@ -147,6 +147,9 @@ class Pricer:
             wavefronts, conflicts = wavefronts_and_conflicts(self.trace, op, self.arch)
         except InputError as error:
             raise InputError(f"{op.source}: {error}") from None
+        if op.ideal:
+            wavefronts -= conflicts
+            conflicts = 0
         # A store sends each lane's address and data to the port, which can be the slower step.
         sent_bytes = op.lanes.size * (banks.WORD_BYTES + kind.lane_bytes) if kind.stores else 0
         port = max(wavefronts, sent_bytes / self.arch.smem.store_bytes)

@@ -373,6 +373,16 @@ def _local(g: Accesses, index: int, taking: int, first: int) -> int:
     unit = max(op.lane_bytes, 4)
     is_followed = op.targets or g.transfers[team.pc].direction != Direction.READ
     end = first
+    offsets = (lanes.vector(g, warp, op.low) + op.offset) & WORD
+    offset = vectors.of_lane(offsets, 0)
+    is_whole = taking == ALL_LANES and vectors.nonzero(offsets != offset) == 0
+    if is_whole and offset <= machine.stack_bytes - op.lane_bytes:  # as in nearly every spill
+        line = (frame + (offset & -unit) * LANES) // LINE_BYTES
+        end += unit * LANES // LINE_BYTES
+        for position in range(first, end):
+            g.prepared_requests[position] = (line + position - first) << SECTORS | ALL_SECTORS
+        if not (machine.follows_local and is_followed):
+            return end
     for lane in range(LANES):
         if (taking >> lane) & 1:
             offset = (lanes.word(g, warp, op.low, lane) + op.offset) & WORD

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import Feature
+from gpusim.kernels.common.labels import labelled
 from gpusim.kernels.common.spills import REGISTER_BYTES
 from gpusim.kernels.inputs import read_lengths
 from gpusim.rules.features import require
@@ -91,7 +92,7 @@ class Description(BaseModel):
         if feature := _LOAD_FEATURES.get(getattr(self, "load", "plain")):
             require(arch, feature)
         tuned = self.tuned(arch)
-        launches = tuned.launches(arch)
+        launches = [labelled(trace) for trace in tuned.launches(arch)]
         if illegal := errors(finding for trace in launches for finding in op_findings(trace, arch)):
             raise DoesNotFitError(illegal)
         # The measured errors do not cover a kernel with `spill_bytes`.

@@ -36,6 +36,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def listed(names: Sequence[str]) -> str:
+    """Return some names as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def by(shape: Sequence[int]) -> str:
     """Return a shape as `128x64`."""
     return "x".join(map(str, shape))

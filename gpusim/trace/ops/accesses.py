@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, final
 
+from pydantic import Field
+
 from gpusim.arch.schema import Feature
 from gpusim.rules.banks import INSTRUCTIONS, instruction_on
 from gpusim.support.diagnostics import Finding, InputError
@@ -77,6 +79,8 @@ class SharedAccess(TileOp):
     lanes: LayoutField
     """Maps lane + warp size * instruction, over the whole team, to an index of the buffer."""
     cta: Operand = OWN_CTA
+    ideal: Literal["free"] | None = Field(default=None, exclude=True)
+    """A what-if, which no file holds: its bank conflicts take no time."""
 
     def declare(self) -> Traits:
         known = self.instruction in INSTRUCTIONS  # `launch_problems` reports one that is not

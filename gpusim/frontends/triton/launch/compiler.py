@@ -3,9 +3,12 @@
 import contextlib
 import copy
 import importlib
+import io
+import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -17,11 +20,15 @@ from gpusim.arch import Arch
 from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
 from gpusim.frontends.triton.launch.arguments import HostDescriptor, grid_of, is_descriptor
 from gpusim.frontends.triton.launch.compiled import SUFFIXES, Compiled, target_of
+from gpusim.frontends.triton.launch.padding import aligned
+from gpusim.frontends.triton.ttgir.ir import Module, walk
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import found_at
 from gpusim.trace.workload import Plan
 
 OLDEST = (3, 6)
+_MOST_COMPLAINTS = 2
+_TILE_NAME = re.compile(r"block|tile|^b[a-z]$", re.IGNORECASE)
 _lock = threading.RLock()
 
 
@@ -101,6 +108,13 @@ def _explanation(error: BaseException) -> str:
     return text
 
 
+def _ptxas_complaint(text: str) -> str:
+    """Return the first distinct errors in ptxas's log, without the names of temporary files."""
+    found = re.findall(r"^ptxas.*?(?:fatal|error) *: (.*)", text, re.MULTILINE)
+    distinct = list(dict.fromkeys(found))[:_MOST_COMPLAINTS]
+    return f"ptxas rejects it: {'; '.join(distinct)}" if distinct else ""
+
+
 class Call:
     """The launch `function[grid](**arguments)` of a plain `triton.jit` function.
 
@@ -112,11 +126,11 @@ class Call:
         self._grid = grid
         defaults = {x.name: x.default for x in function.params if x.has_default}
         self._given = defaults | dict(arguments)
-        constant = {x.name for x in function.params if x.is_constexpr}
+        self._constants = {x.name for x in function.params if x.is_constexpr}
         self._arguments = {}
         for name, value in self._given.items():
             try:
-                self._arguments[name] = value if name in constant else without_memory(value)
+                self._arguments[name] = value if name in self._constants else without_memory(value)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
         if missing := [x for x in function.arg_names if x not in self._given]:
@@ -127,13 +141,16 @@ class Call:
         function = copy.copy(self._function)
         function.device_caches = defaultdict(function.create_binder)
         function.pre_run_hooks = []
+        printed = io.StringIO()  # When ptxas fails, Triton prints all of the PTX.
         try:
-            with _standing_in(target):
-                return function.run(grid=(1,), warmup=True, **self._arguments)
+            with _standing_in(target), contextlib.redirect_stdout(printed):
+                kernel = function.run(grid=(1,), warmup=True, **self._arguments)
         except Exception as error:
-            cause = _explanation(error)
+            cause = _ptxas_complaint(str(error)) or _explanation(error)
             name = function.__name__
             raise InputError(f"Triton cannot compile {name} for {target}: {cause}") from None
+        print(printed.getvalue(), end="")
+        return kernel
 
     def _grid_sizes(self) -> Any:
         """Return the grid. Its function sees a `TensorSpec` for each (shape, dtype) pair."""
@@ -160,4 +177,34 @@ class Call:
         plain = {k: x for k, x in self._given.items() if isinstance(x, int | float | str)}
         options = {x: getattr(kernel.metadata, x) for x in ("num_warps", "num_stages")}
         compiled = Compiled.read(files, f"{function.__name__}.ttgir")
-        return compiled.plan(arch, grid_of(self._grid_sizes()), passed, plain | options)
+        sizes = self._grid_sizes()
+        grid = grid_of(sizes)
+        axes = len(sizes) if isinstance(sizes, Sized) else 1
+        return replace(
+            compiled.plan(arch, grid, passed, plain | options),
+            compiled_with=self._tuning(compiled.module) | options,
+            fixed_grid=None if callable(self._grid) else grid[:axes],
+            aligned=lambda: self._aligned(compiled.module, arch),
+        )
+
+    def _tuning(self, module: Module) -> dict[str, int]:
+        """Return the constants that may tune the kernel, and its cap on registers.
+
+        One that equals a tensor's size is taken to be that size, unless it names a product's tile.
+        """
+        tensors = (x.base if is_descriptor(x) else x for x in self._arguments.values())
+        sizes = {size for x in tensors if isinstance(x, TensorSpec) for size in x.shape} - {1}
+        multiplies = any(re.search("dot|mma", op.name) for op in walk(module.body.ops))
+
+        def tunes(name: str, value: int) -> bool:
+            return value not in sizes or (multiplies and bool(_TILE_NAME.search(name)))
+
+        names = [x for x in self._function.arg_names if x in self._constants]
+        values = {name: self._given.get(name) for name in (*names, "maxnreg")}
+        return {name: x for name, x in values.items() if type(x) is int and x and tunes(name, x)}
+
+    def _aligned(self, module: Module, arch: Arch) -> tuple[list[str], Plan] | None:
+        changes, arguments = aligned(module, self._arguments, self._constants)
+        return (
+            (changes, Call(self._function, self._grid, arguments).plan(arch)) if changes else None
+        )

@@ -1,0 +1,171 @@
+"""Takes a cause away where no parameter does, by editing the launch's ops or changing the GPU."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpusim.advice.smaller_gpu import smaller_gpu
+from gpusim.arch import Arch, load_arch
+from gpusim.results.causes import Cause
+from gpusim.results.causes.accesses import VECTOR_BYTES, lane_bytes
+from gpusim.support.integers import cdiv
+from gpusim.trace import Trace, ops
+from gpusim.trace.arithmetic import Operator
+from gpusim.trace.editing import edited, looped
+from gpusim.trace.fields import Operand
+
+_AHEAD = 2
+"""A pipeline that is made deeper leaves so many more groups of copies pending."""
+_MOST_WAYS = 64
+_MOST_IN_FLIGHT = 8192
+_UNEVEN_SHARE = 1 / 4
+"""Uneven work is run on this share of the SMs that it kept busy, which hides its longest CTA."""
+
+
+class Ideal(NamedTuple):
+    """A launch and a GPU without a cause. Its time outside launch overhead counts `scale` times."""
+
+    trace: Trace
+    arch: Arch
+    basis: str
+    scale: float = 1.0
+
+
+def ideal_of(cause: Cause, arch: Arch) -> Ideal | None:
+    """Return what to simulate for a cause's absence, or None if that has no meaning."""
+    trace = cause.launch.trace
+    match cause.kind:
+        case "spill":
+            return Ideal(_edit(cause, _free), arch, "local memory taking no time")
+        case "hot atomics":
+            return Ideal(_edit(cause, _free), arch, "those atomics taking no time")
+        case "bank conflicts":
+            return Ideal(_edit(cause, _free), arch, "no bank conflicts")
+        case "strided":
+            return Ideal(_packed(cause), arch, "each such tensor laid out along the lanes")
+        case "unaligned" | "small elements":
+            return _widened(cause, arch)
+        case "exposed loads":
+            return Ideal(_unawaited(cause), arch, "no trip waiting for its own loads")
+        case "uneven CTAs" | "idle SMs":
+            return _spread(cause, arch)
+        case "read again from HBM":
+            level = "l3" if arch.l3 else "l2"
+            growth = f"{_MOST_WAYS // (arch.l3 or arch.l2).ways}x"
+            larger = {f"{level}.{key}": growth for key in ("size_bytes", "ways")}
+            basis = f"an {level.upper()} {growth} as large, to stand for a better order"
+            return Ideal(trace, load_arch(arch, larger), basis)
+        case "padding":
+            faster = load_arch(arch, {"tensor.flops_16bit": f"{cause.size + 1:.3f}x"})
+            return Ideal(trace, faster, "the padding taking no time in the tensor cores")
+    return None
+
+
+def _edit(cause: Cause, change: Callable[[Any], ops.Op | None]) -> Trace:
+    """Change the ops that a cause blames."""
+    culprits = {id(record.op) for record in cause.culprits}
+    return _edit_where(cause.launch.trace, lambda op: change(op) if id(op) in culprits else op)
+
+
+def _edit_where(trace: Trace, change: Callable[[ops.Op], ops.Op | None]) -> Trace:
+    places = ((name, at, op) for name, x in trace.roles.items() for at, op in enumerate(x.program))
+    return edited(trace, {(name, at): change(op) for name, at, op in places})
+
+
+def _free(op: ops.Op) -> ops.Op | None:
+    if isinstance(op, ops.GlobalAccess):  # It stays, masked, since its token is waited for.
+        return op.model_copy(update={"region": op.region.model_copy(update={"valid_rows": 0})})
+    if isinstance(op, ops.LaneAccess | ops.SharedAccess):
+        return op.model_copy(update={"ideal": "free"})
+    return op
+
+
+def _packed(cause: Cause) -> Trace:
+    """Transpose each tensor in units of a row of the access, as `engine.warps.packing` does."""
+    trace = cause.launch.trace
+    tensors = dict(trace.tensors)
+
+    def change(op: ops.GlobalAccess | ops.LaneAccess) -> ops.Op:
+        if isinstance(op, ops.LaneAccess):
+            return op.model_copy(update={"ideal": "packed"})
+        region = op.region
+        run = region.columns
+        stride = region.pitch
+        if region.per_row or stride <= run:
+            return op
+        tensor = trace.tensors[region.tensor]
+        column_size = cdiv(tensor.elements, stride) * run
+        elements = max(cdiv(stride, run) * column_size, tensors[region.tensor].elements)
+        tensors[region.tensor] = tensor.model_copy(update={"elements": elements})
+        steps: tuple[tuple[Operator, str, Operand, Operand], ...] = (
+            ("%", "column", region.offset, stride),
+            ("//", "column", "column", run),
+            ("*", "column", "column", column_size),
+            ("//", "packed", region.offset, stride),
+            ("*", "packed", "packed", run),
+            ("+", "packed", "packed", "column"),
+        )
+        per_row = tuple(ops.Arith(operator=x, target=to, a=a, b=b) for x, to, a, b in steps)
+        packed = region.model_copy(update={"offset": "packed", "pitch": run, "per_row": per_row})
+        return op.model_copy(update={"region": packed})
+
+    return _edit(cause, change).model_copy(update={"tensors": tensors})
+
+
+def _unawaited(cause: Cause) -> Trace:
+    """Let loops go on without their loads, but for those whose values steer."""
+    trace = cause.launch.trace
+    loads = {id(record.op) for record in cause.culprits}
+    tokens = {record.traits.token for record in cause.culprits if record.traits}
+    tables = {record.tensor for record in cause.culprits if _is_table(trace, record.tensor)}
+    tokens -= {x.traits.token for x in cause.culprits if x.traits and x.tensor in tables}
+    in_loops = {id(x.op) for x, is_in in zip(cause.launch.ops, looped(trace), strict=True) if is_in}
+
+    def change(op: ops.Op) -> ops.Op | None:
+        if id(op) not in in_loops:
+            return op
+        if isinstance(op, ops.LaneAccess) and id(op) in loads and not any(op.targets):
+            return op.model_copy(update={"done": None})
+        if isinstance(op, ops.WaitGroup) and op.queue == "cp_async":
+            pending = min(op.pending + _AHEAD, ops.MAX_PENDING_GROUPS)
+            return op.model_copy(update={"pending": pending})
+        return None if isinstance(op, ops.Await) and op.token in tokens else op
+
+    return _edit_where(trace, change)
+
+
+def _is_table(trace: Trace, name: str | None) -> bool:
+    return name is not None and trace.tensors[name].values is not None
+
+
+def _widened(cause: Cause, arch: Arch) -> Ideal:
+    """A vector does the work of several narrow accesses, for one request and one wait.
+
+    If each thread had only one element, as many times fewer CTAs are needed too.
+    """
+    factor = VECTOR_BYTES // min(lane_bytes(x) or VECTOR_BYTES for x in cause.culprits)
+    keys = "l1.request_cycles l1.access_cycles l1.miss_latency l2.latency_ns hbm.latency_ns"
+    keys += " l2.fabric_latency_ns l2.fabric_header_bytes"
+    if cause.kind == "small elements":
+        keys += " launch.cta_interval_ns launch.warp_interval_ns launch.cta_latency"
+    changes: dict[str, Any] = dict.fromkeys(keys.split(), f"{1 / factor}x")
+    for key in ("l1.reads_in_flight", "l1.writes_in_flight", "warp.writes_in_flight"):
+        if now := arch.values().get(key):
+            changes[key] = min(now * factor, _MOST_IN_FLIGHT)
+    basis = f"each request costing 1/{factor} of its time, to stand for vectors of {VECTOR_BYTES} B"
+    return Ideal(cause.launch.trace, load_arch(arch, changes), basis)
+
+
+def _spread(cause: Cause, arch: Arch) -> Ideal:
+    """Run the launch on a part of the GPU that it fills, and scale that up to the whole."""
+    trace = cause.launch.trace
+    if cause.kind == "uneven CTAs":
+        wanted = round(arch.sm.count * (1 - cause.size) * _UNEVEN_SHARE)
+    else:
+        resident = min(cause.launch.occupancy.ctas, cdiv(trace.ctas, arch.sm.count))
+        wanted = cdiv(trace.ctas, resident * cdiv(trace.ctas, resident * arch.sm.count))
+    smaller = smaller_gpu(arch, wanted, trace.cluster)
+    basis = (
+        f"the work filling {smaller.sm.count} SMs and their share of the memory system, and "
+        f"scaled to all {arch.sm.count}"
+    )
+    return Ideal(trace, smaller, basis, smaller.sm.count / arch.sm.count)

@@ -1,0 +1,154 @@
+"""The changes of parameters that might lessen each kind of cause. Simulation picks among them."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gpusim.results.causes import Kind
+from gpusim.study.knobs import Knobs, Purpose, Values
+from gpusim.support.integers import next_power_of_two
+from gpusim.trace import Trace, ops
+from gpusim.trace.ops import shapes
+from gpusim.trace.workload import padded_sizes
+
+_MOST_TILES = 3
+"""Only so many of a kernel's tile sizes are changed."""
+_LARGEST_TILE_BYTES = 1 << 16
+"""No tile is grown beyond this. The compiler would take long, and spill."""
+_WIDE = 32
+"""A tile this many elements wide fills its sectors, whatever their type."""
+_SHORTEST_SPAN = 128
+
+
+class Proposer:
+    """Proposes changes to a kernel that has had the changes `so_far`, and has `ctas` CTAs now."""
+
+    def __init__(self, knobs: Knobs, so_far: Values, ctas: int) -> None:
+        self._knobs = knobs
+        self._so_far = so_far
+        self._shortfall = next_power_of_two(max(knobs.arch.sm.count // ctas, 2))
+
+    def changes(self, kind: Kind, size: float) -> list[Values]:
+        """Return the changes to try against a cause, each with those so far."""
+        ways: dict[Kind, Callable[[], Iterator[Values]]] = {
+            "spill": self._fewer_registers,
+            "unaligned": self._padded,
+            "small elements": lambda: self._larger_tiles(4, 16),
+            "strided": self._wider_tiles,
+            "short runs": self._wider_tiles,
+            "small pages": lambda: self._scaled("page", 4, 16),
+            "hot atomics": self._fewer_atomics,
+            "bank conflicts": lambda: self._chosen("smem", "padded", "xor"),
+            "padding": lambda: self._less_padding(size),
+            "uneven CTAs": self._split_long_work,
+            "idle SMs": self._more_ctas,
+            "few CTAs": self._more_ctas,
+            "read again from HBM": self._other_orders,
+            "read again from L2": lambda: self._larger_tiles(2),
+            "exposed loads": self._more_stages,
+        }
+        # The grid is found anew for the tiles as they will be.
+        kept = {name: x for name, x in self._so_far.items() if name != "grid"}
+        found = (change for change in ways[kind]() if self._is_new(change))
+        return list({repr(x): kept | x for x in found}.values())
+
+    def _is_new(self, change: Values) -> bool:
+        return any(self._now(name) != value for name, value in change.items())
+
+    def _now(self, name: str) -> Any:
+        return self._so_far.get(name, self._knobs.settings.get(name))
+
+    def _of(self, purpose: Purpose) -> dict[str, int]:
+        values = {name: self._now(name) for name in self._knobs.of(purpose)}
+        return dict(itertools.islice(values.items(), _MOST_TILES))
+
+    def _scaled(self, purpose: Purpose, *factors: float) -> Iterator[Values]:
+        for (name, value), factor in itertools.product(self._of(purpose).items(), factors):
+            if value * factor >= 1:
+                yield {name: int(value * factor)}
+
+    def _chosen(self, name: str, *values: Any) -> Iterator[Values]:
+        """Yield values of a parameter that some built-in workloads have."""
+        if self._knobs.is_built_in and name in self._knobs.settings:
+            yield from ({name: value} for value in values)
+
+    def _fewer_registers(self) -> Iterator[Values]:
+        yield from self._scaled("warps", 2, 4)
+        for name in self._of("register cap"):
+            yield {name: 1 if name == "min_ctas" else self._knobs.arch.sm.max_thread_registers}
+        tiles = self._of("tile")
+        yield from ({name: x // 2} for name, x in tiles.items() if x == max(tiles.values()) > 1)
+
+    def _padded(self) -> Iterator[Values]:
+        """A Triton launch's own sizes are padded along with its tensors, and so not here."""
+        if self._knobs.is_built_in:
+            yield padded_sizes({x: self._knobs.settings.get(x) for x in ("n", "k")})
+
+    def _wider_tiles(self) -> Iterator[Values]:
+        tiles = self._of("tile")
+        for name, value in tiles.items():
+            if value >= _WIDE:
+                continue
+            longest = max(tiles, key=tiles.__getitem__)
+            if tiles[longest] >= _WIDE * _WIDE // value:
+                yield {name: _WIDE, longest: tiles[longest] * value // _WIDE}
+            if self._can_grow(_WIDE / value):
+                yield {name: _WIDE}
+
+    def _larger_tiles(self, *factors: float) -> Iterator[Values]:
+        return self._scaled("tile", *filter(self._can_grow, factors))
+
+    def _can_grow(self, factor: float) -> bool:
+        now = self._of("tile")
+        grown = max((x / self._knobs.settings[name] for name, x in now.items()), default=1)
+        largest = max(map(_largest_tile, self._knobs.plan.traces))
+        return bool(largest * grown * factor <= _LARGEST_TILE_BYTES)
+
+    def _fewer_atomics(self) -> Iterator[Values]:
+        yield from self._larger_tiles(4, 16, 32)
+        yield from self._scaled("splits", 1 / 4)
+
+    def _less_padding(self, excess: float) -> Iterator[Values]:
+        yield from self._chosen("batching", "packed")
+        fitting = next_power_of_two(int(excess + 1) + 1) // 2
+        yield from self._scaled("tile", 1 / max(fitting, 2))
+        yield from self._scaled("tile", 1 / 2) if fitting > 2 else ()
+
+    def _split_long_work(self) -> Iterator[Values]:
+        yield from self._scaled("splits", 4, 16)
+        yield from self._shorter_spans(4, 16)
+
+    def _shorter_spans(self, *factors: int) -> Iterator[Values]:
+        for (name, span), factor in itertools.product(self._of("span").items(), factors):
+            whole = span or next_power_of_two(max(self._knobs.settings.get("lengths", [0])))
+            yield {name: max(whole // factor, _SHORTEST_SPAN), "merge": True}
+
+    def _more_ctas(self) -> Iterator[Values]:
+        more = self._shortfall
+        yield from self._scaled("splits", more, 8 * more)
+        yield from self._shorter_spans(more, 4 * more)
+        yield from self._scaled("tile", 1 / 2)
+        tiles = self._of("tile")
+        if more > 2 and len(tiles) > 1:  # The first two are usually those of the output.
+            yield {name: max(x // 2, 1) for name, x in itertools.islice(tiles.items(), 2)}
+        elif more > 2:
+            yield from self._scaled("tile", 1 / more)
+        if (grid := self._knobs.grid) and not self._so_far:  # A kernel may loop over the grid.
+            yield {"grid": (grid[0] * 8 * more, *grid[1:])}
+
+    def _other_orders(self) -> Iterator[Values]:
+        yield from ({name: size} for name in self._of("order") for size in (4, 8, 16))
+        yield from self._chosen("fastest_axis", "block", "head")
+        yield from self._chosen("xcd_remap", True)
+
+    def _more_stages(self) -> Iterator[Values]:
+        for name, stages in self._of("stages").items():
+            yield from ({name: max(stages, 2) + more} for more in (1, 2))
+            yield from [{name: 2}] if stages < 2 else ()
+        if self._now("load") == "plain":
+            yield from self._chosen("load", "tma", "cp_async", "buffer")
+
+
+def _largest_tile(trace: Trace) -> int:
+    uses = (ops.traits(op).tensor for _, op in trace.all_ops())
+    return max((shapes.tile_bytes(use.shape, trace) for use in uses if use), default=0)

@@ -1,0 +1,127 @@
+"""A workload's tuning parameters, and how to change them so that it still does the same job."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from gpusim.arch import Arch
+from gpusim.study.footprints import Footprint, footprint_of, is_same_job
+from gpusim.support.diagnostics import InputError
+from gpusim.trace import Workload
+from gpusim.trace.workload import Plan
+
+Purpose = Literal["warps", "stages", "register cap", "span", "splits", "order", "page", "tile"]
+Values = dict[str, Any]
+
+_NAMES: dict[Purpose, str] = {
+    "warps": r"(num_)?warps",
+    "stages": r".*stages",
+    "register cap": r"maxnreg|max_registers|min_ctas",
+    "span": r"split_len",
+    "splits": r".*split.*",
+    "order": r"group(_size)?(_[mn])?|swizzle(_size)?",
+    "page": r"page_size",
+    "tile": r".?(block|tile|chunk).*|b[a-z]",
+}
+"""What a parameter is taken to be for, by its name in any case. The first match counts."""
+_MOST_GRIDS = 12
+
+
+class Knobs:
+    """The parameters of one workload on one GPU.
+
+    A built-in workload knows which of its parameters only tune it. In any other, a change is
+    accepted only if the kernel then touches the same bytes, if need be with another grid.
+    """
+
+    def __init__(self, work: Workload, arch: Arch) -> None:
+        self.work = work
+        self.arch = arch
+        self.plan = work.plan(arch)
+        self.is_built_in = work.rebuild is not None
+        self.settings: Values = {**work.defaults, **self.plan.parameters} if work.remake else {}
+        own = {name: x for name, x in self.settings.items() if name not in self.plan.compiled_with}
+        self._purposes = {
+            name: purpose
+            for name, value in own.items()
+            if type(value) is int and (purpose := _purpose(name))
+        }
+        # A function around a Triton launch may set its options from parameters of its own.
+        covered = set(self._purposes.values()) if work.defaults else set()
+        self._pins = {} if covered else dict(self.plan.compiled_with)
+        for name, value in self.plan.compiled_with.items() if work.remake else ():
+            purpose = _purpose(name) or "tile"
+            if purpose not in covered:
+                self._purposes[name] = purpose
+                self.settings[name] = value
+        self.grid: Sequence[int] | None = self.plan.fixed_grid if work.remake else None
+        """The grid, if it is given as numbers and so does not follow the parameters."""
+
+    def of(self, purpose: Purpose) -> dict[str, int]:
+        """Return the parameters that have a purpose, with their values."""
+        return {name: self.settings[name] for name, x in self._purposes.items() if x == purpose}
+
+    def turned(self, changes: Mapping[str, Any]) -> tuple[Values, Workload]:
+        """Return the changes, with the grid if it must change too, and the workload with them.
+
+        Raises InputError if the kernel cannot be made so, or would do another job.
+        """
+        if self.is_built_in:
+            return dict(changes), self.work.varied(self.arch, **changes)
+        for complete in self._with_grids(dict(changes)):
+            work = self.work.changed(self.arch, **self._pins | complete)
+            plan = work.plan(self.arch)
+            if self._keeps_job(complete, plan):
+                return complete, replace(work, build=functools.partial(_given, plan))
+        raise InputError("it would touch other elements, or gpusim cannot tell that it would not")
+
+    @functools.cached_property
+    def footprint(self) -> Footprint | None:
+        return footprint_of(self.plan.traces)
+
+    def _keeps_job(self, changes: Values, plan: Plan) -> bool:
+        purposes = {self._purposes.get(name) for name in changes}
+        if purposes <= {"warps", "stages", "register cap"} and self.plan.compiled_with:
+            return True  # These are the compiler's business.
+        if self.footprint is None:
+            return False
+        return is_same_job(self.footprint, footprint_of(plan.traces), "tile" in purposes)
+
+    def _with_grids(self, changes: Values) -> Iterator[Values]:
+        """Yield the changes with each grid that might go with them, the likeliest first."""
+        if self.grid is None or "grid" in changes:
+            yield changes
+            return
+        axes = range(len(self.grid))
+        options = []
+        for name, value in changes.items():
+            purpose = self._purposes.get(name)
+            if purpose in ("tile", "splits") and value != self.settings[name]:
+                growth = value / self.settings[name]
+                # Tiles are usually listed in the order of the grid's axes, and splits go last.
+                usual = list(self.of("tile")).index(name) if purpose == "tile" else len(axes)
+                factor = 1 / growth if purpose == "tile" else growth
+                nearest = sorted(axes, key=lambda axis: abs(axis - usual))
+                options.append([*((axis, factor) for axis in nearest), (0, 1.0)])
+        grids = dict.fromkeys(_scaled(self.grid, x) for x in itertools.product(*options))
+        for grid in itertools.islice(grids, _MOST_GRIDS):
+            yield changes if grid == tuple(self.grid) else changes | {"grid": grid}
+
+
+def _purpose(name: str) -> Purpose | None:
+    return next((x for x, pattern in _NAMES.items() if re.fullmatch(pattern, name.lower())), None)
+
+
+def _scaled(grid: Sequence[int], factors: Sequence[tuple[int, float]]) -> tuple[int, ...]:
+    sizes = [float(size) for size in grid]
+    for axis, factor in factors:
+        sizes[axis] *= factor
+    return tuple(math.ceil(round(size, 6)) for size in sizes)
+
+
+def _given(plan: Plan, _: Arch) -> Plan:
+    return plan
