@@ -10,6 +10,7 @@ from gpusim.advice.trials import Bench, Outcome
 from gpusim.arch import ArchLike, as_arch
 from gpusim.checker.tiles import better_layout
 from gpusim.engine import Simulation
+from gpusim.engine.chip.sparing_device import FEWEST_WAVES
 from gpusim.results import Result
 from gpusim.results.causes import Cause, Kind
 from gpusim.results.records import total
@@ -23,7 +24,7 @@ from gpusim.trace import Workload, WorkloadLike, as_workload
 _MOST_EVENTS = 4_000_000
 """Each run of machine code is cut down to about so many events, since several are needed."""
 _MOST_LINES = 40_000_000
-_MOST_INSTRUCTIONS = 60_000_000
+_MOST_INSTRUCTIONS = 50_000_000
 """Beyond so many requests, or warp instructions of a compiled kernel, fast mode is used."""
 _SAME_BYTES = (
     "with those parameters the kernel reads and writes the same bytes, but gpusim cannot check "
@@ -104,8 +105,12 @@ def _advise(
 
 
 def _is_long(result: Result) -> bool:
-    instructions = total(result._launches, "warp_instructions") if result.compiled else 0
-    return result.lines > _MOST_LINES or instructions > _MOST_INSTRUCTIONS
+    """Say whether exact mode would take too long, even with a compiled kernel's waves left out."""
+    if not result.compiled:
+        return result.lines > _MOST_LINES
+    kept = min((FEWEST_WAVES + 1) / max(launch["waves"] for launch in result.launches), 1)
+    instructions = total(result._launches, "warp_instructions")
+    return bool(kept * max(result.lines / _MOST_LINES, instructions / _MOST_INSTRUCTIONS) > 1)
 
 
 def _small_pages(knobs: Knobs, result: Result) -> Iterator[Cause]:

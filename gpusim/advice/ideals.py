@@ -10,13 +10,11 @@ from gpusim.results.causes.accesses import VECTOR_BYTES, lane_bytes
 from gpusim.support.integers import cdiv
 from gpusim.trace import Trace, ops
 from gpusim.trace.arithmetic import Operator
-from gpusim.trace.editing import edited, looped
+from gpusim.trace.editing import edited
 from gpusim.trace.fields import Operand
 
-_AHEAD = 2
-"""A pipeline that is made deeper leaves so many more groups of copies pending."""
+_DEPTH = 4
 _MOST_WAYS = 64
-_MOST_IN_FLIGHT = 8192
 _UNEVEN_SHARE = 1 / 4
 """Uneven work is run on this share of the SMs that it kept busy, which hides its longest CTA."""
 
@@ -45,7 +43,8 @@ def ideal_of(cause: Cause, arch: Arch) -> Ideal | None:
         case "unaligned" | "small elements":
             return _widened(cause, arch)
         case "exposed loads":
-            return Ideal(_unawaited(cause), arch, "no trip waiting for its own loads")
+            basis = f"1/{_DEPTH} of memory's latency, to stand for {_DEPTH} trips' loads in flight"
+            return Ideal(trace, _sooner(arch, _DEPTH), basis)
         case "uneven CTAs" | "idle SMs":
             return _spread(cause, arch)
         case "read again from HBM":
@@ -60,18 +59,15 @@ def ideal_of(cause: Cause, arch: Arch) -> Ideal | None:
     return None
 
 
-def _edit(cause: Cause, change: Callable[[Any], ops.Op | None]) -> Trace:
+def _edit(cause: Cause, change: Callable[[Any], ops.Op]) -> Trace:
     """Change the ops that a cause blames."""
     culprits = {id(record.op) for record in cause.culprits}
-    return _edit_where(cause.launch.trace, lambda op: change(op) if id(op) in culprits else op)
-
-
-def _edit_where(trace: Trace, change: Callable[[ops.Op], ops.Op | None]) -> Trace:
+    trace = cause.launch.trace
     places = ((name, at, op) for name, x in trace.roles.items() for at, op in enumerate(x.program))
-    return edited(trace, {(name, at): change(op) for name, at, op in places})
+    return edited(trace, {(name, at): change(op) for name, at, op in places if id(op) in culprits})
 
 
-def _free(op: ops.Op) -> ops.Op | None:
+def _free(op: ops.Op) -> ops.Op:
     if isinstance(op, ops.GlobalAccess):  # It stays, masked, since its token is waited for.
         return op.model_copy(update={"region": op.region.model_copy(update={"valid_rows": 0})})
     if isinstance(op, ops.LaneAccess | ops.SharedAccess):
@@ -111,30 +107,11 @@ def _packed(cause: Cause) -> Trace:
     return _edit(cause, change).model_copy(update={"tensors": tensors})
 
 
-def _unawaited(cause: Cause) -> Trace:
-    """Let loops go on without their loads, but for those whose values steer."""
-    trace = cause.launch.trace
-    loads = {id(record.op) for record in cause.culprits}
-    tokens = {record.traits.token for record in cause.culprits if record.traits}
-    tables = {record.tensor for record in cause.culprits if _is_table(trace, record.tensor)}
-    tokens -= {x.traits.token for x in cause.culprits if x.traits and x.tensor in tables}
-    in_loops = {id(x.op) for x, is_in in zip(cause.launch.ops, looped(trace), strict=True) if is_in}
-
-    def change(op: ops.Op) -> ops.Op | None:
-        if id(op) not in in_loops:
-            return op
-        if isinstance(op, ops.LaneAccess) and id(op) in loads and not any(op.targets):
-            return op.model_copy(update={"done": None})
-        if isinstance(op, ops.WaitGroup) and op.queue == "cp_async":
-            pending = min(op.pending + _AHEAD, ops.MAX_PENDING_GROUPS)
-            return op.model_copy(update={"pending": pending})
-        return None if isinstance(op, ops.Await) and op.token in tokens else op
-
-    return _edit_where(trace, change)
-
-
-def _is_table(trace: Trace, name: str | None) -> bool:
-    return name is not None and trace.tensors[name].values is not None
+def _sooner(arch: Arch, factor: int, more_keys: str = "") -> Arch:
+    """Return a GPU whose memory answers sooner. By Little's law, that is as if more were asked."""
+    keys = f"l1.miss_latency l2.latency_ns l2.fabric_latency_ns hbm.latency_ns {more_keys}"
+    keys += " l3.latency_ns" if arch.l3 else ""
+    return load_arch(arch, dict.fromkeys(keys.split(), f"{1 / factor}x"))
 
 
 def _widened(cause: Cause, arch: Arch) -> Ideal:
@@ -143,16 +120,11 @@ def _widened(cause: Cause, arch: Arch) -> Ideal:
     If each thread had only one element, as many times fewer CTAs are needed too.
     """
     factor = VECTOR_BYTES // min(lane_bytes(x) or VECTOR_BYTES for x in cause.culprits)
-    keys = "l1.request_cycles l1.access_cycles l1.miss_latency l2.latency_ns hbm.latency_ns"
-    keys += " l2.fabric_latency_ns l2.fabric_header_bytes"
+    keys = "l1.request_cycles l1.access_cycles l2.fabric_header_bytes"
     if cause.kind == "small elements":
         keys += " launch.cta_interval_ns launch.warp_interval_ns launch.cta_latency"
-    changes: dict[str, Any] = dict.fromkeys(keys.split(), f"{1 / factor}x")
-    for key in ("l1.reads_in_flight", "l1.writes_in_flight", "warp.writes_in_flight"):
-        if now := arch.values().get(key):
-            changes[key] = min(now * factor, _MOST_IN_FLIGHT)
     basis = f"each request costing 1/{factor} of its time, to stand for vectors of {VECTOR_BYTES} B"
-    return Ideal(cause.launch.trace, load_arch(arch, changes), basis)
+    return Ideal(cause.launch.trace, _sooner(arch, factor, keys), basis)
 
 
 def _spread(cause: Cause, arch: Arch) -> Ideal:

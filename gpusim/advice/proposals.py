@@ -130,7 +130,11 @@ class Proposer:
         yield from self._scaled("tile", 1 / 2)
         tiles = self._of("tile")
         if more > 2 and len(tiles) > 1:  # The first two are usually those of the output.
-            yield {name: max(x // 2, 1) for name, x in itertools.islice(tiles.items(), 2)}
+            smaller = {name: max(x // 2, 1) for name, x in itertools.islice(tiles.items(), 2)}
+            yield smaller
+            # A smaller tile feeds fewer warps, and leaves room for a longer step.
+            longer = {name: 2 * x for name, x in tiles.items() if name not in smaller}
+            yield smaller | longer | {name: min(x, 4) for name, x in self._of("warps").items()}
         elif more > 2:
             yield from self._scaled("tile", 1 / more)
         if (grid := self._knobs.grid) and not self._so_far:  # A kernel may loop over the grid.

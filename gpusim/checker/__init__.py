@@ -10,6 +10,7 @@ from gpusim.checker.order import Path, order_verdict
 from gpusim.checker.paths import Paths
 from gpusim.checker.tensors import Tensors, never_written
 from gpusim.checker.tiles import tile_findings
+from gpusim.checker.traffic import Traffic
 from gpusim.checker.walk import walk
 from gpusim.results import Result
 from gpusim.support.defaults import DEFAULT_ARCH
@@ -39,10 +40,11 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     """Find what is wrong with a kernel on a GPU, without simulating its time.
 
     It looks for hangs and races under every schedule, accesses out of bounds, outputs that are
-    written twice or never, exceeded budgets, illegal descriptors and bank conflicts.
+    written twice or never, exceeded budgets, illegal descriptors, bank conflicts, spills and
+    wasted sectors.
 
     Machine code is run once instead. That finds exceeded budgets, accesses out of bounds, illegal
-    TMA copies, bank conflicts and the hangs of that one schedule.
+    TMA copies, bank conflicts, spills, wasted sectors and the hangs of that one schedule.
 
     Args:
         work: A workload, a `Kernel`, a `Trace`, a list of launches, or a function from an `Arch`
@@ -77,7 +79,8 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     for trace, tensors in zip(traces, launches, strict=True):
         copies = Copies(trace, arch)
         paths = Paths(trace, arch)
-        stopped = list(walk(trace, copies, paths, tensors))
+        traffic = Traffic(trace)
+        stopped = list(walk(trace, copies, paths, tensors, traffic))
         found += [*stopped, *copies.findings, *tile_findings(trace, arch)]
         if stopped or not all(x.rule.startswith(_HARMLESS_TO_ORDER) for x in errors(found)):
             coverage.append(f"{trace.name}: hangs and races were not looked for")
@@ -86,7 +89,7 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
             verdict = order_verdict(trace, arch, all_paths)
             found += [in_dialect(x, trace.conventions.dialect) for x in verdict.findings]
             coverage.append(_covered(trace, verdict.checked, all_paths))
-        found += [*tensors.findings.values(), *tensors.written_twice()]
+        found += [*tensors.findings.values(), *tensors.written_twice(), *traffic.findings()]
         walked_whole &= not stopped
     if walked_whole:
         found += never_written(launches)

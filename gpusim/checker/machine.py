@@ -51,7 +51,14 @@ def judge(result: Result) -> Checked:
         if trace.machine
     ]
     conflicted = [use for use in result.shared_accesses if use.conflicts and use.worst is None]
-    return Checked(list(_bank_findings(conflicted)), coverage)
+    return Checked([*_bank_findings(conflicted), *_traffic_findings(result)], coverage)
+
+
+def _traffic_findings(result: Result) -> Iterator[Finding]:
+    for cause in result._diagnosis.seen:
+        if cause.kind == "spill" or (cause.kind == "strided" and cause.is_clear):
+            message = f"{cause.launch.trace.name}, at {cause.line}: {cause.message}"
+            yield Finding("warning", cause.rule, message, cause.fix)
 
 
 def _assumed(assumptions: Sequence[Assumption]) -> str:

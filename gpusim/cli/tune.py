@@ -38,10 +38,12 @@ def tune(
 ) -> None:
     """Search the legal configurations for the fastest.
 
-    Without values to try, a built-in workload's tuning parameters are searched, but those given.
+    Without values to try, the tuning parameters of a built-in workload or of a Triton kernel are
+    searched, but those given.
 
     \b
     gpusim tune gemm m=128 n=4096 k=4096
+    gpusim tune triton_matmul.py
     gpusim tune my_kernel.py stages=2..6
     """
     from gpusim.report.table_files import save_table, table_format

@@ -331,7 +331,7 @@ class Result:
     # contract declares these upward imports as an exception.
 
     def to_html(self) -> str:
-        """Return the report as one self-contained page. This runs the checker, for its findings."""
+        """Return the report as one self-contained page. This runs `advise` and `check`."""
         from gpusim.report.page import as_page
 
         return as_page(self)

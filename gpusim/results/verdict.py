@@ -14,6 +14,7 @@ from gpusim.trace.source_lines import is_line
 SATURATED = 0.7
 """A unit this busy, counting only the time that there was work for it, sets the pace."""
 MOSTLY = 0.5
+_NEAR_TIE = 0.05
 
 
 class Verdict(NamedTuple):
@@ -40,7 +41,7 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
         return Verdict("nothing", "There is no work, so nothing is launched.")
     time = sum(launch.time_ps for launch in launches)
     overhead = overhead_of(launches, arch)
-    busiest = max(breakdown.units(launches, arch), key=lambda unit: round(unit.utilisation, 2))
+    busiest = max(breakdown.units(launches, arch), key=_standing)
     load = f"{busiest.name} at {busiest.utilisation:.0%} of peak"
     if overhead >= MOSTLY:
         sentence = f"Bound by launch overhead, {overhead:.0%} of the time: the work is too small."
@@ -77,6 +78,12 @@ def bottleneck(launches: Sequence[LaunchRecord], arch: Arch) -> Verdict:
         f"Bound by latency: {delay}, with {_ctas(resident)} "
         f"per SM ({limit}) to hide it; the busiest unit is {load}.",
     )
+
+
+def _standing(unit: breakdown.Unit) -> float:
+    """Saturated tensor cores win a near tie: relieving the other unit could gain little."""
+    is_roof = unit.name == breakdown.TENSOR_CORES and is_saturated(unit.utilisation)
+    return unit.utilisation + (_NEAR_TIE if is_roof else 0)
 
 
 def saturates_memory(launches: Sequence[LaunchRecord], arch: Arch) -> bool:

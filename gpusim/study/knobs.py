@@ -12,6 +12,7 @@ from gpusim.arch import Arch
 from gpusim.study.footprints import Footprint, footprint_of, is_same_job
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import Workload
+from gpusim.trace.editing import looped
 from gpusim.trace.workload import Plan
 
 Purpose = Literal["warps", "stages", "register cap", "span", "splits", "order", "page", "tile"]
@@ -64,6 +65,16 @@ class Knobs:
     def of(self, purpose: Purpose) -> dict[str, int]:
         """Return the parameters that have a purpose, with their values."""
         return {name: self.settings[name] for name, x in self._purposes.items() if x == purpose}
+
+    def choices(self) -> dict[str, list[int]]:
+        """Return the values that are worth trying for a compiled kernel. Tiles come first."""
+        found = {name: [x // 2, x, 2 * x] for name, x in self.of("tile").items()}
+        found |= {name: [2, 4, 8, 16] for name in self.of("warps")}
+        found |= {name: [x // 4, x, 4 * x, 16 * x] for name, x in self.of("splits").items()}
+        if any(any(looped(trace)) for trace in self.plan.traces):
+            found |= {name: [1, 2, 3, 4, 5] for name in self.of("stages")}
+        found |= {name: [1, 4, 8, 16] for name in self.of("order")}
+        return {name: sorted({*x, self.settings[name]} - {0}) for name, x in found.items()}
 
     def turned(self, changes: Mapping[str, Any]) -> tuple[Values, Workload]:
         """Return the changes, with the grid if it must change too, and the workload with them.

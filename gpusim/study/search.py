@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from gpusim.study.trials import Outcome
 
 EXHAUSTIVE = 256
+EXHAUSTIVE_IF_COSTLY = 32
 """A space with at most this many points is searched whole."""
 SEEDED_KEYS = 3
 """A larger search starts from every combination of the first few parameters."""
 MOST_SEEDS = 128
 BEAM = 3
+BEAM_IF_COSTLY = 2
 MOST_ROUNDS = 8
 
 Values = dict[str, Any]
@@ -37,18 +39,24 @@ class Attempt(NamedTuple):
 
 
 def search(
-    run: Callable[[list[Values]], list[Attempt]], choices: Choices, defaults: list[Values]
+    run: Callable[[list[Values]], list[Attempt]],
+    choices: Choices,
+    defaults: list[Values],
+    is_costly: bool = False,
 ) -> list[Attempt]:
     """Try a small space whole, and a large one by beam search. Return all that was tried.
 
     The beam search starts from many seeds. Each round then changes one parameter at a time in
-    the fastest few. `defaults` holds the workload's own configuration, if it has one.
+    the fastest few. `defaults` holds the workload's own configuration, if it has one. If each
+    point `is_costly`, as when it is compiled, the search starts from those alone.
     """
-    if math.prod(map(len, choices.values())) <= EXHAUSTIVE:
+    if math.prod(map(len, choices.values())) <= (EXHAUSTIVE_IF_COSTLY if is_costly else EXHAUSTIVE):
         return run(_combinations(choices))
-    tried = run(_untried([*defaults, *_seeds(choices, bool(defaults))], []))
+    seeds = [] if is_costly and defaults else _seeds(choices, bool(defaults))
+    tried = run(_untried([*defaults, *seeds], []))
+    beam = BEAM_IF_COSTLY if is_costly else BEAM
     for _ in range(MOST_ROUNDS):
-        moves = [move for best in ranked(tried)[:BEAM] for move in _neighbours(best, choices)]
+        moves = [move for best in ranked(tried)[:beam] for move in _neighbours(best, choices)]
         batch = _untried(moves, tried)
         if not batch:
             break

@@ -11,11 +11,13 @@ from gpusim.arch import Arch
 from gpusim.kernels import load_workload
 from gpusim.results import Result
 from gpusim.results.breakdown import TENSOR_CORES
+from gpusim.study.knobs import Knobs, Values
 from gpusim.study.points import Point
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, errors
 from gpusim.support.files import PathLike
 from gpusim.support.version import VERSION
 from gpusim.trace import Workload, WorkloadLike, as_workload
+from gpusim.trace.resources import LOCAL
 from gpusim.trace.workload import Plan
 
 Subject = WorkloadLike | PathLike
@@ -116,6 +118,23 @@ class _Run:
         return replace(self.known, figures=_figures(result))
 
 
+class TurningTrial(Trial):
+    """A trial whose points only tune a kernel, so that its grid follows and its job stays."""
+
+    def __init__(self, knobs: Knobs) -> None:
+        super().__init__(knobs.work)
+        self.knobs = knobs
+
+    def turned(self, point: Point) -> tuple[Values, Workload]:
+        own = self.knobs.settings
+        changes = {name: x for name, x in point.parameters.items() if own.get(name, x) != x}
+        return self.knobs.turned(changes)
+
+    def workload(self, point: Point) -> Workload:
+        work = self.turned(point)[1]
+        return replace(work, defaults=self.knobs.settings | point.parameters)
+
+
 def reason(error: Exception) -> str:
     """Return an error as the one line that a row's `error` column shows."""
     if isinstance(error, KernelError):
@@ -133,6 +152,8 @@ def _figures(result: Result) -> dict[str, Any]:
         "bottleneck": result.bottleneck,
         "expected_error": result.expected_error,
         "accuracy": result.accuracy,
+        "thread_registers": max((trace.registers for trace in result.traces), default=0),
+        "spilled_bytes": sum(x.stored_bytes for x in result.tensors if x.name == LOCAL),
         "flops": result.flops,
         "wasted_flops_share": waste and waste.wasted_flops_share,
         "tensor_busy_share": units[TENSOR_CORES].utilisation,

@@ -1,5 +1,8 @@
 """Finds a workload's fastest configuration."""
 
+import re
+import textwrap
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -7,16 +10,18 @@ from typing import TYPE_CHECKING
 from gpusim.arch import ArchLike, as_arch
 from gpusim.checker import check
 from gpusim.results.accuracy import ranking_margin
-from gpusim.study.frames import legal_rows, named, varied
+from gpusim.study.frames import Row, legal_rows, named, rows_of, varied
+from gpusim.study.knobs import Knobs
 from gpusim.study.points import Grid, Point, axes_of, grids_of
 from gpusim.study.ranking import ranking_table, time_against
 from gpusim.study.search import MOST_ROUNDS, Attempt, Choices, Values, distinct, ranked, search
 from gpusim.study.sweeping import Pool, as_frame, as_outcome, workers_for
-from gpusim.study.trials import Outcome, Subject, Task, Trial
+from gpusim.study.trials import Outcome, Subject, Task, Trial, TurningTrial
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import Finding, InputError, errors
 from gpusim.support.progress import Advance, progress_bar
 from gpusim.support.text.answer import Answer, Answered
+from gpusim.support.text.tables import Table
 from gpusim.support.text.words import counted, duration
 
 if TYPE_CHECKING:
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
 
 FINALISTS = 8
 """This many of the fastest configurations are simulated again in exact mode."""
+_LONGEST_REASON = 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +39,8 @@ class Tuning(Answered):
     workload: str
     """The workload's name."""
     best: Values
-    """The searched parameters of the fastest configuration that passes `check`."""
+    """The searched parameters of the fastest configuration that passes `check`, and the `grid`
+    if a Triton launch needs another with them."""
     time_us: float
     """The time of `best` in exact mode."""
     tied: list[Values]
@@ -69,7 +76,8 @@ def tune(
         work: A workload, or a name or a file as `load_workload` takes them.
         arch: The GPU.
         space: The values of each parameter. One value fixes it, and several are searched. If
-            none has several, a built-in workload's own tuning parameters are searched.
+            none has several, a built-in workload's own tuning parameters are searched, or a Triton
+            kernel's tiles, warps, stages, splits and tile order.
         cache: "cold", or "warm" for the second of two runs.
         jobs: The number of worker processes. None means one for each core.
         scheduler: The address of a Dask scheduler, whose workers are used instead.
@@ -95,12 +103,19 @@ def tune(
 
     choices = given or trial.workload(point({})).choices(gpu)
     if not choices:
+        knobs = Knobs(trial.workload(point({})), gpu)
+        if knobs.plan.compiled_with:
+            trial = TurningTrial(knobs)
+            choices = {key: x for key, x in knobs.choices().items() if key not in fixed}
+    if not choices:
         raise InputError("there is nothing to tune; give the values to try, as in KEY=2,3,4")
     with workers_for(trial, jobs, scheduler) as pool, progress_bar("tuning", progress) as advance:
         bench = _Bench(trial, point, pool, advance)
         default = [] if given else ranked(bench.run([{}], fast=False))
         starts = [attempt.completed(choices) for attempt in default]
-        sampled = distinct(search(bench.run, choices, starts), choices)
+        sampled = distinct(
+            search(bench.run, choices, starts, isinstance(trial, TurningTrial)), choices
+        )
         exact = _run_finalists(bench, distinct(default, choices), sampled)
 
     leaders = ranked(exact)
@@ -114,9 +129,10 @@ def tune(
     exact_values = [attempt.values for attempt in exact]
     frame.insert(len(frame.columns) - 1, "fast", [x.values not in exact_values for x in listed])
     margin = ranking_margin(best.outcome.figures["expected_error"])
+    turned = trial.turned(point(best.values))[0] if isinstance(trial, TurningTrial) else {}
     return Tuning(
         workload=trial.workload(point(best.values)).name,
-        best=best.values,
+        best=best.values | turned,
         time_us=best.time_us,
         tied=[x.values for x in leaders[1:] if x.time_us <= best.time_us * (1 + margin)],
         margin=margin,
@@ -220,8 +236,28 @@ def explain_tuning(tuning: Tuning, top: int = FINALISTS) -> Answer:
     ]
     if has_sampled:
         notes.append(f"the first {len(exact)} rows are from exact mode, the rest from fast mode")
-    table = ranking_table([legal], varied(frame), top)
-    return Answer("\n".join(lines), tables=[table], notes=notes)
+    table = ranking_table([legal], varied(frame), top, ("thread_registers", "spilled_bytes"))
+    return Answer("\n".join(lines), tables=[table, _illegal(frame, top)], notes=notes)
+
+
+def _illegal(frame: "pd.DataFrame", top: int) -> Table:
+    """Group the illegal points by their reason, whatever its numbers, with an example of each."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in rows_of(frame[frame["error"].notna()]):
+        groups[re.sub(r"[\d,]+", "", row["error"])].append(row)
+    rows = [
+        (len(group), named(group[0], varied(frame)), _first_line(group[0]["error"]))
+        for group in sorted(groups.values(), key=len, reverse=True)[:top]
+    ]
+    return Table("Illegal", ("points", "for example", "why"), rows)
+
+
+def _first_line(reason: str) -> str:
+    """Shorten a reason. That of a compiler quotes the source, and has its point at the end."""
+    first, *others = reason.strip().splitlines()
+    return textwrap.shorten(
+        " ... ".join([first, *others[-1:]]), _LONGEST_REASON, placeholder=" ..."
+    )
 
 
 def _gain(tuning: Tuning) -> str:

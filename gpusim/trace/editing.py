@@ -11,7 +11,7 @@ def edited(trace: Trace, changes: Mapping[tuple[str, int], ops.Op | None]) -> Tr
     """Return the trace with each change made, and its jumps adjusted. It is not validated again.
 
     `changes` maps a role and a place in its program to a new op, or to None to remove the op.
-    No op may be removed from a machine program.
+    A machine program's ops can only be replaced.
     """
     roles = {}
     for name, role in trace.roles.items():

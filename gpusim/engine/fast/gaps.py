@@ -12,8 +12,10 @@ END_TRIPS = 4
 FEWEST_STAND_INS = 8
 STAND_IN_SHARE = 1 / 8
 FEWEST_BESIDE_OTHERS = 32
-"""The fewest stand-ins if a role has no long loop, since its work must still hide behind one.
-No loop needs more than that, if they would exceed the budget."""
+"""The fewest stand-ins if a role has no long loop, since its work must still hide behind one."""
+ENOUGH_STAND_INS = 128
+"""No loop needs more, if they would exceed the budget. With fewer, the CTAs that are between two
+loops leave the stand-ins too much bandwidth."""
 SETTLING_TRIPS = 4
 """In a loop that is run again, the epilogue before it still disturbs so many trips."""
 UNEVENNESS = 1 / 8
@@ -85,7 +87,7 @@ def _proposed(outline: Outline) -> Gap | None:
     start += -start % turns
     middle = (trips - start - lead) // turns * turns
     is_everywhere = {loop.role for loop in strides} == set(trace.roles)
-    affordable = max(trips * BUDGET / outline.cost, FEWEST_BESIDE_OTHERS)
+    affordable = max(trips * BUDGET / outline.cost, ENOUGH_STAND_INS)
     stand_ins = max(
         FEWEST_STAND_INS if is_everywhere else FEWEST_BESIDE_OTHERS,
         min(trips * STAND_IN_SHARE, affordable),

@@ -17,8 +17,8 @@ from gpusim.engine.program.loading import Program
 USUAL_CTAS = 16
 _OP_COST = 40
 """An op with an event costs the simulator as much as so many scalar ones. A request costs one."""
-BUDGET = 250_000_000
-"""A launch is cut down to about this cost, which takes about a second."""
+BUDGET = 100_000_000
+"""A launch is cut down to about this cost, which takes about half a second."""
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,12 @@ from gpusim.engine.fast.outline import BUDGET, Loop, Outline
 from gpusim.engine.fast.surveying import MOST_VISITS
 from gpusim.rules.occupancy import concurrent_clusters
 
-RUNS = 4
+RUNS = 3
 WAVES_IN_A_RUN = 2
 """A grid keeps so many runs of neighbouring CTAs, each of at least so many waves."""
-FEWEST_ROUNDS = 4
+FEWEST_ROUNDS = 2
+_ROUNDS_BUDGETS = 2
+"""Rounds get so many budgets, since the CTAs must end as evenly after them as after all."""
 LARGEST_SHARE = 1 / 2
 """Thinning must leave no more than this share of the work."""
 _LONGEST_CTA = 1 / 4
@@ -123,7 +125,7 @@ def _of_rounds(outline: Outline, share: float, gapped: set[Loop]) -> Thinning | 
     strides = outline.strides(outermost)
     done = np.cumsum(outline.round_costs) / outline.round_costs.sum()
     turns = math.lcm(*strides.values())
-    rounds = max(int(np.searchsorted(done, share)), FEWEST_ROUNDS)
+    rounds = max(int(np.searchsorted(done, share * _ROUNDS_BUDGETS)), FEWEST_ROUNDS)
     rounds += -rounds % turns
     if any(seen["fewest"][x.edge] * stride <= rounds for x, stride in strides.items()):
         return None

@@ -188,6 +188,8 @@ class MachineLowering:
             self._followed.add(op.space)
         is_copy = op.op == "lane_cp_async"
         reads, reads_negated = self._guard(op.reads)
+        only_forgets = op.op == "lane_store" and all(word is None for word in op.data)
+        data = () if only_forgets else op.data
         access = m.Access(
             space=m.Space[op.space.upper()],
             lane_bytes=op.lane_bytes,
@@ -205,8 +207,8 @@ class MachineLowering:
             reads_negated=reads_negated,
             first_target=asm.add_rows("tables", [self._register(x) for x in op.targets]),
             targets=len(op.targets),
-            first_word=asm.add_rows("tables", [self._value(x) for x in op.data]),
-            words=len(op.data),
+            first_word=asm.add_rows("tables", [self._value(x) for x in data]),
+            words=len(data),
             is_free=op.ideal == "free",
             is_packed=op.ideal == "packed",
         )

@@ -383,6 +383,11 @@ def _local(g: Accesses, index: int, taking: int, first: int) -> int:
             g.prepared_requests[position] = (line + position - first) << SECTORS | ALL_SECTORS
         if not (machine.follows_local and is_followed):
             return end
+        if not op.targets and not op.words and op.lane_bytes >= 4:
+            cell = index * g.frames.cells + offset // 4 * LANES
+            for position in range(op.lane_bytes // 4 * LANES):
+                g.local_cells[cell + position] = values.UNKNOWN_CELL
+            return end
     for lane in range(LANES):
         if (taking >> lane) & 1:
             offset = (lanes.word(g, warp, op.low, lane) + op.offset) & WORD

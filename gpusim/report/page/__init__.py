@@ -7,6 +7,7 @@ import functools
 
 import jinja2
 
+from gpusim.advice import advice_for
 from gpusim.arch import Arch
 from gpusim.report import result_tables
 from gpusim.report.page import banks, listing, memory, pipeline, roofline
@@ -24,7 +25,7 @@ __all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_repo
 
 
 def as_page(result: Result) -> str:
-    """Return the whole report, with the checker's findings, as one HTML document."""
+    """Return the whole report, with advice and the checker's findings, as one HTML document."""
     colours = Colours(activity.activity for activity in result.roles)
     known = {line.source: line.code for line in result.source_lines}
 
@@ -38,6 +39,7 @@ def as_page(result: Result) -> str:
         colours=colours,
         pipelines=pipeline.pipelines(result, colours, code),
         code=code,
+        advice=advice_for(result),
         check=checked(result),
     )
 

@@ -134,10 +134,18 @@ def lost_reuse(run: Run) -> Iterator[Cause]:
         yield Cause("read again from L2", message, fix, line, size, False, run.launch)
 
 
+def _steers(run: Run, load: OpRecord) -> bool:
+    """Say whether addresses or branches need a load's values, so that it cannot be run ahead."""
+    if isinstance(load.op, ops.LaneAccess):
+        return any(load.op.targets)
+    return run.launch.trace.tensors[str(load.tensor)].values is not None
+
+
 def exposed_loads(run: Run) -> Iterator[Cause]:
     launch = run.launch
     in_loops = [x for x, is_in in zip(launch.ops, looped(launch.trace), strict=True) if is_in]
     loads = tuple(x for x in in_loops if x.reads and x.tensor != LOCAL and x.counts["sectors"])
+    loads = tuple(x for x in loads if not _steers(run, x))
     waits = (ops.Activity.WAITING_FOR_LOADS, ops.Activity.WAITING_ON_MBARRIER)
     waited = sum(x.counts["time"] for x in in_loops if x.traits and x.traits.activity in waits)
     share = ratio(waited, sum(x.counts["time"] for x in launch.ops))

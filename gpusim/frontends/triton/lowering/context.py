@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gpusim.arch import Arch
 from gpusim.frontends.triton.analysis.evaluation import Evaluation
+from gpusim.frontends.triton.analysis.origins import filled_from
 from gpusim.frontends.triton.backend.binary import Resources
 from gpusim.frontends.triton.backend.exchanges import Exchange
 from gpusim.frontends.triton.backend.hazards import Hazards
@@ -39,10 +40,17 @@ class Launch:
     descriptors: dict[str, Descriptor] = field(default_factory=dict)
     names: dict[Value, str] = field(default_factory=dict)
 
-    def name_of(self, allocation: Value) -> str:
-        """Return an allocation's name in the trace: the user's, with a number if it is taken."""
+    def name_of(self, allocation: Value, holds_data: bool = False) -> str:
+        """Return an allocation's name in the trace, with a number if it is taken.
+
+        The compiler names a buffer after whatever it is used for. One that is filled from a tensor
+        gets that tensor's name instead, unless its own already starts like it.
+        """
         if allocation not in self.names:
             plain = "buffer" if allocation.name.isdigit() else allocation.name
+            tensor = filled_from(allocation, self.module, self.evaluation) if holds_data else None
+            if tensor and plain.lower().split("_")[0] != tensor.lower().split("_")[0]:
+                plain = tensor
             taken = sum(name.split("#")[0] == plain for name in self.names.values())
             self.names[allocation] = f"{plain}#{taken + 1}" if taken else plain
         return self.names[allocation]

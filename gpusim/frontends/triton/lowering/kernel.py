@@ -9,8 +9,9 @@ import numpy as np
 from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.frontends.triton.analysis.evaluation import Evaluation
-from gpusim.frontends.triton.analysis.facts import Fact, Map
-from gpusim.frontends.triton.analysis.memory import Memory, targets
+from gpusim.frontends.triton.analysis.facts import Fact
+from gpusim.frontends.triton.analysis.memory import Memory
+from gpusim.frontends.triton.analysis.origins import tensors_of
 from gpusim.frontends.triton.backend.binary import Resources
 from gpusim.frontends.triton.backend.exchanges import Exchange, exchange_of
 from gpusim.frontends.triton.backend.hazards import Hazards
@@ -18,7 +19,6 @@ from gpusim.frontends.triton.backend.placement import Places, place
 from gpusim.frontends.triton.backend.registers import data_values, estimated_registers
 from gpusim.frontends.triton.lowering.context import TMEM, Launch
 from gpusim.frontends.triton.lowering.writer import Writer
-from gpusim.frontends.triton.ttgir.accesses import access_of
 from gpusim.frontends.triton.ttgir.ir import SPECIALISE, Module, Op, blaming, walk
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import WARPGROUP
@@ -103,17 +103,10 @@ def _exchanges(module: Module) -> dict[Op, Exchange]:
 
 def _units(module: Module, evaluation: Evaluation) -> dict[str, int]:
     """Return, for each tensor that is accessed, the bytes that divide all of its accesses."""
-    uses: list[tuple[Fact, int]] = []
-    for op in walk(module.body.ops):
-        uses += [(evaluation.facts.get(x), x.type.element_bytes) for x in op.of_kind("descriptor")]
-        if access := access_of(op):
-            uses.append((evaluation.pointer(access), access.element_bytes))
     units: dict[str, int] = {}
-    for fact, size in uses:
-        pointer = fact.address if isinstance(fact, Map) else fact
-        if isinstance(pointer, Term):
-            for name in targets(pointer).flags:
-                units[name] = math.gcd(units.get(name, 0), size)
+    for op in walk(module.body.ops):
+        for name, size in tensors_of(op, evaluation):
+            units[name] = math.gcd(units.get(name, 0), size)
     return units
 
 

@@ -96,7 +96,7 @@ class Role:
         """Return the place `offset` bytes into a view of shared memory, and declare its buffer."""
         view = self.view(op, value)
         allocation = view.allocation
-        name = self.launch.name_of(allocation)
+        name = self.launch.name_of(allocation, holds_data=True)
         whole = tiles.extent(allocation.type)
         stage = tiles.extent(tiles.tile_of(allocation.type))
         if any(user.name == "ttg.memdesc_reinterpret" for user in allocation.users):

@@ -1,0 +1,87 @@
+"""Words the difference between two results."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gpusim.results.accuracy import ranking_margin
+from gpusim.study.frames import label
+from gpusim.support.text.answer import Answer
+from gpusim.support.text.tables import Table
+from gpusim.support.text.words import duration, figure, scaled
+
+if TYPE_CHECKING:
+    from gpusim.study.difference import Change, Difference
+
+_MOST_CHANGES = 8
+_MOST_CAUSES = 2
+_TELLING = 1 / 3
+"""A unit is named as a cause if its work changes by this share of the time's change."""
+
+
+def explain_diff(difference: "Difference", counters: bool = False) -> Answer:
+    """Say how the time changed and what changed most. With `counters`, list those too."""
+    before = difference.before
+    after = difference.after
+    header = ("name", "first", "second")
+    tables = [
+        Table("Inputs", header, _cells(difference.inputs, lambda value: label(value) or "-")),
+        Table("Launches", header, _cells(difference.launches, _fact)),
+        _table("Source lines", difference.lines[:_MOST_CHANGES], duration),
+        _table("Time at each unit's peak rate", difference.units[:_MOST_CHANGES], duration),
+        _table("Where the roles' time went", difference.activities[:_MOST_CHANGES], duration),
+        _table("Traffic", difference.traffic[:_MOST_CHANGES], scaled),
+        _table("Counters", difference.counters if counters else [], figure),
+    ]
+    if before.accuracy == after.accuracy:
+        notes = [f"accuracy of both: {before.accuracy}"]
+    else:
+        notes = [f"accuracy of the first: {before.accuracy}", f"of the second: {after.accuracy}"]
+    margin = max(ranking_margin(before.expected_error), ranking_margin(after.expected_error))
+    if 0 < abs(difference.speedup - 1) < margin:
+        notes.append(f"the times differ by less than the error of {margin:.1%}")
+    return Answer(_verdict(difference), tables=tables, notes=notes)
+
+
+def _verdict(difference: "Difference") -> str:
+    before = difference.before
+    after = difference.after
+    times = f"{duration(after.time_us)} estimated, against {duration(before.time_us)}"
+    lines = [f"The second is {_how_fast(difference.speedup)}: {times}."]
+    for cause in (causes := difference.causes[:_MOST_CAUSES]):
+        text = scaled if cause.name.endswith("bytes") else figure
+        lines.append(f"The {cause.name} go from {text(cause.before)} to {text(cause.after)}.")
+    if changed := difference.lines:
+        lines.append(f"The time of {changed[0].name} changes most, {_from_to(changed[0])}.")
+    elif not causes and (activities := difference.activities):
+        lines.append(f"Role {activities[0].name} changes most, {_from_to(activities[0])}.")
+    if units := difference.units:
+        unit = units[0]
+        if abs(unit.after - unit.before) > abs(after.time_us - before.time_us) * _TELLING:
+            lines.append(f"The work of {unit.name} goes {_from_to(unit)} at its peak rate.")
+    return "\n".join([*lines, f"First: {before.bottleneck}", f"Second: {after.bottleneck}"])
+
+
+def _how_fast(speedup: float) -> str:
+    if abs(speedup - 1) < 0.005:
+        return "as fast as the first"
+    return f"{speedup:.2f}x as fast" if speedup > 1 else f"{1 / speedup:.2f}x as slow"
+
+
+def _from_to(change: "Change") -> str:
+    return f"from {duration(change.before)} to {duration(change.after)}"
+
+
+def _fact(value: Any) -> str:
+    return figure(value) if type(value) in (int, float) else label(value)
+
+
+def _cells(changes: "list[Change]", text: Callable[[Any], str]) -> list[tuple[str, str, str]]:
+    return [(change.name, text(change.before), text(change.after)) for change in changes]
+
+
+def _table(title: str, changes: "list[Change]", text: Callable[[Any], str]) -> Table:
+    rows = [
+        (*cells, f"{change.after / change.before - 1:+,.0%}" if change.before else "")
+        for change, cells in zip(changes, _cells(changes, text), strict=True)
+    ]
+    return Table(f"{title} (estimated)", ("name", "first", "second", "change"), rows)
