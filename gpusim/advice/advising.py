@@ -26,6 +26,8 @@ _MOST_EVENTS = 4_000_000
 _MOST_LINES = 40_000_000
 _MOST_INSTRUCTIONS = 50_000_000
 """Beyond so many requests, or warp instructions of a compiled kernel, fast mode is used."""
+_ENOUGH = 1.25
+"""If a clear cause gains so much, the doubtful ones are left for the next time."""
 _SAME_BYTES = (
     "with those parameters the kernel reads and writes the same bytes, but gpusim cannot check "
     "that it computes the same values"
@@ -99,7 +101,7 @@ def _advise(
     with Workers(bench, jobs) as pool:
         search = Search(bench, pool, advance)
         found = search.remedies([cause for cause in causes if cause.is_clear])
-        if not any(outcome.speedup >= WORTHWHILE for outcome in found.values()):
+        if not any(outcome.speedup >= _ENOUGH for outcome in found.values()):
             found |= search.remedies([cause for cause in causes if not cause.is_clear])
     return _worded(bench, found, notes)
 

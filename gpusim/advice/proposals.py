@@ -80,9 +80,9 @@ class Proposer:
         yield from ({name: x // 2} for name, x in tiles.items() if x == max(tiles.values()) > 1)
 
     def _padded(self) -> Iterator[Values]:
-        """A Triton launch's own sizes are padded along with its tensors, and so not here."""
-        if self._knobs.is_built_in:
-            yield padded_sizes({x: self._knobs.settings.get(x) for x in ("n", "k")})
+        """Pad the sizes from which a workload makes its tensors. A bare launch has none such."""
+        names = ("n", "k") if self._knobs.is_built_in else self._knobs.work.defaults
+        yield padded_sizes({name: self._now(name) for name in names})
 
     def _wider_tiles(self) -> Iterator[Values]:
         tiles = self._of("tile")

@@ -35,7 +35,7 @@ def diff(
     gpusim diff before.json after.json
     gpusim diff gemm m=2048 n=2048 k=2048 stages=2,4
     """
-    from gpusim.study.difference_text import explain_diff
+    from gpusim.study.difference import explain_diff
     from gpusim.study.points import Point, axes_of
 
     if rest and len(rest) == 1 and rest[0].lower().endswith(".json") and "=" not in rest[0]:

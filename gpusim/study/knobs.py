@@ -13,7 +13,7 @@ from gpusim.study.footprints import Footprint, footprint_of, is_same_job
 from gpusim.support.diagnostics import InputError
 from gpusim.trace import Workload
 from gpusim.trace.editing import looped
-from gpusim.trace.workload import Plan
+from gpusim.trace.workload import Plan, padded_sizes
 
 Purpose = Literal["warps", "stages", "register cap", "span", "splits", "order", "page", "tile"]
 Values = dict[str, Any]
@@ -98,6 +98,8 @@ class Knobs:
         purposes = {self._purposes.get(name) for name in changes}
         if purposes <= {"warps", "stages", "register cap"} and self.plan.compiled_with:
             return True  # These are the compiler's business.
+        if changes == padded_sizes({name: self.settings.get(name) for name in changes}):
+            return True  # The job is meant to grow a little.
         if self.footprint is None:
             return False
         return is_same_job(self.footprint, footprint_of(plan.traces), "tile" in purposes)

@@ -30,7 +30,7 @@ def actual_fields(kind):
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         fields = kind.model_fields
         names = get_args(fields["op"].annotation) if "op" in fields else [kind.__name__]
-        own = fields.keys() - {"op", "source"}
+        own = {name for name, x in fields.items() if not x.exclude} - {"op", "source"}
         found = {name: {x: fields[x].is_required() for x in own} for name in names}
         held = [field.annotation for name, field in fields.items() if name != "machine_code"]
     for inner in held:

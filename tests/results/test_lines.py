@@ -1,7 +1,6 @@
 """Time, traffic and bank conflicts by line of the kernel's source."""
 
 import inspect
-from pathlib import Path
 
 import pytest
 from results.small_kernels import BLOCK, copying, striding
@@ -24,16 +23,35 @@ def test_a_line_is_named_by_its_file_and_number_and_quotes_its_code():
     assert (line.source, line.code, line.share) == (f"test_lines.py:{number}", "k.delay(100)", 1)
 
 
-def test_traffic_counts_where_it_is_issued_and_a_stall_where_the_data_is_needed():
+def test_traffic_and_the_wait_for_it_both_count_at_the_load():
     k = Kernel("late_use", 1, warps=1)
     x = k.tensor("x", 512, "uint8")
     token = k.load(x.tile(0, 512))
     k.wait_for(token)
     result = simulate(k, steady())
     load = line_with(result, "k.load")
-    use = line_with(result, "k.wait_for")
-    assert (load.delivered_bytes, load.hbm_read_bytes, use.delivered_bytes) == (512, 512, 0)
-    assert use.share > 0.9
+    assert (load.delivered_bytes, load.hbm_read_bytes, load.sectors_per_request) == (512, 512, 16)
+    assert load.share > 0.9
+
+
+def test_a_strided_load_is_blamed_and_not_the_store_that_queues_behind_it():
+    k = Kernel("strided", 528, warps=4)
+    x = k.tensor("x", (528 * 1024, 32), "fp32")
+    y = k.tensor("y", 528 * 1024, "fp32")
+    k.load(x.tile((k.block_id * 1024, 0), (1024, 1)))
+    k.store(y.tile(k.block_id * 1024, 1024))
+    result = simulate(k)
+    assert line_with(result, "k.load").share > 0.85
+    assert [line_with(result, x).sectors_per_request for x in ("k.load", "k.store")] == [32, 16]
+
+
+def test_bank_conflicts_are_blamed_and_not_the_arithmetic_that_waits_for_them():
+    k = Kernel("conflicts", 132, warps=4)
+    tile = k.shared("tile", (4096,), "fp32")
+    for _ in k.range(200):
+        k.shared_access("ld.b32", tile, gpusim.Layout(128, 32))
+        k.compute(128, add=1)
+    assert line_with(simulate(k), "k.shared_access").share > 0.5
 
 
 def test_time_is_weighted_by_the_warps_that_spend_it():
@@ -81,12 +99,10 @@ def test_the_lines_of_a_run_add_up_to_its_counters():
 
 
 @pytest.mark.parametrize("arch", ["h100", "b200", "mi300x"])
-def test_a_built_in_workload_is_attributed_to_its_own_code_and_not_to_the_builder(arch):
-    own_files = {path.name for path in (Path(gpusim.__file__).parent / "kernels").rglob("*.py")}
-    lines = [
-        *run("gemm", arch, m=128, n=128, k=128).source_lines,
-        *run("paged_attention", arch, lengths=[64]).source_lines,
-        *run("ragged_attention", arch, lengths=[64]).source_lines,
-    ]
-    assert {line.source.split(":")[0] for line in lines} <= own_files
-    assert all(line.code for line in lines)
+def test_a_built_in_workload_names_what_its_ops_do_and_none_of_its_own_lines(arch):
+    product = run("gemm", arch, m=128, n=128, k=128)
+    assert {"the load of a", "the MMAs", "the store to c"} <= {
+        x.source for x in product.source_lines
+    }
+    for result in (product, run("paged_attention", arch, lengths=[64])):
+        assert ".py" not in str(result) + repr(result.source_lines)

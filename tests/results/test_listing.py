@@ -55,12 +55,14 @@ def test_the_stalls_account_for_all_of_the_warps_time(conflicted):
     assert shares["long scoreboard"] == pytest.approx(loads.share, rel=1e-3)
 
 
-def test_a_line_is_the_sum_of_its_instructions(conflicted):
+def test_a_wait_is_listed_where_it_happens_and_blamed_on_the_load(conflicted):
     shares = Counter()
     for instruction in conflicted.listing:
         shares[instruction.source] += instruction.share
     lines = {x.source: x for x in conflicted.source_lines}
-    assert {source: x.share for source, x in lines.items()} == pytest.approx(+shares, abs=1e-4)
+    assert sum(x.share for x in lines.values()) == pytest.approx(1)
+    assert shares[line_of("= in[i]")] < 0.1
+    assert lines[line_of("= in[i]")].share > 0.7
     assert lines[line_of("= in[i]")].delivered_bytes == 128 * CTAS
     assert lines[line_of("out[i] =")].stored_bytes == 128 * CTAS
     assert lines[line_of("* stride]")].conflicts == 31 * CTAS

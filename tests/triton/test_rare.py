@@ -41,7 +41,7 @@ def test_padding_keeps_the_examples_row_reads_free_of_conflicts_on_the_mi355x():
     work = gpusim.load_workload(ROOT / "workloads" / "triton_matmul.py", m=256, n=256, k=256)
     result = gpusim.simulate(work, "mi355x")
     assert result.flops == 2 * 256**3
-    assert [use.conflicts for use in result.shared_accesses if use.buffer == "x"] == [0]
+    assert [use.conflicts for use in result.shared_accesses if use.buffer == "a"] == [0]
 
 
 @pytest.mark.parametrize(

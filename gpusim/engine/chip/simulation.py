@@ -7,7 +7,7 @@ from typing import Literal
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.engine.chip.device import BURST, Device
 from gpusim.engine.chip.fast_device import FastDevice
-from gpusim.engine.chip.sparing_device import MOST_EVENTS, SparingDevice
+from gpusim.engine.chip.sparing_device import SparingDevice
 from gpusim.results import Result, Shortcuts
 from gpusim.support.defaults import DEFAULT_ARCH, Timing
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
@@ -70,8 +70,8 @@ class Simulation:
     burst: int = BURST
     max_trips: int | None = None
     every_cta: bool = False
-    most_events: int = MOST_EVENTS
-    """The events to which a very long launch of a compiled kernel is cut down."""
+    most_events: int | None = None
+    """The events to which a very long launch of a compiled kernel is cut down, if not the usual."""
     limit_us: float = math.inf
     """A launch that takes longer has lost a race, and raises TooSlowError as soon as that shows."""
 

@@ -37,7 +37,7 @@ class SparingDevice(Device):
     """Runs one launch at a time. `left_out` is the most of any launch's CTAs that did not run."""
 
     left_out = 0.0
-    most_events = MOST_EVENTS
+    most_events: int | None = None
     _events = 0
     _cut: _Cut | None = None
 
@@ -57,7 +57,8 @@ class SparingDevice(Device):
         ended = int(launch["started"] - launch["running"])
         if ended < wave:
             return None
-        kept = max(self.most_events * ended // (self._events * wave), FEWEST_WAVES)
+        budget = self.most_events or MOST_EVENTS
+        kept = max(budget * ended // (self._events * wave), FEWEST_WAVES)
         wanted = max((flight.program.trace.ctas - 1) // wave - kept, 0) * wave
         counts = {name: x[0].copy() for name, x in tallied(self._storage, flight).items()}
         return _Cut(wave, wanted, int(launch["started"]), counts)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch
-from gpusim.engine.fast.outline import BUDGET, Loop, Outline
+from gpusim.engine.fast.outline import BUDGET, USUAL_CTAS, Loop, Outline
 from gpusim.engine.fast.surveying import MOST_VISITS
 from gpusim.rules.occupancy import concurrent_clusters
 
@@ -72,7 +72,8 @@ def find_thinning(outline: Outline, arch: Arch, kept: float, gapped: set[Loop]) 
 
     if cost() * LARGEST_SHARE <= BUDGET:
         return None
-    outline.survey(MOST_VISITS)
+    if len(outline.visits) == USUAL_CTAS:  # Otherwise there are no more, or they take too long.
+        outline.survey(MOST_VISITS)
     if not cost():
         return None
     share = BUDGET / cost()

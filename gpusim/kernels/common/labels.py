@@ -4,6 +4,14 @@ from gpusim.trace import Trace, ops
 from gpusim.trace.ops import effects
 
 _VERBS = {"read": "load of", "write": "store to", "update": "atomic on"}
+_ACTIVITIES = {
+    ops.Activity.TENSOR_CORES: "wait for MMAs",
+    ops.Activity.TENSOR_MEMORY: "use of tensor memory",
+    ops.Activity.SHARED_MEMORY: "shuffles",
+    ops.Activity.WAITING_FOR_LOADS: "wait for loads",
+    ops.Activity.STORES: "wait for stores",
+    ops.Activity.WAITING_TO_ALLOCATE: "wait for tensor memory",
+}
 
 
 def labelled(trace: Trace) -> Trace:
@@ -29,4 +37,4 @@ def _description(op: ops.Op, trace: Trace) -> str:
         return f"{_VERBS['write' if use.writes else 'read']} {use.slot.buffer}"
     if isinstance(traits.effect, effects.WaitPhase):
         return f"wait on {traits.effect.barrier.barriers}"
-    return traits.activity.value
+    return _ACTIVITIES.get(traits.activity, traits.activity.value)

@@ -16,8 +16,8 @@ from gpusim.trace.resources import LOCAL
 from gpusim.trace.source_lines import is_line
 
 Kind = Literal[
-    "spill",
     "unaligned",
+    "spill",
     "small elements",
     "strided",
     "short runs",
@@ -33,8 +33,8 @@ Kind = Literal[
     "exposed loads",
 ]
 RULES: dict[Kind, str] = {
-    "spill": "spill",
     "unaligned": "narrow-access",
+    "spill": "spill",
     "small elements": "narrow-access",
     "strided": "uncoalesced",
     "short runs": "uncoalesced",
