@@ -36,7 +36,7 @@ class Suggestion:
     is_ideal: bool
     """Whether the cause was simply taken away. A real fix may cost something, and gain less."""
     params: dict[str, Any] = field(default_factory=dict)
-    """The parameters to change, as `Workload.changed` takes them. Empty if the fix is none."""
+    """The parameters to change, as `Workload.varied` takes them. Empty if the fix is none."""
 
     @property
     def gain(self) -> str:

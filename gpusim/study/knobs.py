@@ -45,18 +45,20 @@ class Knobs:
         self.plan = work.plan(arch)
         self.is_built_in = work.rebuild is not None
         self.settings: Values = {**work.defaults, **self.plan.parameters} if work.remake else {}
-        own = {name: x for name, x in self.settings.items() if name not in self.plan.compiled_with}
+        inner = self.plan.compiled_with if work.remake else {}
         self._purposes = {
             name: purpose
-            for name, value in own.items()
-            if type(value) is int and (purpose := _purpose(name))
+            for name, value in self.settings.items()
+            if type(value) is int
+            and (name in work.defaults or name not in inner)
+            and (purpose := _purpose(name))
         }
         # A function around a Triton launch may set its options from parameters of its own.
         covered = set(self._purposes.values()) if work.defaults else set()
-        self._pins = {} if covered else dict(self.plan.compiled_with)
-        for name, value in self.plan.compiled_with.items() if work.remake else ():
-            purpose = _purpose(name) or "tile"
-            if purpose not in covered:
+        self._pins = {} if covered else dict(inner)
+        """An autotuner would choose anew, unless it is given all that it chose."""
+        for name, value in inner.items():
+            if (purpose := _purpose(name) or "tile") not in covered:
                 self._purposes[name] = purpose
                 self.settings[name] = value
         self.grid: Sequence[int] | None = self.plan.fixed_grid if work.remake else None
@@ -113,7 +115,8 @@ class Knobs:
         options = []
         for name, value in changes.items():
             purpose = self._purposes.get(name)
-            if purpose in ("tile", "splits") and value != self.settings[name]:
+            is_inner = name not in self.work.defaults
+            if purpose in ("tile", "splits") and is_inner and value != self.settings[name]:
                 growth = value / self.settings[name]
                 # Tiles are usually listed in the order of the grid's axes, and splits go last.
                 usual = list(self.of("tile")).index(name) if purpose == "tile" else len(axes)

@@ -5,12 +5,14 @@ A case is a function from `fixed` to a launch. The advice was developed on the c
 """
 
 import itertools
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import triton_kernels as kernels
 
 CASES = {}
+CUDA = Path(__file__).with_name("kernels.cu")
 
 
 class Empty(NamedTuple):
@@ -27,6 +29,16 @@ class Launch(NamedTuple):
     grid: tuple
     args: tuple
     options: dict
+
+
+def workload_of(launch):
+    """Return a launch as gpusim takes it. Measuring it needs no gpusim."""
+    import gpusim
+
+    args = [gpusim.TensorSpec(*x) if isinstance(x, Empty) else x for x in launch.args]
+    if isinstance(launch.kernel, str):
+        return gpusim.from_cuda(CUDA, launch.kernel, launch.grid, launch.options["block"], *args)
+    return gpusim.from_triton(launch.kernel, launch.grid, *args, **launch.options)
 
 
 def case(rule, group):

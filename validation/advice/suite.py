@@ -1,10 +1,9 @@
 """Measures both versions of each advice case, with cold caches. The CUDA kernels need CuPy."""
 
 import statistics
-from pathlib import Path
 
 import nsight
-from cases import CASES, Empty
+from cases import CASES, CUDA, Empty
 
 TIME = "gpu__time_duration.sum"
 REPEATS = 3
@@ -45,8 +44,7 @@ def starter(launch):
     args = [on_device(x) for x in launch.args]
     if not isinstance(launch.kernel, str):
         return lambda: launch.kernel[launch.grid](*args, **launch.options)
-    code = Path(__file__).with_name("kernels.cu").read_text()
-    module = cupy.RawModule(code=code, name_expressions=[launch.kernel])
+    module = cupy.RawModule(code=CUDA.read_text(), name_expressions=[launch.kernel])
     function = module.get_function(launch.kernel)
 
     def packed(given):
