@@ -32,11 +32,17 @@ def launchers():
     return launch
 
 
-def times(row, launch, arch):
-    """Seconds to compile; to simulate the built-in, exact and fast; and the kernel, both ways."""
+def launch_of(row, launch):
+    """A row's Triton function, grid, arguments and options, and the Call that compiles them."""
     given = {k: x for k, x in row["params"].items() if k not in ("registers", "smem_bytes")}
     function, grid, args, options = getattr(launch, row["family"])(**given)[0]()
     call = Call(function, grid, dict(zip(function.arg_names, args, strict=True)) | options)
+    return function, grid, args, options, call
+
+
+def times(row, launch, arch):
+    """Seconds to compile; to simulate the built-in, exact and fast; and the kernel, both ways."""
+    function, grid, args, options, call = launch_of(row, launch)
 
     def built_in(fast):
         return gpusim.simulate(gpusim.workload(row["workload"], **row["params"]), arch, fast=fast)

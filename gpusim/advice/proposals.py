@@ -73,9 +73,12 @@ class Proposer:
             yield from ({name: value} for value in values)
 
     def _fewer_registers(self) -> Iterator[Values]:
-        yield from self._scaled("warps", 2, 4)
+        sm = self._knobs.arch.sm
+        for change in self._scaled("warps", 2, 4, 8):
+            if max(change.values()) * sm.warp_size <= sm.max_cta_threads:
+                yield change
         for name in self._of("register cap"):
-            yield {name: 1 if name == "min_ctas" else self._knobs.arch.sm.max_thread_registers}
+            yield {name: 1 if name == "min_ctas" else sm.max_thread_registers}
         tiles = self._of("tile")
         yield from ({name: x // 2} for name, x in tiles.items() if x == max(tiles.values()) > 1)
 
