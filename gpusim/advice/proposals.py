@@ -7,14 +7,10 @@ from typing import Any
 from gpusim.results.causes import Kind
 from gpusim.study.knobs import Knobs, Purpose, Values
 from gpusim.support.integers import next_power_of_two
-from gpusim.trace import Trace, ops
-from gpusim.trace.ops import shapes
 from gpusim.trace.workload import padded_sizes
 
 _MOST_TILES = 3
 """Only so many of a kernel's tile sizes are changed."""
-_LARGEST_TILE_BYTES = 1 << 16
-"""No tile is grown beyond this. The compiler would take long, and spill."""
 _WIDE = 32
 """A tile this many elements wide fills its sectors, whatever their type."""
 _SHORTEST_SPAN = 128
@@ -33,7 +29,7 @@ class Proposer:
         ways: dict[Kind, Callable[[], Iterator[Values]]] = {
             "spill": self._fewer_registers,
             "unaligned": self._padded,
-            "small elements": lambda: self._larger_tiles(4, 16),
+            "small elements": lambda: self._scaled("tile", 4, 16),
             "strided": self._wider_tiles,
             "short runs": self._wider_tiles,
             "small pages": lambda: self._scaled("page", 4, 16),
@@ -44,7 +40,7 @@ class Proposer:
             "idle SMs": self._more_ctas,
             "few CTAs": self._more_ctas,
             "read again from HBM": self._other_orders,
-            "read again from L2": lambda: self._larger_tiles(2),
+            "read again from L2": lambda: self._scaled("tile", 2, 4),
             "exposed loads": self._more_stages,
         }
         # The grid is found anew for the tiles as they will be.
@@ -95,20 +91,10 @@ class Proposer:
             longest = max(tiles, key=tiles.__getitem__)
             if tiles[longest] >= _WIDE * _WIDE // value:
                 yield {name: _WIDE, longest: tiles[longest] * value // _WIDE}
-            if self._can_grow(_WIDE / value):
-                yield {name: _WIDE}
-
-    def _larger_tiles(self, *factors: float) -> Iterator[Values]:
-        return self._scaled("tile", *filter(self._can_grow, factors))
-
-    def _can_grow(self, factor: float) -> bool:
-        now = self._of("tile")
-        grown = max((x / self._knobs.settings[name] for name, x in now.items()), default=1)
-        largest = max(map(_largest_tile, self._knobs.plan.traces))
-        return bool(largest * grown * factor <= _LARGEST_TILE_BYTES)
+            yield {name: _WIDE}
 
     def _fewer_atomics(self) -> Iterator[Values]:
-        yield from self._larger_tiles(4, 16, 32)
+        yield from self._scaled("tile", 4, 16, 32)
         yield from self._scaled("splits", 1 / 4)
 
     def _less_padding(self, excess: float) -> Iterator[Values]:
@@ -154,8 +140,3 @@ class Proposer:
             yield from [{name: 2}] if stages < 2 else ()
         if self._now("load") == "plain":
             yield from self._chosen("load", "tma", "cp_async", "buffer")
-
-
-def _largest_tile(trace: Trace) -> int:
-    uses = (ops.traits(op).tensor for _, op in trace.all_ops())
-    return max((shapes.tile_bytes(use.shape, trace) for use in uses if use), default=0)

@@ -17,6 +17,7 @@ _EASED = 0.8
 _REMOVED = 0.5
 """A change counts for a cause if it leaves no more than the first share of it. If it leaves no more
 than the second share of a cause nearer the root, it counts for that one instead."""
+_GROWING: tuple[Kind, ...] = ("small elements", "hot atomics", "read again from L2")
 
 
 class Search:
@@ -58,7 +59,7 @@ class Search:
             trials = [
                 trial
                 for kind, x in moved.items()
-                if kind in x.sizes and x.trial.way == "parameters"
+                if _may_go_on(kind, x)
                 for trial in self._proposed(kind, x.sizes[kind], x.trial.params, x.ctas)
             ]
         return best
@@ -96,3 +97,9 @@ class Search:
             if isinstance(outcome, Outcome):
                 found[at] = outcome
         return [found[at] for at in sorted(found)]
+
+
+def _may_go_on(kind: Kind, outcome: Outcome) -> bool:
+    """Say whether a cause remains. Once tiles have grown until they spill, more is of no use."""
+    has_outgrown = kind in _GROWING and "spill" in outcome.sizes
+    return kind in outcome.sizes and outcome.trial.way == "parameters" and not has_outgrown

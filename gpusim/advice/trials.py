@@ -58,7 +58,7 @@ class Bench:
         if trial.way == "parameters":
             params, work = self.knobs.turned(trial.params)
             trial = replace(trial, params=params)
-            changes = [self._in_words(name, value) for name, value in params.items()]
+            changes = [f"set {listed([self._in_words(*change) for change in params.items()])}"]
         elif self.knobs.plan.aligned and (found := self.knobs.plan.aligned()):
             changes, plan = found
             work = Workload(self.result.workload, lambda _: plan)
@@ -80,7 +80,7 @@ class Bench:
     def _in_words(self, name: str, value: object) -> str:
         now = self.knobs.grid if name == "grid" else self.knobs.settings.get(name)
         was = "" if now is None else f" (now {setting(now)})"
-        return f"set {name}={setting(value)}{was}"
+        return f"{name}={setting(value)}{was}"
 
     def _ideal(self, trial: Trial) -> Outcome | None:
         cause = self.causes[trial.kind]

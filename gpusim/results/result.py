@@ -140,11 +140,14 @@ class Result:
     def bottleneck(self) -> str:
         """A sentence that says what limits the run, and one for each clear cause behind that."""
         causes = [
-            cause.sentence
+            cause
             for cause in self._diagnosis.causes
             if cause.is_clear and (cause.kind, self.bound_by) != ("idle SMs", "parallelism")
-        ]
-        return " ".join([self._verdict.sentence, *causes[:_MOST_CAUSES]])
+        ][:_MOST_CAUSES]
+        # Spills make every unit's load misleading, so they are named before it.
+        first = [cause.sentence for cause in causes if cause.kind == "spill"]
+        others = [cause.sentence for cause in causes if cause.kind != "spill"]
+        return " ".join([*first, self._verdict.sentence, *others])
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:

@@ -11,8 +11,11 @@ from typing import Any, Literal
 from gpusim.arch import Arch
 from gpusim.study.footprints import Footprint, footprint_of, is_same_job
 from gpusim.support.diagnostics import InputError
-from gpusim.trace import Workload
+from gpusim.support.text.words import scaled
+from gpusim.trace import Trace, Workload, ops
 from gpusim.trace.editing import looped
+from gpusim.trace.ops import shapes
+from gpusim.trace.resources import LOCAL
 from gpusim.trace.workload import Plan, padded_sizes
 
 Purpose = Literal["warps", "stages", "register cap", "span", "splits", "order", "page", "tile"]
@@ -30,6 +33,9 @@ _NAMES: dict[Purpose, str] = {
 }
 """What a parameter is taken to be for, by its name in any case. The first match counts."""
 _MOST_GRIDS = 12
+_USUAL_TILES = (32, 64, 128)
+_LARGEST_TILE_BYTES = 1 << 16
+"""No tile is grown beyond this. The compiler would take long, and spill."""
 
 
 class Knobs:
@@ -70,7 +76,7 @@ class Knobs:
 
     def choices(self) -> dict[str, list[int]]:
         """Return the values that are worth trying for a compiled kernel. Tiles come first."""
-        found = {name: [x // 2, x, 2 * x] for name, x in self.of("tile").items()}
+        found = {name: [x // 2, 2 * x, *_USUAL_TILES] for name, x in self.of("tile").items()}
         found |= {name: [2, 4, 8, 16] for name in self.of("warps")}
         found |= {name: [x // 4, x, 4 * x, 16 * x] for name, x in self.of("splits").items()}
         if any(any(looped(trace)) for trace in self.plan.traces):
@@ -85,6 +91,7 @@ class Knobs:
         """
         if self.is_built_in:
             return dict(changes), self.work.varied(self.arch, **changes)
+        self._require_room(changes)
         for complete in self._with_grids(dict(changes)):
             work = self.work.changed(self.arch, **self._pins | complete)
             plan = work.plan(self.arch)
@@ -95,6 +102,12 @@ class Knobs:
     @functools.cached_property
     def footprint(self) -> Footprint | None:
         return footprint_of(self.plan.traces)
+
+    def _require_room(self, changes: Mapping[str, Any]) -> None:
+        growth = math.prod(changes.get(name, x) / x for name, x in self.of("tile").items() if x)
+        largest = max(map(_largest_tile, self.plan.traces), default=0)
+        if growth > 1 and largest * growth > _LARGEST_TILE_BYTES:
+            raise InputError(f"a tile could hold {scaled(largest * growth)}, and is not tried")
 
     def _keeps_job(self, changes: Values, plan: Plan) -> bool:
         purposes = {self._purposes.get(name) for name in changes}
@@ -123,16 +136,21 @@ class Knobs:
                 factor = 1 / growth if purpose == "tile" else growth
                 nearest = sorted(axes, key=lambda axis: abs(axis - usual))
                 options.append([*((axis, factor) for axis in nearest), (0, 1.0)])
-        grids = dict.fromkeys(_scaled(self.grid, x) for x in itertools.product(*options))
+        grids = dict.fromkeys(_scaled_grid(self.grid, x) for x in itertools.product(*options))
         for grid in itertools.islice(grids, _MOST_GRIDS):
             yield changes if grid == tuple(self.grid) else changes | {"grid": grid}
+
+
+def _largest_tile(trace: Trace) -> int:
+    uses = (ops.traits(op).tensor for _, op in trace.all_ops() if trace.tensor_of(op) != LOCAL)
+    return max((shapes.tile_bytes(use.shape, trace) for use in uses if use), default=0)
 
 
 def _purpose(name: str) -> Purpose | None:
     return next((x for x, pattern in _NAMES.items() if re.fullmatch(pattern, name.lower())), None)
 
 
-def _scaled(grid: Sequence[int], factors: Sequence[tuple[int, float]]) -> tuple[int, ...]:
+def _scaled_grid(grid: Sequence[int], factors: Sequence[tuple[int, float]]) -> tuple[int, ...]:
     sizes = [float(size) for size in grid]
     for axis, factor in factors:
         sizes[axis] *= factor

@@ -27,7 +27,6 @@ from gpusim.trace.source_lines import found_at
 from gpusim.trace.workload import Plan
 
 OLDEST = (3, 6)
-_MOST_COMPLAINTS = 2
 _TILE_NAME = re.compile(r"block|tile|^b[a-z]$", re.IGNORECASE)
 _lock = threading.RLock()
 
@@ -109,10 +108,9 @@ def _explanation(error: BaseException) -> str:
 
 
 def _ptxas_complaint(text: str) -> str:
-    """Return the first distinct errors in ptxas's log, without the names of temporary files."""
+    """Return the first error in ptxas's log, without the name of its temporary file."""
     found = re.findall(r"^ptxas.*?(?:fatal|error) *: (.*)", text, re.MULTILINE)
-    distinct = list(dict.fromkeys(found))[:_MOST_COMPLAINTS]
-    return f"ptxas rejects it: {'; '.join(distinct)}" if distinct else ""
+    return f"ptxas rejects it: {found[0]}" if found else ""
 
 
 class Call:
