@@ -4,6 +4,8 @@ import pytest
 from support import DELIVERED, HBM_READ, L2_WRITES, findings
 
 import gpusim
+from gpusim.engine import Simulation, TooSlowError
+from gpusim.engine.fast import gaps, thinning
 
 TILED = {"block_m": 128, "block_n": 128, "stages": 3}
 TAKING_TURNS = {"schedule": "persistent", "block_m": 256, "block_n": 64, "warps": 4, "stages": 5}
@@ -121,3 +123,54 @@ def test_a_deadlock_is_still_explained():
 def test_options_of_exact_mode_are_refused():
     with pytest.raises(gpusim.InputError, match="exact mode"):
         gpusim.simulate(gpusim.workload("copy", count=64), fast=True, stepping=True)
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    """Lets launches be thinned that exact mode runs in a moment."""
+    for module in (gaps, thinning):
+        monkeypatch.setattr(module, "BUDGET", 1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "arch"),
+    [
+        ("ragged_attention", {"lengths": [1024] * 12 + [100, 700]}, "h100"),
+        ("ragged_attention", {"lengths": [4096] * 6}, "b200"),
+        ("paged_attention", {"lengths": [1024] * 296, "split_len": 0}, "b200"),
+        ("transpose", {"rows": 8192, "cols": 8192}, "mi300x"),
+    ],
+)
+def test_a_thinned_launch_keeps_its_time_and_its_counts(small_budget, name, parameters, arch):
+    last = "l3" if arch == "mi300x" else "l2"
+    gpu = gpusim.load_arch(arch, {f"{last}.size_bytes": "0.05x"})  # What is kept must dwarf it.
+    exact, fast = both(gpusim.workload(name, **parameters), gpu)
+    assert fast.shortcuts.thinned >= 0.5 and "CTAs or tiles left out" in fast.accuracy
+    assert fast.time_us == pytest.approx(exact.time_us, rel=0.08)
+    assert fast.flops == pytest.approx(exact.flops, rel=0.03)
+    assert fast.tensors[0].delivered_bytes == pytest.approx(exact.tensors[0].delivered_bytes, 0.03)
+
+
+def test_a_grid_with_one_very_long_cta_is_not_thinned(small_budget):
+    k = gpusim.Kernel("tail", 1000, warps=32, smem_bytes=200_000)
+    for _ in k.range(gpusim.where(k.block_id == 500, 20_000, 200)):
+        k.compute(1024, add=1)
+    exact, fast = both(k)
+    assert fast.time_us == exact.time_us
+
+
+def test_a_gap_reaches_pages_and_teams_that_take_turns():
+    exact, fast = both(
+        gpusim.workload("paged_attention", lengths=[16384] * 18, split_len=0), "b200"
+    )
+    assert fast.shortcuts.skipped > 0.5
+    assert fast.time_us == pytest.approx(exact.time_us, rel=0.05)
+    assert fast.counters[DELIVERED] == pytest.approx(exact.counters[DELIVERED], rel=0.01)
+
+
+def test_a_run_that_loses_a_race_is_stopped(h100):
+    work = gpusim.workload("gemm", m=4096, n=4096, k=4096, block_m=64, block_n=64)
+    time_us = Simulation(h100, fast=True).run(work).time_us
+    assert Simulation(h100, fast=True, limit_us=1.1 * time_us).run(work).time_us == time_us
+    with pytest.raises(TooSlowError):
+        Simulation(h100, fast=True, limit_us=time_us / 4).run(work)

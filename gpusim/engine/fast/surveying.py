@@ -135,6 +135,7 @@ def _walk(g: Surveying, visit: Visit, most_steps: int) -> int:
         g.sightings[pc].trips += jumped_back
         rounds += jumped_back and brief.is_outermost
         steps += 1
+    g.sightings[team.pc].runs += 1  # the exit
     while g.code[first].kind != Kind.EXIT:
         _end_loop(g, first)
         first += 1

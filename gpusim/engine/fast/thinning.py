@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusim.arch import Arch
+from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine.fast.outline import BUDGET, USUAL_CTAS, Loop, Outline
 from gpusim.engine.fast.surveying import MOST_VISITS
 from gpusim.rules.occupancy import concurrent_clusters
@@ -23,6 +24,8 @@ _ROUNDS_BUDGETS = 2
 """Rounds get so many budgets, since the CTAs must end as evenly after them as after all."""
 LARGEST_SHARE = 1 / 2
 """Thinning must leave no more than this share of the work."""
+_CACHE_FILLS = 8
+"""What is kept must fill the last cache so often that the writes which stay there matter little."""
 _LONGEST_CTA = 1 / 4
 """No CTA may have more than this share of a slot's work, or it could end long after the rest."""
 _UNEVEN_ROUNDS = 1 / 8
@@ -76,7 +79,9 @@ def find_thinning(outline: Outline, arch: Arch, kept: float, gapped: set[Loop]) 
         outline.survey(MOST_VISITS)
     if not cost():
         return None
-    share = BUDGET / cost()
+    cache_lines = (arch.l3 or arch.l2).size_bytes / LINE_BYTES
+    requests = outline.requests.sum()
+    share = max(BUDGET / cost(), _CACHE_FILLS * cache_lines / requests if requests else 0)
     trace = outline.program.trace
     clusters = concurrent_clusters(arch, trace.cluster) * outline.program.occupancy.ctas
     slots = clusters * trace.cluster
