@@ -14,6 +14,7 @@ nav:
           - The kernel builder: kernels.md
       - Why is it slow?:
           - Results: results.md
+          - Advice: advice.md
           - Reports: reports.md
           - Sweeps and tuning: studies.md
           - Worked studies: worked-studies.md

@@ -137,8 +137,9 @@ def small_budget(monkeypatch):
     [
         ("ragged_attention", {"lengths": [1024] * 12 + [100, 700]}, "h100"),
         ("ragged_attention", {"lengths": [4096] * 6}, "b200"),
-        ("paged_attention", {"lengths": [1024] * 296, "split_len": 0}, "b200"),
+        ("paged_attention", {"lengths": [3072] * 222, "split_len": 0}, "b200"),
         ("transpose", {"rows": 8192, "cols": 8192}, "mi300x"),
+        ("transpose", {"rows": 8192, "cols": 8192}, "h100"),
     ],
 )
 def test_a_thinned_launch_keeps_its_time_and_its_counts(small_budget, name, parameters, arch):

@@ -150,18 +150,17 @@ class Shortener:
         if self._running is None:
             return run.stretched(skipped, writes, self._arch)
         launch = self._storage["launches"][self._index]
+        busy = run.busy_ps(self._arch)
+
+        def slower(slowdown: float, span_ps: float) -> LaunchRecord:
+            added = (slowdown - 1) * span_ps * (1 + skipped / busy)
+            return run.stretched(skipped + added, writes, self._arch)
+
+        # The work that was thinned out would have kept every slot full.
         held = float(launch["held_time"] / launch["most_running"])
-        held *= 1 + skipped / run.busy_ps(self._arch)
-
-        def slower(slowdown: float) -> LaunchRecord:
-            """The work that was thinned out would have kept every slot full."""
-            return run.stretched(skipped + (slowdown - 1) * held, writes, self._arch)
-
-        even = slower(self._slowdown)
-        # The busiest CTA sets the time, unless it gains the bandwidth of those that have ended.
-        if saturates_memory([even], self._arch):
-            return even
-        return slower(self._slowdown * self._running.unevenness)
+        if saturates_memory([slower(self._slowdown, held)], self._arch):
+            return slower(self._slowdown, busy)  # Memory was as busy while the last CTAs ended.
+        return slower(self._slowdown * self._running.unevenness, held)
 
     def _counters(self, counted: Counted) -> list[str]:
         tallies = [self._storage.fields[name].record for name in self._storage.arrays(Per.TALLY)]
