@@ -1,5 +1,6 @@
 """Runs a kernel, finds the causes in its counts, and has a remedy simulated for each."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
@@ -16,7 +17,7 @@ from gpusim.results.causes import Cause, Kind
 from gpusim.results.records import total
 from gpusim.study.knobs import Knobs
 from gpusim.support.defaults import DEFAULT_ARCH
-from gpusim.support.diagnostics import unknown
+from gpusim.support.diagnostics import GpusimError, unknown
 from gpusim.support.progress import Advance, progress_bar
 from gpusim.support.workers import Workers
 from gpusim.trace import Workload, WorkloadLike, as_workload
@@ -76,9 +77,16 @@ def advice_for(result: Result) -> Advice:
         return Advice([], result, [])
     work = result._work or Workload(result.workload, lambda _: result._plan)
     how = Simulation(result.arch, "cold" if result.cache == "shared" else result.cache)
-    known = result if result.cache != "shared" and not result.shortcuts else None
+    is_machine_code = any(launch.trace.machine for launch in result._launches)
+    is_timed_as_usual = not result.compiled or is_machine_code == result.arch.has("wgmma")
+    known = (
+        result if is_timed_as_usual and result.cache != "shared" and not result.shortcuts else None
+    )
     with progress_bar("trying fixes") as advance:
-        return _advise(Knobs(work, result.arch), how, known, None, advance)
+        try:
+            return _advise(Knobs(work, result.arch), how, known, None, advance)
+        except GpusimError as error:  # The run may have needed options, such as `max_trips`.
+            return Advice([], result, [f"no fix could be tried: {error}"])
 
 
 def _advise(
@@ -98,6 +106,8 @@ def _advise(
 
     causes = [*result._diagnosis.causes, *_small_pages(knobs, result)]
     bench = Bench(knobs, {cause.kind: cause for cause in causes}, final, result, screened)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        jobs = 1  # A forked worker could not read the user's tensors.
     with Workers(bench, jobs) as pool:
         search = Search(bench, pool, advance)
         found = search.remedies([cause for cause in causes if cause.is_clear])

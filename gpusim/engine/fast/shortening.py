@@ -158,9 +158,10 @@ class Shortener:
 
         # The work that was thinned out would have kept every slot full.
         held = float(launch["held_time"] / launch["most_running"])
-        if saturates_memory([slower(self._slowdown, held)], self._arch):
-            return slower(self._slowdown, busy)  # Memory was as busy while the last CTAs ended.
-        return slower(self._slowdown * self._running.unevenness, held)
+        estimate = slower(self._slowdown * self._running.unevenness, held)
+        # Memory that sets the pace stays as busy while the last CTAs end.
+        is_saturated = saturates_memory([estimate], self._arch)
+        return slower(self._slowdown, busy) if is_saturated else estimate
 
     def _counters(self, counted: Counted) -> list[str]:
         tallies = [self._storage.fields[name].record for name in self._storage.arrays(Per.TALLY)]

@@ -42,7 +42,7 @@ class Thinning:
     rounds: dict[Loop, int] = field(default_factory=dict)
     """The trips after which these loops end."""
     unevenness: float = 1.0
-    """The work of the busiest persistent CTA, over that of the average one."""
+    """The work of the busiest persistent CTA, or GPC with a fixed share, over the average one's."""
 
     def write(self, launch: int) -> None:
         """Tell the engine of it, for the launch in that row."""
@@ -88,13 +88,13 @@ def find_thinning(outline: Outline, arch: Arch, kept: float, gapped: set[Loop]) 
     if trace.ctas > slots:
         # Where CTAs have a fixed GPC, each must stay on its own.
         gpcs = len(arch.gpc_sizes) if arch.gpc.dispatch == "fixed" else 1
-        found = _of_grid(outline, math.lcm(slots, gpcs), share)
+        found = _of_grid(outline, math.lcm(slots, gpcs), gpcs, share)
     else:
         found = _of_rounds(outline, share, gapped)
     return found if found and found.kept <= LARGEST_SHARE else None
 
 
-def _of_grid(outline: Outline, wave: int, share: float) -> Thinning | None:
+def _of_grid(outline: Outline, wave: int, gpcs: int, share: float) -> Thinning | None:
     """Keep the first and the last CTAs, and others at even steps of the work between them."""
     ctas = outline.program.trace.ctas
     visits = np.sort(outline.visits, order="cta")
@@ -112,7 +112,10 @@ def _of_grid(outline: Outline, wave: int, share: float) -> Thinning | None:
         following = min(max(wanted, start + length), latest)
         holes.append((run * length * wave, (following - start - length) * wave))
         start = following
-    return Thinning(outline, 1 - sum(size for _, size in holes) / ctas, holes)
+    owners = visits["cta"] % gpcs
+    means = np.bincount(owners, visits["cost"]) / np.maximum(np.bincount(owners), 1)
+    kept = 1 - sum(size for _, size in holes) / ctas
+    return Thinning(outline, kept, holes, {}, float(means.max() / visits["cost"].mean()))
 
 
 def _of_rounds(outline: Outline, share: float, gapped: set[Loop]) -> Thinning | None:
