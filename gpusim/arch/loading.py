@@ -6,13 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from gpusim.arch.keys import is_whole, parameters
 from gpusim.arch.schema import Arch
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_toml
-from gpusim.support.files.validation import invalid
+from gpusim.support.files.validation import validated
 
 FORMAT_VERSION = 3
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
@@ -98,10 +96,7 @@ def _validated(name: str, title: str, entries: _Entries, place: str) -> Arch:
         sections.setdefault(section, {})[field] = entry["value"]
         provenance[key] = {about: text for about, text in entry.items() if about != "value"}
     document = {"name": name, "title": title, "provenance": provenance, **sections}
-    try:
-        return Arch.model_validate(document)
-    except ValidationError as error:
-        raise invalid(error, place) from None
+    return validated(Arch, document, place)
 
 
 def _multiplied(key: str, value: object, factor: float, place: str) -> float:

@@ -12,7 +12,7 @@ from gpusim.calibration.identity import Profiled, identify, kernel_pattern
 from gpusim.calibration.metrics import METRICS
 from gpusim.calibration.pairs import Pair
 from gpusim.profiles import read_profile
-from gpusim.profiles.launches import NSIGHT_SYSTEMS
+from gpusim.profiles.launches import TRACERS
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike
@@ -62,7 +62,7 @@ def compare(
     rows = [Profiled(_with_text_keys(row)) for row in frame.to_dict("records")]
     plan = workload.plan(gpu).timed(gpu)
     result = simulate(Workload(workload.name, lambda _: plan), gpu, cache)
-    flushed = cache == "cold" and all(row.text("profiler") != NSIGHT_SYSTEMS for row in rows)
+    flushed = cache == "cold" and all(row.text("profiler") not in TRACERS for row in rows)
     if flushed and len(plan.traces) > 1:  # Nsight Compute empties the caches before every launch
         simulated = [simulate(trace, gpu).counters for trace in plan.traces]
     else:

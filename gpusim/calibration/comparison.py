@@ -12,7 +12,7 @@ from gpusim.calibration.local_memory import local_memory
 from gpusim.calibration.metrics import METRICS
 from gpusim.calibration.pairs import Pair, formatted, formatted_error, short_name, side_by_side
 from gpusim.calibration.saving import save_measurement
-from gpusim.profiles.launches import NSIGHT_SYSTEMS
+from gpusim.profiles.launches import TRACERS
 from gpusim.results import Result
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike
@@ -204,9 +204,9 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     result = comparison.result
     if comparison.absent:
         yield f"the profile has no usable launch of {', '.join(comparison.absent)}"
-    traced = comparison.pairs[0].runs[0].text("profiler") == NSIGHT_SYSTEMS
-    if traced and result.cache == "cold":
-        yield "Nsight Systems does not empty the caches; for a kernel in a loop, try --cache warm"
+    profiler = comparison.pairs[0].runs[0].text("profiler")
+    if profiler in TRACERS and result.cache == "cold":
+        yield f"{profiler} does not empty the caches; for a kernel in a loop, try --cache warm"
     for pair in comparison.pairs:
         if (local := local_memory(pair.measured)).used:
             yield f"{pair.name} has {local.explanation}"

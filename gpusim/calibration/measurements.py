@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from gpusim.arch import arch_names
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, bundled, read_text
 from gpusim.support.files.documents import read_json_lines
-from gpusim.support.files.validation import invalid
+from gpusim.support.files.validation import validated
 
 FILE_NAME = "kernels.jsonl"
 TUNED_ON = "h100"
@@ -85,10 +85,7 @@ def read_rows(
         place = f"{path}, line {number}"
         if not isinstance(row, dict):
             raise InputError(f"{place}: expected an object with a launch and its counters")
-        try:
-            rows.append(Measurement.model_validate(completed({"id": f"line {number}"} | row)))
-        except ValidationError as error:
-            raise invalid(error, place) from None
+        rows.append(validated(Measurement, completed({"id": f"line {number}"} | row), place))
     if not rows:
         raise InputError(f"{path} holds no measurements")
     return rows

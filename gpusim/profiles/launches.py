@@ -8,7 +8,10 @@ from gpusim.support.files.numbers import whole_number
 
 NSIGHT_COMPUTE = "Nsight Compute"
 NSIGHT_SYSTEMS = "Nsight Systems"
+PYTORCH = "PyTorch's profiler"
 ROCPROF = "rocprof"
+TRACERS = (NSIGHT_SYSTEMS, PYTORCH)
+"""The profilers that time a launch in its place, with the caches as the program left them."""
 
 Shape = tuple[int, ...]
 
@@ -19,7 +22,8 @@ class Reading(NamedTuple):
     metric: str
     unit: str
     value: str | float
-    line: int
+    line: int = 0
+    """Where a value that is still text stands, for errors."""
 
 
 @dataclass

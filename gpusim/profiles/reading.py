@@ -5,24 +5,36 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from gpusim.profiles import nsight_csv, nsight_report, nsight_systems, nsight_text, rocprof, values
+from gpusim.profiles import (
+    nsight_csv,
+    nsight_report,
+    nsight_systems,
+    nsight_text,
+    pytorch_trace,
+    rocprof,
+    rocprof_json,
+    values,
+)
 from gpusim.profiles.launches import Launch
 from gpusim.profiles.numbers import MARKS, decimal_mark
 from gpusim.profiles.sheets import Sheet, key, sheets
 from gpusim.support.diagnostics import InputError, unknown
-from gpusim.support.files import PathLike, read_text
+from gpusim.support.files import PathLike, parse_json, read_text
+from gpusim.support.files.text import read_gzipped_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUES = 5_000_000
+_JSON_READERS = {pytorch_trace.KEY: pytorch_trace.launches, rocprof_json.KEY: rocprof_json.launches}
+"""The reader of each JSON format, by a key that only that format has."""
 
 
 def read_profile(path: PathLike, *, decimal: str | None = None) -> "pd.DataFrame":
-    """Read a file from Nsight Compute, Nsight Systems or rocprof, in whichever format it has.
+    """Read a file from Nsight Compute, Nsight Systems, PyTorch's profiler or rocprof.
 
     Args:
-        path: The file.
+        path: The file. Its content tells its format.
         decimal: "." or ",", for the rare file whose numbers do not show which mark it uses.
 
     Returns:
@@ -60,7 +72,17 @@ def _launches(path: str) -> Iterator[Launch]:
         return
     if path.lower().endswith((".nsys-rep", ".qdrep", ".sqlite")):
         raise InputError(f"export {path} first: nsys stats --report cuda_gpu_trace --format csv")
-    text = re.sub(r"\x1b\[[\d;]*m", "", read_text(path))  # a terminal's colours
+    text = read_gzipped_text(path) if path.lower().endswith(".gz") else read_text(path)
+    for marker, reader in _JSON_READERS.items():
+        if re.match(r"\s*\{", text) and f'"{marker}"' in text:
+            yield from reader(parse_json(text, path), path)
+            return
+    yield from _printed_launches(text, path)
+
+
+def _printed_launches(text: str, path: str) -> Iterator[Launch]:
+    """Yield the launches of a CSV file or a page of text, among whatever else was printed."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", text)  # a terminal's colours
     lines = text.split("\n")
     if found := sheets(lines, path, _reader):
         for sheet in found:
@@ -95,5 +117,6 @@ def _diagnosis(text: str) -> str:
         return "it is a summary; export it again without --print-summary"
     return (
         "expected Nsight Compute's details or raw page, Nsight Systems' cuda_gpu_trace as CSV, "
+        "PyTorch's Chrome trace, rocprofv3's JSON, "
         "or a CSV file of rocprof's with a row for each dispatch"
     )

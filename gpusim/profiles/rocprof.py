@@ -10,7 +10,9 @@ from gpusim.profiles.sheets import Sheet, key
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import cdiv
 
-IDS = ("Dispatch_ID", "Index")
+_DISPATCH = ("Dispatch_ID", "Index")
+IDS = (*_DISPATCH, "Correlation_Id")
+"""The columns that number the launches. Early versions of rocprofv3 have only the last."""
 _IN_KIB = ("fetchsize", "writesize")
 _NO_METRIC = re.compile(
     r"(|guid|kind|index|kernelname|counter(name|value)|[pt]id|sig|obj|queueindex"
@@ -34,47 +36,54 @@ def launches(sheet: Sheet) -> Iterator[Launch]:
         grid = [sheet.getter("Grid_Size", "grd")]
         block = [sheet.getter("Workgroup_Size", "wgr")]
     columns = [(at, x) for at, x in enumerate(sheet.header) if not _NO_METRIC.fullmatch(key(x))]
-    found: dict[tuple[str, int], Launch] = {}
+    numbered = sheet.column(*_DISPATCH) is not None
+    found: dict[tuple[str, int, str], Launch] = {}
     for line, cells in sheet.rows():
         place = sheet.place(line)
-        which = process(cells), count(dispatch(cells), place)
+        # The kernels of one graph share a correlation id, so there the start tells them apart.
+        which = process(cells), count(dispatch(cells), place), "" if numbered else start(cells)
         if (launch := found.get(which)) is None:
-            shapes = _shapes([size(cells) for size in grid], [size(cells) for size in block], place)
-            launch = found[which] = Launch(which[1], name(cells), ROCPROF, *shapes)
+            sizes = _sizes([size(cells) for size in grid], [size(cells) for size in block], place)
+            launch = found[which] = Launch(which[1], name(cells), ROCPROF, *sizes)
             if timed:
-                ns = _duration(start(cells), end(cells))
-                launch.readings += [Reading(x, "ns", ns, line) for x in ("duration_ns", TIME)]
-            launch.readings += [_reading(title, cells[at], line) for at, title in columns]
+                launch.readings += duration(_between(start(cells), end(cells)))
+            launch.readings += [reading(title, cells[at], line) for at, title in columns]
         elif not counter(cells) or any(x.metric == counter(cells) for x in launch.readings):
             raise InputError(f"{place} repeats {counter(cells) or 'the row'} of launch {which[1]}")
         if counter(cells):
-            launch.readings.append(_reading(counter(cells), value(cells), line))
+            launch.readings.append(reading(counter(cells), value(cells), line))
     return (found[which] for which in sorted(found))
 
 
-def _reading(counter: str, text: str, line: int) -> Reading:
+def reading(counter: str, value: str | float, line: int = 0) -> Reading:
     """Make a reading. A counter, named in capitals, gets a unit and so must be a number."""
     unit = "count" if re.match(r"[A-Z]+_", counter) else ""
-    return Reading(counter, "KiB" if key(counter) in _IN_KIB else unit, text, line)
+    return Reading(counter, "KiB" if key(counter) in _IN_KIB else unit, value, line)
 
 
-def _shapes(grid: list[str], block: list[str], place: str) -> tuple[Shape | None, Shape | None]:
+def duration(ns: float) -> list[Reading]:
+    """Return a launch's time under both of its names. It is missing unless it is positive."""
+    return [Reading(name, "ns", ns if ns > 0 else math.nan) for name in ("duration_ns", TIME)]
+
+
+def shapes(threads: Shape, group: Shape) -> tuple[Shape | None, Shape | None]:
     """Return the grid in CTAs, which AMD gives in threads, and the block."""
+    return (tuple(map(cdiv, threads, group)), group) if all(group) else (None, None)
+
+
+def _sizes(grid: list[str], block: list[str], place: str) -> tuple[Shape | None, Shape | None]:
     if not all(grid + block):
         return None, None
-    threads = _in_three_dimensions(grid, place)
-    group = _in_three_dimensions(block, place)
-    return (tuple(map(cdiv, threads, group)), group) if all(group) else (None, None)
+    return shapes(_in_three_dimensions(grid, place), _in_three_dimensions(block, place))
 
 
 def _in_three_dimensions(extents: list[str], place: str) -> Shape:
     return (*(count(extent, place) for extent in extents), 1, 1)[:3]
 
 
-def _duration(start: str, end: str) -> float:
+def _between(start: str, end: str) -> float:
     """Return the ns between timestamps, or NaN if absent or rounded, as in 8.1097E+14."""
     try:
-        ns = count(end, "") - count(start, "")
+        return count(end, "") - count(start, "")
     except InputError:
         return math.nan
-    return ns if ns > 0 else math.nan

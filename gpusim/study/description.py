@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from gpusim.kernels.sources import FILE_PARAMETERS, is_study
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.files import check_version, read_toml
-from gpusim.support.files.validation import invalid
+from gpusim.support.files.validation import validated
 
 FORMAT_VERSION = 1
 
@@ -50,10 +50,7 @@ def read_study(path: Path) -> Study | None:
     check_version(document.pop("version", 1), FORMAT_VERSION, path)
     for key in document.keys() & {"sweep", "arch", "show", "by"}:
         document[key] = document[key] if isinstance(document[key], list) else [document[key]]
-    try:
-        file = _File.model_validate(document)
-    except ValidationError as error:
-        raise invalid(error, str(path)) from None
+    file = validated(_File, document, str(path))
 
     def beside(name: Any) -> Any:
         """Return a file's name as a path from the study's folder, and any other as it is."""

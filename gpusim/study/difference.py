@@ -5,15 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from gpusim.results.accuracy import ranking_margin
 from gpusim.results.result import FORMAT, FORMAT_VERSION, Result
 from gpusim.study.changes import Change, Changes, Saved
 from gpusim.study.frames import label
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, check_version, read_json
-from gpusim.support.files.validation import invalid
+from gpusim.support.files.validation import validated
 from gpusim.support.text.answer import Answer, Answered
 from gpusim.support.text.tables import Table
 from gpusim.support.text.words import duration, figure, scaled
@@ -57,10 +55,7 @@ def _saved(given: ResultLike, place: str) -> Saved:
     if not isinstance(document, Mapping) or document.get("format") != FORMAT:
         raise InputError(f"{place} is no result; save one with gpusim run --json")
     check_version(document.get("version"), FORMAT_VERSION, place)
-    try:
-        saved = Saved.model_validate(document)
-    except ValidationError as error:
-        raise invalid(error, place) from None
+    saved = validated(Saved, document, place)
     if not saved.time_us:
         raise InputError(f"{place} launches nothing, so there is nothing to compare")
     return saved

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from gpusim.calibration.measurements import Measurement
 from gpusim.calibration.published import b200_kernels, b200_micro, mi300x_kernels, mi300x_micro
 from gpusim.calibration.published.table import Row
@@ -13,7 +11,7 @@ from gpusim.profiles.numbers import meanings
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike
 from gpusim.support.files.tables import SUMMARY, read_rows
-from gpusim.support.files.validation import invalid
+from gpusim.support.files.validation import validated
 
 TABLES: dict[str, type[Row]] = {
     table.stem: table
@@ -44,10 +42,7 @@ def read_tables(path: PathLike) -> Iterator[Measurement]:
         if not 0 < len(rows) <= MAX_ROWS:
             raise InputError(f"{file} has {len(rows):,} rows, not 1 to {MAX_ROWS:,}")
         for number, (place, fields) in enumerate(rows, 1):
-            try:
-                row = table.model_validate(fields)
-            except ValidationError as error:
-                raise invalid(error, place) from None
+            row = validated(table, fields, place)
             yield Measurement(
                 id=f"{table.kind} row {number}",
                 arch=table.arch,

@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
 from gpusim.frontends.tileir import certificate as certificates
 from gpusim.frontends.tileir.conflicts import (
     PRIME,
@@ -26,7 +24,7 @@ from gpusim.frontends.tileir.rewriting import MAX_REWRITTEN, Edge, Rewriter, Siz
 from gpusim.frontends.tileir.tidying import tidied
 from gpusim.support.diagnostics import Finding, InputError, KernelError, errors
 from gpusim.support.files import PathLike, check_version, read_json, read_text, write_atomically
-from gpusim.support.files.validation import invalid
+from gpusim.support.files.validation import validated
 from gpusim.support.text.answer import Answer
 from gpusim.support.text.tables import Table
 from gpusim.support.text.words import counted
@@ -244,10 +242,7 @@ def verify_tokens(source: PathLike, certificate: PathLike | dict[str, Any]) -> l
     """
     place = "the certificate" if isinstance(certificate, dict) else str(certificate)
     document = certificate if isinstance(certificate, dict) else read_json(certificate)
-    try:
-        proof = certificates.Certificate.model_validate(document)
-    except ValidationError as error:
-        raise invalid(error, place) from None
+    proof = validated(certificates.Certificate, document, place)
     check_version(proof.version, certificates.VERSION, place)
     try:
         certificates.verify(_program(source), proof)

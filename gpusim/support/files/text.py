@@ -2,8 +2,11 @@
 
 import codecs
 import contextlib
+import gzip
+import io
 import os
 import sys
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,6 +52,17 @@ def read_bytes(path: PathLike) -> bytes:
 def read_text(path: PathLike) -> str:
     """Return a file's text, as `decoded` makes it."""
     return decoded(read_bytes(path), path)
+
+
+def read_gzipped_text(path: PathLike) -> str:
+    """Return a gzip file's text. The limit on a file's size also holds for what it unpacks to."""
+    try:
+        raw = gzip.GzipFile(fileobj=io.BytesIO(read_bytes(path))).read(MAX_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"cannot unpack {path}: {error}") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return decoded(raw, path)
 
 
 def decoded(raw: bytes, path: PathLike) -> str:

@@ -1,10 +1,21 @@
 """Rewords pydantic's errors as gpusim's."""
 
-from pydantic import ValidationError
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from gpusim.support.diagnostics import InputError
 
 _SHOWN = 5
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def validated(model: type[_Model], document: object, place: str) -> _Model:
+    """Return a document as an instance of `model`, or raise InputError."""
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        raise invalid(error, place) from None
 
 
 def invalid(error: ValidationError, place: str) -> InputError:
