@@ -29,7 +29,7 @@ class Search:
         self._advance = advance
         self._before = {cause.kind: cause.size for cause in bench.screened._diagnosis.seen}
         self._tried: set[str] = set()
-        self.done = 0
+        self._done = 0
 
     def remedies(self, causes: Sequence[Cause]) -> dict[Kind, Outcome]:
         """Return what the best remedy for each cause gains, however little that is."""
@@ -88,12 +88,12 @@ class Search:
 
     def _run(self, trials: list[Trial]) -> list[Outcome]:
         """Return the outcomes in the order of their trials, without those that failed."""
-        total = self.done + len(trials)
-        self._advance(self.done, total)
+        total = self._done + len(trials)
+        self._advance(self._done, total)
         found = {}
         for at, outcome in self._pool.run(trials):
-            self.done += 1
-            self._advance(self.done, total)
+            self._done += 1
+            self._advance(self._done, total)
             if isinstance(outcome, Outcome):
                 found[at] = outcome
         return [found[at] for at in sorted(found)]

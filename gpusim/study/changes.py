@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -118,7 +117,7 @@ class Changes:
     @property
     def lines(self) -> list[Change]:
         """The changes to the microseconds that each line of the source is to blame for."""
-        return self._times(*(_by_line(it, self._pairs(it), "share") for it in self._both))
+        return self._times(*(self._by_line(it, "share") for it in self._both))
 
     @property
     def causes(self) -> list[Change]:
@@ -126,7 +125,7 @@ class Changes:
         found = []
         changed = {change.name for change in self.lines}
         for key, name in _CAUSES:
-            before, after = (_by_line(it, self._pairs(it), key) for it in self._both)
+            before, after = (self._by_line(it, key) for it in self._both)
             for change in _largest(before, after, 0):
                 low, high = sorted((change.before, change.after))
                 is_comparable = low > 0 or key != "sectors_per_request"
@@ -141,13 +140,19 @@ class Changes:
     def _both(self) -> tuple[Saved, Saved]:
         return self.before, self.after
 
-    def _pairs(self, it: Saved) -> dict[str, str]:
-        """Name each of a result's lines. One that an edit has moved is known by its code."""
-        codes = Counter(x.code for x in self.after.source_lines)
-        places = {
-            x.code: x.source for x in self.after.source_lines if x.code and codes[x.code] == 1
-        }
-        return {x.source: places.get(x.code, x.source) for x in it.source_lines}
+    def _by_line(self, it: Saved, key: str) -> dict[str, float]:
+        """Return one field of each source line. A share is turned into microseconds.
+
+        A line that an edit has moved is known by its code, and named as in the second result.
+        """
+        lines = self.after.source_lines
+        codes = Counter(x.code for x in lines)
+        places = {x.code: x.source for x in lines if x.code and codes[x.code] == 1}
+        scale = it.time_us if key == "share" else 1
+        found: dict[str, float] = defaultdict(float)
+        for line in it.source_lines:
+            found[places.get(line.code, line.source)] += (getattr(line, key) or 0) * scale
+        return found
 
     @property
     def traffic(self) -> list[Change]:
@@ -172,16 +177,6 @@ class Changes:
 
     def _times(self, before: dict[str, float], after: dict[str, float]) -> list[Change]:
         return _largest(before, after, NOTICEABLE * max(self.before.time_us, self.after.time_us))
-
-
-def _by_line(it: Saved, names: Mapping[str, str], key: str) -> dict[str, float]:
-    """Return one field of each source line. A share is turned into microseconds."""
-    found: dict[str, float] = defaultdict(float)
-    for line in it.source_lines:
-        found[names[line.source]] += (getattr(line, key) or 0) * (
-            it.time_us if key == "share" else 1
-        )
-    return found
 
 
 def _unequal(before: dict[str, Any], after: dict[str, Any]) -> list[Change]:

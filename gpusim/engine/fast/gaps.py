@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusim.engine.fast.outline import BUDGET, Loop, Outline
+from gpusim.support.integers import round_up
 
 END_TRIPS = 4
 """A pipeline fills and drains in so many trips, or in as many as it has stages."""
@@ -84,7 +85,7 @@ def _proposed(outline: Outline) -> Gap | None:
     start = lead
     if not all(map(outline.is_outermost, strides)):
         start += SETTLING_TRIPS
-    start += -start % turns
+    start = round_up(start, turns)
     middle = (trips - start - lead) // turns * turns
     is_everywhere = {loop.role for loop in strides} == set(trace.roles)
     affordable = max(trips * BUDGET / outline.cost, ENOUGH_STAND_INS)

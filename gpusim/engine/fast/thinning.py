@@ -15,6 +15,7 @@ from gpusim.arch.schema import LINE_BYTES
 from gpusim.engine.fast.outline import BUDGET, USUAL_CTAS, Loop, Outline
 from gpusim.engine.fast.surveying import MOST_VISITS
 from gpusim.rules.occupancy import concurrent_clusters
+from gpusim.support.integers import round_up
 
 RUNS = 3
 WAVES_IN_A_RUN = 2
@@ -69,9 +70,8 @@ def find_thinning(outline: Outline, arch: Arch, kept: float, gapped: set[Loop]) 
     """Return a thinning if a launch exceeds the budget, though its gap leaves only `kept` of it."""
 
     def cost() -> float:
-        return float(
-            outline.cost * kept + outline.runs.sum() * (1 - kept)
-        )  # Scalar code still runs.
+        # The gap's scalar code still runs.
+        return float(outline.cost * kept + outline.runs.sum() * (1 - kept))
 
     if cost() * LARGEST_SHARE <= BUDGET:
         return None
@@ -135,7 +135,7 @@ def _of_rounds(outline: Outline, share: float, gapped: set[Loop]) -> Thinning | 
     done = np.cumsum(outline.round_costs) / outline.round_costs.sum()
     turns = math.lcm(*strides.values())
     rounds = max(int(np.searchsorted(done, share * _ROUNDS_BUDGETS)), FEWEST_ROUNDS)
-    rounds += -rounds % turns
+    rounds = round_up(rounds, turns)
     if any(seen["fewest"][x.edge] * stride <= rounds for x, stride in strides.items()):
         return None
     kept = float(done[min(rounds, len(done)) - 1])

@@ -62,10 +62,11 @@ def diagnose(launches: Sequence[LaunchRecord], plan: Plan, arch: Arch) -> Diagno
     runs = [Run(launch, trace, arch) for launch, trace in zip(launches, plan.traces, strict=True)]
     longest = sorted(runs, key=lambda run: -run.launch.time_ps)
     distinct = {id(run.written): run for run in reversed(longest)}.values()
+    flops = round(total(launches, "flops"))
     found: dict[Kind, Cause] = {}
     for run in sorted(distinct, key=lambda run: -run.launch.time_ps):
         if run.launch.time_ps >= _NOTABLE * longest[0].launch.time_ps:
-            for cause in _causes_in(run, plan, round(total(launches, "flops"))):
+            for cause in _causes_in(run, plan, flops):
                 found.setdefault(cause.kind, cause)
     seen = [found[kind] for kind in RULES if kind in found]
     return Diagnosis(roof_of(runs, plan.useful), seen, overhead_of(launches, arch) >= MOSTLY)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from gpusim.arch.schema import LINE_BYTES, SECTOR_BYTES
 from gpusim.results.causes.cause import Cause, Run, Stream, line_of
 from gpusim.results.records import OpRecord, ratio, total
+from gpusim.rules.banks import WORD_BYTES
 from gpusim.support.dtypes import element_bytes
 from gpusim.support.text.words import counted, duration, figure, listed, scaled
 from gpusim.trace import ops
 from gpusim.trace.resources import LOCAL
 
 VECTOR_BYTES = 16
-WORD_BYTES = 4
 POOR_USE = 0.5
 """An access is uncoalesced if it uses no more than this share of the sectors that it touches."""
 FEWEST_SECTORS = 4
