@@ -6,6 +6,8 @@ from .arch import load_arch as load_arch
 from .calibration.calibrating import calibrate as calibrate
 from .calibration.comparing import compare as compare
 from .calibration.scoring import validate as validate
+from .capturing import capture as capture
+from .capturing import virtual_gpu as virtual_gpu
 from .checker import check as check
 from .engine import Device as Device
 from .engine import simulate as simulate
@@ -15,6 +17,7 @@ from .frontends.tileir import Tokens as Tokens
 from .frontends.tileir import verify_tokens as verify_tokens
 from .kernels import load_workload as load_workload
 from .kernels import workload as workload
+from .kernels.programs.program import Program as Program
 from .layout import Layout as Layout
 from .layout import LinearLayout as LinearLayout
 from .layout import Swizzle as Swizzle
@@ -31,6 +34,7 @@ from .profiles import read_profile as read_profile
 from .report.pictures import draw as draw
 from .report.sweep_plots import plot_sweep as plot_sweep
 from .results import Result as Result
+from .results.program import ProgramResult as ProgramResult
 from .rules.banks import bank_conflicts as bank_conflicts
 from .rules.budget import budget as budget
 from .rules.budget import register_cap as register_cap

@@ -1,9 +1,10 @@
-"""Measures a suite of launches with Nsight Compute. Needs a Hopper GPU, ncu, PyTorch and Triton.
+"""Measures a suite of launches or of programs. Needs a Hopper GPU, ncu, PyTorch and Triton.
 
     python measure.py kernels cases.jsonl measured.jsonl
     python measure.py triton FOLDER [--only PATTERN]
     python measure.py libraries FOLDER SEED [--only PATTERN]
     python measure.py advice measured.jsonl
+    python measure.py programs measured.jsonl SEED [--only PATTERN]
 
 A suite is a folder beside this file. Its suite.py has `measure`, which takes the command's
 arguments, and `under_profiler`, which `nsight.profile` calls in a second process under ncu.
@@ -37,6 +38,11 @@ def parser():
 
     advice = commands.add_parser("advice", help="slow kernels and their fixes; needs CuPy")
     advice.add_argument("target", type=Path, help="the .jsonl file to write")
+
+    programs = commands.add_parser("programs", help="whole programs, under PyTorch's profiler")
+    programs.add_argument("target", type=Path, help="the .jsonl file to write")
+    programs.add_argument("seed", type=int, help="the seed of all sizes, or 0 for wild.py")
+    programs.add_argument("--only", default="", help="a regular expression for the programs")
 
     launch = commands.add_parser("launch", help="what the other commands run under ncu")
     launch.add_argument("suite")

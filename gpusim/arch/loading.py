@@ -12,7 +12,7 @@ from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_toml
 from gpusim.support.files.validation import validated
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
 _ADDED_KEYS: dict[int, dict[str, float]] = {
     2: {"l1.merged_stores": 4},
@@ -26,6 +26,7 @@ _ADDED_KEYS: dict[int, dict[str, float]] = {
         "tensor.flops_fp64": 0,
         "tensor.narrow_ratio": 1,
     },
+    4: {"launch.queued_ns": 700, "launch.gap_ns": 50, "launch.host_bytes_per_ns": 50},
 }
 """The keys that each version added, with the values that keep an older file's meaning."""
 

@@ -93,7 +93,10 @@ class Launch(Section):
     cta_interval_ns: float = delay("ns", "Between two CTAs leaving a dispatcher")
     warp_interval_ns: float = delay("ns", "Added to that for each warp of a CTA")
     cta_latency: float = delay("cycles", "From a free slot to a running CTA")
-    replay_ns: float = delay("ns", "Between two replays of a graph, for tables timed that way")
+    queued_ns: float = positive("ns", "Start and end together, for a launch within a program")
+    gap_ns: float = delay("ns", "Between two launches of a graph")
+    replay_ns: float = delay("ns", "Between two replays of a graph")
+    host_bytes_per_ns: float = positive("B/ns", "A copy to or from the host's pinned memory")
     fetch_ns: float = delay("ns/instruction", "First fetch of the code, from cold caches")
 
 

@@ -5,7 +5,8 @@ Each package imports only from those before it: `core`, `program`, `memory`, `sm
 """
 
 from gpusim.engine.chip.device import Device, Stream
+from gpusim.engine.chip.evaluation import stored_values
 from gpusim.engine.chip.loop import compile_engine
 from gpusim.engine.chip.simulation import Simulation, TooSlowError, simulate
 
-__all__ = ["Device", "Simulation", "Stream", "TooSlowError", "compile_engine", "simulate"]
+__all__ = ["Device", "Simulation", "Stream", "TooSlowError", "compile_engine", "simulate", "stored_values"]

@@ -13,10 +13,12 @@ from gpusim.kernels.inputs import read_table
 from gpusim.kernels.registry import WORKLOADS, workload
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
-from gpusim.support.files import PathLike, bundled, check_version, read_text, read_toml
+from gpusim.support.files import PathLike, bundled, check_version, read_json, read_text, read_toml
 from gpusim.support.files.text import read_bytes
-from gpusim.trace import Workload, load_trace
+from gpusim.trace import Workload
 from gpusim.trace.addresses import import_addresses
+from gpusim.trace.file import traces_from
+from gpusim.trace.program import PROGRAM_FORMAT
 
 T = TypeVar("T")
 
@@ -50,8 +52,8 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
     Args:
         source: A built-in workload's name, or a file: a description (`.toml`) of a built-in
             workload or of a launch of PTX or a cubin, your own kernel (`.py`, or `file.py:function`
-            to choose one of several), a compiled Triton kernel (`.ttgir`), a saved trace (`.json`),
-            or a trace of addresses (`.csv`, `.tsv`, `.txt`).
+            to choose one of several), a compiled Triton kernel (`.ttgir`), a saved trace or
+            program (`.json`), or a trace of addresses (`.csv`, `.tsv`, `.txt`).
             A file that does not exist is looked for among the examples. Python files are run.
         **parameters: The workload's parameters, which override those in the file. Traces take
             none.
@@ -83,7 +85,12 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
         case ".json" | ".csv" | ".tsv" | ".txt" as suffix:
             if parameters:
                 raise InputError(f"{path} is a finished trace, and takes no parameters")
-            traces = load_trace(path) if suffix == ".json" else import_addresses(path)
+            document = read_json(path) if suffix == ".json" else None
+            if isinstance(document, dict) and document.get("format") == PROGRAM_FORMAT:
+                from gpusim.kernels.programs.program import program_from  # slow to import
+
+                return program_from(document, path)
+            traces = traces_from(document, path) if suffix == ".json" else import_addresses(path)
             return Workload(path.stem, lambda _: traces)
         case ".cu" | ".ptx" | ".cubin":
             raise InputError(

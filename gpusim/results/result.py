@@ -282,6 +282,15 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as the plain data that `gpusim run --json` prints."""
+        return self._summary() | {
+            "tensors": [asdict(tensor) for tensor in self.tensors],
+            "roles": [asdict(activity) for activity in self.roles],
+            "source_lines": [asdict(line) for line in self.source_lines],
+            "stalls": [asdict(stall) for stall in self.stalls],
+            "listing": [asdict(instruction) for instruction in self.listing],
+        }
+
+    def _summary(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "version": FORMAT_VERSION,
@@ -302,12 +311,7 @@ class Result:
             "waste": asdict(waste) if (waste := self.waste) else None,
             "launches": self.launches,
             "units": [asdict(unit) for unit in self.units],
-            "tensors": [asdict(tensor) for tensor in self.tensors],
-            "roles": [asdict(activity) for activity in self.roles],
-            "source_lines": [asdict(line) for line in self.source_lines],
             "assumptions": [asdict(assumption) for assumption in self.assumptions],
-            "stalls": [asdict(stall) for stall in self.stalls],
-            "listing": [asdict(instruction) for instruction in self.listing],
         }
 
     def to_frame(self, table: Table = "counters") -> "pd.DataFrame":

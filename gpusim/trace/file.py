@@ -11,7 +11,7 @@ from gpusim.support.files.validation import invalid
 from gpusim.trace.model import Trace
 
 FORMAT = "gpusim-trace"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Each version only added ops and fields, so the earlier ones read as they are."""
 
 
@@ -39,7 +39,11 @@ def load_trace(path: PathLike) -> list[Trace]:
     Raises:
         InputError: If the file cannot be read, is no trace file, or holds a malformed launch.
     """
-    document = read_json(path)
+    return traces_from(read_json(path), path)
+
+
+def traces_from(document: object, path: PathLike) -> list[Trace]:
+    """Return the launches in a file's JSON."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f'{path} is no trace file: it lacks "format": "{FORMAT}"')
     check_version(document.get("version"), FORMAT_VERSION, path)

@@ -1,6 +1,6 @@
 """The Trace: one kernel launch, as its resources and a program for each role."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -14,6 +14,9 @@ from gpusim.trace.ops.naming import program_problems
 from gpusim.trace.resources import Resources
 
 MAX_OPS = 100_000
+MAX_ADDRESS = 1 << 40
+
+Address = Annotated[int, Field(ge=0, lt=MAX_ADDRESS)]
 
 
 class Role(Node):
@@ -44,6 +47,8 @@ class Trace(Resources):
     """The compiler that made the kernel, or "" if none did. It selects the `conventions`."""
     machine_code: "Trace | None" = Field(default=None, repr=False)
     """The same launch as a machine program. If it is set, exact mode times that instead."""
+    addresses: dict[str, Address] | None = None
+    """Where some tensors lie in a captured program. They are shared by address, and not by name."""
 
     @property
     def timed(self) -> "Trace":
@@ -55,6 +60,10 @@ class Trace(Resources):
         if machine_code is self.machine_code:
             return self
         return self.model_copy(update={"machine_code": machine_code})
+
+    def at(self, addresses: Mapping[str, int]) -> "Trace":
+        """Return the launch with some of its tensors at these addresses."""
+        return self.model_copy(update={"addresses": dict(addresses)})
 
     @property
     def conventions(self) -> Conventions:

@@ -24,6 +24,7 @@ from gpusim.results import LaunchRecord, Result
 from gpusim.support.diagnostics import GpusimError, InputError
 from gpusim.trace import Trace, WorkloadLike, as_workload
 from gpusim.trace.legality import require_launchable
+from gpusim.trace.model import MAX_ADDRESS
 from gpusim.trace.workload import Allocator, Plan
 
 BURST = 32
@@ -109,7 +110,7 @@ class Device:
             if address >= old_end:
                 hbm.add_allocation(self._storage, address)
                 self._tensors.append(name)
-        return [self._program(trace, addresses) for trace in traces]
+        return [self._program(x.timed, addresses | _own_addresses(x)) for x in plan.traces]
 
     def _program(self, trace: Trace, addresses: dict[str, int]) -> Program:
         key = (id(trace), *(addresses[name] for name in trace.tensors))
@@ -209,6 +210,11 @@ class Device:
         self._error = inspector.error(faulted)
         for _, done in self._in_flight.values():
             done.fail(self._error)
+
+
+def _own_addresses(trace: Trace) -> dict[str, int]:
+    """Return the addresses that a launch brings, moved clear of those that the allocator gives."""
+    return {name: MAX_ADDRESS + address for name, address in (trace.addresses or {}).items()}
 
 
 class Stream:

@@ -7,6 +7,7 @@ from typing import Literal
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.engine.chip.device import BURST, Device
 from gpusim.engine.chip.fast_device import FastDevice
+from gpusim.engine.chip.sequence import run_program
 from gpusim.engine.chip.sparing_device import SparingDevice
 from gpusim.results import Result, Shortcuts
 from gpusim.support.defaults import DEFAULT_ARCH, Timing
@@ -75,13 +76,17 @@ class Simulation:
     limit_us: float = math.inf
     """A launch that takes longer has lost a race, and raises TooSlowError as soon as that shows."""
 
+    @property
+    def timing_asked(self) -> Timing:
+        return "ttgir" if self.fast and self.timing == "auto" else self.timing
+
     def run(self, work: Workload) -> Result:
         return replace(self._run_plan(work.name, work.plan(self.arch)), _work=work)
 
     def _run_plan(self, name: str, plan: Plan) -> Result:
-        timed = plan.timed(
-            self.arch, "ttgir" if self.fast and self.timing == "auto" else self.timing
-        )
+        if plan.schedule:
+            return run_program(self, name, plan)
+        timed = plan.timed(self.arch, self.timing_asked)
         # Fast mode surveys a launch by its scalar code, of which a machine program has none.
         if self.fast and not any(trace.timed.machine for trace in timed.traces):
             return self._run_fast(name, timed)

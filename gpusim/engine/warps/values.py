@@ -22,9 +22,9 @@ from gpusim.engine.warps.lanes import Warp
 from gpusim.trace import lane_arithmetic as arithmetic
 from gpusim.trace.lane_arithmetic import LANES, WORD, Reduction
 
-_UNKNOWN_SHIFT = 32
+UNKNOWN_SHIFT = 32
 _ORIGIN_SHIFT = 36
-UNKNOWN_CELL = 0xF << _UNKNOWN_SHIFT
+UNKNOWN_CELL = 0xF << UNKNOWN_SHIFT
 _ARENAS = 2
 """An SM's cells would hold its shared memory so many times, since launches leave gaps."""
 
@@ -136,7 +136,7 @@ def take(
     value = (cell >> (8 * byte)) & ((1 << bits) - 1)
     if access.signed:
         value -= (value >> (bits - 1)) << bits
-    is_unknown = (cell >> (_UNKNOWN_SHIFT + byte)) & ((1 << (bits // 8)) - 1)
+    is_unknown = (cell >> (UNKNOWN_SHIFT + byte)) & ((1 << (bits // 8)) - 1)
     entry = (cell >> _ORIGIN_SHIFT) << LANES | taking if is_unknown else 0
     if taking & (taking - 1):
         lanes.assign(g, warp, target, taking, vectors.spread(value), entry)
@@ -159,7 +159,7 @@ def _merged(old: int, new: int, byte: int, size_bytes: int) -> int:
     """Return a cell with the low bytes of another written into it, from `byte` on."""
     if size_bytes >= 4:
         return new
-    part = ((1 << (8 * size_bytes)) - 1) | ((1 << size_bytes) - 1) << _UNKNOWN_SHIFT
+    part = ((1 << (8 * size_bytes)) - 1) | ((1 << size_bytes) - 1) << UNKNOWN_SHIFT
     mask = (part & WORD) << (8 * byte) | (part & UNKNOWN_CELL) << byte
     moved = (new & part & WORD) << (8 * byte) | (new & part & UNKNOWN_CELL) << byte
     origin = max(old, new) >> _ORIGIN_SHIFT << _ORIGIN_SHIFT

@@ -57,10 +57,11 @@ def kernel_in(cubin: bytes, name: str | None = None) -> Kernel:
 
 
 @functools.lru_cache(64)
-def program_of(cubin: bytes, name: str, ptx: bytes = b"") -> tuple[ops.Op, ...]:
+def program_of(cubin: bytes, name: str, ptx: bytes = b"", every_store: bool = False) -> tuple[ops.Op, ...]:
     """Return a kernel's machine program, which all of its launches share."""
     kernel = kernel_in(cubin, name)
-    return translate(Flow(_listing(cubin, name, ptx), kernel.banks.get(_JUMP_TABLE_BANK, b"")))
+    flow = Flow(_listing(cubin, name, ptx), kernel.banks.get(_JUMP_TABLE_BANK, b""))
+    return translate(flow, every_store)
 
 
 @functools.lru_cache(1)
@@ -92,15 +93,17 @@ def plan_launch(
     buffers: Sequence[Buffer],
     arch: Arch,
     ptx: bytes = b"",
+    every_store: bool = False,
 ) -> Plan:
     """Return one launch of a kernel. `parameters` are the bytes that the driver would be given.
 
-    The `ptx` that the cubin was assembled from only serves to correct its source lines.
+    The `ptx` that the cubin was assembled from only serves to correct its source lines. With
+    `every_store`, the program computes all the values that it stores.
     """
     kernel = kernel_in(cubin, name)
     _check_parameters(kernel, parameters)
     _check_shapes(kernel, shapes)
-    program = program_of(cubin, kernel.name, ptx)
+    program = program_of(cubin, kernel.name, ptx, every_store)
     kernel = replace(kernel, variables=_used_variables(cubin, kernel.name, ptx))
     own = _own_buffers(kernel)
     addresses = {buffer.name: buffer.address for buffer in own}

@@ -22,8 +22,10 @@ _COUNTING = (Operator.TO_INTEGER, Operator.GIVEN, Operator.CONSTANT, Operator.BA
 class Steering:
     """Says which of an instruction's results, loaded words and stored words must be computed."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, every_store: bool = False) -> None:
+        """With `every_store`, all that the kernel stores is computed, whether it steers or not."""
         self._flow = flow
+        self._every_store = every_store
         self._bits: dict[str, int] = {}
         self._results = {
             at: [(self._bit(name), self._reads([value])) for name, value in step.meaning.results]
@@ -31,7 +33,7 @@ class Steering:
         }
         self._conditions = {at: liveness.condition_of(x.guard) for at, x in flow.steps.items()}
         self._kinds: dict[int, int] = {}
-        self._followed: frozenset[str] = frozenset()
+        self._followed = _SPACES if every_store else frozenset()
         while True:
             self._live = flow.backward(self._live_before)
             followed = self._followed.union(*map(self._spaces_read, flow.steps))
@@ -142,7 +144,7 @@ class Steering:
         return any(part[0] for part in parts), any(part[1] for part in parts)
 
     def _is_float(self, at: int, value: Expression) -> bool:
-        return self._kind(value, self._kinds[at]) == (False, True)
+        return not self._every_store and self._kind(value, self._kinds[at]) == (False, True)
 
 
 def _spaces(meaning: Meaning) -> frozenset[str]:

@@ -23,10 +23,10 @@ _LONGEST_BLOCK = 32
 """A scheduler books a block at once, so this bounds how long one warp keeps others waiting."""
 
 
-def translate(flow: Flow) -> tuple[ops.Op, ...]:
+def translate(flow: Flow, every_store: bool = False) -> tuple[ops.Op, ...]:
     """Return the program that each warp of a kernel runs."""
     guesses.pin_table_lookups(flow)
-    return _Translator(flow).program()
+    return _Translator(flow, every_store).program()
 
 
 def _written(writer: ValueWriter, value: Any, overwritten: Container[str] = ()) -> Any:
@@ -39,9 +39,9 @@ def _written(writer: ValueWriter, value: Any, overwritten: Container[str] = ()) 
 
 
 class _Translator:
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, every_store: bool) -> None:
         self._flow = flow
-        self._steering = Steering(flow)
+        self._steering = Steering(flow, every_store)
         self._holds = scoreboards.holds_before(flow)
         self._drafts: list[tuple[Any, dict[str, Any]]] = []
         """Each op's class and fields. Jumps name positions in the listing until all are placed."""

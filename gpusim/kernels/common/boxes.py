@@ -39,7 +39,8 @@ class Boxes:
         # Triton has a warp for each strip; one copy with a third dimension costs the same.
         self._as_one = strips > 1 and width % self._strip == 0 and height in (0, rows)
         if self._as_one:
-            view = Layout((width // self._strip, length, self._strip), (self._strip, width, 1))
+            pitch = tensor.layout.leaves[0][1]
+            view = Layout((width // self._strip, length, self._strip), (self._strip, pitch, 1))
             self._map = tensor.view(view).tensor_map((strips, rows, self._strip), span)
         else:
             self._map = tensor.tensor_map((rows, self._strip), span)
@@ -67,9 +68,9 @@ class Boxes:
         for part, (_, start) in self._pieces(to, 0, column):
             self._k.tma_gather(part, self._map, to.shape[0], row_of, start, barrier=barrier)
 
-    def store(self, source: SharedTile, row: Int, column: Int) -> None:
+    def store(self, source: SharedTile, row: Int, column: Int, reduce: bool = False) -> None:
         for part, start in self._pieces(source, row, column):
-            self._k.tma_store(self._map, start, part)
+            self._k.tma_store(self._map, start, part, reduce=reduce)
 
     def _pieces(
         self, tile: SharedTile, row: Int, column: Int

@@ -275,9 +275,12 @@ class Gemm(Compiled):
         formats = self.formats(arch)
         a = matrix(k, "a", self.m, self.k, formats.a)
         b = matrix(k, "b", self.n, self.k, formats.b)
+        return a, b, self._output(k, arch)
+
+    def _output(self, k: Kernel, arch: Arch) -> GlobalTensor:
         if self.split_k > 1:
-            return a, b, k.tensor("partials", (self.split_k, self.m, self.n), "fp32")
-        return a, b, k.tensor("c", (self.m, self.n), formats.output)
+            return k.tensor("partials", (self.split_k, self.m, self.n), "fp32")
+        return k.tensor("c", (self.m, self.n), self.formats(arch).output)
 
     def _work(self, down: Int, across: Int, split: Int) -> Work:
         """Return the work of the tile in that row and column of tiles, for one split of k."""

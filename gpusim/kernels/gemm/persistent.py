@@ -1,5 +1,6 @@
 """The persistent GEMM, as cuBLAS has it on Hopper: a producer and two consumer warpgroups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,6 +37,8 @@ class Persistent:
     cluster_m: int
     cluster_n: int
     group_m: int
+    layers: int = 1
+    """The products of this size that the launch computes, such as the matrices of a batch."""
 
     @property
     def cluster(self) -> int:
@@ -61,13 +64,17 @@ class Persistent:
         return cdiv(m, self.tiling.m * self.cluster_m), cdiv(n, self.tiling.n * self.cluster_n)
 
     @property
+    def layer_tiles(self) -> int:
+        return self.cluster_tiles[0] * self.cluster_tiles[1]
+
+    @property
     def steps(self) -> int:
         return cdiv(self.problem[2], self.tiling.k)
 
     def grid(self, arch: Arch) -> int:
         """Return the CTAs of as many clusters as can run at once and have a tile to take."""
         room = max(concurrent_clusters(arch, self.cluster), 1)
-        return min(room, self.cluster_tiles[0] * self.cluster_tiles[1]) * self.cluster
+        return min(room, self.layer_tiles * self.layers) * self.cluster
 
     def require_valid(self) -> None:
         tiling = self.tiling
@@ -88,7 +95,7 @@ class Persistent:
 
 
 @dataclass(frozen=True)
-class _Share:
+class Share:
     """The rows of an operand's tile that one CTA loads for all `sharers` CTAs that need it."""
 
     ring: SharedTile
@@ -124,7 +131,7 @@ class Program:
         self.empty = k.mbarriers("empty", tiling.stages, count=readers)
         self.clusters = k.grid[0] // shape.cluster
         self.first_tile = k.block_id // shape.cluster
-        self.tiles = shape.cluster_tiles[0] * shape.cluster_tiles[1]
+        self.tiles = shape.layer_tiles * shape.layers
         self.rank_m = k.cluster_rank % shape.cluster_m
         self.rank_n = k.cluster_rank // shape.cluster_m
 
@@ -149,7 +156,8 @@ class Program:
         """Return the row and column of c at which this CTA's part of a cluster's tile starts."""
         shape = self.shape
         group = max(shape.group_m // shape.cluster_m, 1)
-        down, across = grouped_order(tile, *shape.cluster_tiles, group)
+        within = tile % shape.layer_tiles if shape.layers > 1 else tile
+        down, across = grouped_order(within, *shape.cluster_tiles, group)
         parts.scalar_code(self.k, shape.tiling.arch, divisions=parts.ORDER_DIVISIONS)
         return (
             (down * shape.cluster_m + self.rank_m) * shape.tiling.m,
@@ -164,14 +172,14 @@ class Program:
         same_rows = sum(1 << i * shape.cluster_m for i in range(shape.cluster_n)) << self.rank_m
         same_columns = ((1 << shape.cluster_m) - 1) << (self.rank_n * shape.cluster_m)
         shares = [
-            _Share(self.a_ring, a, shape.cluster_n, self.rank_n, same_rows),
-            _Share(self.b_ring, b, shape.cluster_m, self.rank_m, same_columns),
+            Share(self.a_ring, a, shape.cluster_n, self.rank_n, same_rows),
+            Share(self.b_ring, b, shape.cluster_m, self.rank_m, same_columns),
         ]
-        boxes = [Boxes(k, share.tensor, (share.rows, tiling.k)) for share in shares]
+        boxes = [self._boxes(share) for share in shares]
         position = k.var(0)
         for tile in k.range(self.first_tile, self.tiles, self.clusters):
             corner = self._corner(tile)
-            starts = [at + x.rank * x.rows for at, x in zip(corner, shares, strict=True)]
+            starts = [self._start(x, tile, at) for at, x in zip(corner, shares, strict=True)]
             for depth in k.range(0, shape.problem[2], tiling.k):
                 slot = position % tiling.stages
                 k.wait(self.empty[slot], parity=position // tiling.stages + 1)
@@ -179,8 +187,16 @@ class Program:
                 for share, box, start in zip(shares, boxes, starts, strict=True):
                     to = share.ring[slot].at(share.rank * share.bytes)
                     mask = share.mask if share.sharers > 1 else 0
-                    box.load(to, start, depth, self.full[slot], mask)
+                    box.load(to, *start(depth), self.full[slot], mask)
                 position.set(position + 1)
+
+    def _boxes(self, share: Share) -> Boxes:
+        return Boxes(self.k, share.tensor, (share.rows, self.shape.tiling.k))
+
+    def _start(self, share: Share, tile: Value, row: Int) -> Callable[[Int], tuple[Int, Int]]:
+        """Return where a share of the tile from `row` on lies in its tensor, for each depth."""
+        first = row + share.rank * share.rows
+        return lambda depth: (first, depth)
 
     def _consume(self, c: GlobalTensor) -> None:
         k = self.k
@@ -209,7 +225,7 @@ class Program:
                 k.arrive(my_turn[1 - me], by="warp")
             k.wait_group("mma")
             self._release(first + (shape.steps - 1))
-            self._store(c, row, column)
+            self._store(c, tile, row, column)
             count.set(count + turns)
         k.wait_group("bulk", read=True)
 
@@ -218,7 +234,7 @@ class Program:
         m, n = self.shape.part
         a = self.a_ring[slot]
         b = self.b_ring[slot]
-        if m > n and n % ROWS == 0:
+        if (m > n or m % ROWS) and n % ROWS == 0:
             m, n, a, b = n, m, b, a
         self.k.wgmma(m, n, self.shape.tiling.k, self.shape.tiling.formats.a, a=a, b=b)
 
@@ -234,7 +250,7 @@ class Program:
         for rank in ranks:
             self.k.arrive(barrier, cta=rank)
 
-    def _store(self, c: GlobalTensor, row: Int, column: Int) -> None:
+    def _store(self, c: GlobalTensor, tile: Value, row: Int, column: Int) -> None:
         """Store the consumer's part piece by piece, through a small buffer of its own."""
         k = self.k
         shape = self.shape

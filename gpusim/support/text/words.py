@@ -33,7 +33,8 @@ def figure(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Return a count and its noun, as in `1 warp` or `4 warps`."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    plural = f"{noun}es" if noun.endswith("ch") else f"{noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural}"
 
 
 def listed(names: Sequence[str]) -> str:

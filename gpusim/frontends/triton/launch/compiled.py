@@ -65,6 +65,14 @@ class Compiled:
             )
         return cls(module, resources, files.get(".cubin", b""), files.get(".ptx", b""))
 
+    def machine_launch(
+        self, arch: Arch, grid: Sequence[int], arguments: Sequence[tuple[str, Any]]
+    ) -> MachineLaunch:
+        parameters = self.module.body.arguments
+        return MachineLaunch(
+            self.cubin, self.ptx, self.resources, parameters, arguments, grid, self.module.ctas, arch
+        )
+
     @symbolic.fresh_atoms()
     def plan(
         self,
@@ -87,18 +95,7 @@ class Compiled:
         caveats = [] if self.resources.registers else [_NO_BINARY]
         if not all(grid):
             return Plan([], parameters, None if caveats else TTGIR, caveats=tuple(caveats))
-        machine_code = None
-        if self.cubin:
-            machine_code = MachineLaunch(
-                self.cubin,
-                self.ptx,
-                self.resources,
-                module.body.arguments,
-                arguments,
-                grid,
-                module.ctas,
-                arch,
-            )
+        machine_code = self.machine_launch(arch, grid, arguments) if self.cubin else None
         try:
             trace, assumptions = lower(module, self.resources, facts, memory, grid, arch)
         except Refusal as refusal:

@@ -7,7 +7,7 @@ import io
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Container, Iterator, Mapping, Sized
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -49,14 +49,42 @@ def option_names() -> list[str]:
     return [*nvidia.__dataclass_fields__, *amd.__dataclass_fields__]
 
 
+def gpu_target(target: str) -> Any:
+    """Return Triton's own object for a target such as `cuda:90`."""
+    backend, name = target.split(":")
+    kind = importlib.import_module("triton.backends.compiler").GPUTarget
+    return kind(backend, name, 64) if backend == "hip" else kind(backend, int(name), 32)
+
+
+def files_of(kernel: Any, suffixes: Container[str] = SUFFIXES) -> dict[str, bytes]:
+    """Return the files of one of Triton's CompiledKernels, by suffix."""
+    paths = map(Path, kernel.metadata_group.values())
+    return {path.suffix: path.read_bytes() for path in paths if path.suffix in suffixes}
+
+
+def compile_ttir(path: Path, name: str, target: str, options: Mapping[str, Any]) -> Any:
+    """Return Triton's CompiledKernel for a file of TTIR."""
+    with _compiling(name, target):
+        return import_triton().compile(str(path), gpu_target(target), dict(options))
+
+
+@contextlib.contextmanager
+def _compiling(name: str, target: str) -> Iterator[None]:
+    """Stand in for the GPU within the block, and turn Triton's failures into an InputError."""
+    printed = io.StringIO()  # When ptxas fails, Triton prints all of the PTX.
+    try:
+        with _standing_in(target), contextlib.redirect_stdout(printed):
+            yield
+    except Exception as error:
+        cause = _ptxas_complaint(str(error)) or _explanation(error)
+        raise InputError(f"Triton cannot compile {name} for {target}: {cause}") from None
+    print(printed.getvalue(), end="")
+
+
 @contextlib.contextmanager
 def _standing_in(target: str) -> Iterator[None]:
     """Give Triton a driver that reports this target as the current GPU, within the block."""
-    backend, name = target.split(":")
-    gpu_target = importlib.import_module("triton.backends.compiler").GPUTarget
-    chosen = (
-        gpu_target(backend, name, 64) if backend == "hip" else gpu_target(backend, int(name), 32)
-    )
+    chosen = gpu_target(target)
     driver = SimpleNamespace(
         get_current_target=lambda: chosen,
         get_current_device=lambda: 0,
@@ -64,7 +92,7 @@ def _standing_in(target: str) -> Iterator[None]:
     )
     with _lock, contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(import_triton().runtime.driver, "_active", driver))
-        if backend == "hip":  # Triton 3.6 imports PyTorch to ask this
+        if chosen.backend == "hip":  # Triton 3.6 imports PyTorch to ask this
             hip = importlib.import_module("triton.backends.amd.compiler").HIPBackend
             small = staticmethod(lambda tensor: tensor.ptr_range() < 1 << 31)
             stack.enter_context(mock.patch.object(hip, "is_within_2gb", small))
@@ -85,11 +113,11 @@ def without_memory(given: Any) -> Any:
     return given.item() if isinstance(given, np.generic) else given
 
 
-def _passed(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+def passed_of(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield what the compiled kernel takes of an argument, whose type in Triton is `kind`."""
     if isinstance(kind, tuple):
         for at, (inner, part) in enumerate(zip(kind, value, strict=True)):
-            yield from _passed(f"{name}.{at}", inner, part)
+            yield from passed_of(f"{name}.{at}", inner, part)
     elif is_descriptor(value):
         yield name, HostDescriptor.of(value, value.base)
     elif kind != "constexpr":
@@ -139,16 +167,8 @@ class Call:
         function = copy.copy(self._function)
         function.device_caches = defaultdict(function.create_binder)
         function.pre_run_hooks = []
-        printed = io.StringIO()  # When ptxas fails, Triton prints all of the PTX.
-        try:
-            with _standing_in(target), contextlib.redirect_stdout(printed):
-                kernel = function.run(grid=(1,), warmup=True, **self._arguments)
-        except Exception as error:
-            cause = _ptxas_complaint(str(error)) or _explanation(error)
-            name = function.__name__
-            raise InputError(f"Triton cannot compile {name} for {target}: {cause}") from None
-        print(printed.getvalue(), end="")
-        return kernel
+        with _compiling(function.__name__, target):
+            return function.run(grid=(1,), warmup=True, **self._arguments)
 
     def _grid_sizes(self) -> Any:
         """Return the grid. Its function sees a `TensorSpec` for each (shape, dtype) pair."""
@@ -165,16 +185,14 @@ class Call:
         kernel = self.compile(target_of(arch))
         function = self._function
         found_at(function.fn.__code__.co_filename)
-        paths = map(Path, kernel.metadata_group.values())
-        files = {path.suffix: path.read_bytes() for path in paths if path.suffix in SUFFIXES}
         passed = [
             pair
             for name, kind in kernel.src.signature.items()
-            for pair in _passed(name, kind, self._arguments[name])
+            for pair in passed_of(name, kind, self._arguments[name])
         ]
         plain = {k: x for k, x in self._given.items() if isinstance(x, int | float | str)}
         options = {x: getattr(kernel.metadata, x) for x in ("num_warps", "num_stages")}
-        compiled = Compiled.read(files, f"{function.__name__}.ttgir")
+        compiled = Compiled.read(files_of(kernel), f"{function.__name__}.ttgir")
         sizes = self._grid_sizes()
         grid = grid_of(sizes)
         axes = len(sizes) if isinstance(sizes, Sized) else 1

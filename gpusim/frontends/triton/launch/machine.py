@@ -43,7 +43,7 @@ class MachineLaunch:
     """The CTAs in a cluster, which together run one Triton program."""
     arch: Arch
 
-    def __call__(self) -> Plan:
+    def __call__(self, every_store: bool = False) -> Plan:
         kernel = kernel_in(self.cubin)
         if not self.arch.warp:
             raise InputError(f"{self.arch.name} has no [warp] section")
@@ -60,7 +60,7 @@ class MachineLaunch:
             bytes(x.size_bytes) for x in kernel.parameters[len(packer.packed) :]
         ]
         buffers = packer.buffers.placed()
-        plan = plan_launch(self.cubin, None, shapes, packed, buffers, self.arch, self.ptx)
+        plan = plan_launch(self.cubin, None, shapes, packed, buffers, self.arch, self.ptx, every_store)
         registers = {"registers": self.resources.registers}
         traces = [trace.model_copy(update=registers) for trace in plan.traces]
         return replace(plan, traces=traces, caveats=tuple(packer.caveats))

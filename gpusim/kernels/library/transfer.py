@@ -1,0 +1,34 @@
+"""A copy between the host and the GPU, which takes as long as their link needs."""
+
+from typing import Literal
+
+from gpusim.arch import Arch
+from gpusim.kernels.library.base import Extent, StandIn
+from gpusim.support.integers import cdiv
+from gpusim.trace import Kernel, Trace, Useful
+
+_PIECE_BYTES = 1 << 14
+
+
+class Transfer(StandIn):
+    """One warp stands for the copy engine, and touches the tensor at the link's pace."""
+
+    kind: Literal["transfer"] = "transfer"
+    size_bytes: Extent
+    to_host: bool
+
+    def useful(self) -> Useful:
+        return Useful(0, self.size_bytes)
+
+    def launches(self, arch: Arch) -> list[Trace]:
+        piece = min(self.size_bytes, _PIECE_BYTES)
+        piece_ns = piece / arch.launch.host_bytes_per_ns
+        k = Kernel(self.name, 1, warps=1)
+        tensor = k.tensor("tensor", self.size_bytes, "uint8")
+        for at in k.range(cdiv(self.size_bytes, piece)):
+            if self.to_host:
+                k.load(tensor.tile(at * piece, piece), cached=False)
+            else:
+                k.store(tensor.tile(at * piece, piece))
+            k.delay(round(piece_ns * arch.clock.max_mhz / 1e3))
+        return [k.trace()]

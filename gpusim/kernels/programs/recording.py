@@ -1,0 +1,115 @@
+"""The record of a capture, and the plan of its launches on a GPU."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from gpusim.arch import Arch
+from gpusim.kernels.library import Attention, Pointwise, Product, Reduction, StandIn, Transfer
+from gpusim.kernels.library.base import Stride
+from gpusim.kernels.programs.compiled import Binary, TritonLaunch
+from gpusim.kernels.programs.unmodelled import Span, Unmodelled
+from gpusim.support.diagnostics import GpusimError
+from gpusim.support.progress import BRIEF_SECONDS, progress_bar
+from gpusim.trace import Trace, Workload
+from gpusim.trace.fields import Node
+from gpusim.trace.legality import require_launchable
+from gpusim.trace.model import Address
+from gpusim.trace.program import Code, Guess, Origin, Schedule, Site
+from gpusim.trace.workload import Plan
+
+MAX_CALLS = 1_000_000
+
+AnyKernel = Pointwise | Reduction | Product | Attention | Transfer | Unmodelled | TritonLaunch
+
+
+class Call(Node):
+    """One use of a kernel. A stand-in may become several launches."""
+
+    kernel: Annotated[int, Field(ge=0)]
+    """Its index among the recording's kernels."""
+    addresses: dict[str, Address]
+    op: str
+    module: str = ""
+
+
+class Recording(Node):
+    """All that a capture saw."""
+
+    name: str
+    arch: str
+    """The name of the GPU that PyTorch and Triton saw."""
+    binaries: dict[str, Binary] = {}
+    kernels: list[Annotated[AnyKernel, Field(discriminator="kind")]]
+    calls: list[Call] = Field(max_length=MAX_CALLS)
+    guesses: list[Guess] = []
+    caveats: list[str] = []
+    peak_bytes: Stride = 0
+
+    @model_validator(mode="after")
+    def _has_what_it_names(self) -> Self:
+        if any(call.kernel >= len(self.kernels) for call in self.calls):
+            raise ValueError(f"a call names a kernel beyond its {len(self.kernels)}")
+        for kernel in self.kernels:
+            if isinstance(kernel, TritonLaunch) and kernel.binary not in self.binaries:
+                raise ValueError(f"it lacks the binary of {kernel.name}")
+        return self
+
+    def plan(self, arch: Arch) -> Plan:
+        """Build each distinct kernel once, and put its launches in their places."""
+        codes = []
+        with progress_bar(f"building the kernels of {self.name}", delay=BRIEF_SECONDS) as advance:
+            for kernel in self.kernels:
+                codes.append(codes_of(kernel, self.binaries, arch))
+                advance(len(codes), len(self.kernels))
+        sites = [
+            Site(code, call.addresses, call.op, call.module)
+            for call in self.calls
+            for code in codes[call.kernel]
+        ]
+        caveats = list(self.caveats)
+        if arch.name != self.arch:
+            caveats.append(
+                f"it was captured for {self.arch}, so its libraries' choices and its "
+                "autotuning are those for that GPU"
+            )
+        return Plan(
+            [site.code.plan.traces[0].at(site.addresses) for site in sites],
+            caveats=tuple(caveats),
+            schedule=Schedule(sites, self.guesses, self.peak_bytes),
+        )
+
+
+def codes_of(kernel: AnyKernel, binaries: Mapping[str, Binary], arch: Arch) -> list[Code]:
+    """Return a kernel's launches on a GPU. One that cannot be built is left unmodelled."""
+    if isinstance(kernel, Unmodelled):
+        return _split(kernel.plan(arch), "unmodelled", kernel.reason)
+    try:
+        if isinstance(kernel, TritonLaunch):
+            work = kernel.workload(binaries[kernel.binary])
+            (fallback,) = codes_of(kernel.unmodelled(""), binaries, arch)
+            return [Code(work.plan(arch), "compiled", fallback=fallback, work=work)]
+        plan = kernel.plan(arch)
+        require_launchable(plan.traces, arch)
+        return _split(plan, "stand-in")
+    except GpusimError as error:
+        return codes_of(_unmodelled(kernel, str(error)), binaries, arch)
+
+
+def _unmodelled(kernel: StandIn | TritonLaunch, reason: str) -> Unmodelled:
+    if isinstance(kernel, TritonLaunch):
+        return kernel.unmodelled(reason)
+    span = Span(name="operands", size_bytes=kernel.useful().bytes)
+    return Unmodelled(name=kernel.name, reason=reason, spans=(span,))
+
+
+def _split(plan: Plan, origin: Origin, reason: str = "") -> list[Code]:
+    """Give each of a stand-in's launches a plan of its own. The first does the useful work."""
+
+    def code(trace: Trace) -> Code:
+        own = replace(plan, traces=[trace], useful=plan.useful if trace is plan.traces[0] else None)
+        return Code(own, origin, reason, work=Workload(trace.name, lambda _: own))
+
+    return [code(trace) for trace in plan.traces]

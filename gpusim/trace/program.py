@@ -1,0 +1,64 @@
+"""What a program has beyond its launches: where each lies in memory, and where it came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from gpusim.trace.workload import Plan, Workload
+
+PROGRAM_FORMAT = "gpusim-program"
+
+Origin = Literal["compiled", "stand-in", "unmodelled"]
+"""What times a launch: its own code, a kernel shaped like it, or only the bytes of its tensors."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A value that the program needed and that could not be known."""
+
+    name: str
+    """What needed it: a line such as "model.py:42", or a kernel's argument such as "moe.ids"."""
+    reason: str
+    """Why it could not be known."""
+    assumed: str
+    """What was used in its place."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}, so it is taken to be {self.assumed}"
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """A kernel with its sizes. The launches of repeated layers share one."""
+
+    plan: "Plan"
+    """Its one launch."""
+    origin: Origin
+    reason: str = ""
+    """Why it is unmodelled, if it is."""
+    fallback: "Code | None" = None
+    """What takes its place if it cannot run."""
+    work: "Workload | None" = field(default=None, repr=False)
+    """The kernel as a workload of its own, for advice to vary."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One launch in its place in a program."""
+
+    code: Code
+    addresses: Mapping[str, int]
+    """Where its tensors lie. Those that are not named here are its own workspace."""
+    op: str = ""
+    module: str = ""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A program's launches in order, and what its capture found."""
+
+    sites: Sequence[Site]
+    guesses: Sequence[Guess] = ()
+    peak_bytes: int = 0
+    """The most memory that its tensors took at once."""
