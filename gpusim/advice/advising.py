@@ -12,8 +12,10 @@ from gpusim.arch import ArchLike, as_arch
 from gpusim.checker.tiles import better_layout
 from gpusim.engine import Simulation
 from gpusim.engine.chip.sparing_device import FEWEST_WAVES
+from gpusim.kernels.programs.program import Program
 from gpusim.results import Result
 from gpusim.results.causes import Cause, Kind
+from gpusim.results.program import ProgramResult
 from gpusim.results.records import total
 from gpusim.study.knobs import Knobs
 from gpusim.support.defaults import DEFAULT_ARCH
@@ -50,7 +52,7 @@ def advise(
 
     Args:
         work: A workload, a `Kernel`, a `Trace`, a list of launches, or a function from an `Arch`
-            to launches.
+            to launches. For a `Program`, the advice is on its longest kernel.
         arch: The GPU.
         cache: "cold", or "warm" for the second of two runs.
         jobs: The number of worker processes. None means one for each core.
@@ -66,6 +68,8 @@ def advise(
     """
     if cache not in ("cold", "warm"):
         raise unknown("cache state", cache, ("cold", "warm"))
+    if isinstance(work, Program):
+        return advice_for(Simulation(as_arch(arch), cache).run(work))
     with progress_bar("trying fixes", progress) as advance:
         knobs = Knobs(as_workload(work), as_arch(arch))
         return _advise(knobs, Simulation(knobs.arch, cache), None, jobs, advance)
@@ -73,6 +77,8 @@ def advise(
 
 def advice_for(result: Result) -> Advice:
     """Return the advice for a run that has been made. One on a Device is made again, cold."""
+    if isinstance(result, ProgramResult) and result.traces:
+        return _advice_for_program(result)
     if not result._diagnosis.causes:
         return Advice([], result, [])
     work = result._work or Workload(result.workload, lambda _: result._plan)
@@ -87,6 +93,20 @@ def advice_for(result: Result) -> Advice:
             return _advise(Knobs(work, result.arch), how, known, None, advance)
         except GpusimError as error:  # The run may have needed options, such as `max_trips`.
             return Advice([], result, [f"no fix could be tried: {error}"])
+
+
+def _advice_for_program(result: ProgramResult) -> Advice:
+    """Advise on the kernel that takes longest, of those whose code the user can change."""
+    launches = result.launches
+    kernels = result.time_by("kernel")
+    kernel = next((x for x in kernels if launches[x.longest]["origin"] == "compiled"), kernels[0])
+    advice = advice_for(result.launch(kernel.longest))
+    advice.notes.insert(
+        0,
+        f"this is launch #{kernel.longest}, run alone; {kernel.name} takes {kernel.share:.0%} of "
+        f"the time of {result.workload}",
+    )
+    return advice
 
 
 def _advise(

@@ -1,8 +1,7 @@
 """Simulates a workload, and finds its launches in a profile of the real kernel."""
 
-import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from gpusim.arch import ArchLike, as_arch
@@ -10,9 +9,11 @@ from gpusim.calibration import metrics
 from gpusim.calibration.comparison import Comparison
 from gpusim.calibration.identity import Profiled, identify, kernel_pattern
 from gpusim.calibration.metrics import METRICS
-from gpusim.calibration.pairs import Pair
+from gpusim.calibration.pairs import Pair, medians
+from gpusim.calibration.programs import compare_program
 from gpusim.profiles import read_profile
 from gpusim.profiles.launches import TRACERS
+from gpusim.results.program import ProgramResult
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike
@@ -35,7 +36,8 @@ def compare(
 ) -> Comparison:
     """Simulate a workload, and set it beside its launches in a profile.
 
-    A profiled launch that may not be the workload's is excluded, with the reason.
+    A profiled launch that may not be the workload's is excluded, with the reason. The launches of
+    a `Program` are matched by their order and their kind.
 
     Args:
         work: The workload.
@@ -62,6 +64,8 @@ def compare(
     rows = [Profiled(_with_text_keys(row)) for row in frame.to_dict("records")]
     plan = workload.plan(gpu).timed(gpu)
     result = simulate(Workload(workload.name, lambda _: plan), gpu, cache)
+    if isinstance(result, ProgramResult):
+        return _usable(compare_program(result, rows, pattern))
     flushed = cache == "cold" and all(row.text("profiler") not in TRACERS for row in rows)
     if flushed and len(plan.traces) > 1:  # Nsight Compute empties the caches before every launch
         simulated = [simulate(trace, gpu).counters for trace in plan.traces]
@@ -71,24 +75,21 @@ def compare(
         ]
     identify(rows, plan.traces, simulated, gpu, pattern, tile)
     pairs = [
-        Pair(trace.name, runs, _median([run.known for run in runs]), simulated[at])
+        Pair(trace.name, runs, medians(runs), simulated[at])
         for at, trace in enumerate(plan.traces)
         if (runs := [row for row in rows if row.launch == at])
     ]
-    comparison = Comparison(result, plan, rows, pairs)
-    if not pairs:
+    return _usable(Comparison(result, plan, rows, pairs))
+
+
+def _usable(comparison: Comparison) -> Comparison:
+    if not comparison.pairs:
         raise InputError(_nothing_usable(comparison))
     return comparison
 
 
 def _with_text_keys(row: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(name): value for name, value in row.items()}
-
-
-def _median(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Return the median of each metric that every run has."""
-    names = [name for name in runs[0] if "_" in name and all(name in run for run in runs)]
-    return {name: statistics.median(run[name] for run in runs) for name in names}
 
 
 def _nothing_usable(comparison: Comparison) -> str:

@@ -136,6 +136,11 @@ class Comparison:
             "availability": self.availability,
         }
 
+    @property
+    def verdict(self) -> str:
+        """The two times, and then the largest gap with its likely cause."""
+        return f"{headline(self)}\n{_diagnosis(self)}."
+
     def __repr__(self) -> str:
         return str(explain_comparison(self))
 
@@ -161,12 +166,7 @@ def explain_comparison(comparison: Comparison) -> Answer:
         Table("Excluded", ("launches", "reason", "kernel", "detail"), left_out),
         Table("Metrics available", ("launches", "metric"), available),
     ]
-    return Answer(verdict(comparison), facts, tables, notes=list(_notes(comparison)))
-
-
-def verdict(comparison: Comparison) -> str:
-    """Return the two times, and then the largest gap with its likely cause."""
-    return f"{headline(comparison)}\n{_diagnosis(comparison)}."
+    return Answer(comparison.verdict, facts, tables, notes=list(_notes(comparison)))
 
 
 def headline(comparison: Comparison) -> str:

@@ -57,6 +57,10 @@ class Profiled:
         size = self.known.get(f"launch__{what}_size")
         return (int(size),) if size else ()
 
+    def admit(self, launch: int) -> None:
+        self.reason = self.detail = ""
+        self.launch = launch
+
     def exclude(self, reason: str, detail: str) -> None:
         self.reason = reason
         self.detail = detail
@@ -75,11 +79,11 @@ def identify(
     alike: dict[tuple[int, ...], list[Profiled]] = {}
     for row in rows:
         fits = tuple(at for at, trace in enumerate(traces) if not _other_shape(row, trace, arch))
-        doubts = list(_doubts(row, arch, pattern))
+        found = list(doubts(row, arch, pattern))
         if not fits:
-            doubts.append(min(filter(None, (_other_shape(row, x, arch) for x in traces))))
-        if doubts:
-            row.exclude(*doubts[0])
+            found.append(min(filter(None, (_other_shape(row, x, arch) for x in traces))))
+        if found:
+            row.exclude(*found[0])
         else:
             alike.setdefault(fits, []).append(row)
     for fits, group in alike.items():
@@ -117,9 +121,7 @@ def gpu_evidence(row: Profiled, arch: Arch) -> Iterator[tuple[str, bool]]:
         yield f"memory at {hertz / 1e6:,.0f} MHz", abs(hertz / 1e6 / arch.hbm.clock_mhz - 1) < 0.1
 
 
-def _doubts(
-    row: Profiled, arch: Arch, pattern: re.Pattern[str] | None
-) -> Iterator[tuple[str, str]]:
+def doubts(row: Profiled, arch: Arch, pattern: re.Pattern[str] | None) -> Iterator[tuple[str, str]]:
     """Yield the reasons, other than its shape, why a row is not the workload's."""
     if pattern and not pattern.search(row.kernel):
         yield "other kernel", f"its name does not match {pattern.pattern}"

@@ -1,5 +1,7 @@
 """One launch of a workload beside its profiled runs, and how their counters are printed."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpusim.calibration import gaps
@@ -37,6 +39,12 @@ class Pair:
     def title(self) -> str:
         runs = f", the median of {len(self.runs)} runs" if len(self.runs) > 1 else ""
         return f"{self.name} against the profile's {short_name(self.runs[0].kernel)}{runs}"
+
+
+def medians(runs: Sequence[Profiled]) -> dict[str, float]:
+    """Return the median of each metric that every run has."""
+    names = [name for name in runs[0].known if "_" in name and all(name in x.known for x in runs)]
+    return {name: statistics.median(run.known[name] for run in runs) for name in names}
 
 
 def side_by_side(pair: Pair) -> Table:

@@ -48,7 +48,9 @@ class Allocator:
         if block is None:
             return None
         if block.size - size > (0 if is_small else _SMALL):
-            rest = Block(block.size - size, block.address + size, is_small, True, block, block.after)
+            rest = Block(
+                block.size - size, block.address + size, is_small, True, block, block.after
+            )
             if block.after:
                 block.after.before = rest
             block.size = size

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gpusim.arch import ArchLike, as_arch
+from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.capturing.recorder import Recorder
 from gpusim.kernels.programs.program import Program
 from gpusim.support.defaults import DEFAULT_ARCH
@@ -35,9 +35,17 @@ def virtual_gpu(
     Raises:
         InputError: PyTorch is missing or is a release that fails, or a virtual GPU is in use.
     """
+    if not isinstance(values, Mapping | None):
+        raise InputError('values must be a dict, such as {"model.py:42": 7}')
+    with entered(as_arch(arch), values or {}):
+        yield
+
+
+@contextlib.contextmanager
+def entered(arch: Arch, values: Mapping[str, Any]) -> Iterator[Recorder]:
     if _active:
         raise InputError("a virtual GPU is in use already; leave it before entering another")
-    recorder = Recorder(as_arch(arch), values or {})
+    recorder = Recorder(arch, values)
     version = _torch_version()
     with contextlib.ExitStack() as stack:
         try:
@@ -48,7 +56,7 @@ def virtual_gpu(
             raise InputError(f"{_unsupported(version)} ({error!r})") from error
         _active.append(recorder)
         stack.callback(_active.clear)
-        yield
+        yield recorder
 
 
 def capture(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Program:
@@ -67,7 +75,9 @@ def capture(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Pr
     if not _active:
         raise InputError('call capture within `with gpusim.virtual_gpu("h100"):`')
     if not callable(function):
-        raise InputError(f"capture takes a function and its arguments, not {type(function).__name__}")
+        raise InputError(
+            f"capture takes a function and its arguments, not {type(function).__name__}"
+        )
     with _active[0].recording() as take:
         function(*args, **kwargs)
     name = getattr(function, "__name__", type(function).__name__)

@@ -60,9 +60,13 @@ class Recorder:
         self.arch = arch
         self.supplied = supplied
         """The user's values for those that cannot be known."""
+        self.asked: set[str] = set()
+        """The names of all the values that could not be known."""
         self.allocator = Allocator(arch.hbm.capacity_bytes)
         self.binaries: dict[str, Binary] = {}
         self.takes: list[Take] = []
+        self.marked: Take | None = None
+        """The launches between the program's own calls that start and stop a profiler."""
         self.lasting_guesses: dict[str, Guess] = {}
         """The values that the host has read. They may steer whatever it launches later."""
         self.graph: list[Callable[[], None]] | None = None
@@ -95,6 +99,12 @@ class Recorder:
                 yield take
         finally:
             self.takes, self.graph, self.is_trial = outer
+
+    def mark(self, is_on: bool) -> None:
+        self.marked = self.marked or Take(self)
+        self.takes[:] = [take for take in self.takes if take is not self.marked]
+        if is_on:
+            self.takes.append(self.marked)
 
     def perform(self, work: Callable[[], None]) -> None:
         """Do some work of the GPU now, or leave it to each replay of the graph being captured."""

@@ -20,6 +20,7 @@ from gpusim.cli import (
     diff,
     layout,
     probe,
+    profile,
     run,
     sensitivity,
     sweep,
@@ -38,6 +39,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command(context_settings=profile.PASSING_ON)(profile.profile)
 app.command()(advise.advise)
 app.command()(sweep.sweep)
 app.command()(tune.tune)

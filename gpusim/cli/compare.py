@@ -43,7 +43,6 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set a simulation beside a profile of the real kernel."""
-    from gpusim.calibration.comparison import verdict
     from gpusim.report.comparison_plot import save_plot
     from gpusim.report.figures import plot_format
 
@@ -54,7 +53,7 @@ def compare(
     launches = gpusim.read_profile(profile, decimal=decimal)
     comparison = gpusim.compare(work, launches, gpu, cache, kernel=kernel, tile=tile)
     if as_json:
-        print_json({"verdict": verdict(comparison), **comparison.to_dict()})
+        print_json({"verdict": comparison.verdict, **comparison.to_dict()})
     else:
         print(comparison)
     if plot:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -30,6 +31,13 @@ Fast = Annotated[
 TimedBy = Annotated[
     Timing, typer.Option(help="What times a Triton kernel. auto is machine code on Hopper.")
 ]
+EveryCta = Annotated[
+    bool, typer.Option("--every-cta", help="Leave out no waves, however long that takes.")
+]
+Report = Annotated[
+    Path | None, typer.Option(help="Write a report, as one self-contained .html page.")
+]
+Timeline = Annotated[Path | None, typer.Option(help="Write a timeline for Perfetto, as .json.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Processes; by default, one a core.")]
 Top = Annotated[int, typer.Option(min=1, help="Rows to print.")]
 Counters = Annotated[bool, typer.Option("--counters", help="List the counters too.")]

@@ -13,10 +13,13 @@ from gpusim.cli.options import (
     AsJson,
     Cache,
     Counters,
+    EveryCta,
     Fast,
     GpuChoice,
     Parameters,
+    Report,
     TimedBy,
+    Timeline,
     assignments,
     print_json,
     say_written,
@@ -42,12 +45,8 @@ def run(
     lines: Annotated[
         bool, typer.Option("--lines", help="List the source lines too, as for Triton kernels.")
     ] = False,
-    report: Annotated[
-        Path | None, typer.Option(help="Write a report, as one self-contained .html page.")
-    ] = None,
-    timeline: Annotated[
-        Path | None, typer.Option(help="Write a timeline for Perfetto, as .json.")
-    ] = None,
+    report: Report = None,
+    timeline: Timeline = None,
     save_trace: Annotated[
         Path | None, typer.Option(help="Save the trace as .json, or its addresses as .csv.")
     ] = None,
@@ -55,9 +54,7 @@ def run(
         int | None, typer.Option(min=1, help="Loop trips of one team that count as endless.")
     ] = None,
     timing: TimedBy = "auto",
-    every_cta: Annotated[
-        bool, typer.Option("--every-cta", help="Leave out no waves, however long that takes.")
-    ] = False,
+    every_cta: EveryCta = False,
 ) -> None:
     """Simulate a kernel: its time, its traffic and its bottleneck."""
     from gpusim.support.text.tables import console

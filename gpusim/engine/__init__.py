@@ -9,4 +9,12 @@ from gpusim.engine.chip.evaluation import stored_values
 from gpusim.engine.chip.loop import compile_engine
 from gpusim.engine.chip.simulation import Simulation, TooSlowError, simulate
 
-__all__ = ["Device", "Simulation", "Stream", "TooSlowError", "compile_engine", "simulate", "stored_values"]
+__all__ = [
+    "Device",
+    "Simulation",
+    "Stream",
+    "TooSlowError",
+    "compile_engine",
+    "simulate",
+    "stored_values",
+]

@@ -156,10 +156,10 @@ def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> 
     read_text(path)  # for its clear error, if the file cannot be read
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # so that the kernel can import its neighbours
-    names = _blaming(path, lambda: runpy.run_path(str(path), run_name=path.stem))
+    names = blaming(path, lambda: runpy.run_path(str(path), run_name=path.stem))
     kernels = {name: value for name, value in names.items() if hasattr(value, "is_kernel")}
     if function is None and not kernels:
-        raise InputError(f"{path}: no function has @gpusim.kernel")
+        raise InputError(f"{path}: no function has @gpusim.kernel; `gpusim profile` runs a script")
     first = next(iter(kernels), "")
     if function is None and len(kernels) > 1:
         raise InputError(f"{path}: name one of {', '.join(kernels)}, as in {path.name}:{first}")
@@ -173,13 +173,13 @@ def _blamed(path: Path, work: Workload) -> Workload:
     """Wrap a user's workload, whose code runs only later, so that its mistakes are reported."""
     return Workload(
         work.name,
-        lambda arch: _blaming(path, lambda: work.plan(arch)),
-        lambda arch, changes: _blamed(path, _blaming(path, lambda: work.changed(arch, **changes))),
+        lambda arch: blaming(path, lambda: work.plan(arch)),
+        lambda arch, changes: _blamed(path, blaming(path, lambda: work.changed(arch, **changes))),
         work.defaults,
     )
 
 
-def _blaming(path: Path, action: Callable[[], T]) -> T:
+def blaming(path: Path, action: Callable[[], T]) -> T:
     """Run a user's code, and report an exception as bad input at its line of `path`."""
     try:
         return action()

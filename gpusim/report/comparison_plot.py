@@ -1,10 +1,15 @@
 """Plots a comparison with a profile."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from gpusim.arch.counters import TIME
+from gpusim.calibration.alignment import KINDS, kind_of
 from gpusim.calibration.comparison import Comparison, headline
 from gpusim.calibration.metrics import METRICS
 from gpusim.calibration.pairs import Pair, formatted
+from gpusim.calibration.programs import ProgramComparison
 from gpusim.report.figures import plot_format, rendered
 from gpusim.support.files import PathLike, write_atomically
 
@@ -17,17 +22,33 @@ _EDGE = 4
 
 
 def save_plot(comparison: Comparison, path: PathLike) -> None:
-    """Draw a panel for each launch, showing how far each estimate is from its measurement."""
+    """Draw how far each estimate is from its measurement: a panel or, in a program, a dot each."""
     from matplotlib.figure import Figure
 
-    pairs = comparison.pairs[:_MOST_PANELS]
-    heights = [1.2 + 0.32 * len(pair.counters) for pair in pairs]
-    figure = Figure(figsize=(9, 0.5 + sum(heights)), layout="constrained")
-    panels = figure.subplots(len(pairs), squeeze=False, height_ratios=heights)
-    for axes, pair in zip(panels.flat, pairs, strict=True):
-        _panel(axes, pair)
+    if isinstance(comparison, ProgramComparison):
+        figure = Figure(figsize=(9, 6.5), layout="constrained")
+        _scatter(figure.subplots(), comparison.pairs)
+    else:
+        pairs = comparison.pairs[:_MOST_PANELS]
+        heights = [1.2 + 0.32 * len(pair.counters) for pair in pairs]
+        figure = Figure(figsize=(9, 0.5 + sum(heights)), layout="constrained")
+        panels = figure.subplots(len(pairs), squeeze=False, height_ratios=heights)
+        for axes, pair in zip(panels.flat, pairs, strict=True):
+            _panel(axes, pair)
     figure.suptitle(headline(comparison), parse_math=False)
     write_atomically(path, rendered(figure, plot_format(path)))
+
+
+def _scatter(axes: "Axes", pairs: Sequence[Pair]) -> None:
+    points = defaultdict(list)
+    for pair in pairs:
+        kind = kind_of(pair.name)
+        points[kind if kind in KINDS else "Triton"].append([x / 1e3 for x in pair.counters[TIME]])
+    for at, (kind, times) in enumerate(points.items()):
+        axes.scatter(*zip(*times, strict=True), s=18, marker="os"[at // 10], label=kind, alpha=0.7)
+    axes.set(xscale="log", yscale="log", xlabel="measured (us)", ylabel="estimated (us)")
+    axes.axline((1, 1), (10, 10), color="0.3", linewidth=0.8)
+    axes.legend()
 
 
 def _clipped_ratio(value: float, measured: float) -> float:

@@ -1,18 +1,33 @@
 """Prints a Result to the terminal: the verdict first, then the reasons."""
 
-from dataclasses import replace
-
 from rich.console import Console
 
 from gpusim.report import result_tables as tables
+from gpusim.report.program import print_program
 from gpusim.results import Result
-from gpusim.support.text.tables import Table, captured, print_table
-from gpusim.support.text.words import counted, duration
+from gpusim.results.program import ProgramResult
+from gpusim.support.text.tables import captured, print_first_rows, print_table
+from gpusim.support.text.words import duration
 
 MOST_ROWS = 15
 
 
-def print_result(out: Console, result: Result, counters: bool = False, lines: bool = False) -> None:
+def print_result(
+    out: Console,
+    result: Result,
+    counters: bool = False,
+    lines: bool = False,
+    most_rows: int = MOST_ROWS,
+) -> None:
+    if isinstance(result, ProgramResult):
+        print_program(out, result, most_rows)
+    else:
+        _print_launches(out, result, lines, most_rows)
+    if counters:
+        print_table(out, tables.counters(result))
+
+
+def _print_launches(out: Console, result: Result, lines: bool, most_rows: int) -> None:
     time = f"{duration(result.time_us)} estimated, {result.cycles:,} cycles"
     out.print(f"{result.workload} on {result.arch.name}: {time}", style="bold")
     out.print(result.bottleneck)
@@ -24,19 +39,10 @@ def print_result(out: Console, result: Result, counters: bool = False, lines: bo
     for make in (tables.launches, tables.units, tables.tensors, tables.roles, tables.stalls):
         print_table(out, make(result))
     if result.listing and not lines:
-        _print_first(out, tables.source_lines(result, MOST_ROWS), "--lines")
+        print_first_rows(out, tables.source_lines(result, most_rows), most_rows, "--lines")
     elif lines or result.compiled:
         print_table(out, tables.source_lines(result))
-    _print_first(out, tables.assumptions(result), "--json")
-    if counters:
-        print_table(out, tables.counters(result))
-
-
-def _print_first(out: Console, table: Table, flag: str) -> None:
-    """Print a table's first rows, and say which flag gives the rest."""
-    print_table(out, replace(table, rows=table.rows[:MOST_ROWS]))
-    if (rest := len(table.rows) - MOST_ROWS) > 0:
-        out.print(f"And {counted(rest, 'more row')}, which {flag} lists.", style="dim")
+    print_first_rows(out, tables.assumptions(result.assumptions), most_rows, "--json")
 
 
 def as_text(result: Result) -> str:

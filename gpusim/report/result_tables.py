@@ -1,8 +1,10 @@
 """The tables and lines about a Result that the terminal and the page share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpusim.results import Result
+from gpusim.results.assumptions import Assumption
 from gpusim.results.breakdown import Activity
 from gpusim.results.stalls import MEANINGS
 from gpusim.support.text.tables import Table
@@ -168,7 +170,7 @@ def stalls(result: Result) -> Table:
     )
 
 
-def assumptions(result: Result) -> Table:
+def assumptions(assumed: Sequence[Assumption]) -> Table:
     return Table(
         "Assumptions (these conditions depend on data that is not known)",
         ("line", "instruction", "assumed", "times", "depends on"),
@@ -180,7 +182,7 @@ def assumptions(result: Result) -> Table:
                 f"{x.executions:,}",
                 f"the contents of {x.buffer}" if x.buffer else "a value that is not computed",
             )
-            for x in result.assumptions
+            for x in assumed
         ],
     )
 

@@ -25,6 +25,8 @@ COVERED = 0.9
 _SHORT_US = 20
 _FEWEST = 3
 """Fewer launches than this are not quoted."""
+_LONG_PROGRAM_US = 1000
+"""In a longer program, what the caches hold at the start hardly matters."""
 _MOST_UNMODELLED = 0.02
 """No error is quoted for a program with a larger share of its time in unmodelled ops."""
 
@@ -115,17 +117,17 @@ def accuracy(arch: Arch, family: str | None, kind: Kind, cache: str, time_us: fl
     return found
 
 
-def program_accuracy(arch: Arch, cache: str, unmodelled: float) -> Accuracy:
+def program_accuracy(arch: Arch, cache: str, time_us: float, unmodelled: float) -> Accuracy:
     """Return the error that was measured on whole programs. `unmodelled` is a share of the time."""
     if not measured_by(arch):
         return Accuracy(f"{UNVALIDATED}: this GPU description has not been measured")
     if unmodelled > _MOST_UNMODELLED:
         return Accuracy(f"{UNVALIDATED}: {unmodelled:.0%} of the time is in unmodelled ops")
     groups = _validation("programs")["archs"].get(arch.name, {})
-    found = _quoted(groups, ALL, "programs", arch.name) if cache == WARM else None
-    return found or Accuracy(
-        f"{UNVALIDATED}: no program was measured on {arch.name} with {cache} caches"
-    )
+    found = _quoted(groups, ALL, "programs", arch.name)
+    if found and cache != WARM and time_us < _LONG_PROGRAM_US:
+        return Accuracy(f"{UNVALIDATED}: short programs were measured only with warm caches")
+    return found or Accuracy(f"{UNVALIDATED}: no program was measured on {arch.name}")
 
 
 def shortcut_accuracy(arch: Arch, shortcuts: Shortcuts, compiled: bool) -> Accuracy:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from gpusim.arch import Arch
 from gpusim.results import breakdown
-from gpusim.results.accuracy import Accuracy, program_accuracy
+from gpusim.results.accuracy import UNVALIDATED, Accuracy, program_accuracy
 from gpusim.results.assumptions import Assumption, assumptions
 from gpusim.results.records import ratio
 from gpusim.results.result import Result
@@ -54,6 +54,12 @@ class UnmodelledOp:
     time_us: float
 
 
+class _LaunchResult(Result):
+    @cached_property
+    def _errors(self) -> list[Accuracy]:
+        return [Accuracy(f"{UNVALIDATED}: only the sums of programs' launches were scored")]
+
+
 @dataclass(frozen=True, repr=False)
 class ProgramResult(Result):
     """A simulated run of a captured program, as `simulate` returns it.
@@ -62,6 +68,10 @@ class ProgramResult(Result):
     """
 
     _placed: Sequence[Placed] = field(default=(), compare=False)
+    _opened: dict[int, Result] = field(default_factory=dict, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_opened": {}}
 
     @classmethod
     def of(
@@ -71,7 +81,9 @@ class ProgramResult(Result):
         now = 0
         for _, run in placed:
             (record,) = run._launches
-            records.append(replace(record, start_ps=now, end_ps=now + record.time_ps))
+            records.append(
+                replace(record, start_ps=now, end_ps=now + record.time_ps, recording=None)
+            )
             now += record.time_ps + round(arch.launch.gap_ns * 1e3)
         return cls(name, plan, arch, cache, records, _placed=placed)
 
@@ -110,13 +122,15 @@ class ProgramResult(Result):
             count = counted(len(self._placed), "launch")
             raise InputError(f"there is no launch {index!r}: {self.workload} has {count}, from 0")
         site, run = self._placed[index]
-        caveats = (*run._plan.caveats, *_ORIGINS[site.code.origin])
-        plan = replace(run._plan, family=None, caveats=caveats)
-        return replace(run, _plan=plan, cache="shared", _work=site.code.work)
+        if id(run) not in self._opened:
+            plan = replace(run._plan, caveats=(*run._plan.caveats, *_ORIGINS[site.code.origin]))
+            fields = (run.workload, plan, run.arch, "shared", run._launches, run.shortcuts)
+            self._opened[id(run)] = _LaunchResult(*fields, site.code.work)
+        return self._opened[id(run)]
 
     @property
     def origins(self) -> dict[str, float]:
-        """The shares of the time of "compiled" code, of "stand-in" kernels and of "unmodelled" ops."""
+        """The time's shares by origin: "compiled" code, a "stand-in", or "unmodelled"."""
         shares = {x.name: x.share for x in self._grouped(lambda x: [x.site.code.origin])}
         return {origin: shares.get(origin, 0.0) for origin in get_args(Origin)}
 
@@ -162,8 +176,11 @@ class ProgramResult(Result):
     @property
     def assumptions(self) -> list[Any]:
         """The values that could not be known, and then the conditions in kernels that could not."""
-        in_kernels: list[Assumption] = assumptions(self._launches)
-        return [*self._guesses, *in_kernels]
+        return [*self._guesses, *self._conditions]
+
+    @cached_property
+    def _conditions(self) -> list[Assumption]:
+        return assumptions(self._launches)
 
     @property
     def _guesses(self) -> Sequence[Guess]:
@@ -215,7 +232,7 @@ class ProgramResult(Result):
 
     @cached_property
     def _errors(self) -> list[Accuracy]:
-        return [program_accuracy(self.arch, self.cache, self.origins["unmodelled"])]
+        return [program_accuracy(self.arch, self.cache, self.time_us, self.origins["unmodelled"])]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as the plain data that `gpusim profile --json` prints."""

@@ -42,6 +42,9 @@ class Code:
     work: "Workload | None" = field(default=None, repr=False)
     """The kernel as a workload of its own, for advice to vary."""
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"work": None}
+
 
 @dataclass(frozen=True)
 class Site:

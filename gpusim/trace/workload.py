@@ -75,6 +75,8 @@ class Plan:
         """
         if timing not in get_args(Timing):
             raise unknown("timing", timing, get_args(Timing))
+        if self.schedule:  # Its launches are timed one by one, as they come.
+            return self
         if self.aligned:  # It holds the user's code, which a plan that is timed must not.
             return replace(self, aligned=None).timed(arch, timing)
         if timing == "ttgir":

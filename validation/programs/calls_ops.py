@@ -131,7 +131,9 @@ def op_convolution(pick):
         rand(*shape, dtype=dtype).contiguous(memory_format=order).requires_grad_()
         for shape in ((pick(16, 64), inward, size, size), (outward, inward // groups, width, width))
     )
-    return both_ways(F.conv2d, x, weight, stride=stride, padding=width % 2 * (width // 2), groups=groups)
+    return both_ways(
+        F.conv2d, x, weight, stride=stride, padding=width % 2 * (width // 2), groups=groups
+    )
 
 
 POINTWISE = {

@@ -46,7 +46,7 @@ def _attend(call: OpCall) -> Iterator[Launch]:
         yield Launch(kernel, addresses(q=q, k=k, v=v, out=call.out, mask=mask))
         return
     # The gradient of the queries is summed in fp32, in a buffer that the first kernel clears.
-    gradient = call["grad_out"].flat()
+    gradient = call.inputs[0].flat()
     dq, dk, dv = call.outputs[:3]
     sums = call.scratch(gradient, "sums", element_bytes=4)
     form = {"vector": MAX_LANE_BYTES // q.element_bytes, "setup": 40, "math": {"fma": 2}}

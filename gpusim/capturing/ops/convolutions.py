@@ -58,8 +58,8 @@ class _Convolution:
         self._pixels_in = x.elements // x.shape[1]
         self._pixels_out = y.elements // y.shape[1]
         self._is_depthwise = w.shape[1] == 1 and self._groups > 1
-        is_plain = self._taps == 1 and self._pixels_in == self._pixels_out
-        self._is_converted = not (is_plain or x.is_channels_last or w.is_channels_last)
+        self._is_plain = self._taps == 1 and self._pixels_in == self._pixels_out
+        self._is_converted = not (self._is_plain or x.is_channels_last or w.is_channels_last)
 
     def forward(self) -> Iterator[Launch]:
         if self._is_depthwise:
@@ -77,10 +77,15 @@ class _Convolution:
             return
         y = yield from self._prepared(self._y, "y")
         w = yield from self._prepared(self._w, "w")
-        # With a stride, an input meets only some of the taps.
-        depth = self._taps * self._outward * self._pixels_out // self._pixels_in
+        # With a stride, an input meets only some of the taps, of which cuDNN skips about half.
+        needed = self._taps * self._pixels_out / self._pixels_in
+        depth = round(min(2 * needed, self._taps) * self._outward)
         windows = Factor(pitch=self._pitch(self._pixels_out * self._outward, self._pixels_in))
-        sizes = {"m": self._pixels_in, "n": self._inward, "k": round_up(depth + 1, self._vector)}
+        sizes = {
+            "m": self._pixels_in,
+            "n": self._inward,
+            "k": round_up(max(depth, 1), self._vector),
+        }
         yield from self._product("dgrad", y, w, self._x, a=windows, **sizes)
 
     def weight_gradient(self) -> Iterator[Launch]:
@@ -106,9 +111,10 @@ class _Convolution:
         call = self._call
         result = call.scratch(c, "result") if self._is_converted else c
         dtype = type_of(self._x, call.allows_tf32)
-        tma = self._w.shape[1] % self._vector == 0
-        name = f"cudnn_{way}_implicit_gemm"
-        yield product(name, a, b, result, batch=self._groups, dtype=dtype, tma=tma, **sizes)
+        pixel_bytes = 0 if self._is_plain else self._inward * self._x.element_bytes
+        name = "cublas_gemm" if self._is_plain else f"cudnn_{way}_implicit_gemm"
+        sizes |= {"batch": self._groups, "dtype": dtype, "pixel_bytes": pixel_bytes}
+        yield product(name, a, b, result, **sizes)
         if self._is_converted:
             yield _moved("nhwcToNchwKernel", result, c)
 
@@ -120,13 +126,17 @@ class _Convolution:
         padded = self._call.scratch(view.packed(view.elements // view.shape[1] * channels), key)
         if channels != view.shape[1]:
             yield memset(padded)
-        yield _moved("nchwToNhwcKernel" if self._is_converted else "nhwcAddPaddingKernel", view, padded)
+        yield _moved(
+            "nchwToNhwcKernel" if self._is_converted else "nhwcAddPaddingKernel", view, padded
+        )
         return padded
 
     def _depthwise(self, name: str, source: View, out: View) -> Launch:
         """Only the kernel for channels last moves vectors, and shares its index arithmetic."""
         if source.is_channels_last:
-            return resampled(name, source, out, {"fma": self._taps, "integer": self._taps}, vector=4)
+            return resampled(
+                name, source, out, {"fma": self._taps, "integer": self._taps}, vector=4
+            )
         return resampled(name, source, out, {"fma": self._taps, "integer": 30 + 3 * self._taps})
 
 

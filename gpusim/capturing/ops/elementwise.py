@@ -14,21 +14,20 @@ Work = Mapping[str, float]
 """The operations on each element, by kind."""
 
 _CHEAP: Work = {"add": 1}
-_EXPONENTIAL: Work = {"exp": 1, "fma": 5, "special": 1}
-_POLYNOMIAL: Work = {"exp": 1, "fma": 12, "select": 5}
 _WORK: dict[str, Work] = {
-    **dict.fromkeys(("div", "reciprocal", "sqrt", "addcdiv"), {"special": 1, "fma": 5, "select": 2}),
-    **dict.fromkeys(("exp", "exp2", "rsqrt"), {"exp": 1, "fma": 3}),
-    **dict.fromkeys(("sigmoid", "silu", "silu_backward", "elu", "softplus"), _EXPONENTIAL),
-    **dict.fromkeys(("gelu", "erf", "tanh", "log", "log1p", "log2", "sin", "cos"), _POLYNOMIAL),
-    **dict.fromkeys(("gelu_backward", "mish", "erfinv"), {"exp": 2, "fma": 20, "select": 5}),
-    **dict.fromkeys(("remainder", "fmod", "floor_divide"), {"special": 1, "integer": 20}),
+    "div reciprocal sqrt addcdiv": {"special": 1, "fma": 5, "select": 2},
+    "exp exp2 rsqrt": {"exp": 1, "fma": 3},
+    "sigmoid silu silu_backward elu softplus": {"exp": 1, "fma": 9, "special": 1, "select": 1},
+    "gelu erf tanh log log1p log2 sin cos": {"exp": 1, "fma": 14, "select": 7},
+    "gelu_backward mish erfinv": {"exp": 2, "fma": 20, "select": 5},
+    "remainder fmod floor_divide": {"special": 1, "integer": 20},
 }
+"""The ops that take more than an addition."""
 _UNIFORM: Work = {"integer": 18, "convert": 1, "fma": 2}
 _NORMAL: Work = {"integer": 22, "convert": 1, "special": 2, "fma": 18}
 _PER_THREAD = 8
-_DIMENSION_INSTRUCTIONS = 14
-"""A strided kernel spends so many on each dimension, to divide by its size and apply its strides."""
+_DIMENSION_INSTRUCTIONS = 12
+"""A strided kernel spends so many on each dimension, for its division and its strides."""
 _CAST_INSTRUCTIONS = 45
 """A kernel that converts types as it loads and stores spends so many on choosing how."""
 _CAT_INPUTS = 64
@@ -45,7 +44,7 @@ _SAME_SHAPE = """fill zero masked_fill where lerp addcmul addcdiv clamp clamp_mi
 
 
 def work_of(name: str) -> Work:
-    return _WORK.get(name, _CHEAP)
+    return next((work for names, work in _WORK.items() if name in names.split()), _CHEAP)
 
 
 def converting(work: Work, views: Sequence[View]) -> dict[str, float]:
@@ -164,14 +163,14 @@ def _broadcasts(view: View, out: View) -> bool:
 
 def _random(name: str, reads: Sequence[View], writes: Sequence[View]) -> Launch:
     """A thread draws four numbers at a time from Philox, in a grid that fills the GPU once."""
-    form = {"threads": 256, "ctas_per_sm": 8}
+    form = {"threads": 256, "ctas_per_sm": 8, "prologue": 120}
     if "dropout" in name:
         vector = MAX_LANE_BYTES // writes[0].element_bytes
         kernel = "fused_dropout_kernel_vec"
         return walked(kernel, reads, writes, vector=vector, math=_UNIFORM, **form)
     work = _NORMAL if "normal" in name else _UNIFORM
     kernel = f"distribution_elementwise_grid_stride_kernel<{name}>"
-    return walked(kernel, reads, writes, unroll=4, setup=60, math=work, **form)
+    return walked(kernel, reads, writes, unroll=4, math=work, **form)
 
 
 @rule("copy")
@@ -213,7 +212,9 @@ def _cat(call: OpCall) -> Iterator[Launch]:
         yield Launch(Pointwise(parts=parts, setup=setup, **form), placed)
 
 
-def joined(pieces: Sequence[tuple[Part, dict[str, int]]]) -> tuple[tuple[Part, ...], dict[str, int]]:
+def joined(
+    pieces: Sequence[tuple[Part, dict[str, int]]],
+) -> tuple[tuple[Part, ...], dict[str, int]]:
     """Make the parts of one kernel, whose tensors each have a name of their own."""
     parts = []
     placed = {}

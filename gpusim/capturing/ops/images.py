@@ -1,4 +1,4 @@
-"""Pooling, resampling and padding. A thread takes one output, and its index arithmetic dominates."""
+"""Pooling, resampling and padding. A thread takes one output, and mostly computes indices."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,9 @@ def resampled(name: str, source: View, out: View, work: dict[str, float], **form
     return walked(name, [read], [out.packed(*shape)], threads=256, math=work, **form)
 
 
-@rule(*_OPS.split(), *(f"{op}_backward" for op in _OPS.split()), "im2col", "col2im", "unfold_backward")
+@rule(
+    *_OPS.split(), *(f"{op}_backward" for op in _OPS.split()), "im2col", "col2im", "unfold_backward"
+)
 def _resample(call: OpCall) -> Iterator[Launch]:
     source = call.inputs[0]
     out = call.out

@@ -81,7 +81,9 @@ def _gathered(table: View, starts: Starts, first: int, out: View, is_leading: bo
         threads = min(round_up(run // vector, 32), 256)
         form = {"threads": threads, "vector": vector, "setup": 10}
         return _indexed("vectorized_gather_kernel", table, starts, first, "read", out, **form)
-    return _indexed("index_elementwise_kernel", table, starts, first, "read", out, trips=4, setup=50)
+    return _indexed(
+        "index_elementwise_kernel", table, starts, first, "read", out, trips=4, setup=50
+    )
 
 
 def _advanced(call: OpCall) -> tuple[Starts, int]:
@@ -143,7 +145,7 @@ def _index_update(call: OpCall) -> Iterator[Launch]:
     yield from _copied(call)
     starts, first = _along(call, call.out)
     mode: Mode = "write" if call.name in ("index_copy", "index_fill") else "update"
-    form = {"ctas_per_sm": 8, "setup": 30} if mode == "update" else {"trips": 4, "setup": 40}
+    form = {"ctas_per_sm": 8, "setup": 90} if mode == "update" else {"trips": 4, "setup": 40}
     yield _indexed(f"{call.name}_kernel", call.out, starts, first, mode, call["source"], **form)
 
 
@@ -181,11 +183,11 @@ def _embedding_backward(call: OpCall) -> Iterator[Launch]:
     yield fill(table)
     if indices.elements <= _FEW_GRADIENTS:
         # A CTA has 32 columns, and goes through all the rows 32 at a time.
-        form = {"threads": 1024, "trips": cdiv(indices.elements, 32), "setup": 250}
+        form = {"threads": 1024, "trips": cdiv(indices.elements, 32), "setup": 110}
         name = "embedding_backward_feature_kernel"
         yield _indexed(name, table, starts, 1, "write", gradient, **form)
         return
     yield from sort_whole(call, indices)
     sums = call.scratch(gradient, "sums", element_bytes=4)
-    yield walked("compute_grad_weight", [gradient], [sums], threads=1024, setup=300)
-    yield _indexed("sum_and_scatter", table, starts, 1, "write", sums, threads=1024, setup=250)
+    yield walked("compute_grad_weight", [gradient], [sums], threads=1024, setup=110)
+    yield _indexed("sum_and_scatter", table, starts, 1, "write", sums, threads=1024, setup=110)

@@ -10,7 +10,7 @@ from gpusim.kernels.library.reduction import Pass
 from gpusim.support.integers import cdiv, next_power_of_two
 from gpusim.trace.tensors import MAX_LANE_BYTES
 
-_EXP = {"exp": 1, "fma": 7}
+_EXP = {"exp": 1, "fma": 8, "select": 2}
 _WELFORD = {"fma": 5, "special": 1, "select": 1}
 _ROW_IN_SHARED_BYTES = 48 * 1024
 _ROW_IN_WARP = 2048
@@ -33,7 +33,10 @@ def _softmax(call: OpCall) -> Iterator[Launch]:
     both = ("in", "output")
     exp = converting(_EXP if call.name != "_softmax_backward_data" else {"fma": 1}, [source] * 2)
     cheap = converting({"max": 1}, [source])
-    again = [Pass(reads=("in",), math=cheap, combines=1), Pass(reads=both, writes=("out",), math=exp)]
+    again = [
+        Pass(reads=("in",), math=cheap, combines=1),
+        Pass(reads=both, writes=("out",), math=exp),
+    ]
     if not is_backward:
         again.insert(1, Pass(reads=("in",), math=exp, combines=1))
     once = [Pass(reads=both, math=cheap, combines=1), Pass(writes=("out",), math=exp)]
@@ -46,7 +49,9 @@ def _softmax(call: OpCall) -> Iterator[Launch]:
     elif count <= (_ROW_IN_WARP_BACKWARD if is_backward else _ROW_IN_WARP):
         tile = (4 if count > 128 else 8, next_power_of_two(count))
         name = f"softmax_warp_{way.lower()}"
-        yield walk(name, (1, outer, count), "rows", views, once, tile=tile, threads=128, registers=64)
+        yield walk(
+            name, (1, outer, count), "rows", views, once, tile=tile, threads=128, registers=64
+        )
     else:
         vector = MAX_LANE_BYTES // source.element_bytes
         threads = min(next_power_of_two(count // vector // 2), 1024) if is_backward else 1024
@@ -70,7 +75,11 @@ def _layer_norm(call: OpCall) -> Iterator[Launch]:
     moments = converting({"fma": 1} if is_rms else _WELFORD, [source])
     passes = [
         Pass(reads=("in",), math=moments, setup=8 if is_rms else 40, combines=1 if is_rms else 3),
-        Pass(reads=("in", "weight", "bias"), writes=("out",), math=converting({"fma": 3}, [source] * 3)),
+        Pass(
+            reads=("in", "weight", "bias"),
+            writes=("out",),
+            math=converting({"fma": 3}, [source] * 3),
+        ),
     ]
     form = {"tile": (1, 512), "threads": 128, "vector": 4}
     yield walk("vectorized_layer_norm_kernel", _rows(call, source), "rows", views, passes, **form)
@@ -114,11 +123,13 @@ def _by_channel(name: str, views: dict[str, View | None], passes: list[Pass]) ->
     return walk(name, (1, channels, count), "rows", views, passes, tile=(1, 512), threads=512)
 
 
-@rule("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", "cudnn_batch_norm")
+@rule(
+    "native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", "cudnn_batch_norm"
+)
 def _batch_norm(call: OpCall) -> Iterator[Launch]:
     source = call["input"]
     if call["training"] is not False:
-        moments = Pass(reads=("in",), math=converting(_WELFORD, [source]), setup=12, combines=3)
+        moments = Pass(reads=("in",), math=converting(_WELFORD, [source]), setup=4, combines=3)
         yield _by_channel("batch_norm_collect_statistics", {"in": source}, [moments])
     statistics = call.scratch(source.packed(source.shape[1]), element_bytes=4)
     yield elementwise("batch_norm_invstd", [statistics], [statistics], {"special": 1})

@@ -102,7 +102,7 @@ def _select(call: OpCall) -> Iterator[Launch]:
     form = {"tile": (1, threads), "threads": threads, "splits": splits}
     yield walk("gatherTopK", shape, "rows", {"in": source}, passes, call.out, **form)
     if call["sorted"] and call["k"] > 1:
-        yield _sort_rows(*call.outputs, min(call["k"], _SORTED_IN_CTA))
+        yield _sort_rows(call.out, call.outputs[1], min(call["k"], _SORTED_IN_CTA))
 
 
 @rule("nonzero", "nonzero_static", "masked_select")

@@ -33,7 +33,9 @@ def type_of(view: View, allows_tf32: bool) -> Any:
     return "tf32" if dtype == "fp32" and allows_tf32 else dtype
 
 
-def product(name: str, a: View, b: View, c: View, addend: View | None = None, /, **sizes: Any) -> Launch:
+def product(
+    name: str, a: View, b: View, c: View, addend: View | None = None, /, **sizes: Any
+) -> Launch:
     problem = Problem(output_bytes=c.element_bytes, adds=addend is not None, **sizes)
     return Launch(Product(name=name, problem=problem), addresses(a=a, b=b, c=c, addend=addend))
 

@@ -27,7 +27,9 @@ _GPU_THREADS = 132 * 2048
 _FEWEST_VALUES = 16
 _MOST_VALUES = 256
 """The bounds on the values that a thread adds up."""
-_WITH_INDEX: Work = {"compare": 4, "select": 4}
+_OPS = """sum nansum mean prod amax amin max min aminmax argmax argmin all any var std var_mean
+    std_mean norm linalg_vector_norm count_nonzero"""
+_WITH_INDEX: Work = {"compare": 8, "select": 8}
 _WELFORD: Work = {"fma": 4, "special": 1}
 _WORK = {
     **dict.fromkeys(("argmax", "argmin", "max", "min"), _WITH_INDEX),
@@ -42,6 +44,7 @@ def walk(
     matrices: Mapping[str, View | None],
     passes: Sequence[Pass],
     result: View | None = None,
+    /,
     **fields: Any,
 ) -> Launch:
     """Return a kernel that walks these matrices. One that is a single row serves for every row."""
@@ -131,8 +134,28 @@ def _splits(values: int, ctas: int, threads: int) -> int:
 
 
 @rule(
-    *"""sum nansum mean prod amax amin max min aminmax argmax argmin all any var std var_mean std_mean
-    norm linalg_vector_norm count_nonzero""".split()
+    *[
+        "sum",
+        "nansum",
+        "mean",
+        "prod",
+        "amax",
+        "amin",
+        "max",
+        "min",
+        "aminmax",
+        "argmax",
+        "argmin",
+        "all",
+        "any",
+        "var",
+        "std",
+        "var_mean",
+        "std_mean",
+        "norm",
+        "linalg_vector_norm",
+        "count_nonzero",
+    ]
 )
 def _reduction(call: OpCall) -> Iterator[Launch]:
     if call["other"] is not None:

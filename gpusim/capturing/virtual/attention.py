@@ -32,7 +32,10 @@ def install(patches: Patches, device: VirtualDevice) -> None:
 def _library(arch: Arch, q: Any, k: Any, v: Any, mask: Any, causal: bool) -> str:
     """Return the first library that is enabled and can take the tensors, in PyTorch's order."""
     tensors = (q, k, v)
-    if any(x.dim() != 4 or x.stride(-1) != 1 or not x.numel() or x.size(0) != q.size(0) for x in tensors):
+    if any(
+        x.dim() != 4 or x.stride(-1) != 1 or not x.numel() or x.size(0) != q.size(0)
+        for x in tensors
+    ):
         return "math"
     is_half = q.dtype in _HALVES
     dims = (q.size(-1), v.size(-1))

@@ -6,6 +6,7 @@ each change at once, so that a release with other internals fails with a message
 
 import ctypes
 import functools
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +25,9 @@ _SLOTS = 128
 """More than the virtual functions of either class."""
 _HEADER = 2
 """The words of a table of virtual functions that lie before its first slot."""
-_YES_SLOTS = range(2, 6)
-"""The hooks isBuilt, isAvailable, hasPrimaryContext and init, which follow two destructors."""
+_REQUIRE_INIT = "_ZN5torch5utils24set_requires_device_initEN3c1010DeviceTypeEb"
+_HOOKS_HEADER = "include/ATen/detail/AcceleratorHooksInterface.h"
+_YES_HOOKS = ("isBuilt", "isAvailable", "hasPrimaryContext", "init")
 
 _Pointer = ctypes.c_void_p
 _Answer = ctypes.CFUNCTYPE(ctypes.c_long)
@@ -38,7 +40,8 @@ def install(patches: Patches, _: "VirtualDevice") -> None:
     _agreeable_hooks(patches)
     # Autograd has no thread for a device that appears after its first use.
     patches.enter_context(torch.autograd.set_multithreading_enabled(False))
-    patches.callback(_library("torch_python")._ZN5torch5utils24set_requires_device_initEN3c1010DeviceTypeEb, _CUDA_TYPE, True)
+    # PyTorch notes that CUDA has been initialised, which a real GPU then still needs.
+    patches.callback(getattr(_library("torch_python"), _REQUIRE_INIT), _CUDA_TYPE, True)
 
 
 @functools.cache
@@ -63,7 +66,7 @@ def _fake_guard(patches: Patches) -> None:
 
 
 def _agreeable_hooks(patches: Patches) -> None:
-    """Have the CUDA hooks say that there is a GPU. Autograd needs that, to give nodes a stream."""
+    """Have the CUDA hooks say that there is a GPU, as autograd needs, and pin no memory."""
     get_hooks = _library("torch_cpu")._ZN2at6detail12getCUDAHooksEv
     get_hooks.restype = _Pointer
     hooks = _Pointer.from_address(get_hooks())
@@ -71,8 +74,15 @@ def _agreeable_hooks(patches: Patches) -> None:
     assert original
     header_bytes = _HEADER * ctypes.sizeof(_Pointer)
     table = (_Pointer * _SLOTS)(*(_Pointer * _SLOTS).from_address(original - header_bytes))
-    for slot in _YES_SLOTS:
-        table[_HEADER + slot] = ctypes.cast(_ONE, _Pointer)
+    # The table follows the order of the declarations, with two slots for the destructor.
+    declared = (Path(torch.__file__).parent / _HOOKS_HEADER).read_text()
+    slots = ["~", *re.findall(r"^\s*virtual [^(]*?(\w+)\(", declared, re.MULTILINE)]
+    answers = dict.fromkeys(_YES_HOOKS, _ONE) | {
+        "isPinnedPtr": _ZERO,
+        "getPinnedMemoryAllocator": _library("c10")._ZN3c1015GetCPUAllocatorEv,
+    }
+    for name, answer in answers.items():
+        table[_HEADER + slots.index(name)] = ctypes.cast(answer, _Pointer)
 
     def restore(_: object) -> None:
         hooks.value = original
@@ -93,5 +103,5 @@ def blank(dtype: Any) -> Any:
     get_pointer = ctypes.PYFUNCTYPE(_Pointer, ctypes.py_object, ctypes.c_char_p)
     address = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
     device = (ctypes.c_int32 * 2).from_address(address + ctypes.sizeof(_Pointer))
-    device[:] = _DLPACK_CUDA, 0
+    device[:] = [_DLPACK_CUDA, 0]
     return torch._C._from_dlpack(capsule).view(dtype)

@@ -60,7 +60,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
         _cached_device_count=1,
         _get_device_properties=lambda _: found,
         _exchange_device=_select,
-        _maybe_exchange_device=_select,
+        _maybe_exchange_device=lambda index: _select(index),  # Dynamo tells the two apart.
         default_generators=(device.generator,),
     )
     patches.set(
@@ -119,7 +119,11 @@ def _answer_about_memory(patches: Patches, recorder: Recorder) -> None:
     def statistics(_: int) -> dict[str, Any]:
         allocated = {"current": recorder.allocated(), "peak": allocator.peak_allocated}
         reserved = {"current": allocator.reserved, "peak": allocator.peak_reserved}
-        kinds = {"allocated_bytes": allocated, "active_bytes": allocated, "reserved_bytes": reserved}
+        kinds = {
+            "allocated_bytes": allocated,
+            "active_bytes": allocated,
+            "reserved_bytes": reserved,
+        }
         return collections.OrderedDict((kind, {"all": x}) for kind, x in kinds.items())
 
     def reset_peaks(_: int) -> None:
@@ -143,11 +147,17 @@ def _answer_about_memory(patches: Patches, recorder: Recorder) -> None:
         _accelerator_emptyCache=allocator.release,
         _accelerator_getMemoryInfo=room,
     )
-    patches.set(torch.cuda, _cudart=SimpleNamespace(cudaMemGetInfo=room, cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0))
+    runtime = SimpleNamespace(
+        cudaMemGetInfo=room,
+        cudaProfilerStart=lambda: recorder.mark(is_on=True),
+        cudaProfilerStop=lambda: recorder.mark(is_on=False),
+        cudaError=SimpleNamespace(success=None),
+    )
+    patches.set(torch.cuda, _cudart=runtime)
 
 
 def _stay_on_host(patches: Patches) -> None:
-    """Keep on the CPU what would need CUDA's own library: generators, pinning and raw copies."""
+    """Keep on the CPU what would need CUDA's own library: generators, and copies of a storage."""
     host_generator = torch.Generator
 
     class AnyGenerator(type(host_generator)):  # type: ignore[misc]
@@ -174,4 +184,3 @@ def _stay_on_host(patches: Patches) -> None:
 
     patches.set(torch, Generator=Generator)
     patches.set(torch.UntypedStorage, clone=clone_storage)
-    patches.set(torch.Tensor, pin_memory=lambda tensor, *_, **__: tensor)

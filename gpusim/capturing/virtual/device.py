@@ -120,6 +120,7 @@ class VirtualDevice:
         if not doubt or not found.numel():
             return found
         name = name or scopes.line()
+        self.recorder.asked.add(name)
         if name in self.recorder.supplied:
             return self._supplied(tensor, name)
         with values.on_cpu():

@@ -90,6 +90,8 @@ class _Kernel:
         if "batch_norm" in op._opname and named.get("training") and not changed:
             changed = tensors_in([named.get("running_mean"), named.get("running_var")])
         shaped = self._shaped(op, args, kwargs, named, changed) if schema.returns else None
+        if op._opname in ("convolution", "_convolution", "convolution_backward"):
+            shaped = map_leaves(functools.partial(_laid_out, named), shaped)
         made = []
 
         def result(value: Any) -> Any:
@@ -140,7 +142,9 @@ class _Kernel:
             if kind == "cpu":
                 tensor = self._device.read(value).clone()
             else:
-                tensor = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=kind)
+                tensor = torch.empty_strided(
+                    value.shape, value.stride(), dtype=value.dtype, device=kind
+                )
             if any(value is x for x in changed):
                 tensor.stands_for = value
                 stand_ins.append(tensor)
@@ -209,11 +213,20 @@ class _Kernel:
     def _without_masks(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Turn each mask among some indices into the indices of its true elements, as CUDA does."""
         table, indices, *rest = args
-        if op._opname != "index" and len(indices) == 1 and rest[0].numel() == 1 and not any(rest[1:2]):
+        if (
+            op._opname != "index"
+            and len(indices) == 1
+            and rest[0].numel() == 1
+            and not any(rest[1:2])
+        ):
             mask = indices[0].to(table.device)
             mask = mask.reshape(*mask.shape, *[1] * (table.dim() - mask.dim()))
             return table.masked_fill_(mask, rest[0].reshape(()))
-        spread = [x for index in indices for x in (index.nonzero().unbind(1) if _is_mask(index) else [index])]
+        spread = [
+            x
+            for index in indices
+            for x in (index.nonzero().unbind(1) if _is_mask(index) else [index])
+        ]
         return self._launch(op, (table, spread, *rest), kwargs)
 
 
@@ -227,6 +240,18 @@ def _require_scalar(op: Any, tensor: Any) -> None:
             "Expected all tensors to be on the same device, but found at least two devices, "
             f"cuda:0 and {tensor.device}! (in {op._opname})"
         )
+
+
+def cudnn_layout(source: Any, weight: Any) -> Any:
+    """Return the memory format of a convolution's results: channels are last if either has that."""
+    formats = map(torch._prims_common.suggest_memory_format, (source, weight))
+    return next((x for x in formats if x != torch.contiguous_format), torch.contiguous_format)
+
+
+def _laid_out(named: dict[str, Any], meta: Any) -> Any:
+    if meta is None or meta.dim() < 4:
+        return meta
+    return torch.empty_like(meta, memory_format=cudnn_layout(named["input"], named["weight"]))
 
 
 def _is_mask(index: Any) -> bool:

@@ -29,7 +29,12 @@ def tensors_in(value: Any) -> list[Any]:
 
 
 def put_off(
-    device: VirtualDevice, op: Any, args: Any, kwargs: Any, changed: Sequence[Any], made: Sequence[Any]
+    device: VirtualDevice,
+    op: Any,
+    args: Any,
+    kwargs: Any,
+    changed: Sequence[Any],
+    made: Sequence[Any],
 ) -> None:
     """Give the tensors that an op has `changed` and `made` the contents that it would leave."""
     targets = [device.snapshot(tensor) for tensor in (*changed, *made)]
@@ -75,9 +80,12 @@ class _Call:
 
         self._arguments = map_leaves(kept, (args, kwargs))
         only_writes = op._opname in _OVERWRITING or (
-            any(x.is_out for x in op._schema.arguments) and not any(x is y for x in args for y in changed)
+            any(x.is_out for x in op._schema.arguments)
+            and not any(x is y for x in args for y in changed)
         )
-        self._fresh = [at >= len(changed) or (only_writes and x.is_whole) for at, x in enumerate(targets)]
+        self._fresh = [
+            at >= len(changed) or (only_writes and x.is_whole) for at, x in enumerate(targets)
+        ]
         self._doubt = self._hopeless()
         if self._doubt:
             self._arguments = None
@@ -94,11 +102,14 @@ class _Call:
         """Return the doubt about the results, if it is not worth running the op for them.
 
         Integers, such as those of a top-k, are computed from plausible values of a large input.
+        Floats are only if they are as many, as when the input is converted or sliced.
         """
         large = [x for x in (*self._inputs, *self._targets) if x.is_large]
         gives_integers = any(not values.is_float(x.dtype) for x in self._targets)
-        most = values.MOST_DRAWN if gives_integers else values.MOST_FLOAT_BYTES // 4
-        is_hopeless = any(x.elements > most for x in large) or any(x.is_large for x in self._targets)
+        most = values.MOST_DRAWN if gives_integers else max(x.elements for x in self._targets)
+        is_hopeless = any(x.elements > most for x in large) or any(
+            x.is_large for x in self._targets
+        )
         return values.TOO_LARGE.known().doubt if is_hopeless else ""
 
     def compute(self) -> list[Known]:

@@ -16,11 +16,13 @@ import torch._inductor.compile_fx
 import torch._inductor.config
 import torch._inductor.utils
 import torch.utils._triton
-from torch._inductor.runtime import benchmarking, hints
+from torch._dynamo.variables import TorchInGraphFunctionVariable
+from torch._inductor.runtime import benchmarking, hints, triton_heuristics
 
 from gpusim.capturing import timing
 from gpusim.capturing.virtual import backend
 from gpusim.capturing.virtual.device import VirtualDevice
+from gpusim.capturing.virtual.dispatch import cudnn_layout
 from gpusim.capturing.virtual.patches import Patches
 from gpusim.support.files.text import cache_folder
 from gpusim.support.version import VERSION
@@ -48,7 +50,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     patches.enter_context(mock.patch.dict(interfaces.caching_worker_device_properties, clear=True))
     for module in (torch.utils._triton, torch._inductor.utils):
         patches.forget(*(x for x in vars(module).values() if not isinstance(x, type)))
-    patches.forget(hints.DeviceProperties.create)
+    patches.forget(hints.DeviceProperties.create, TorchInGraphFunctionVariable._get_handlers)
 
     def benchmark(_: Any, function: Callable[[], object], *__: Any, **___: Any) -> float:
         return timing.trial_ms(recorder, function)
@@ -66,6 +68,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
         exchange_device=staticmethod(lambda _: 0),
         maybe_exchange_device=staticmethod(lambda _: 0),
     )
+    patches.set(triton_heuristics.CachingAutotuner, copy_args_to_cpu_if_needed=lambda *_, **__: {})
     # A graph changes neither the launches nor their times.
     patches.set(torch._inductor.compile_fx, cudagraphify=lambda model, *_, **__: model)
     _choose_layouts_as_cudnn(patches)
@@ -74,18 +77,15 @@ def install(patches: Patches, device: VirtualDevice) -> None:
 def _reset() -> None:
     """Drop compiled code, which was made for one GPU and must not run on another."""
     torch._dynamo.reset()
+    torch._dynamo.trace_rules.clear_lru_cache()
     torch._inductor.utils.clear_caches()
 
 
 def _choose_layouts_as_cudnn(patches: Patches) -> None:
     """Have fake tensors give a convolution's result the layout that cuDNN would."""
     choose = torch._C._conv_determine_backend_memory_format
-    suggest = torch._prims_common.suggest_memory_format
 
     def layout(source: Any, weight: Any, library: Any) -> Any:
-        if not source.is_cuda:
-            return choose(source, weight, library)
-        last = (x for x in map(suggest, (source, weight)) if x != torch.contiguous_format)
-        return next(last, torch.contiguous_format)
+        return cudnn_layout(source, weight) if source.is_cuda else choose(source, weight, library)
 
     patches.set(torch._C, _conv_determine_backend_memory_format=layout)

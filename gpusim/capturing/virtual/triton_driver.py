@@ -7,7 +7,9 @@ that a real GPU never meets a simulated choice.
 import collections
 import importlib
 import importlib.util
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,11 +30,20 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     if not importlib.util.find_spec("triton"):
         return
     triton = import_triton()
-    driver = _Driver(device)
+    # Inductor keeps the active driver only if it is of the class that says it is active.
+    backends = importlib.import_module("triton.backends").backends
+    real = backends["amd" if device.recorder.arch.has("mfma") else "nvidia"].driver
+    for each in backends.values():
+        patches.set(each.driver, is_active=staticmethod(partial(operator.is_, each.driver, real)))
+    driver = type("VirtualDriver", (_Driver, real), {})(device)
     compiler = importlib.import_module("triton.compiler.compiler")
     patches.set(triton.runtime.driver, _active=driver, _default=driver)
     patches.forget(compiler.max_shared_mem)
-    patches.set(importlib.import_module("triton.testing"), do_bench=driver.do_bench, do_bench_cudagraph=driver.do_bench)
+    patches.set(
+        importlib.import_module("triton.testing"),
+        do_bench=driver.do_bench,
+        do_bench_cudagraph=driver.do_bench,
+    )
     _load_kernels(patches, driver, compiler.CompiledKernel)
     _own_state(patches, triton.runtime.JITFunction, _fresh_function)
     _own_state(patches, triton.runtime.Autotuner, lambda _: _fresh_tuner(driver))
@@ -142,7 +153,11 @@ class _Driver:
     def load_binary(self, *_: Any) -> tuple[int, int, int, int, int]:
         """Return two handles, and the kernel's registers, its spills and its most threads."""
         files = files_of(self.loading)
-        found = read_cubin(files[".cubin"]) if ".cubin" in files else read_amdgcn(files[".amdgcn"].decode())
+        found = (
+            read_cubin(files[".cubin"])
+            if ".cubin" in files
+            else read_amdgcn(files[".amdgcn"].decode())
+        )
         registers = found.registers or 1
         sm = self._arch.sm
         spills = sum(words for (kind, _), words in found.spills.items() if kind == "store")

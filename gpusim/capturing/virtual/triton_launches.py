@@ -26,6 +26,8 @@ from gpusim.support.integers import round_up
 _MOST_VALUE_BYTES = 1 << 27
 """A kernel is not given the values of a larger storage."""
 
+_Grid = tuple[int, int, int]
+
 
 class Kernel:
     """One of Triton's compiled kernels, which is called as its launcher would be."""
@@ -51,7 +53,7 @@ class Kernel:
 
     def __call__(self, *given: Any) -> None:
         """Take the grid, six arguments of the launcher's own, and then the kernel's."""
-        grid = tuple(map(int, given[:3]))
+        grid = (int(given[0]), int(given[1]), int(given[2]))
         names = self._names if len(given) - 9 == len(self._names) else list(self._signature)
         with torch._C.DisableTorchFunction():
             arguments = [
@@ -62,7 +64,7 @@ class Kernel:
         if all(grid):
             self._device.recorder.perform(lambda: self._launch(grid, arguments))
 
-    def _launch(self, grid: Sequence[int], arguments: Sequence[tuple[str, Any]]) -> None:
+    def _launch(self, grid: _Grid, arguments: Sequence[tuple[str, Any]]) -> None:
         device = self._device
         recorder = device.recorder
         with torch._C.DisableTorchFunction():
@@ -80,7 +82,7 @@ class Kernel:
                 self._put_off(launch, tensors)
 
     def _described(
-        self, grid: Sequence[int], arguments: Sequence[tuple[str, Any]]
+        self, grid: _Grid, arguments: Sequence[tuple[str, Any]]
     ) -> tuple[TritonLaunch, dict[str, Any], set[str]]:
         """Return the launch without contents, a tensor of each buffer, and those that steer."""
         device = self._device
@@ -95,7 +97,9 @@ class Kernel:
             if tensor is None:
                 passed.append((name, int(value) if isinstance(value, Integral) else float(value)))
                 continue
-            owner = owners.setdefault(id(device.memory_of(tensor)) if tensor.numel() else -position - 1, name)
+            owner = owners.setdefault(
+                id(device.memory_of(tensor)) if tensor.numel() else -position - 1, name
+            )
             tensors.setdefault(owner, tensor)
             viewed[owner] = max(viewed.get(owner, 0), tensor.numel() * tensor.element_size())
             if self._effects and position in self._effects.steering:
@@ -150,7 +154,9 @@ class Kernel:
         """Give each buffer that is written its contents. Integers are worth more effort."""
         device = self._device
         snapshots = {name: device.snapshot(tensor) for name, tensor in tensors.items()}
-        written = [x.name for x in launch.buffers if x.is_written and not snapshots[x.name].is_large]
+        written = [
+            x.name for x in launch.buffers if x.is_written and not snapshots[x.name].is_large
+        ]
         multiplies = self._effects is None or self._effects.multiplies
         has_large = any(x.is_large for x in snapshots.values())
         for floats in (True, False):

@@ -27,7 +27,9 @@ class Known(NamedTuple):
 class Step:
     """A computation that gives the bytes of some storages, from those of others."""
 
-    def __init__(self, compute: Callable[[], Sequence[Known]], needs: Sequence["Step"] = ()) -> None:
+    def __init__(
+        self, compute: Callable[[], Sequence[Known]], needs: Sequence["Step"] = ()
+    ) -> None:
         self._compute: Callable[[], Sequence[Known]] | None = compute
         self._needs = needs
         self._results: Sequence[Known] = ()

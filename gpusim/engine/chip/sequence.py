@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 LONG_US = 500
 LONG_IN_FAST_MODE_US = 20
-"""A launch that must take longer than this runs alone, in fast mode."""
+"""A launch that is longer runs only once. A stand-in that must be, runs alone in fast mode."""
 _REPLAYED_US = 60
 """Of a skipped launch that is longer, only the ends of its tensors are touched."""
 
@@ -66,7 +66,8 @@ class _Runner:
         self._plans: dict[Code, Plan] = {}
         """The form in which each code runs."""
         self._replaced: dict[Code, Code] = {}
-        self._alone: dict[Code, Result] = {}
+        self._long: dict[Code, Result] = {}
+        """The launches that are so long that what they find in the cache hardly matters."""
         self._skipped: list[tuple[Site, Result]] = []
         """The launches since the last one that ran on the device."""
         self._previous: Code | None = None
@@ -93,14 +94,17 @@ class _Runner:
         code = self._replaced.get(site.code, site.code)
         placed = replace(site, code=code)
         try:
-            if self._is_long(code):
-                if code not in self._alone:
-                    work = Workload(code.plan.traces[0].name, lambda _: code.plan)
-                    self._alone[code] = replace(self._how, fast=True).run(work)
-                self._skipped.append((placed, self._alone[code]))
-                return code, self._alone[code]
+            if code not in self._long and self._is_sampled(code):
+                work = Workload(code.plan.traces[0].name, lambda _: code.plan)
+                self._long[code] = replace(self._how, fast=True).run(work)
+            if code in self._long:
+                self._skipped.append((placed, self._long[code]))
+                return code, self._long[code]
             self._catch_up()
-            return code, self._launch(self._plan(code), placed)
+            result = self._launch(self._plan(code), placed)
+            if result.time_us > LONG_US and not self._how.every_cta:
+                self._long[code] = result
+            return code, result
         except GpusimError as error:
             self.release()
             plan = self._plans.get(code)
@@ -118,7 +122,7 @@ class _Runner:
             self._plans[code] = code.plan.timed(self._how.arch, timing)
         return self._plans[code]
 
-    def _is_long(self, code: Code) -> bool:
+    def _is_sampled(self, code: Code) -> bool:
         how = self._how
         arch = how.arch
         if code.origin == "compiled":
@@ -133,7 +137,9 @@ class _Runner:
     def _launch(self, plan: Plan, site: Site) -> Result:
         how = self._how
         if self._device is None:
-            self._device = SparingDevice(how.arch, burst=how.burst, max_trips=how.max_trips)
+            self._device = SparingDevice(
+                how.arch, burst=how.burst, max_trips=how.max_trips, timeline=True
+            )
             self._device.most_events = 1 << 62 if how.every_cta else how.most_events
         device = self._device
         device.left_out = 0.0
@@ -153,7 +159,7 @@ class _Runner:
             room -= sum(use.touched_bytes for use in due[-1][2])
         self._skipped.clear()
         for site, result, uses in reversed(due):
-            if result.time_us < _REPLAYED_US and site.code not in self._alone:
+            if result.time_us < _REPLAYED_US and site.code not in self._long:
                 self._launch(self._plan(site.code), site)
             else:
                 self._touch_ends(site, uses)

@@ -57,7 +57,9 @@ def kernel_in(cubin: bytes, name: str | None = None) -> Kernel:
 
 
 @functools.lru_cache(64)
-def program_of(cubin: bytes, name: str, ptx: bytes = b"", every_store: bool = False) -> tuple[ops.Op, ...]:
+def program_of(
+    cubin: bytes, name: str, ptx: bytes = b"", every_store: bool = False
+) -> tuple[ops.Op, ...]:
     """Return a kernel's machine program, which all of its launches share."""
     kernel = kernel_in(cubin, name)
     flow = Flow(_listing(cubin, name, ptx), kernel.banks.get(_JUMP_TABLE_BANK, b""))

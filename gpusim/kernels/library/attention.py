@@ -34,8 +34,8 @@ class Attention(StandIn):
             return [attention_kernels.specialised(self.name, heads, arch)]
         if is_newest and arch.has("tcgen05"):
             return self._built_in(arch)
-        tile = (64, 64) if self.library == "efficient" or heads.dim > 128 else (128, 64)
-        return [attention_kernels.in_registers(self.name, heads, tile, arch)]
+        is_staged = self.library == "efficient"
+        return [attention_kernels.in_registers(self.name, heads, is_staged, arch)]
 
     def _decode(self, arch: Arch) -> list[Trace]:
         """Split the keys until every SM has work, and then merge the parts."""

@@ -10,6 +10,7 @@ from gpusim.kernels.common.boxes import Boxes
 from gpusim.kernels.common.parameters import best_load
 from gpusim.kernels.gemm.persistent import CONSUMERS, REGISTERS, ROWS, SETMAXNREG, WARPS
 from gpusim.kernels.library.attention_problem import Block, Heads
+from gpusim.kernels.library.base import chain
 from gpusim.rules.tensor_cores import SHAPES, WARPGROUP
 from gpusim.support.integers import cdiv, round_up
 from gpusim.trace import Int, Kernel, Trace, Value, minimum
@@ -19,6 +20,10 @@ from gpusim.trace.tensors import GlobalTensor
 _STAGES = 2
 _RANDOM_BITS = 10
 """The integer instructions that dropout spends on each score."""
+_STAGING_INSTRUCTIONS = 9
+"""Those that a staged kernel spends on each score and product, to move and to convert it."""
+_DECODE_SETUP = 400
+"""The instructions before a decode kernel's first load."""
 
 
 def _names(heads: Heads) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
@@ -32,7 +37,9 @@ def _extras(k: Kernel, heads: Heads, mask: GlobalTensor | None, shape: tuple[int
     """Emit what a mask and dropout add to a tile of scores. The mask's tile comes from L2."""
     if mask:
         k.wait_for(k.load(mask.tile((0, 0), shape), cached=False))
-        k.compute(shape[0] * shape[1], convert=1, fma=1)
+        k.compute(shape[0] * shape[1], integer=2, fma=1)
+    if heads.causal:
+        k.compute(shape[0] * shape[1], select=0.5)
     if heads.dropout:
         k.compute(shape[0] * shape[1], integer=_RANDOM_BITS, select=1)
 
@@ -128,7 +135,9 @@ class _Specialised:
                 slot = position % _STAGES
                 k.wait(self._full[slot], parity=position // _STAGES)
                 if heads.backward:
-                    self._backward(slot, mask, streamed_row + step * self._streamed, streamed_column)
+                    self._backward(
+                        slot, mask, streamed_row + step * self._streamed, streamed_column
+                    )
                 else:
                     self._forward(slot, mask)
                 k.arrive(self._empty[slot])
@@ -175,9 +184,11 @@ class _Specialised:
         self._scores("v", "out", slot)
         self._finish()
         _extras(k, heads, mask, (ROWS, self._streamed))
+        k.shuffle(values=16, steps=2)  # The sums of the rows come from shared memory.
         k.compute(ROWS * self._streamed, fma=1, exp=1, add=1, multiply=2, convert=1)
         self._weigh("out", slot)
         self._weigh("q", slot)
+        self._finish()
         weights = parts.swizzled(k, "weights", (ROWS, self._streamed), heads.dtype, CONSUMERS)
         k.shared_access("stmatrix.x4", weights[k.team_id])
         k.fence()
@@ -195,9 +206,13 @@ class _Specialised:
         k.commit("bulk")
 
 
-def in_registers(name: str, heads: Heads, tile: tuple[int, int], arch: Arch) -> Trace:
-    """Build a kernel with a CTA for each block, whose warps both load and multiply."""
-    rows, tokens = tile
+def in_registers(name: str, heads: Heads, is_staged: bool, arch: Arch) -> Trace:
+    """Build a kernel with a CTA for each block, whose warps both load and multiply.
+
+    If it `is_staged`, as xFormers' is, the scores pass through shared memory between the products.
+    """
+    rows = ROWS if is_staged or heads.dim > 128 else 2 * ROWS
+    tokens = ROWS
     if heads.element_bytes * heads.dim > 512 or arch.has("lds"):
         tokens //= 2
     blocks = list(heads.blocks(rows, tokens))
@@ -215,6 +230,9 @@ def in_registers(name: str, heads: Heads, tile: tuple[int, int], arch: Arch) -> 
 
     def multiply(tiles: list[SharedTile]) -> None:
         for one in tiles:
+            if is_staged:
+                k.compute(rows * tokens, integer=_STAGING_INSTRUCTIONS * repeats)
+                parts.meet(k, arch)
             parts.load_fragments(k, arch, one, warps)
             parts.multiply_registers(k, arch, (rows, tokens, heads.dim * repeats), dtype)
 
@@ -240,7 +258,9 @@ def in_registers(name: str, heads: Heads, tile: tuple[int, int], arch: Arch) -> 
 def decode(name: str, heads: Heads, splits: int, arch: Arch) -> Trace:
     """Build a kernel in which a CTA takes all the queries that share a head of keys."""
     rows = min(round_up(heads.group * heads.queries, SHAPES["mma_sync"].m), ROWS)
-    tokens = max(min(arch.max_cta_smem // 12 // (heads.dim * heads.element_bytes), 64) // 16, 1) * 16
+    tokens = (
+        max(min(arch.max_cta_smem // 12 // (heads.dim * heads.element_bytes), 64) // 16, 1) * 16
+    )
     span = round_up(cdiv(heads.keys, splits), tokens)
     k = Kernel(name, (splits * heads.kv_heads, heads.batch), warps=4, registers=96)
     split = k.block_id % splits
@@ -257,7 +277,7 @@ def decode(name: str, heads: Heads, splits: int, arch: Arch) -> Trace:
             k.shuffle(values=2, steps=2)
         k.compute(rows * tokens, max=1, fma=1, exp=1, add=1, convert=1)
 
-    parts.scalar_code(k, arch, tensors=5, divisions=2)
+    chain(k, _DECODE_SETUP)
     k.wait_for(k.load(heads.tensor(k, "q").tile(corner, shape)))
     first = (sequence * heads.keys + split * span, head * heads.dim)
     steps = cdiv(minimum(heads.keys - split * span, span), tokens)

@@ -1,31 +1,41 @@
 """What all stand-ins share."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from gpusim.arch import Arch
 from gpusim.kernels.common.labels import labelled
 from gpusim.support.integers import cdiv
-from gpusim.trace import Kernel, Trace, Useful, ops
+from gpusim.trace import Kernel, Trace, Useful
 from gpusim.trace.fields import Node
 from gpusim.trace.tensors import MAX_LANE_BYTES, Tile
 from gpusim.trace.workload import Plan
 
+RAW_TYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "b128"}
+"""A type for elements of so many bytes, where only their size matters."""
 
-def _as_pairs(counts: Any) -> Any:
-    return tuple(counts.items()) if isinstance(counts, dict) else counts
+
+class _Counts(dict[str, float]):
+    """Counts that can be hashed, since stand-ins are. Nothing changes them."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def _element_size(size: int) -> int:
+    if size not in RAW_TYPES:
+        raise ValueError("must be 1, 2, 4, 8 or 16")
+    return size
 
 
 Extent = Annotated[int, Field(ge=1, le=1 << 44)]
 Stride = Annotated[int, Field(ge=0, le=1 << 44)]
 Threads = Annotated[int, Field(ge=1, le=1024)]
-ElementBytes = Literal[1, 2, 4, 8, 16]
-Math = Annotated[tuple[tuple[ops.Math, float], ...], BeforeValidator(_as_pairs)]
-"""The operations on each element, by kind. A dict is taken too."""
-
-RAW_TYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "b128"}
-"""A type for elements of so many bytes, where only their size matters."""
+ElementBytes = Annotated[int, AfterValidator(_element_size)]
+Math = Annotated[Mapping[str, float], AfterValidator(_Counts), Field(validate_default=True)]
+"""The operations on each element, by their kinds in `Kernel.compute`."""
 
 
 class StandIn(Node):
@@ -62,4 +72,4 @@ def chain(k: Kernel, instructions: float) -> None:
 
 def arithmetic(k: Kernel, elements: int, math: Math) -> None:
     if math:
-        k.compute(elements, chained=False, **dict(math))
+        k.compute(elements, chained=False, **math)

@@ -64,7 +64,9 @@ class Pointwise(StandIn):
     """If it is set, the grid has at most so many CTAs for each SM, and they make more trips."""
     setup: Offset = 0
     """The instructions with which a thread finds its addresses on each trip."""
-    math: Math = ()
+    prologue: Offset = 0
+    """The instructions that a thread runs once, such as to seed its random numbers."""
+    math: Math = {}
     registers: Size = 32
 
     @property
@@ -81,6 +83,7 @@ class Pointwise(StandIn):
             ctas = min(ctas, self.ctas_per_sm * arch.sm.count)
         grid = (ctas, len(self.parts))
         k = Kernel(self.name, grid, warps=warps_of(self.threads, arch), registers=self.registers)
+        arithmetic(k, self.threads, {"integer": self.prologue} if self.prologue else {})
         for number, part in enumerate(self.parts):
             with k.when(k.block_ids[1] == number):
                 self._walk(k, part)

@@ -37,4 +37,3 @@ class Product(StandIn):
         size = problem.batch * problem.m * problem.n
         total = sum_of_parts("splitKreduce_kernel", tile.splits, size, "c", problem.output_bytes)
         return [product, *total.launches(arch)]
-

@@ -7,21 +7,21 @@ from typing import NamedTuple
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
 from gpusim.kernels.common.parts import tensor_hz, trip_ns
-from gpusim.kernels.gemm.persistent import CONSUMERS, MAX_ACCUMULATORS, ROWS
+from gpusim.kernels.gemm.persistent import CONSUMERS, ROWS
 from gpusim.kernels.library.product_problem import Problem
 from gpusim.rules.tensor_cores import WARPGROUP, flops_per_cycle, sync_flops_per_cycle
 from gpusim.support.integers import cdiv
 
 _WIDE_EDGES = (64, 128, 192, 256)
 _NARROW_EDGES = (8, 16, 32, 40, 48, 64, 72, 96, 104, 128, 144, 176, 192, 256)
+_CUDNN_TILES = ((64, 64), (64, 128), (128, 64), (128, 128), (64, 192), (64, 256), (256, 64))
 _REGISTER_TILES = ((128, 128), (128, 64), (64, 128), (64, 64), (32, 64), (32, 32), (16, 32))
 _SPLITS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 44, 64, 128)
 _FEWEST_STEPS = 4
 """No part of a split product is shorter."""
 _STEP_CYCLES = 200
 """A step of the main loop takes at least so long, since it waits for its own MMAs."""
-_MOST_STAGE_BYTES = 70_000
-"""Three stages must fit."""
+_MOST_ACCUMULATORS = 160
 
 
 class Tile(NamedTuple):
@@ -46,7 +46,11 @@ def for_wgmma(problem: Problem, arch: Arch) -> Tile:
     """Choose among tiles with one edge that is a multiple of wgmma's rows, as cuBLAS has them."""
     pairs = list(itertools.product(_WIDE_EDGES, _NARROW_EDGES))
     shapes = sorted({*pairs, *(pair[::-1] for pair in pairs)})
-    fitting = [shape for shape in shapes if _fits_wgmma(problem, arch, *shape)]
+    fitting = [
+        shape
+        for shape in (_CUDNN_TILES if problem.pixel_bytes else shapes)
+        if _fits_wgmma(problem, arch, *shape)
+    ]
     rate = flops_per_cycle(arch, problem.dtype)
 
     def step(tile: Tile) -> float:
@@ -55,7 +59,7 @@ def for_wgmma(problem: Problem, arch: Arch) -> Tile:
         wide, narrow = (tile.n, tile.m) if tile.m % ROWS else (tile.m, tile.n)
         reads = wide // ROWS * (ROWS + narrow) * tile.k * problem.input_bytes / LINE_BYTES
         feed = tile.stage_bytes(problem) / (arch.gpc.sm_read_bytes / 2)
-        return max(products, reads, feed, _STEP_CYCLES) + feed / 8
+        return max(products, reads, feed, _STEP_CYCLES) + feed / 4
 
     tiles = _tiles(problem, fitting, LINE_BYTES // problem.input_bytes)
     return min(tiles, key=lambda tile: _cycles(problem, arch, tile, step(tile), 1))
@@ -75,8 +79,7 @@ def _fits_wgmma(problem: Problem, arch: Arch, m: int, n: int) -> bool:
         if factor.transposed
     )
     return (
-        m * n <= MAX_ACCUMULATORS * threads
-        and (m + n) * LINE_BYTES <= _MOST_STAGE_BYTES
+        m * n <= _MOST_ACCUMULATORS * threads
         and (halves or not shares_tile(m, n))
         and strips
         and min(m, n) * problem.input_bytes >= 16
@@ -91,7 +94,8 @@ def for_registers(problem: Problem, arch: Arch) -> Tile:
         products = 2 * tile.m * tile.n * tile.k / rate
         return products + 4 * tile.stage_bytes(problem) / LINE_BYTES
 
-    shapes = [(problem.m, 16)] if is_vector(problem) else _REGISTER_TILES
+    usual = _REGISTER_TILES[:4] if problem.pixel_bytes else _REGISTER_TILES
+    shapes = [(problem.m, 8)] if is_vector(problem) else usual
     depth = (1024 if is_vector(problem) else 64) // problem.input_bytes
     tiles = _tiles(problem, shapes, depth)
     return min(tiles, key=lambda tile: _cycles(problem, arch, tile, step(tile), 2))

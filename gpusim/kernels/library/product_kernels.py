@@ -12,6 +12,7 @@ from gpusim.kernels.gemm import persistent as cublas
 from gpusim.kernels.gemm.dense import Gemm
 from gpusim.kernels.gemm.formats import Formats
 from gpusim.kernels.gemm.tiled import OUTPUT_BYTES, Tiling, Work, grouped_order
+from gpusim.kernels.library.base import chain
 from gpusim.kernels.library.product_choice import Tile, shares_tile, uses_fma
 from gpusim.kernels.library.product_problem import Factor, Problem
 from gpusim.layout import Layout
@@ -25,6 +26,11 @@ from gpusim.trace.tensors import GlobalTensor
 
 _MOST_STAGES = 16
 _GROUP_ROWS = 8
+_CONVOLUTION_SETUP = 500
+"""The instructions with which a kernel of cuDNN's works out its windows."""
+_ACCESS_INSTRUCTIONS = 9
+_WINDOW_INSTRUCTIONS = 40
+"""The instructions that find the address of one access, in a matrix and in an image."""
 
 
 def persistent(name: str, problem: Problem, tile: Tile, arch: Arch) -> Trace:
@@ -45,6 +51,7 @@ def persistent(name: str, problem: Problem, tile: Tile, arch: Arch) -> Trace:
         cluster=shape.cluster,
         registers=cublas.REGISTERS,
     )
+    chain(k, _CONVOLUTION_SETUP if problem.pixel_bytes else 0)
     _Layered(shape, k, problem).write(*problem.tensors(k, tile.splits))
     return k.trace()
 
@@ -53,7 +60,7 @@ def _cluster(problem: Problem, tile: Tile, arch: Arch) -> tuple[int, int]:
     """Pair two CTAs along m or along n, so that they load the larger operand only once."""
     along_m = tile.n * (cdiv(problem.m, tile.m) % 2 == 0 and tile.n % 16 == 0)
     along_n = tile.m * (cdiv(problem.n, tile.n) % 2 == 0 and tile.m % 16 == 0)
-    if largest_cluster(arch) == 1 or max(along_m, along_n) < cublas.ROWS:
+    if largest_cluster(arch) == 1 or problem.pixel_bytes or max(along_m, along_n) < cublas.ROWS:
         return 1, 1
     return (2, 1) if along_m >= along_n else (1, 2)
 
@@ -95,7 +102,10 @@ class _Layered(cublas.Program):
         own = (first + row, column)
         if self.shape.cooperative:
             tiling = self.shape.tiling
-            own = (own[0] + k.team_id * (tiling.m - rows), own[1] + k.team_id * (tiling.n - columns))
+            own = (
+                own[0] + k.team_id * (tiling.m - rows),
+                own[1] + k.team_id * (tiling.n - columns),
+            )
         ends = (first + problem.m, None)
         if problem.adds:
             addend = k.tensor("addend", c.shape, c.dtype)
@@ -132,9 +142,14 @@ def in_registers(name: str, problem: Problem, tile: Tile, arch: Arch) -> Trace:
         return pipelines.Operand(tensor, (tile.k, edge) if is_transposed else (edge, tile.k), start)
 
     def step(tiles: list[SharedTile]) -> None:
+        # One width of access serves both operands, and each access has an address and a mask.
+        accesses = tile.stage_bytes(problem) // problem.alignment
+        k.compute(
+            accesses, integer=_WINDOW_INSTRUCTIONS if problem.pixel_bytes else _ACCESS_INSTRUCTIONS
+        )
         if uses_fma(problem, arch):
             # A thread reads a strip of each operand, four values at a time, for each k.
-            reads = math.sqrt(threads / (tile.m * tile.n)) / 2
+            reads = math.sqrt(threads / (tile.m * tile.n)) * 0.7
             k.compute(tile.m * tile.n, fma=tile.k, integer=tile.k * reads)
             return
         for one in tiles:

@@ -1,5 +1,6 @@
 """The sizes of a library's product, and how its operands lie in memory."""
 
+import math
 from typing import Literal
 
 from gpusim.kernels.library.base import RAW_TYPES, ElementBytes, Extent, Stride
@@ -7,7 +8,7 @@ from gpusim.layout import Layout
 from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Int, Kernel
-from gpusim.trace.fields import Node
+from gpusim.trace.fields import Node, Offset
 from gpusim.trace.tensors import GlobalTensor
 
 
@@ -38,8 +39,8 @@ class Problem(Node):
     b: Factor = Factor()
     adds: bool = False
     """Whether a matrix of c's size, "addend", is added to the product."""
-    tma: bool = True
-    """False for a kernel that is known to load with its threads."""
+    pixel_bytes: Offset = 0
+    """For a convolution, the bytes of a pixel. Its kernels are cuDNN's, which have fewer tiles."""
 
     @property
     def input_bytes(self) -> int:
@@ -55,13 +56,20 @@ class Problem(Node):
         return read * self.input_bytes + self.batch * self.m * self.n * self.output_bytes
 
     @property
-    def suits_tma(self) -> bool:
-        """Whether every row starts at a multiple of 16 B. A single row is taken to."""
+    def alignment(self) -> int:
+        """The bytes, up to 16, at a multiple of which every row starts."""
         layouts = (self.layout(name) for name in "ab")
         sizes = [x.leaves[0][1] * self.input_bytes for x in layouts if x.modes[0].size > 1]
-        if self.m > 1:
-            sizes.append(self.n * self.output_bytes)
-        return self.tma and all(size % CHUNK_BYTES == 0 for size in sizes)
+        return math.gcd(CHUNK_BYTES, *sizes, self.n * self.output_bytes if self.m > 1 else 0)
+
+    @property
+    def suits_tma(self) -> bool:
+        """Whether the newest kernels take it. Their MMAs cannot transpose elements of 4 B."""
+        is_transposed = self.a.transposed or self.b.transposed
+        is_thin = 0 < self.pixel_bytes <= CHUNK_BYTES
+        return self.alignment == CHUNK_BYTES and not (
+            is_thin or (is_transposed and self.input_bytes == 4)
+        )
 
     def factor(self, name: str) -> Factor:
         return self.a if name == "a" else self.b

@@ -25,6 +25,8 @@ from gpusim.trace.tensors import GlobalTensor, Tile
 _WARP_STEPS = 5
 _PARTIAL_BYTES = 4
 _PARTS_AT_ONCE = 16
+_ROUND_TRIPS = 3
+"""A CTA waits for L2 to fence its partial result, to count itself in, and to fence again."""
 
 
 class Matrix(Node):
@@ -40,7 +42,7 @@ class Pass(Node):
 
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
-    math: Math = ()
+    math: Math = {}
     setup: Offset = 0
     """The instructions of each trip that wait for one another."""
     barriers: Offset = 0
@@ -139,12 +141,14 @@ class Reduction(StandIn):
         counters = k.tensor("counters", k.grid[0], "int32", "accumulated")
         first = k.block_id * self.splits
         k.store(partials.tile((first + k.block_ids[1], 0), (1, band)))
-        k.sync()
-        k.wait_for(k.atomic(counters.tile(k.block_id, 1)))
+        for _ in range(_ROUND_TRIPS):
+            k.sync()
+            k.wait_for(k.atomic(counters.tile(k.block_id, 1)))
         k.sync()
         k.exit(when=k.block_ids[1] < self.splits - 1)
         at_once = max(self.threads * self.vector // band, 1)
         for row in k.range(first, first + self.splits, at_once):
+            chain(k, 30)
             rows = partials.tile((row, 0), (at_once, band), (first + self.splits, None))
             k.wait_for(k.load(in_lanes(rows, _PARTIAL_BYTES * self.vector), cached=False))
         self._combine(k, arch)

@@ -15,7 +15,7 @@ from gpusim.frontends.tensor_spec import TensorSpec
 from gpusim.frontends.triton.launch.arguments import HostDescriptor
 from gpusim.frontends.triton.launch.compiled import Compiled, target_of
 from gpusim.frontends.triton.launch.compiler import compile_ttir, files_of
-from gpusim.kernels.library.base import Extent, Stride
+from gpusim.kernels.library.base import ElementBytes, Extent, Stride
 from gpusim.kernels.programs.unmodelled import Span, Unmodelled
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace.fields import Contents, Node
@@ -72,7 +72,7 @@ class Pointer(Node):
 
     buffer: str
     offset_bytes: Stride
-    element_bytes: Literal[1, 2, 4, 8]
+    element_bytes: ElementBytes
     shape: tuple[Stride, ...] | None = None
     strides: tuple[Stride, ...] = ()
 

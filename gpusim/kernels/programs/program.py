@@ -1,14 +1,16 @@
 """The Program, which is a capture as a workload, and its file."""
 
+import functools
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpusim.arch import ArchLike, as_arch
 from gpusim.kernels.programs.recording import Recording
 from gpusim.support.files import PathLike, check_version, write_atomically
 from gpusim.support.files.text import output_format
 from gpusim.support.files.validation import validated
-from gpusim.trace import Workload
+from gpusim.trace import Trace, Workload
 from gpusim.trace.program import PROGRAM_FORMAT
 
 FORMAT_VERSION = 1
@@ -27,6 +29,14 @@ class Program(Workload):
     @classmethod
     def _of(cls, recording: Recording) -> "Program":
         return cls(recording.name, recording.plan, _recording=recording)
+
+    def __call__(self, arch: ArchLike) -> list[Trace]:
+        """Return the launches for a GPU, in order, each with the addresses of its tensors."""
+        gpu = as_arch(arch)
+        schedule = self.plan(gpu).schedule
+        assert schedule
+        timed = functools.cache(lambda code: code.plan.timed(gpu).traces[0])
+        return [timed(site.code).at(site.addresses) for site in schedule.sites]
 
     def save(self, path: PathLike) -> None:
         """Write it to a .json file, which `load_workload` and every command read without PyTorch.

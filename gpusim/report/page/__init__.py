@@ -9,11 +9,12 @@ import jinja2
 
 from gpusim.advice import advice_for
 from gpusim.arch import Arch
-from gpusim.report import result_tables
-from gpusim.report.page import banks, listing, memory, pipeline, roofline
+from gpusim.report import program, result_tables
+from gpusim.report.page import banks, launches, listing, memory, pipeline, roofline
 from gpusim.report.page.colours import Colours, heat
 from gpusim.report.page.findings import checked
 from gpusim.results import Result
+from gpusim.results.program import ProgramResult
 from gpusim.results.stalls import MEANINGS
 from gpusim.support.diagnostics import KernelError
 from gpusim.support.files import PathLike, output_format, write_atomically
@@ -23,9 +24,15 @@ from gpusim.trace.source_lines import code_at
 
 __all__ = ["as_fragment", "as_page", "report_format", "save_failure", "save_report"]
 
+_MOST_OPENED = 30
+"""The kernels of a program whose longest launches its page opens."""
+
 
 def as_page(result: Result) -> str:
     """Return the whole report, with advice and the checker's findings, as one HTML document."""
+    if isinstance(result, ProgramResult):
+        context = {"chart": memory.chart(result), "advice": advice_for(result), "code": code_at}
+        return _rendered("program.html", result=result, most_opened=_MOST_OPENED, **context)
     colours = Colours(activity.activity for activity in result.roles)
     known = {line.source: line.code for line in result.source_lines}
 
@@ -46,7 +53,10 @@ def as_page(result: Result) -> str:
 
 def as_fragment(result: Result) -> str:
     """Return the short form of the report that a notebook shows."""
-    return _rendered("notebook.html", result=result, chart=memory.chart(result))
+    is_program = isinstance(result, ProgramResult)
+    return _rendered(
+        "notebook.html", result=result, chart=memory.chart(result), is_program=is_program
+    )
 
 
 def report_format(path: PathLike) -> str:
@@ -85,5 +95,6 @@ def _templates() -> jinja2.Environment:
     templates.tests["a"] = lambda cell, kind: isinstance(cell, kind)
     templates.globals |= {"tables": result_tables, "banks": banks, "roofline": roofline}
     templates.globals |= {"listing": listing, "meanings": MEANINGS}
+    templates.globals |= {"program": program, "launches": launches}
     templates.globals["version"] = VERSION
     return templates

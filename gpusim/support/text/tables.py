@@ -3,12 +3,14 @@
 import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import rich.table
 from rich import box
 from rich.console import Console
 from rich.text import Text
+
+from gpusim.support.text.words import counted
 
 WIDTH = 120
 _RULED_HEAD = box.Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)
@@ -63,6 +65,13 @@ def cell_text(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def print_first_rows(out: Console, table: Table, most: int, flag: str) -> None:
+    """Print a table's first rows, and say which flag gives the rest."""
+    print_table(out, replace(table, rows=table.rows[:most]))
+    if (rest := len(table.rows) - most) > 0:
+        out.print(f"And {counted(rest, 'more row')}, which {flag} lists.", style="dim")
 
 
 def print_table(out: Console, table: Table) -> None:

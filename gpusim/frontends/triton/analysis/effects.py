@@ -1,12 +1,12 @@
 """Finds the arguments whose contents steer a kernel, and those that it writes to."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpusim.frontends.triton.analysis.steering import steering
+from gpusim.frontends.triton.analysis.steering import steered_by, stored
 from gpusim.frontends.triton.ttgir.accesses import access_of
-from gpusim.frontends.triton.ttgir.ir import Module, Value, allocations_of, walk
+from gpusim.frontends.triton.ttgir.ir import CONTROL, Module, Op, Value, allocations_of, walk
 
 _DESCRIPTOR_WRITE = re.compile("store|scatter|reduce|local_to_global")
 
@@ -21,16 +21,10 @@ class Effects(NamedTuple):
 
 
 def effects(module: Module) -> Effects:
-    needed = steering(module)
-    staged = {
-        allocation
-        for value in needed
-        if value.op and value.op.name == "ttg.local_load"
-        for allocation in allocations_of(value.op.operands[0])
-    }
+    ops = list(walk(module.body.ops))
+    needed, staged = _needed(ops)
     read: list[Value] = []
     written: list[Value] = []
-    ops = list(walk(module.body.ops))
     for op in ops:
         if access := access_of(op):
             filled = (x for view in op.of_kind("shared") for x in allocations_of(view))
@@ -42,6 +36,24 @@ def effects(module: Module) -> Effects:
             written += op.of_kind("descriptor")
     multiplies = any(re.search("dot|mma", op.name) for op in ops)
     return Effects(_bases(read, module), _bases(written, module), multiplies)
+
+
+def _needed(ops: Sequence[Op]) -> tuple[set[Value], set[Value]]:
+    """Return the numbers that steer, and the shared buffers through which some of them pass."""
+    needed: set[Value] = set()
+    staged: set[Value] = set()
+    todo = [value for op in ops for value in steered_by(op)]
+    while todo:
+        value = todo.pop()
+        op = value.op
+        if value in needed or value.type.kind not in ("scalar", "tensor"):
+            continue
+        needed.add(value)
+        todo += value.sources or (op.operands if op and op.name not in CONTROL else [])
+        if op and op.name == "ttg.local_load":
+            staged.update(allocations_of(op.operands[0]))
+            todo += [x for each in ops for x in stored(each, staged)]
+    return needed, staged
 
 
 def _bases(pointers: Iterable[Value], module: Module) -> frozenset[int]:

@@ -20,9 +20,9 @@ from gpusim.frontends.triton.ttgir.ir import (
 def steering(module: Module) -> set[Value]:
     """Return the values that need formulas, following them back through shared memory too."""
     ops = list(walk(module.body.ops))
-    found = set(reached(value for op in ops for value in _steered_by(op)))
+    found = set(reached(value for op in ops for value in steered_by(op)))
     while buffers := integer_buffers(found):
-        fresh = [value for op in ops for value in _stored(op, buffers) if value not in found]
+        fresh = [value for op in ops for value in stored(op, buffers) if value not in found]
         if not fresh:
             break
         found.update(reached(fresh))
@@ -35,7 +35,7 @@ def integer_buffers(values: set[Value]) -> set[Value]:
     return {allocation for op in loads for allocation in allocations_of(op.operands[0])}
 
 
-def _steered_by(op: Op) -> list[Value]:
+def steered_by(op: Op) -> list[Value]:
     """Return the operands whose values are needed to simulate an op."""
     if access := access_of(op):
         return [*access.steering, *op.of_kind("shared")]
@@ -48,7 +48,7 @@ def _steered_by(op: Op) -> list[Value]:
     return [*op.of_kind("scalar", "shared", "tmem", "descriptor"), *op.indices]
 
 
-def _stored(op: Op, buffers: set[Value]) -> list[Value]:
+def stored(op: Op, buffers: set[Value]) -> list[Value]:
     """Return the tensors that decide what an op puts into any of these buffers."""
     if op.name in CONTROL or op.name in TERMINATORS:
         return []

@@ -70,7 +70,14 @@ class Compiled:
     ) -> MachineLaunch:
         parameters = self.module.body.arguments
         return MachineLaunch(
-            self.cubin, self.ptx, self.resources, parameters, arguments, grid, self.module.ctas, arch
+            self.cubin,
+            self.ptx,
+            self.resources,
+            parameters,
+            arguments,
+            grid,
+            self.module.ctas,
+            arch,
         )
 
     @symbolic.fresh_atoms()

@@ -60,7 +60,9 @@ class MachineLaunch:
             bytes(x.size_bytes) for x in kernel.parameters[len(packer.packed) :]
         ]
         buffers = packer.buffers.placed()
-        plan = plan_launch(self.cubin, None, shapes, packed, buffers, self.arch, self.ptx, every_store)
+        plan = plan_launch(
+            self.cubin, None, shapes, packed, buffers, self.arch, self.ptx, every_store
+        )
         registers = {"registers": self.resources.registers}
         traces = [trace.model_copy(update=registers) for trace in plan.traces]
         return replace(plan, traces=traces, caveats=tuple(packer.caveats))
