@@ -14,7 +14,7 @@ from gpusim.support.files.validation import validated
 
 FORMAT_VERSION = 4
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
-_ADDED_KEYS: dict[int, dict[str, float]] = {
+_ADDED_KEYS: dict[int, dict[str, float | str]] = {
     2: {"l1.merged_stores": 4},
     3: {
         "hbm.row_miss_ns": 0,
@@ -26,7 +26,12 @@ _ADDED_KEYS: dict[int, dict[str, float]] = {
         "tensor.flops_fp64": 0,
         "tensor.narrow_ratio": 1,
     },
-    4: {"launch.queued_ns": 700, "launch.gap_ns": 50, "launch.host_bytes_per_ns": 50},
+    4: {
+        "sm.device_name": "",
+        "launch.queued_ns": 700,
+        "launch.gap_ns": 50,
+        "launch.host_bytes_per_ns": 50,
+    },
 }
 """The keys that each version added, with the values that keep an older file's meaning."""
 
@@ -145,7 +150,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, _Entries]:
 
 def _migrated(entries: _Entries, version: int) -> _Entries:
     """Add the keys that a file of an earlier version could not have."""
-    added: dict[str, float] = {}
+    added: dict[str, float | str] = {}
     for since, keys in _ADDED_KEYS.items():
         if version < since:
             added |= keys

@@ -35,6 +35,7 @@ class Sm(Section):
 
     count: int = whole("SMs", "SMs on the GPU", 2048)
     features: tuple[Feature, ...] = parameter("names", "What kernels may use")
+    device_name: str = parameter("name", "What its driver calls the GPU, by which libraries tune")
     counters: Literal["nsight", "rocprof"] = parameter("name", "Whose names the counters have")
     warp_size: Literal[32, 64] = parameter("threads", "Threads in a warp")
     schedulers: int = whole("count", "Warp schedulers, each issuing once a cycle", 16)

@@ -45,7 +45,8 @@ def _scatter(axes: "Axes", pairs: Sequence[Pair]) -> None:
         kind = kind_of(pair.name)
         points[kind if kind in KINDS else "Triton"].append([x / 1e3 for x in pair.counters[TIME]])
     for at, (kind, times) in enumerate(points.items()):
-        axes.scatter(*zip(*times, strict=True), s=18, marker="os"[at // 10], label=kind, alpha=0.7)
+        measured, estimated = zip(*times, strict=True)
+        axes.scatter(measured, estimated, s=18, marker="os"[at // 10], label=kind, alpha=0.7)
     axes.set(xscale="log", yscale="log", xlabel="measured (us)", ylabel="estimated (us)")
     axes.axline((1, 1), (10, 10), color="0.3", linewidth=0.8)
     axes.legend()

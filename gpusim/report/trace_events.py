@@ -57,7 +57,9 @@ def _program(result: ProgramResult, ids: Iterator[int]) -> Iterator[Event]:
     for index, (launch, span) in enumerate(zip(launches, spans, strict=True)):
         args = launch | {"launch": index, "bound_by": result.launch(index).bound_by}
         yield _slice(GPU, GPU, span, launch["kernel"], launch["origin"], args)
-    paths = [launch["module"].split(".") if launch["module"] else [] for launch in launches]
+    paths: list[list[str]] = [
+        launch["module"].split(".") if launch["module"] else [] for launch in launches
+    ]
     for depth in range(1, max(map(len, paths), default=0) + 1):
         names = [".".join(path[:depth]) if len(path) >= depth else "" for path in paths]
         for name, run in itertools.groupby(zip(names, spans, strict=True), operator.itemgetter(0)):

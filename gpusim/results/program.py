@@ -124,8 +124,9 @@ class ProgramResult(Result):
         site, run = self._placed[index]
         if id(run) not in self._opened:
             plan = replace(run._plan, caveats=(*run._plan.caveats, *_ORIGINS[site.code.origin]))
-            fields = (run.workload, plan, run.arch, "shared", run._launches, run.shortcuts)
-            self._opened[id(run)] = _LaunchResult(*fields, site.code.work)
+            self._opened[id(run)] = _LaunchResult(
+                run.workload, plan, run.arch, "shared", run._launches, run.shortcuts, site.code.work
+            )
         return self._opened[id(run)]
 
     @property

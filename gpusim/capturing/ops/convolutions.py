@@ -68,7 +68,11 @@ class _Convolution:
         x = yield from self._prepared(self._x, "x")
         w = yield from self._prepared(self._w, "w")
         windows = Factor(pitch=self._pitch(self._pixels_in * self._inward, self._pixels_out))
-        sizes = {"m": self._pixels_out, "n": self._outward, "k": self._taps * self._inward}
+        # A step along k never spans two taps, so few channels waste most of it.
+        depth = self._taps * (
+            self._inward if self._is_plain else round_up(self._inward, 4 * self._vector)
+        )
+        sizes = {"m": self._pixels_out, "n": self._outward, "k": depth}
         yield from self._product("fprop", x, w, self._y, a=windows, **sizes)
 
     def data_gradient(self) -> Iterator[Launch]:

@@ -217,7 +217,7 @@ def joined(
 ) -> tuple[tuple[Part, ...], dict[str, int]]:
     """Make the parts of one kernel, whose tensors each have a name of their own."""
     parts = []
-    placed = {}
+    placed: dict[str, int] = {}
     for at, (part, own) in enumerate(pieces):
         operands = tuple(x.model_copy(update={"name": f"{x.name}.{at}"}) for x in part.operands)
         parts.append(part.model_copy(update={"operands": operands}))

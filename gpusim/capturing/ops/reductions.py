@@ -29,6 +29,8 @@ _MOST_VALUES = 256
 """The bounds on the values that a thread adds up."""
 _OPS = """sum nansum mean prod amax amin max min aminmax argmax argmin all any var std var_mean
     std_mean norm linalg_vector_norm count_nonzero"""
+_PROLOGUE = 140
+"""The instructions with which a thread finds its inputs and its output."""
 _WITH_INDEX: Work = {"compare": 8, "select": 8}
 _WELFORD: Work = {"fma": 4, "special": 1}
 _WORK = {
@@ -65,7 +67,7 @@ def walk(
             x.model_copy(update={"reads": present(x.reads), "writes": present(x.writes)})
             for x in passes
         ),
-        result=result and Matrix(name="result", element_bytes=result.element_bytes),
+        result=Matrix(name="result", element_bytes=result.element_bytes) if result else None,
         **fields,
     )
     return Launch(kernel, addresses(**views, result=result))
@@ -107,7 +109,7 @@ def reduce(call: OpCall, name: str, source: View, dims: Sequence[int], out: View
         ctas = outer * cdiv(inner, tile[1])
     splits = _splits(cdiv(values, height), ctas, width * height) if shares_result else 1
     work = converting(_WORK.get(name, {"add": 1}), [source])
-    one = Pass(reads=("in",), math=work, setup=12, combines=1 if inner == 1 else vector)
+    one = Pass(reads=("in",), math=work, setup=4, combines=1 if inner == 1 else vector)
     launch = walk(
         f"reduce_kernel<{name}>",
         (1, outer, count) if inner == 1 else (outer, count, inner),
@@ -119,6 +121,7 @@ def reduce(call: OpCall, name: str, source: View, dims: Sequence[int], out: View
         threads=width * height,
         vector=vector,
         splits=splits,
+        prologue=_PROLOGUE,
     )
     counters = call.scratch(out.packed(ctas), "counters", element_bytes=4)
     return [memset(counters), launch] if splits > 1 else [launch]
@@ -133,30 +136,7 @@ def _splits(values: int, ctas: int, threads: int) -> int:
     return max(filling, cdiv(values, _MOST_VALUES))
 
 
-@rule(
-    *[
-        "sum",
-        "nansum",
-        "mean",
-        "prod",
-        "amax",
-        "amin",
-        "max",
-        "min",
-        "aminmax",
-        "argmax",
-        "argmin",
-        "all",
-        "any",
-        "var",
-        "std",
-        "var_mean",
-        "std_mean",
-        "norm",
-        "linalg_vector_norm",
-        "count_nonzero",
-    ]
-)
+@rule(*_OPS.split())
 def _reduction(call: OpCall) -> Iterator[Launch]:
     if call["other"] is not None:
         yield from pointwise_op(call)

@@ -85,9 +85,10 @@ def properties(arch: Arch) -> Any:
     vendor, target = target_of(arch).split(":")
     is_amd = vendor == "hip"
     major, minor = divmod(int(target[3:5] if is_amd else target), 10)
+    name = arch.sm.device_name or arch.title
     return SimpleNamespace(
-        name=arch.title,
-        gcnArchName=target if is_amd else arch.title,
+        name=name,
+        gcnArchName=target if is_amd else name,
         major=major,
         minor=minor,
         uuid=uuid.UUID(int=0),

@@ -58,7 +58,7 @@ class Attention(StandIn):
         whole = heads.model_copy(update={"queries": length, "keys": length, "backward": False})
         group = cdiv(heads.flops * heads.group, whole.flops)
         prefill = RaggedAttention(
-            lengths=[length] * heads.batch,
+            lengths=(length,) * heads.batch,
             q_heads=group * heads.kv_heads,
             kv_heads=heads.kv_heads,
             head_dim=min(heads.dim, 256),

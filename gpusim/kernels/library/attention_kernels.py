@@ -20,7 +20,7 @@ from gpusim.trace.tensors import GlobalTensor
 _STAGES = 2
 _RANDOM_BITS = 10
 """The integer instructions that dropout spends on each score."""
-_STAGING_INSTRUCTIONS = 9
+_STAGING_INSTRUCTIONS = 15
 """Those that a staged kernel spends on each score and product, to move and to convert it."""
 _DECODE_SETUP = 400
 """The instructions before a decode kernel's first load."""
@@ -152,8 +152,8 @@ class _Specialised:
     def _scores(self, held: str, streamed: str, slot: Int) -> None:
         k = self._k
         sizes = (ROWS, self._streamed, self._heads.dim)
-        operands = {"a": self._held[held][k.team_id], "b": self._rings[streamed][slot]}
-        k.wgmma(*sizes, self._heads.dtype, **operands)
+        own = self._held[held][k.team_id]
+        k.wgmma(*sizes, self._heads.dtype, a=own, b=self._rings[streamed][slot])
 
     def _weigh(self, streamed: str, slot: Int) -> None:
         sizes = (ROWS, self._heads.dim, self._streamed)

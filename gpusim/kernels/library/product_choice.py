@@ -118,7 +118,9 @@ def register_rate(problem: Problem, arch: Arch) -> float:
 
 def _tiles(problem: Problem, shapes: Iterable[tuple[int, int]], depth: int) -> Iterator[Tile]:
     steps = cdiv(problem.k, depth)
-    splits = [x for x in _SPLITS if x == 1 or (steps >= x * _FEWEST_STEPS and problem.batch == 1)]
+    # Of a convolution, only the gradient of the weights is split.
+    may_split = problem.batch == 1 and (not problem.pixel_bytes or problem.a.transposed)
+    splits = [x for x in _SPLITS if x == 1 or (may_split and steps >= x * _FEWEST_STEPS)]
     return (Tile(m, n, depth, count) for m, n in shapes for count in splits)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 from gpusim.arch import Arch
 from gpusim.kernels.common import parts, pipelines
@@ -29,7 +30,7 @@ _GROUP_ROWS = 8
 _CONVOLUTION_SETUP = 500
 """The instructions with which a kernel of cuDNN's works out its windows."""
 _ACCESS_INSTRUCTIONS = 9
-_WINDOW_INSTRUCTIONS = 40
+_WINDOW_INSTRUCTIONS = 20
 """The instructions that find the address of one access, in a matrix and in an image."""
 
 
@@ -174,7 +175,7 @@ def in_registers(name: str, problem: Problem, tile: Tile, arch: Arch) -> Trace:
 
 def built_in(name: str, problem: Problem, arch: Arch) -> list[Trace]:
     """Build the product as gpusim's own GEMM for that GPU, with both operands along k."""
-    dtype = "fp8" if problem.dtype == "int8" else problem.dtype
+    dtype: Literal["fp8", "bf16"] = "fp8" if problem.input_bytes == 1 else "bf16"
     rows = problem.m if problem.batch == 1 else round_up(problem.m, cublas.ROWS)
     gemm = _Stacked(
         m=rows * problem.batch,

@@ -69,6 +69,8 @@ class Reduction(StandIn):
     passes: tuple[Pass, ...] = Field(min_length=1)
     result: Matrix | None = None
     splits: Size = 1
+    prologue: Offset = 0
+    """The instructions before the first pass, which wait for one another."""
     registers: Size = 32
 
     def useful(self) -> Useful:
@@ -87,6 +89,7 @@ class Reduction(StandIn):
             x.name: _declared(k, x, (1 if x.is_row else count * rows, columns))
             for x in self.matrices
         }
+        chain(k, self.prologue)
         for one in self.passes:
             self._walk(k, one, tensors, k.block_id // bands, k.block_id % bands * band)
             for _ in range(one.combines):

@@ -25,6 +25,8 @@ class Transfer(StandIn):
         piece_ns = piece / arch.launch.host_bytes_per_ns
         k = Kernel(self.name, 1, warps=1)
         tensor = k.tensor("tensor", self.size_bytes, "uint8")
+        if self.to_host:
+            k.wait_for(k.load(tensor.tile(0, 1), cached=False))
         for at in k.range(cdiv(self.size_bytes, piece)):
             if self.to_host:
                 k.load(tensor.tile(at * piece, piece), cached=False)

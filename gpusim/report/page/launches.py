@@ -16,7 +16,7 @@ class Stretch(NamedTuple):
 
     share: float
     colour: str
-    index: int
+    number: int
     launch: dict[str, object]
 
 
