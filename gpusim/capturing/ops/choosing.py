@@ -13,8 +13,6 @@ def launches_of(call: OpCall) -> list[Launch]:
     if not any(view.elements for view in (*call.inputs, *call.outputs)):
         return []
     try:
-        if any("complex" in view.dtype for view in call.inputs) and not call.is_pointwise:
-            raise NoRuleError("it works on complex numbers")
         if not all(view.elements for view in call.inputs) and call.name != "cat":
             return [elementwise.fill(view) for view in call.outputs if view.elements]
         return list(_rule_for(call)(call))

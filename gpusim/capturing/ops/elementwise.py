@@ -39,7 +39,8 @@ _SAME_SHAPE = """fill zero masked_fill where lerp addcmul addcdiv clamp clamp_mi
     tanh_backward log_sigmoid_forward log_sigmoid_backward native_dropout_backward floor_divide
     complex polar _prelu_kernel arange linspace eye tril triu flip roll mse_loss_backward
     smooth_l1_loss_backward binary_cross_entropy_backward __lshift__ __rshift__ __ilshift__
-    __irshift__ bucketize rsub _assert_async _amp_update_scale"""
+    __irshift__ bucketize rsub huber_loss_backward hardshrink_backward softshrink_backward
+    _prelu_kernel_backward logspace _assert_async _amp_update_scale"""
 """Ops that may lack PyTorch's tag for pointwise ops, and run as one all the same."""
 
 
@@ -182,6 +183,21 @@ def _copy(call: OpCall) -> Iterator[Launch]:
         yield transfer(call.out, to_host=False)
     elif source != call.out:
         yield copy(source, call.out)
+
+
+@rule("glu", "glu_backward")
+def _gated(call: OpCall) -> Iterator[Launch]:
+    """The two halves of the input are tensors of their own to TensorIterator."""
+    whole = call["self"]
+    shape = (call["grad_output"] or call.out).shape
+    step = shape[call["dim"]] * whole.strides[call["dim"]] * whole.element_bytes
+
+    def halves(view: View) -> list[View]:
+        return [replace(view, address=view.address + at, shape=shape) for at in (0, step)]
+
+    writes = halves(call.out) if call["grad_output"] else [call.out]
+    reads = halves(whole) + [view for view in call.inputs if view is not whole]
+    yield elementwise(call.name, reads, writes, work_of("sigmoid"))
 
 
 @rule("_local_scalar_dense")

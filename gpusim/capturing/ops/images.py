@@ -15,7 +15,8 @@ _OPS = """max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d 
     _adaptive_avg_pool3d adaptive_max_pool2d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d _upsample_nearest_exact2d upsample_linear1d upsample_bilinear2d
     upsample_bicubic2d reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
-    replication_pad3d"""
+    replication_pad3d upsample_trilinear3d _upsample_nearest_exact1d _upsample_nearest_exact3d
+    adaptive_max_pool3d"""
 
 
 def resampled(name: str, source: View, out: View, work: dict[str, float], **form: int) -> Launch:

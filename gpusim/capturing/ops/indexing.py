@@ -174,6 +174,15 @@ def _gather_or_scatter(call: OpCall) -> Iterator[Launch]:
     yield _indexed(name, runs, starts, first, mode, dense, trips=8, setup=30)
 
 
+@rule("_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(call: OpCall) -> Iterator[Launch]:
+    """A thread adds up one column of one bag. The bags are taken to be of equal size."""
+    table = call["weight"]
+    starts = _values(call["indices"], table.shape[0]).ravel() * table.strides[0]
+    form = {"threads": 256, "trips": cdiv(len(starts), call.out.shape[0]), "setup": 20}
+    yield _indexed("EmbeddingBag_updateOutputKernel", table, starts, 1, "read", None, **form)
+
+
 @rule("embedding_dense_backward")
 def _embedding_backward(call: OpCall) -> Iterator[Launch]:
     table = call.out

@@ -91,7 +91,8 @@ def _sort_rows(values: View, indices: View, count: int) -> Launch:
 def _select(call: OpCall) -> Iterator[Launch]:
     """A CTA finds the bound of a row two bits at a time, and then gathers what is above it."""
     source = call["self"]
-    count = source.elements if call["dim"] is None else source.shape[call["dim"]]
+    is_whole = call["dim"] is None or not source.shape
+    count = source.elements if is_whole else source.shape[call["dim"]]
     counting = Pass(reads=("in",), math={"integer": 16}, setup=30, combines=1)
     gathering = Pass(reads=("in",), math={"integer": 12}, barriers=4)
     threads = min(next_power_of_two(max(count, WARP)), 1024)
@@ -105,7 +106,7 @@ def _select(call: OpCall) -> Iterator[Launch]:
         yield _sort_rows(call.out, call.outputs[1], min(call["k"], _SORTED_IN_CTA))
 
 
-@rule("nonzero", "nonzero_static", "masked_select")
+@rule("nonzero", "nonzero_static", "masked_select", "masked_scatter")
 def _nonzero(call: OpCall) -> Iterator[Launch]:
     """The host must learn the count before it can allocate the result."""
     flags = (call["mask"] or call["self"]).flat()
@@ -135,7 +136,7 @@ def _histogram(call: OpCall) -> Iterator[Launch]:
     yield walk("kernelHistogram1D", shape, "rows", {"in": source}, [one], call.out, **form)
 
 
-@rule("searchsorted", "repeat_interleave")
+@rule("searchsorted", "repeat_interleave", "isin")
 def _search(call: OpCall) -> Iterator[Launch]:
     """Each thread makes a few loads that wait for one another."""
     steps = call.inputs[0].shape[-1].bit_length() if call.name == "searchsorted" else 2

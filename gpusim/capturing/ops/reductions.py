@@ -29,7 +29,7 @@ _MOST_VALUES = 256
 """The bounds on the values that a thread adds up."""
 _OPS = """sum nansum mean prod amax amin max min aminmax argmax argmin all any var std var_mean
     std_mean norm linalg_vector_norm count_nonzero"""
-_PROLOGUE = 140
+_PROLOGUE = 100
 """The instructions with which a thread finds its inputs and its output."""
 _WITH_INDEX: Work = {"compare": 8, "select": 8}
 _WELFORD: Work = {"fma": 4, "special": 1}

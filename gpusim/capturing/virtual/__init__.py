@@ -5,6 +5,7 @@ and Dynamo treat them as they would on a GPU, and only the kernels at the bottom
 """
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 
 from gpusim.capturing.recorder import Recorder
@@ -26,6 +27,8 @@ def gpu(recorder: Recorder) -> Iterator[None]:
     device = VirtualDevice(recorder)
     with Patches() as patches:
         # The compiler comes first, so that it is reset only after all else has been put back.
-        for part in (inductor, backend, cuda_api, streams, dispatch, attention, triton_driver):
-            part.install(patches, device)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # A build for CUDA warns that its kernels are replaced.
+            for part in (inductor, backend, cuda_api, streams, dispatch, attention, triton_driver):
+                part.install(patches, device)
         yield

@@ -7,11 +7,12 @@ import torch
 from torch.backends import cuda
 
 from gpusim.arch import Arch
-from gpusim.capturing.virtual.device import VirtualDevice
+from gpusim.capturing.virtual.device import CPU_KERNELS, VirtualDevice
 from gpusim.capturing.virtual.patches import Patches
 
 aten = torch.ops.aten
 _HALVES = (torch.float16, torch.bfloat16)
+_PADDING_MASK = 1
 
 
 def install(patches: Patches, device: VirtualDevice) -> None:
@@ -21,12 +22,53 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     patches.callback(kernels._destroy)
     for key in ("CUDA", "AutogradCUDA"):
         kernels.impl("scaled_dot_product_attention", torch.compiler.disable(attend), key)
+    # The fast path of nn.TransformerEncoderLayer is one op, whose code calls others.
+    layer = aten._transformer_encoder_layer_fwd.default
+    kernels.impl(layer, functools.partial(layer.redispatch, CPU_KERNELS), "CUDA")
+    kernels.impl(aten._native_multi_head_attention.default, _attend_with_heads, "CUDA")
     composite = op.decompose
 
     def decompose(*args: Any, **kwargs: Any) -> Any:
         return (attend if args[0].is_cuda else composite)(*args, **kwargs)
 
     patches.set(op, decompose=decompose)
+
+
+def _attend_with_heads(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Any, Any]:
+    """Project, attend and project back, as PyTorch's fast path for inference does on a GPU."""
+    linear = torch.nn.functional.linear
+    if query is key is value:
+        parts = linear(query, weight, bias).chunk(3, -1)
+    else:
+        parts = map(linear, (query, key, value), weight.chunk(3), bias.chunk(3))
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in parts)
+    weights = None
+    if mask is None and not need_weights:
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    else:
+        scores = q * (width // heads) ** -0.5 @ k.mT
+        if mask is not None:
+            hidden = mask[:, None, None] if mask_type == _PADDING_MASK else mask
+            scores = scores.masked_fill(hidden.bool(), -torch.inf)
+        scores = scores.softmax(-1)
+        mixed = scores @ v
+        if need_weights:
+            weights = scores.mean(1) if average_weights else scores
+    return linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias), weights
 
 
 def _library(arch: Arch, q: Any, k: Any, v: Any, mask: Any, causal: bool) -> str:

@@ -15,6 +15,7 @@ from gpusim.capturing.recorder import Recorder
 from gpusim.capturing.virtual import backend
 from gpusim.capturing.virtual.device import VirtualDevice
 from gpusim.capturing.virtual.patches import Patches
+from gpusim.capturing.virtual.values import MOST_FLOAT_BYTES
 from gpusim.frontends.triton.launch.compiled import target_of
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
@@ -141,6 +142,7 @@ def _answer_about_memory(patches: Patches, recorder: Recorder) -> None:
         _cuda_resetAccumulatedMemoryStats=nothing,
         _cuda_emptyCache=allocator.release,
         _cuda_getAllocatorBackend=lambda: "native",
+        _cuda_cudaCachingAllocator_is_enabled=lambda: True,
         _cuda_setMemoryFraction=nothing,
         _accelerator_isAllocatorInitialized=lambda: True,
         _accelerator_getDeviceStats=statistics,
@@ -173,15 +175,25 @@ def _stay_on_host(patches: Patches) -> None:
 
         device = backend.CUDA
 
+    move = torch.UntypedStorage.to
     clone = torch.UntypedStorage.clone
 
+    def move_storage(storage: Any, *, device: Any, non_blocking: bool = False) -> Any:
+        if torch.device(device).type != "cuda":
+            return move(storage, device=device, non_blocking=non_blocking)
+        return _as_tensor(storage).to(device).untyped_storage()
+
     def clone_storage(storage: Any) -> Any:
-        if storage.device.type != "cuda":
-            return clone(storage)
-        memory = getattr(storage, "gpusim", None)
-        dtype = torch.bfloat16 if memory and memory.is_large else torch.uint8
-        whole = torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
-        return whole.clone().untyped_storage()
+        return _as_tensor(storage).clone().untyped_storage() if storage.is_cuda else clone(storage)
 
     patches.set(torch, Generator=Generator)
-    patches.set(torch.UntypedStorage, clone=clone_storage)
+    patches.set(torch.UntypedStorage, to=move_storage, clone=clone_storage)
+
+
+def _as_tensor(storage: Any) -> Any:
+    """A storage has no type. A large one from the host is taken to hold floats, as weights do."""
+    size = storage.nbytes()
+    memory = getattr(storage, "gpusim", None)
+    is_large = memory.is_large if memory else size > MOST_FLOAT_BYTES
+    dtype = torch.float8_e5m2 if is_large else torch.uint8
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)

@@ -5,7 +5,7 @@ its values. Ops that PyTorch composes from others keep their own code, and so re
 """
 
 import functools
-import warnings
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,26 +14,22 @@ import torch
 from gpusim.capturing.ops import OpCall, View, launches_of
 from gpusim.capturing.virtual import scopes, values
 from gpusim.capturing.virtual.device import CPU_KERNELS, VirtualDevice, is_virtual
-from gpusim.capturing.virtual.evaluation import map_leaves, put_off, tensors_in
+from gpusim.capturing.virtual.evaluation import called, map_leaves, put_off, tensors_in
 from gpusim.capturing.virtual.patches import Patches
 
 aten = torch.ops.aten
 
-_HAVE_OWN_KERNEL = (
-    "copy_",
-    "convolution",
-    "_convolution",
-    "convolution_backward",
-    "_fused_rms_norm",
-    "_foreach_",
-    "_fused_adam",
-    "_fused_sgd",
-    "_grouped_mm",
+_HAS_OWN_KERNEL = re.compile(
+    r"copy_|_?convolution|convolution_backward|_grouped_mm|_(foreach|fused)_[a-z_\d]*"
 )
-"""These have a CUDA kernel, although a build for the CPU shows only a composite one."""
+"""These have a CUDA kernel, although a build for the CPU may show only a composite one."""
+_IS_COMPOSED = re.compile(
+    "pixel_(un)?shuffle|narrow_copy|_transformer_encoder_layer_fwd|_native_multi_head_attention"
+)
+"""These call other ops on CUDA, although they have kernels of their own."""
 _ONLY_ALLOCATING = ("empty", "empty_strided")
 _ONLY_METADATA = ("set_", "is_set_to", "as_strided_")
-_NO_WORK = ("record_stream", "_record_function_enter")
+_ANSWERS = {"record_stream": None, "_use_cudnn_ctc_loss": False, "_use_miopen_ctc_loss": False}
 _SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
 
@@ -42,10 +38,8 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     run = torch.compiler.disable(_Kernel(device).run)
     kernels = torch.library.Library("aten", "IMPL")
     patches.callback(kernels._destroy)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # A build for CUDA warns that its kernels are replaced.
-        for name, op in _leaves():
-            kernels.impl(name, functools.partial(run, op), "CUDA")
+    for name, op in _leaves():
+        kernels.impl(name, functools.partial(run, op), "CUDA")
     others = torch.library.Library("_", "IMPL")
     patches.callback(others._destroy)
     others.fallback(run, "CUDA")
@@ -56,9 +50,9 @@ def _leaves() -> Iterator[tuple[str, Any]]:
     for qualified in torch._C._dispatch_get_all_op_names():
         space, _, name = qualified.partition("::")
         packet, _, overload = name.partition(".")
-        is_named = packet in _HAVE_OWN_KERNEL or packet.startswith(_HAVE_OWN_KERNEL[-4:])
-        is_named &= not overload.endswith("out")
-        if space == "aten" and (has(qualified, "CPU") or has(qualified, "CUDA") or is_named):
+        is_named = _HAS_OWN_KERNEL.fullmatch(packet) and not overload.endswith("out")
+        has_kernel = has(qualified, "CPU") or has(qualified, "CUDA") or is_named
+        if space == "aten" and has_kernel and not _IS_COMPOSED.fullmatch(packet):
             yield name, getattr(getattr(aten, packet), overload or "default")
 
 
@@ -71,8 +65,8 @@ class _Kernel:
         name = op._opname
         if op.is_view or name in _ONLY_METADATA:
             return op.redispatch(CPU_KERNELS, *args, **kwargs)
-        if name in _NO_WORK:
-            return None
+        if name in _ANSWERS:
+            return _ANSWERS[name]
         with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():
             if name == "resize_":
                 return self._resize(*args, **kwargs)
@@ -150,7 +144,7 @@ class _Kernel:
                 stand_ins.append(tensor)
             return tensor
 
-        shaped = op(*map_leaves(moved, args), **map_leaves(moved, kwargs))
+        shaped = called(op, *map_leaves(moved, (args, kwargs)))
         for tensor in stand_ins:
             if tensor.shape != tensor.stands_for.shape:
                 self._device.reallocate(tensor.stands_for, tensor)

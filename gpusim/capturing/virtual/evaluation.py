@@ -1,6 +1,7 @@
 """Puts off one of PyTorch's ops until its results are needed, and then runs it on the CPU."""
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 import torch
@@ -26,6 +27,13 @@ def map_leaves(function: Any, value: Any) -> Any:
 
 def tensors_in(value: Any) -> list[Any]:
     return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def called(op: Any, args: Any, kwargs: Any) -> Any:
+    """Call an op again. A number that PyTorch had wrapped as a tensor needs another overload."""
+    pairs = zip(op._schema.arguments, args, strict=False)
+    is_unwrapped = any(isinstance(x, Number) and str(wanted.type) == "Tensor" for wanted, x in pairs)
+    return (op.overloadpacket if is_unwrapped else op)(*args, **kwargs)
 
 
 def put_off(
@@ -168,6 +176,8 @@ def _on_cpu(op: Any, args: Any, kwargs: Any) -> Any:
         options = {x: named[x] for x in ("dropout_p", "is_causal", "scale") if x in named}
         attend = torch.ops.aten._scaled_dot_product_attention_math
         return attend(*args[:3], named.get("attn_bias"), enable_gqa=True, **options)[0]
+    if name == "histc":
+        return op(args[0].double(), *args[1:], **kwargs)
     if name in ("_softmax", "_log_softmax") and args[2]:
         return op(args[0].float(), args[1], False)
-    return op(*args, **kwargs)
+    return called(op, args, kwargs)

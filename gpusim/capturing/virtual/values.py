@@ -79,6 +79,8 @@ class Snapshot(NamedTuple):
     shape: Sequence[int]
     strides: Sequence[int]
     offset: int
+    is_conjugate: bool = False
+    is_negative: bool = False
 
     @property
     def is_large(self) -> bool:
@@ -96,7 +98,9 @@ class Snapshot(NamedTuple):
     def within(self, data: Any) -> Any:
         """Return the tensor as a view of a storage's bytes."""
         whole = data[: len(data) - len(data) % self.dtype.itemsize]
-        return whole.view(self.dtype).as_strided(self.shape, self.strides, self.offset)
+        view = whole.view(self.dtype).as_strided(self.shape, self.strides, self.offset)
+        view = view.conj() if self.is_conjugate else view
+        return view._neg_view() if self.is_negative else view
 
     def read(self) -> tuple[Any, str]:
         """Return its values on the CPU and the doubt about them. The caller must not write them."""
