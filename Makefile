@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+TORCH ?= 2.13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 # uv installs no bytecode, so Python must be free to cache its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install engine demo test test-slow test-triton lint docs validation published libraries machine-code benchmarks studies
+.PHONY: install engine demo test test-slow test-triton test-torch lint docs validation published libraries programs machine-code benchmarks studies
 
 demo: install
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -31,6 +32,13 @@ test-triton: engine
 	GPUSIM_WHOLE_ZOO=1 $(BIN)/pytest -n auto tests/triton
 	GPUSIM_WHOLE_ZOO=1 PYTHONPATH=build/triton36 $(BIN)/pytest -n auto tests/triton
 
+# The virtual GPU needs PyTorch, which is too heavy for `make test`. TORCH=2.11.0 tries another.
+test-torch: engine build/torch-$(TORCH)
+	PYTHONPATH=build/torch-$(TORCH) $(BIN)/pytest -n auto tests/capturing tests/manual -m "not slow"
+
+build/torch-%: | install
+	$(INSTALL) --target $@ torch==$*
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,6 +59,9 @@ published: install
 
 libraries: install
 	$(BIN)/python validation/score_libraries.py $(DATA)
+
+programs: install
+	$(BIN)/python validation/score_programs.py
 
 machine-code: install
 	$(BIN)/python validation/machine_code.py $(DATA)

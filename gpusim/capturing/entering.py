@@ -49,7 +49,9 @@ def entered(arch: Arch, values: Mapping[str, Any]) -> Iterator[Recorder]:
     version = _torch_version()
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(importlib.import_module("gpusim.capturing.virtual").gpu(recorder))
+            from gpusim.capturing import virtual
+
+            stack.enter_context(virtual.gpu(recorder))
         except GpusimError:
             raise
         except Exception as error:

@@ -89,8 +89,8 @@ class ProgramResult(Result):
 
     @property
     def _schedule(self) -> Schedule:
-        assert self._plan.schedule
-        return self._plan.schedule
+        assert isinstance(self._plan, Schedule)
+        return self._plan
 
     @property
     def graph_time_us(self) -> float:

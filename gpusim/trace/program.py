@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from gpusim.trace.workload import Plan, Workload
+from gpusim.arch import Arch
+from gpusim.support.defaults import Timing
+from gpusim.trace.workload import Plan, Workload
 
 PROGRAM_FORMAT = "gpusim-program"
 
@@ -32,14 +33,14 @@ class Guess:
 class Code:
     """A kernel with its sizes. The launches of repeated layers share one."""
 
-    plan: "Plan"
+    plan: Plan
     """Its one launch."""
     origin: Origin
     reason: str = ""
     """Why it is unmodelled, if it is."""
     fallback: "Code | None" = None
     """What takes its place if it cannot run."""
-    work: "Workload | None" = field(default=None, repr=False)
+    work: Workload | None = field(default=None, repr=False)
     """The kernel as a workload of its own, for advice to vary."""
 
     def __getstate__(self) -> dict[str, object]:
@@ -58,10 +59,14 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """A program's launches in order, and what its capture found."""
+class Schedule(Plan):
+    """The plan of a captured program: each launch's place, and what the capture found."""
 
-    sites: Sequence[Site]
+    sites: Sequence[Site] = ()
     guesses: Sequence[Guess] = ()
     peak_bytes: int = 0
     """The most memory that its tensors took at once."""
+
+    def timed(self, arch: Arch, timing: Timing = "auto") -> Plan:
+        """Return it as it is, since its launches are given their machine code as they come."""
+        return self

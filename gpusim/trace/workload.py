@@ -13,7 +13,6 @@ from gpusim.support.diagnostics import GpusimError, InputError, unknown
 from gpusim.support.integers import round_up
 from gpusim.trace.builder import Kernel
 from gpusim.trace.model import Trace
-from gpusim.trace.program import Schedule
 
 Launches = Trace | Kernel | Sequence[Trace | Kernel]
 
@@ -65,8 +64,6 @@ class Plan:
     """The grid, if it was given as numbers and `changed` takes another as `grid`."""
     aligned: "Callable[[], tuple[list[str], Plan] | None] | None" = None
     """Compiles the launch with its sizes and pointers aligned, if any is not, and lists how."""
-    schedule: Schedule | None = None
-    """For a captured program, the place of each launch."""
 
     def timed(self, arch: Arch, timing: Timing = "auto") -> "Plan":
         """Return the plan in which each trace has the machine code that is to time it, if any.
@@ -75,8 +72,6 @@ class Plan:
         """
         if timing not in get_args(Timing):
             raise unknown("timing", timing, get_args(Timing))
-        if self.schedule:  # Its launches are timed one by one, as they come.
-            return self
         if self.aligned:  # It holds the user's code, which a plan that is timed must not.
             return replace(self, aligned=None).timed(arch, timing)
         if timing == "ttgir":

@@ -8,6 +8,7 @@ A page's code blocks are followed in order, in an empty folder:
 - A `console` block also shows each command's output, in which `...` stands for anything.
 """
 
+import importlib.util
 import re
 import runpy
 import shlex
@@ -25,6 +26,8 @@ FRAGMENTS = (DOCS / "architecture.md", DOCS / "contributing.md")
 """Their code belongs inside gpusim's source, and cannot run alone."""
 NEED_A_CLONE = ("calibration.md", "profiles.md")
 QUICK_STUDIES = ("batching",)
+NEEDS_TORCH = re.compile(r"import torch|gpusim profile|step\.(py|json)")
+"""Such blocks are followed by `make test-torch`."""
 TOO_SLOW = "gpusim validate --plot scatter.png"
 
 
@@ -99,7 +102,8 @@ def test_a_page_can_be_followed(page, run):
         for folder in ("workloads", "validation"):
             Path(folder).symlink_to(ROOT / folder)
     for number, block in enumerate(blocks(page)):
-        follow(block, number, run)
+        if importlib.util.find_spec("torch") or not NEEDS_TORCH.search(block.text):
+            follow(block, number, run)
 
 
 @pytest.mark.parametrize("shown", ["took 2 us", "took 1 us", "... 2 us ...", "bound ... took ..."])
@@ -111,7 +115,8 @@ def test_other_output_than_the_shown_is_noticed(shown):
 @pytest.mark.parametrize("page", [ROOT / "README.md", DOCS / "tutorial.md"], ids=lambda x: x.name)
 def test_the_first_examples_import_nothing_from_the_clone(page):
     code = "".join(block.text for block in blocks(page) if block.language == "python")
-    assert set(re.findall(r"^(?:from|import) (\w+)", code, re.M)) == {"gpusim", "triton"}
+    others = {"torch"} if page.name == "README.md" else set()
+    assert set(re.findall(r"^(?:from|import) (\w+)", code, re.M)) == {"gpusim", "triton", *others}
 
 
 def worked_studies():

@@ -62,10 +62,10 @@ def decode_step(config, batch, tokens):
     return run
 
 
-def training_step(config, batch, tokens, fused=False):
+def training_step(config, batch, tokens):
     """Return a step of the forward pass, the backward pass and AdamW."""
     model = language_model(config | {"use_cache": False}).train()
-    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=fused or None)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5)
     words = below(config["vocab_size"], batch, tokens)
 
     def run():

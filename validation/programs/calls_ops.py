@@ -251,6 +251,13 @@ def op_optimiser(pick):
     return torch.optim.AdamW(parameters, fused=pick(True, None)).step
 
 
+@program(2)
+def op_transfer(pick):
+    pinned = torch.empty(pick(1 << 20, 1 << 24), pin_memory=True)
+    x = pinned.cuda()
+    return lambda: (x.copy_(pinned), pinned.copy_(x))
+
+
 @program()
 def op_tiny(pick):
     x = rand(32, dtype=FP32)

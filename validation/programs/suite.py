@@ -28,6 +28,7 @@ EAGER = ("op_", "model_")
 def measure(target, seed, only):
     """Compile in many processes at once. They then tune and measure in turn, on an idle GPU."""
     os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", FLA_CACHE_RESULTS="0")
+    os.environ["TRITON_CACHE_DIR"] = tempfile.mkdtemp()
     names = [name for name in catalogue.programs(seed) if re.search(only, name)]
     compiled = [name for name in names if not name.startswith(EAGER)]
     context = multiprocessing.get_context("spawn")

@@ -123,9 +123,7 @@ def _by_channel(name: str, views: dict[str, View | None], passes: list[Pass]) ->
     return walk(name, (1, channels, count), "rows", views, passes, tile=(1, 512), threads=512)
 
 
-@rule(
-    "native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", "cudnn_batch_norm"
-)
+@rule("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update")
 def _batch_norm(call: OpCall) -> Iterator[Launch]:
     source = call["input"]
     if call["training"] is not False:
@@ -138,10 +136,10 @@ def _batch_norm(call: OpCall) -> Iterator[Launch]:
     yield walked("batch_norm_transform_input", [source], [call.out], **form)
 
 
-@rule("native_batch_norm_backward", "batch_norm_backward", "cudnn_batch_norm_backward")
+@rule("native_batch_norm_backward", "batch_norm_backward")
 def _batch_norm_backward(call: OpCall) -> Iterator[Launch]:
     source = call["input"]
-    gradient = call["grad_out"] or call["grad_output"]
+    gradient = call["grad_out"]
     out = call.out if call.out.shape == source.shape else None
     views = {"in": source, "gradient": gradient, "out": out}
     work = converting({"fma": 4}, [source] * 2)

@@ -7,15 +7,13 @@ each change at once, so that a release with other internals fails with a message
 import ctypes
 import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from gpusim.capturing.virtual.patches import Patches
-
-if TYPE_CHECKING:
-    from gpusim.capturing.virtual.device import VirtualDevice
 
 CUDA = torch.device("cuda", 0)
 _CUDA_TYPE = 1
@@ -26,8 +24,6 @@ _SLOTS = 128
 _HEADER = 2
 """The words of a table of virtual functions that lie before its first slot."""
 _REQUIRE_INIT = "_ZN5torch5utils24set_requires_device_initEN3c1010DeviceTypeEb"
-_HOOKS_HEADER = "include/ATen/detail/AcceleratorHooksInterface.h"
-_YES_HOOKS = ("isBuilt", "isAvailable", "hasPrimaryContext", "init")
 
 _Pointer = ctypes.c_void_p
 _Answer = ctypes.CFUNCTYPE(ctypes.c_long)
@@ -35,7 +31,7 @@ _ZERO = _Answer(lambda: 0)
 _ONE = _Answer(lambda: 1)
 
 
-def install(patches: Patches, _: "VirtualDevice") -> None:
+def install(patches: Patches, _: object) -> None:
     _fake_guard(patches)
     _agreeable_hooks(patches)
     # Autograd has no thread for a device that appears after its first use.
@@ -61,6 +57,9 @@ def _fake_guard(patches: Patches) -> None:
     if guards[_CUDA_TYPE] == ctypes.addressof(counts_none):
         guards[_CUDA_TYPE] = None
         raise RuntimeError("it installs no fake device guard")
+    waits = ("synchronizeStream", "synchronizeEvent", "synchronizeDevice", "queryStream")
+    header = "c10/core/impl/DeviceGuardImplInterface.h"
+    _override(patches, guards[_CUDA_TYPE] or 0, header, dict.fromkeys(waits, _ONE))
     # Fake tensors ask for this again, which would free the guard while it is in use.
     patches.set(torch._C, _ensureCUDADeviceGuardSet=lambda: None)
 
@@ -69,28 +68,37 @@ def _agreeable_hooks(patches: Patches) -> None:
     """Have the CUDA hooks say that there is a GPU, as autograd needs, and pin no memory."""
     get_hooks = _library("torch_cpu")._ZN2at6detail12getCUDAHooksEv
     get_hooks.restype = _Pointer
-    hooks = _Pointer.from_address(get_hooks())
-    original = hooks.value
-    assert original
-    header_bytes = _HEADER * ctypes.sizeof(_Pointer)
-    table = (_Pointer * _SLOTS)(*(_Pointer * _SLOTS).from_address(original - header_bytes))
-    # The table follows the order of the declarations, with two slots for the destructor.
-    declared = (Path(torch.__file__).parent / _HOOKS_HEADER).read_text()
-    slots = ["~", *re.findall(r"^\s*virtual [^(]*?(\w+)\(", declared, re.MULTILINE)]
-    answers = dict.fromkeys(_YES_HOOKS, _ONE) | {
+    answers = dict.fromkeys(("isBuilt", "isAvailable", "hasPrimaryContext", "init"), _ONE) | {
         "isPinnedPtr": _ZERO,
         "getPinnedMemoryAllocator": _library("c10")._ZN3c1015GetCPUAllocatorEv,
     }
+    _override(patches, get_hooks(), "ATen/detail/AcceleratorHooksInterface.h", answers)
+    if getattr(torch._C._accelerator_getAccelerator(), "type", None) != "cuda":
+        raise RuntimeError("it does not take CUDA for its accelerator")
+
+
+def _override(patches: Patches, address: int, header: str, answers: Mapping[str, Any]) -> None:
+    """Replace some virtual functions of one object, whose base class the header declares.
+
+    Its table follows the order of the declarations, with two slots for the destructor.
+    """
+    declared = (Path(torch.__file__).parent / "include" / header).read_text()
+    slots = []
+    for name in re.findall(r"^\s*virtual [^(]*?(~?\w+)\(", declared, re.MULTILINE):
+        slots += [name] * (2 if name.startswith("~") else 1)
+    pointer = _Pointer.from_address(address)
+    original = pointer.value
+    assert original
+    header_bytes = _HEADER * ctypes.sizeof(_Pointer)
+    table = (_Pointer * _SLOTS)(*(_Pointer * _SLOTS).from_address(original - header_bytes))
     for name, answer in answers.items():
         table[_HEADER + slots.index(name)] = ctypes.cast(answer, _Pointer)
 
     def restore(_: object) -> None:
-        hooks.value = original
+        pointer.value = original
 
     patches.callback(restore, table)  # This also keeps the table alive.
-    hooks.value = ctypes.addressof(table) + header_bytes
-    if getattr(torch._C._accelerator_getAccelerator(), "type", None) != "cuda":
-        raise RuntimeError("it does not take CUDA for its accelerator")
+    pointer.value = ctypes.addressof(table) + header_bytes
 
 
 def storage_at(address: int, size_bytes: int) -> Any:

@@ -53,7 +53,6 @@ def install(patches: Patches, device: VirtualDevice) -> None:
         _cuda_isInBadFork=lambda: False,
         _cuda_hasPrimaryContext=lambda _: True,
         _cuda_getArchFlags=lambda: f"sm_{found.major}{found.minor}",
-        _accelerator_synchronizeDevice=nothing,
     )
     patches.set(
         torch.cuda,
@@ -67,9 +66,13 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     patches.set(
         torch.backends.cudnn,
         is_available=lambda: True,
-        is_acceptable=lambda tensor: tensor.is_cuda,
+        is_acceptable=lambda _: False,
         version=lambda: _CUDNN_RELEASE,
     )
+    # A build for CUDA would call cuDNN itself for RNNs and norms, where one for the CPU does not.
+    patches.set(type(torch.backends.cudnn), enabled=torch._C._get_cudnn_enabled())
+    patches.callback(torch._C._set_cudnn_enabled, torch._C._get_cudnn_enabled())
+    torch._C._set_cudnn_enabled(False)
     patches.set(torch.cuda.nvtx, range_push=nothing, range_pop=nothing, mark=nothing)
     _answer_about_memory(patches, recorder)
     _stay_on_host(patches)

@@ -102,7 +102,14 @@ class VirtualDevice:
     def snapshot(self, tensor: Any) -> Snapshot:
         memory = self.memory_of(tensor)
         layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-        return Snapshot(memory.contents, memory.size_bytes, tensor.dtype, *layout, tensor.is_conj(), tensor.is_neg())
+        return Snapshot(
+            memory.contents,
+            memory.size_bytes,
+            tensor.dtype,
+            *layout,
+            tensor.is_conj(),
+            tensor.is_neg(),
+        )
 
     def write(self, tensors: Sequence[Any], step: values.Step) -> None:
         """Make a step's results the contents of these tensors, unless they are too large."""

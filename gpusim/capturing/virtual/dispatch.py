@@ -132,7 +132,7 @@ class _Kernel:
                 return value
             if not value.is_cuda and not (value.dim() and op._opname in _MIX_DEVICES):
                 _require_scalar(op, value)
-                return value
+                return value if value.dim() else value.to(kind)
             if kind == "cpu":
                 tensor = self._device.read(value).clone()
             else:

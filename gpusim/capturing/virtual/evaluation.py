@@ -1,5 +1,6 @@
 """Puts off one of PyTorch's ops until its results are needed, and then runs it on the CPU."""
 
+import re
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any
@@ -13,6 +14,7 @@ from gpusim.capturing.virtual.values import Known, Snapshot, Step
 
 _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "bernoulli_")
 """The ops that read nothing of the tensor that they change."""
+_PRODUCT = re.compile("(add|b|baddb)?mm|convolution(_backward)?")
 _SEEDS = 1 << 62
 
 
@@ -32,7 +34,9 @@ def tensors_in(value: Any) -> list[Any]:
 def called(op: Any, args: Any, kwargs: Any) -> Any:
     """Call an op again. A number that PyTorch had wrapped as a tensor needs another overload."""
     pairs = zip(op._schema.arguments, args, strict=False)
-    is_unwrapped = any(isinstance(x, Number) and str(wanted.type) == "Tensor" for wanted, x in pairs)
+    is_unwrapped = any(
+        isinstance(x, Number) and str(wanted.type) == "Tensor" for wanted, x in pairs
+    )
     return (op.overloadpacket if is_unwrapped else op)(*args, **kwargs)
 
 
@@ -168,9 +172,17 @@ class _Target:
         self.position = position
 
 
+def _widened(value: Any) -> Any:
+    """Most CPUs multiply 16-bit floats a hundred times as slowly as fp32."""
+    is_half = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if is_half else value
+
+
 def _on_cpu(op: Any, args: Any, kwargs: Any) -> Any:
     """Run an op, or its equal where only a GPU has that op."""
     name = op._opname
+    if _PRODUCT.fullmatch(name) and not op._schema.is_mutable:
+        args = map_leaves(_widened, args)
     if name.startswith("_scaled_dot_product") and not name.endswith("backward"):
         named = dict(zip((x.name for x in op._schema.arguments), args, strict=False)) | kwargs
         options = {x: named[x] for x in ("dropout_p", "is_causal", "scale") if x in named}

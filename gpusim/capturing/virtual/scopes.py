@@ -5,17 +5,16 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 
-import gpusim
-
 _CALL = torch.nn.Module._call_impl.__code__
 _NOT_THE_PROGRAM = (
     os.path.dirname(torch.__file__) + os.sep,
-    os.path.dirname(gpusim.__file__) + os.sep,
+    str(Path(__file__).parents[2]) + os.sep,
     "<",
 )
 

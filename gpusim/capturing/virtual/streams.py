@@ -59,7 +59,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
 def _stream_class(next_number: Callable[[], int]) -> type:
     class Stream(torch.Stream):  # type: ignore[misc]
         priority = 0
-        wait_stream = wait_event = synchronize = nothing
+        wait_stream = wait_event = nothing
 
         def __new__(cls, device: Any = None, priority: int = 0, **given: Any) -> Any:
             number = given["stream_id"] if "stream_id" in given else next_number()
@@ -76,9 +76,6 @@ def _stream_class(next_number: Callable[[], int]) -> type:
         @property
         def cuda_stream(self) -> int:
             return int(self.stream_id)
-
-        def query(self) -> bool:
-            return True
 
         def record_event(self, event: Any = None) -> Any:
             event = event or torch.cuda.Event()

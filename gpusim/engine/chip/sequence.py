@@ -8,10 +8,10 @@ last of those that were skipped run after all, to leave in the cache what they w
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpusim.arch import Arch
 from gpusim.arch.schema import LINE_BYTES
+from gpusim.engine.chip.method import Method
 from gpusim.engine.chip.recency import Recency, Use, uses_of
 from gpusim.engine.chip.sparing_device import SparingDevice
 from gpusim.kernels.programs.unmodelled import Span, Unmodelled
@@ -21,11 +21,8 @@ from gpusim.rules.tensor_cores import flops_per_cycle
 from gpusim.support.diagnostics import GpusimError
 from gpusim.support.progress import BRIEF_SECONDS, progress_bar
 from gpusim.trace import Workload
-from gpusim.trace.program import Code, Site
+from gpusim.trace.program import Code, Schedule, Site
 from gpusim.trace.workload import Plan
-
-if TYPE_CHECKING:
-    from gpusim.engine.chip.simulation import Simulation
 
 LONG_US = 500
 LONG_IN_FAST_MODE_US = 20
@@ -34,10 +31,8 @@ _REPLAYED_US = 60
 """Of a skipped launch that is longer, only the ends of its tensors are touched."""
 
 
-def run_program(how: "Simulation", name: str, plan: Plan) -> ProgramResult:
-    """Run a plan that has a schedule."""
-    assert plan.schedule
-    sites = plan.schedule.sites
+def run_program(how: Method, name: str, plan: Schedule) -> ProgramResult:
+    sites = plan.sites
     rounds = 2 if how.cache == "warm" else 1
     runner = _Runner(replace(how, arch=queued(how.arch), cache="cold"))
     placed: list[Placed] = []
@@ -58,7 +53,7 @@ def queued(arch: Arch) -> Arch:
 
 
 class _Runner:
-    def __init__(self, how: "Simulation") -> None:
+    def __init__(self, how: Method) -> None:
         self._how = how
         self._recency = Recency(how.arch)
         self._device: SparingDevice | None = None

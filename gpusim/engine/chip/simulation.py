@@ -1,19 +1,16 @@
 """Runs one workload on an idle GPU."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
-from gpusim.arch import Arch, ArchLike, as_arch
-from gpusim.engine.chip.device import BURST, Device
-from gpusim.engine.chip.fast_device import FastDevice
+from gpusim.arch import ArchLike, as_arch
+from gpusim.engine.chip.device import BURST
+from gpusim.engine.chip.method import Method
 from gpusim.engine.chip.sequence import run_program
-from gpusim.engine.chip.sparing_device import SparingDevice
-from gpusim.results import Result, Shortcuts
+from gpusim.results import Result
 from gpusim.support.defaults import DEFAULT_ARCH, Timing
-from gpusim.support.diagnostics import GpusimError, InputError, KernelError, unknown
-from gpusim.support.progress import BRIEF_SECONDS, progress_bar
-from gpusim.trace import Workload, WorkloadLike, as_workload
+from gpusim.support.diagnostics import InputError, unknown
+from gpusim.trace import WorkloadLike, as_workload
+from gpusim.trace.program import Schedule
 from gpusim.trace.workload import Plan
 
 
@@ -33,6 +30,7 @@ def simulate(
 
     Args:
         work: A Workload, a Kernel, a Trace, a list of launches, or a function from an Arch to them.
+            A `Program` gives a `ProgramResult`.
         arch: The GPU, as a name, an arch file or an Arch.
         cache: "cold" starts with empty caches. "warm" reports the second of two runs back to back.
         fast: Sample cache lines and leave out what repeats. `Result.accuracy` says at what cost.
@@ -49,102 +47,18 @@ def simulate(
     """
     if cache not in ("cold", "warm"):
         raise unknown("cache state", cache, ("cold", "warm"))
+    if timing not in get_args(Timing):
+        raise unknown("timing", timing, get_args(Timing))
     if fast and (stepping or burst != BURST):
         raise InputError("stepping and burst are for exact mode; leave them out with fast=True")
     how = Simulation(as_arch(arch), cache, fast, timing, stepping, burst, max_trips, every_cta)
     return how.run(as_workload(work))
 
 
-class TooSlowError(Exception):
-    """A run has passed its time limit, and was stopped."""
-
-
-@dataclass(frozen=True)
-class Simulation:
-    """A way to run workloads. The first fields are the arguments of `simulate`."""
-
-    arch: Arch
-    cache: Literal["cold", "warm"] = "cold"
-    fast: bool = False
-    timing: Timing = "auto"
-    stepping: bool = False
-    burst: int = BURST
-    max_trips: int | None = None
-    every_cta: bool = False
-    most_events: int | None = None
-    """The events to which a very long launch of a compiled kernel is cut down, if not the usual."""
-    limit_us: float = math.inf
-    """A launch that takes longer has lost a race, and raises TooSlowError as soon as that shows."""
-
-    @property
-    def timing_asked(self) -> Timing:
-        return "ttgir" if self.fast and self.timing == "auto" else self.timing
-
-    def run(self, work: Workload) -> Result:
-        return replace(self._run_plan(work.name, work.plan(self.arch)), _work=work)
+class Simulation(Method):
+    """A way to run any workload, a captured program too."""
 
     def _run_plan(self, name: str, plan: Plan) -> Result:
-        if plan.schedule:
+        if isinstance(plan, Schedule):
             return run_program(self, name, plan)
-        timed = plan.timed(self.arch, self.timing_asked)
-        # Fast mode surveys a launch by its scalar code, of which a machine program has none.
-        if self.fast and not any(trace.timed.machine for trace in timed.traces):
-            return self._run_fast(name, timed)
-        try:
-            return self._run_exactly(name, timed)
-        except GpusimError as error:
-            if self.timing != "auto" or not any(trace.machine_code for trace in timed.traces):
-                raise
-            # If the kernel is at fault, this run fails too, and says so in the user's own terms.
-            return self._run_exactly(name, plan.despite(error, self.arch))
-
-    def _run_exactly(self, name: str, plan: Plan) -> Result:
-        kind = Device if self.every_cta or self.stepping else SparingDevice
-        device = kind(
-            self.arch,
-            stepping=self.stepping,
-            burst=self.burst,
-            max_trips=self.max_trips,
-            timeline=True,
-        )
-        if isinstance(device, SparingDevice):
-            device.most_events = self.most_events
-        result = self._run_on(device, name, plan)
-        left_out = device.left_out if isinstance(device, SparingDevice) else 0.0
-        shortcuts = Shortcuts(1, 0.0, left_out) if self.fast or left_out else None
-        return replace(result, shortcuts=shortcuts)
-
-    def _run_fast(self, name: str, plan: Plan) -> Result:
-        device = FastDevice(self.arch, self.max_trips, may_skip=True)
-        try:
-            result = self._run_on(device, name, plan)
-        except KernelError:
-            if not (device.shortener.shortcuts.skipped or device.shortener.shortcuts.thinned):
-                raise
-            # What was left out may itself be to blame.
-            device = FastDevice(self.arch, self.max_trips, may_skip=False)
-            result = self._run_on(device, name, plan)
-        return replace(result, shortcuts=device.shortener.shortcuts)
-
-    def _run_on(self, device: Device, name: str, plan: Plan) -> Result:
-        work = Workload(name, lambda _: plan)
-        stream = device.stream()
-        limit_ps = math.inf
-        with progress_bar(f"simulating the CTAs of {name}", delay=BRIEF_SECONDS) as advance:
-
-            def watch(elapsed_ps: float, ended: int, ctas: int) -> None:
-                if elapsed_ps > limit_ps:
-                    raise TooSlowError
-                advance(ended, ctas if ended else None)
-
-            device._watcher = watch
-            try:
-                if self.cache == "warm":
-                    device.env.run(stream.launch(work))
-                limit_ps = self.limit_us * 1e6
-                result: Result = device.env.run(stream.launch(work))  # type: ignore[assignment]
-            except GpusimError as error:
-                raise error from None  # SimPy chains a copy at every process that it passes.
-            finally:
-                device._release()
-        return replace(result, cache=self.cache)
+        return super()._run_plan(name, plan)

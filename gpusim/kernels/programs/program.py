@@ -33,8 +33,7 @@ class Program(Workload):
     def __call__(self, arch: ArchLike) -> list[Trace]:
         """Return the launches for a GPU, in order, each with the addresses of its tensors."""
         gpu = as_arch(arch)
-        schedule = self.plan(gpu).schedule
-        assert schedule
+        schedule = self._recording.plan(gpu)
         timed = functools.cache(lambda code: code.plan.timed(gpu).traces[0])
         return [timed(site.code).at(site.addresses) for site in schedule.sites]
 

@@ -57,7 +57,7 @@ class Recording(Node):
                 raise ValueError(f"it lacks the binary of {kernel.name}")
         return self
 
-    def plan(self, arch: Arch) -> Plan:
+    def plan(self, arch: Arch) -> Schedule:
         """Build each distinct kernel once, and put its launches in their places."""
         codes = []
         with progress_bar(f"building the kernels of {self.name}", delay=BRIEF_SECONDS) as advance:
@@ -75,10 +75,12 @@ class Recording(Node):
                 f"it was captured for {self.arch}, so its libraries' choices and its "
                 "autotuning are those for that GPU"
             )
-        return Plan(
+        return Schedule(
             [site.code.plan.traces[0].at(site.addresses) for site in sites],
             caveats=tuple(caveats),
-            schedule=Schedule(sites, self.guesses, self.peak_bytes),
+            sites=sites,
+            guesses=self.guesses,
+            peak_bytes=self.peak_bytes,
         )
 
 
