@@ -82,7 +82,7 @@ def advice_for(result: Result) -> Advice:
     if not result._diagnosis.causes:
         return Advice([], result, [])
     work = result._work or Workload(result.workload, lambda _: result._plan)
-    how = Simulation(result.arch, "cold" if result.cache == "shared" else result.cache)
+    how = Simulation(result._gpu_alone, "cold" if result.cache == "shared" else result.cache)
     is_machine_code = any(launch.trace.machine for launch in result._launches)
     is_timed_as_usual = not result.compiled or is_machine_code == result.arch.has("wgmma")
     known = (
@@ -90,7 +90,7 @@ def advice_for(result: Result) -> Advice:
     )
     with progress_bar("trying fixes") as advance:
         try:
-            return _advise(Knobs(work, result.arch), how, known, None, advance)
+            return _advise(Knobs(work, how.arch), how, known, None, advance)
         except GpusimError as error:  # The run may have needed options, such as `max_trips`.
             return Advice([], result, [f"no fix could be tried: {error}"])
 

@@ -8,7 +8,7 @@ from gpusim.report import result_tables
 from gpusim.report.result_tables import Bar
 from gpusim.results.program import NO_MODULE, Grouping, ProgramResult
 from gpusim.support.text.tables import Table, print_first_rows
-from gpusim.support.text.words import counted, duration, percent, scaled
+from gpusim.support.text.words import counted, duration, listed, percent, scaled
 
 _LONGEST_NAME = 52
 _ORIGINS = {"compiled": "real code", "stand-in": "stand-ins", "unmodelled": "unmodelled ops"}
@@ -34,8 +34,8 @@ def facts(result: ProgramResult) -> Iterator[str]:
         return
     yield f"As a CUDA graph it takes {duration(result.graph_time_us)}"
     yield f"Its tensors take {scaled(result.peak_memory_bytes)} at their peak"
-    shares = (f"{percent(x)} {_ORIGINS[name]}" for name, x in result.origins.items() if x)
-    yield f"Of the time, {', '.join(shares)}"
+    shares = [f"{percent(x)} from {_ORIGINS[name]}" for name, x in result.origins.items() if x]
+    yield f"Its time comes {listed(shares)}"
 
 
 def time_by(result: ProgramResult, grouping: Grouping, longest_name: int | None = None) -> Table:

@@ -54,7 +54,16 @@ class UnmodelledOp:
     time_us: float
 
 
+@dataclass(frozen=True, repr=False)
 class _LaunchResult(Result):
+    """One launch in its place. Its `arch` has the shorter overhead of a launch in a queue."""
+
+    _gpu: Arch = field(kw_only=True)
+
+    @property
+    def _gpu_alone(self) -> Arch:
+        return self._gpu
+
     @cached_property
     def _errors(self) -> list[Accuracy]:
         return [Accuracy(f"{UNVALIDATED}: only the sums of programs' launches were scored")]
@@ -125,7 +134,14 @@ class ProgramResult(Result):
         if id(run) not in self._opened:
             plan = replace(run._plan, caveats=(*run._plan.caveats, *_ORIGINS[site.code.origin]))
             self._opened[id(run)] = _LaunchResult(
-                run.workload, plan, run.arch, "shared", run._launches, run.shortcuts, site.code.work
+                run.workload,
+                plan,
+                run.arch,
+                "shared",
+                run._launches,
+                run.shortcuts,
+                site.code.work,
+                _gpu=self.arch,
             )
         return self._opened[id(run)]
 

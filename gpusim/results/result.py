@@ -183,6 +183,11 @@ class Result:
         return self.time_us / factor, self.time_us * factor
 
     @property
+    def _gpu_alone(self) -> Arch:
+        """The GPU on which to run it again by itself."""
+        return self.arch
+
+    @property
     def _kind(self) -> Kind:
         return kind_of(self._launches)
 

@@ -21,16 +21,18 @@ class Product(StandIn):
 
     def launches(self, arch: Arch) -> list[Trace]:
         problem = self.problem
+        library = self.name.replace("cublas", "hipblas").replace("cudnn", "miopen")
+        stem = library if arch.has("mfma") else self.name
         if not problem.suits_tma or problem.dtype in ("fp32", "fp64"):
             build, choose = product_kernels.in_registers, product_choice.for_registers
         elif arch.has("wgmma"):
             build, choose = product_kernels.persistent, product_choice.for_wgmma
         elif problem.dtype != "tf32":
-            return product_kernels.built_in(self.name, problem, arch)
+            return product_kernels.built_in(stem, problem, arch)
         else:
             build, choose = product_kernels.in_registers, product_choice.for_registers
         tile = choose(problem, arch)
-        name = f"{self.name}_{tile.m}x{tile.n}x{tile.k}" + ("_splitK" if tile.splits > 1 else "")
+        name = f"{stem}_{tile.m}x{tile.n}x{tile.k}" + ("_splitK" if tile.splits > 1 else "")
         product = build(name, problem, tile, arch)
         if tile.splits == 1:
             return [product]
