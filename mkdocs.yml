@@ -8,6 +8,7 @@ nav:
   - Tutorial: tutorial.md
   - Topics:
       - Describing a kernel:
+          - PyTorch programs: programs.md
           - Triton kernels: triton.md
           - CUDA kernels: cuda.md
           - Built-in workloads: workloads.md

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpusim.results import Result
 from gpusim.results.assumptions import Assumption
 from gpusim.results.breakdown import Activity
+from gpusim.results.program import ProgramResult
 from gpusim.results.stalls import MEANINGS
 from gpusim.support.text.tables import Table
 from gpusim.support.text.words import by, duration, figure, percent, scaled, setting
@@ -222,5 +223,6 @@ def counters(result: Result) -> Table:
 
 
 def _counted(result: Result) -> str:
-    """Say whether counts of work are exact, which they are unless fast mode took shortcuts."""
-    return "estimated" if result.shortcuts and result.shortcuts.taken else "exact"
+    """Say whether counts of work are exact, which they are without shortcuts or stand-ins."""
+    is_cut = result.shortcuts and result.shortcuts.taken
+    return "estimated" if is_cut or isinstance(result, ProgramResult) else "exact"

@@ -26,7 +26,7 @@ FRAGMENTS = (DOCS / "architecture.md", DOCS / "contributing.md")
 """Their code belongs inside gpusim's source, and cannot run alone."""
 NEED_A_CLONE = ("calibration.md", "profiles.md")
 QUICK_STUDIES = ("batching",)
-NEEDS_TORCH = re.compile(r"import torch|gpusim profile|step\.(py|json)")
+NEEDS_TORCH = re.compile(r"import torch|gpusim profile|block\.py|step\.json")
 """Such blocks are followed by `make test-torch`."""
 TOO_SLOW = "gpusim validate --plot scatter.png"
 
