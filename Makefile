@@ -73,7 +73,7 @@ studies: install
 
 benchmarks: install
 	$(BIN)/pip install --quiet --editable ".[benchmarks]"
-	for name in engine compiling tags first_runs fast_mode large advice sweeps peers; do \
+	for name in engine compiling tags first_runs fast_mode large advice sweeps peers programs; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 $(VENV)/installed: pyproject.toml

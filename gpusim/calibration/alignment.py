@@ -38,10 +38,14 @@ Named = tuple[str, int]
 """A launch's kernel and its number of CTAs."""
 
 
+def unqualified(kernel: str) -> str:
+    return re.sub(r"^void |\w+::|\(anonymous namespace\)::", "", kernel)
+
+
 def kind_of(kernel: str) -> str:
     if generated := _GENERATED.match(kernel):
         return generated[0].replace("per", "red")
-    name = re.sub(r"^void |\w+::|\(anonymous namespace\)::", "", kernel).lower()
+    name = unqualified(kernel).lower()
     # A template's arguments name all sorts of things, so they count only if nothing else does.
     for part in (re.split("[<(]", name)[0], name):
         if kind := next((x for x, pattern in KINDS.items() if re.search(pattern, part)), None):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpusim.arch.counters import TIME
-from gpusim.calibration.alignment import MOST_PAIRS, aligned, period
+from gpusim.calibration.alignment import MOST_PAIRS, aligned, period, unqualified
 from gpusim.calibration.comparison import Comparison, headline
 from gpusim.calibration.identity import Profiled, doubts
 from gpusim.calibration.pairs import Pair, formatted, formatted_error, medians, short_name
@@ -20,6 +20,8 @@ from gpusim.support.text.tables import Table
 from gpusim.support.text.words import counted, duration
 
 _MOST_ROWS = 15
+_MOST_ABSENT = 1 / 3
+"""With more launches absent than this, for each that matches, the matches are in doubt."""
 _NO_KERNEL = re.compile("Memset|Memcpy")
 _UNMATCHED = "unmatched"
 
@@ -87,6 +89,9 @@ class ProgramComparison(Comparison):
     @property
     def verdict(self) -> str:
         """The two times of the launches that match, and the kernel on which they differ most."""
+        if len(self.absent) > _MOST_ABSENT * len(self.pairs):
+            lacking = f"The profile lacks {len(self.absent):,} of the program's kernels"
+            return f"{headline(self)}\n{lacking}, so it may be that of another program."
         name, pairs = self._groups()[0]
         real, ours = _times(pairs)
         times = f"{formatted(TIME, ours)} estimated against {formatted(TIME, real)}"
@@ -100,7 +105,7 @@ class ProgramComparison(Comparison):
 
     def _by_kernel(self) -> Table:
         rows = [
-            (short_name(name), short_name(pairs[0].runs[0].kernel), len(pairs), *_cells(pairs))
+            (short_name(name), _named(pairs[0].runs[0]), len(pairs), *_cells(pairs))
             for name, pairs in self._groups()[:_MOST_ROWS]
         ]
         header = ("kernel", "in the profile", "launches", "measured", "estimated", "error")
@@ -127,6 +132,10 @@ class ProgramComparison(Comparison):
             yield "memsets and copies are left out on both sides"
 
 
+def _named(row: Profiled) -> str:
+    return short_name(unqualified(row.kernel))
+
+
 def _times(pairs: Sequence[Pair]) -> tuple[float, float]:
     return sum(x.measured[TIME] for x in pairs), sum(x.simulated[TIME] for x in pairs)
 
@@ -144,7 +153,7 @@ def _cells(pairs: Sequence[Pair]) -> tuple[str, str, str]:
 def _unmatched(rows: Sequence[Profiled]) -> Table:
     groups = defaultdict(list)
     for row in rows:
-        groups[short_name(row.kernel), row.reason].append(row.known.get(TIME, 0.0))
+        groups[_named(row), row.reason].append(row.known.get(TIME, 0.0))
     longest = sorted(groups.items(), key=lambda group: -sum(group[1]))[:_MOST_ROWS]
     cells = [(name, len(x), formatted(TIME, sum(x)), reason) for (name, reason), x in longest]
     return Table("In the profile alone", ("kernel", "launches", "measured", "reason"), cells)

@@ -58,7 +58,12 @@ def entered(arch: Arch, values: Mapping[str, Any]) -> Iterator[Recorder]:
             raise InputError(f"{_unsupported(version)} ({error!r})") from error
         _active.append(recorder)
         stack.callback(_active.clear)
-        yield recorder
+        try:
+            yield recorder
+        except Exception as error:
+            if _release(version) > TESTED[1]:
+                error.add_note(f"gpusim: this may be because {_unsupported(version)}")
+            raise
 
 
 def capture(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Program:
@@ -91,9 +96,13 @@ def _torch_version() -> str:
         version = str(importlib.import_module("torch").__version__)
     except ImportError:
         raise InputError('this needs PyTorch: pip install ".[torch]" in gpusim\'s clone') from None
-    if tuple(map(int, version.split(".")[:2])) < TESTED[0]:
+    if _release(version) < TESTED[0]:
         raise InputError(_unsupported(version))
     return version
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 def _unsupported(version: str) -> str:

@@ -190,4 +190,5 @@ def blaming(path: Path, action: Callable[[], T]) -> T:
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         kind = "" if isinstance(error, GpusimError) else f"{type(error).__name__}: "
-        raise InputError(f"{place}: {kind}{error}") from error
+        notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
+        raise InputError(f"{place}: {kind}{error}{notes}") from error

@@ -49,6 +49,8 @@ def _scatter(axes: "Axes", pairs: Sequence[Pair]) -> None:
         axes.scatter(measured, estimated, s=18, marker="os"[at // 10], label=kind, alpha=0.7)
     axes.set(xscale="log", yscale="log", xlabel="measured (us)", ylabel="estimated (us)")
     axes.axline((1, 1), (10, 10), color="0.3", linewidth=0.8)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
     axes.legend()
 
 

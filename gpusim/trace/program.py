@@ -41,7 +41,7 @@ class Code:
     fallback: "Code | None" = None
     """What takes its place if it cannot run."""
     work: Workload | None = field(default=None, repr=False)
-    """The kernel as a workload of its own, for advice to vary."""
+    """A compiled kernel as a workload of its own, for advice to vary."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"work": None}

@@ -156,6 +156,12 @@ def test_a_release_that_fails_is_named(monkeypatch):
         pass
 
 
+def test_a_failure_under_a_newer_release_says_which_ones_work(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "3.0.0")
+    with pytest.raises(KeyError, match=r"use 2\.11 to"), gpusim.virtual_gpu():
+        raise KeyError
+
+
 def test_gpusim_imports_no_torch_until_the_gpu_is_entered():
     code = "import sys, gpusim; gpusim.capture, gpusim.Program; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

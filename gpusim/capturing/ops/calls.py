@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from gpusim.arch import Arch
 from gpusim.frontends.tensor_spec import row_major
 from gpusim.kernels.library import StandIn
 
@@ -75,6 +76,7 @@ class OpCall:
     """The tensors that it writes: those that it returns, and the arguments that it changes."""
     workspace: Callable[[int, object], int]
     """Gives the address of so many bytes of its own. Equal keys give the same memory."""
+    arch: Arch
     is_pointwise: bool = False
     is_random: bool = False
     allows_tf32: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from gpusim.arch import Arch
 from gpusim.capturing.ops.calls import Launch, OpCall, View, addresses, rule
 from gpusim.capturing.ops.elementwise import (
     Work,
@@ -22,8 +23,6 @@ from gpusim.trace.tensors import MAX_LANE_BYTES
 
 WARP = 32
 _THREADS = 512
-_GPU_THREADS = 132 * 2048
-"""The threads that PyTorch aims to fill, which are those of an H100."""
 _FEWEST_VALUES = 16
 _MOST_VALUES = 256
 """The bounds on the values that a thread adds up."""
@@ -107,7 +106,7 @@ def reduce(call: OpCall, name: str, source: View, dims: Sequence[int], out: View
     else:
         tile = (4 * height, width * vector) if shares_result else (4, width * height * vector)
         ctas = outer * cdiv(inner, tile[1])
-    splits = _splits(cdiv(values, height), ctas, width * height) if shares_result else 1
+    splits = _splits(call.arch, cdiv(values, height), ctas, width * height) if shares_result else 1
     work = converting(_WORK.get(name, {"add": 1}), [source])
     one = Pass(reads=("in",), math=work, setup=4, combines=1 if inner == 1 else vector)
     launch = walk(
@@ -127,9 +126,9 @@ def reduce(call: OpCall, name: str, source: View, dims: Sequence[int], out: View
     return [memset(counters), launch] if splits > 1 else [launch]
 
 
-def _splits(values: int, ctas: int, threads: int) -> int:
+def _splits(arch: Arch, values: int, ctas: int, threads: int) -> int:
     """Return how many CTAs share a result, where each thread would have so many values."""
-    wanted = _GPU_THREADS // threads
+    wanted = arch.sm.count * arch.sm.max_warps * arch.sm.warp_size // threads
     if values < _MOST_VALUES or ctas > wanted:
         return 1
     filling = min(cdiv(wanted, ctas), cdiv(values, _FEWEST_VALUES))

@@ -163,6 +163,7 @@ class _Kernel:
             {key: map_leaves(self._view, x) for key, x in named.items() if key not in only_written},
             [self._view(tensor) for tensor in outputs],
             recorder.workspace,
+            recorder.arch,
             is_pointwise=torch.Tag.pointwise in (*op.tags, *plain.tags),
             is_random=torch.Tag.nondeterministic_seeded in op.tags,
             allows_tf32=getattr(flags, "conv", flags).fp32_precision == "tf32",

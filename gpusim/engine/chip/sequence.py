@@ -133,7 +133,11 @@ class _Runner:
         how = self._how
         if self._device is None:
             self._device = SparingDevice(
-                how.arch, burst=how.burst, max_trips=how.max_trips, timeline=True
+                how.arch,
+                stepping=how.stepping,
+                burst=how.burst,
+                max_trips=how.max_trips,
+                timeline=True,
             )
             self._device.most_events = 1 << 62 if how.every_cta else how.most_events
         device = self._device

@@ -16,7 +16,7 @@ from gpusim.frontends.triton.launch.arguments import HostDescriptor
 from gpusim.frontends.triton.launch.compiled import Compiled, target_of
 from gpusim.frontends.triton.launch.compiler import compile_ttir, files_of
 from gpusim.kernels.library.base import ElementBytes, Extent, Stride
-from gpusim.kernels.programs.unmodelled import Span, Unmodelled
+from gpusim.kernels.programs.unmodelled import Span
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace.fields import Contents, Node
 from gpusim.trace.workload import Plan, Workload
@@ -115,12 +115,12 @@ class TritonLaunch(Node):
 
         return Workload(self.name, build, remake)
 
-    def unmodelled(self, reason: str) -> Unmodelled:
-        spans = (
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(
             Span(name=x.name, size_bytes=x.viewed_bytes, is_written=x.is_written)
             for x in self.buffers
         )
-        return Unmodelled(name=self.name, reason=reason, spans=tuple(spans))
 
     def _passed(self, value: Pointer | float) -> Any:
         """Return a pointer as a tensor of raw words, which reaches to the end of its buffer."""

@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from gpusim.arch import Arch
-from gpusim.kernels.library import Attention, Pointwise, Product, Reduction, StandIn, Transfer
+from gpusim.kernels.library import Attention, Pointwise, Product, Reduction, Transfer
 from gpusim.kernels.library.base import Stride
 from gpusim.kernels.programs.compiled import Binary, TritonLaunch
 from gpusim.kernels.programs.unmodelled import Span, Unmodelled
 from gpusim.support.diagnostics import GpusimError
 from gpusim.support.progress import BRIEF_SECONDS, progress_bar
-from gpusim.trace import Trace, Workload
 from gpusim.trace.fields import Node
 from gpusim.trace.legality import require_launchable
 from gpusim.trace.model import Address
-from gpusim.trace.program import Code, Guess, Origin, Schedule, Site
+from gpusim.trace.program import Code, Guess, Schedule, Site
 from gpusim.trace.workload import Plan
 
 MAX_CALLS = 1_000_000
@@ -87,31 +86,25 @@ class Recording(Node):
 def codes_of(kernel: AnyKernel, binaries: Mapping[str, Binary], arch: Arch) -> list[Code]:
     """Return a kernel's launches on a GPU. One that cannot be built is left unmodelled."""
     if isinstance(kernel, Unmodelled):
-        return _split(kernel.plan(arch), "unmodelled", kernel.reason)
+        return [_unmodelled(kernel, kernel.reason, arch)]
+    fallback = _unmodelled(kernel, "", arch)
     try:
         if isinstance(kernel, TritonLaunch):
             work = kernel.workload(binaries[kernel.binary])
-            (fallback,) = codes_of(kernel.unmodelled(""), binaries, arch)
             return [Code(work.plan(arch), "compiled", fallback=fallback, work=work)]
         plan = kernel.plan(arch)
         require_launchable(plan.traces, arch)
-        return _split(plan, "stand-in")
-    except GpusimError as error:
-        return codes_of(_unmodelled(kernel, str(error)), binaries, arch)
+    except (GpusimError, ValidationError) as error:
+        return [replace(fallback, reason=str(error))]
+    first, *others = plan.traces
+    main = Code(replace(plan, traces=[first]), "stand-in", fallback=fallback)
+    return [main, *(Code(Plan([trace]), "stand-in") for trace in others)]
 
 
-def _unmodelled(kernel: StandIn | TritonLaunch, reason: str) -> Unmodelled:
-    if isinstance(kernel, TritonLaunch):
-        return kernel.unmodelled(reason)
-    span = Span(name="operands", size_bytes=kernel.useful().bytes)
-    return Unmodelled(name=kernel.name, reason=reason, spans=(span,))
-
-
-def _split(plan: Plan, origin: Origin, reason: str = "") -> list[Code]:
-    """Give each of a stand-in's launches a plan of its own. The first does the useful work."""
-
-    def code(trace: Trace) -> Code:
-        own = replace(plan, traces=[trace], useful=plan.useful if trace is plan.traces[0] else None)
-        return Code(own, origin, reason, work=Workload(trace.name, lambda _: own))
-
-    return [code(trace) for trace in plan.traces]
+def _unmodelled(kernel: AnyKernel, reason: str, arch: Arch) -> Code:
+    if isinstance(kernel, TritonLaunch | Unmodelled):
+        spans = kernel.spans
+    else:
+        spans = (Span(name="operands", size_bytes=kernel.useful().bytes),)
+    plan = Unmodelled(name=kernel.name, reason=reason, spans=spans).plan(arch)
+    return Code(plan, "unmodelled", reason)
