@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from gpusim.arch import Arch
+    from gpusim.results import Result
 
 Settings = Annotated[
     list[str] | None,
@@ -103,6 +104,15 @@ def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
 def say_written(kind: str, path: object) -> None:
     """Name a written file on standard error, which keeps the output of --json clean."""
     print(f"{kind}: {path}", file=sys.stderr)
+
+
+def write_views(result: "Result", timeline: Path | None, report: Path | None) -> None:
+    if timeline:
+        result.save_timeline(timeline)
+        say_written("Timeline", timeline)
+    if report:
+        result.save_report(report)
+        say_written("Report", report)
 
 
 def print_json(document: object) -> None:

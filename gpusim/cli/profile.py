@@ -23,6 +23,7 @@ from gpusim.cli.options import (
     print_json,
     say_written,
     value_of,
+    write_views,
 )
 from gpusim.support.diagnostics import InputError, unknown
 
@@ -92,12 +93,7 @@ def profile(
     whole: Any = gpusim.simulate(program, gpu, cache, fast=fast, every_cta=every_cta)
     result = whole if launch is None else whole.launch(_index(whole, launch))
     _show(result, launch is not None, as_json, top)
-    if timeline:
-        result.save_timeline(timeline)
-        say_written("Timeline", timeline)
-    if report:
-        result.save_report(report)
-        say_written("Report", report)
+    write_views(result, timeline, report)
 
 
 def _program(script: Path, arguments: list[str], gpu: "Arch", values: dict[str, str]) -> Any:

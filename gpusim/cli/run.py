@@ -23,6 +23,7 @@ from gpusim.cli.options import (
     assignments,
     print_json,
     say_written,
+    write_views,
 )
 from gpusim.support.diagnostics import InputError, KernelError
 
@@ -102,9 +103,4 @@ def run(
         from gpusim.report.result import print_result
 
         print_result(console(), result, counters, lines)
-    if timeline:
-        result.save_timeline(timeline)
-        say_written("Timeline", timeline)
-    if report:
-        result.save_report(report)
-        say_written("Report", report)
+    write_views(result, timeline, report)

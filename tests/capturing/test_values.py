@@ -16,6 +16,17 @@ def in_place(x, i):
     return y, row
 
 
+def rows_together(x, i):
+    y = x.clone()
+    torch._foreach_mul_(list(y), 2)
+    return y
+
+
+def running_statistics(x, i):
+    mean, variance = x.new_zeros(16), x.new_ones(16)
+    return F.batch_norm(x, mean, variance, training=True), mean, variance
+
+
 def training(x, i):
     weight = x.clone().requires_grad_()
     optimiser = torch.optim.AdamW([weight], lr=0.1)
@@ -33,6 +44,8 @@ PROGRAMS = {
     "out": lambda x, i: torch.add(x, 2, out=x.new_empty(0)),
     "attention": lambda x, i: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
     "complex": lambda x, i: torch.view_as_real(torch.fft.ifft(x).conj() * 2),
+    "one storage": rows_together,
+    "statistics": running_statistics,
     "training": training,
 }
 
@@ -93,6 +106,17 @@ def test_routing_by_unknown_scores_is_spread_over_the_experts(gpu):
     x = torch.randn(4096, 4096, device="cuda")
     chosen = (x @ torch.randn(4096, 8, device="cuda")).argmax(-1)
     assert min(torch.bincount(chosen).tolist()) > 400
+
+
+def test_the_order_of_a_large_tensor_is_still_an_order(gpu):
+    order = torch.randn(5 << 10, 1024, device="cuda").argsort(-1)
+    assert sorted(order[7].tolist()) == list(range(1024))
+
+
+def test_an_index_out_of_range_fails_when_its_result_is_needed(gpu):
+    picked = torch.ones(3, device="cuda")[torch.tensor([5], device="cuda")]
+    with pytest.raises(IndexError):
+        picked.item()
 
 
 def test_a_tensor_that_is_overwritten_is_known_again(gpu):

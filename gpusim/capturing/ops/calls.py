@@ -73,7 +73,7 @@ class OpCall:
     """The op's name without its overload, and without the underscore of an op in place."""
     arguments: Mapping[str, Any]
     outputs: Sequence[View]
-    """The tensors that it writes: those that it returns, and the arguments that it changes."""
+    """The tensors that it writes: those that it makes, and then the arguments that it changes."""
     workspace: Callable[[int, object], int]
     """Gives the address of so many bytes of its own. Equal keys give the same memory."""
     arch: Arch

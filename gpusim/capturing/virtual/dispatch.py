@@ -13,9 +13,11 @@ import torch
 
 from gpusim.capturing.ops import OpCall, View, launches_of
 from gpusim.capturing.virtual import scopes, values
+from gpusim.capturing.virtual.arguments import by_name, changed_by, map_leaves
 from gpusim.capturing.virtual.device import CPU_KERNELS, VirtualDevice, is_virtual
-from gpusim.capturing.virtual.evaluation import called, map_leaves, put_off, tensors_in
+from gpusim.capturing.virtual.evaluation import put_off
 from gpusim.capturing.virtual.patches import Patches
+from gpusim.capturing.virtual.shapes import results_of
 
 aten = torch.ops.aten
 
@@ -30,7 +32,6 @@ _IS_COMPOSED = re.compile(
 _ONLY_ALLOCATING = ("empty", "empty_strided")
 _ONLY_METADATA = ("set_", "is_set_to", "as_strided_")
 _ANSWERS = {"record_stream": None, "_use_cudnn_ctc_loss": False, "_use_miopen_ctc_loss": False}
-_SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
 
 def install(patches: Patches, device: VirtualDevice) -> None:
@@ -77,78 +78,17 @@ class _Kernel:
             return self._launch(op, args, kwargs)
 
     def _launch(self, op: Any, args: Any, kwargs: Any) -> Any:
-        named = _named(op, args, kwargs)
-        schema = op._schema
-        written = [x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write]
-        changed = [tensor for name in written for tensor in tensors_in(named[name])]
-        if "batch_norm" in op._opname and named.get("training") and not changed:
-            changed = tensors_in([named.get("running_mean"), named.get("running_var")])
-        shaped = self._shaped(op, args, kwargs, named, changed) if schema.returns else None
-        if op._opname in ("convolution", "_convolution", "convolution_backward"):
-            shaped = map_leaves(functools.partial(_laid_out, named), shaped)
-        made = []
-
-        def result(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            if hasattr(value, "stands_for"):
-                return value.stands_for
-            made.append(self._device.empty_like(value))
-            return made[-1]
-
-        returned = map_leaves(result, shaped)
+        named = by_name(op, args, kwargs)
+        changed = changed_by(op, named)
+        returned, made = results_of(self._device, op, args, kwargs, changed)
 
         def work() -> None:
-            outputs = [*made, *changed] if "batch_norm" in op._opname else [*changed, *made]
-            self._record(op, named, outputs)
+            self._record(op, named, [*made, *changed])
             put_off(self._device, op, args, kwargs, changed, made)
 
         if op._opname not in _ONLY_ALLOCATING:
             self._recorder.perform(work)
         return returned
-
-    def _shaped(
-        self, op: Any, args: Any, kwargs: Any, named: dict[str, Any], changed: Sequence[Any]
-    ) -> Any:
-        """Return an op's results as tensors of the right shapes, and resize its `out` arguments."""
-        needs_values = any(tag in op.tags for tag in _SHAPED_BY_VALUES) and op._opname != "index"
-        if not needs_values or named.get("output_size") is not None:
-            try:
-                return self._run_on(op, args, kwargs, changed, "meta")
-            except NotImplementedError:
-                if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
-                    raise
-        return self._run_on(op, args, kwargs, changed, "cpu")
-
-    def _run_on(self, op: Any, args: Any, kwargs: Any, changed: Sequence[Any], kind: str) -> Any:
-        stand_ins = []
-
-        def moved(value: Any) -> Any:
-            if isinstance(value, torch.device):
-                return torch.device(kind)
-            if isinstance(value, torch._C.Generator):
-                return None
-            if not isinstance(value, torch.Tensor):
-                return value
-            if not value.is_cuda and not (value.dim() and op._opname in _MIX_DEVICES):
-                _require_scalar(op, value)
-                return value if value.dim() else value.to(kind)
-            if kind == "cpu":
-                tensor = self._device.read(value).clone()
-            else:
-                tensor = torch.empty_strided(
-                    value.shape, value.stride(), dtype=value.dtype, device=kind
-                )
-            if any(value is x for x in changed):
-                tensor.stands_for = value
-                stand_ins.append(tensor)
-            return tensor
-
-        shaped = called(op, *map_leaves(moved, (args, kwargs)))
-        for tensor in stand_ins:
-            if tensor.shape != tensor.stands_for.shape:
-                self._device.reallocate(tensor.stands_for, tensor)
-        return shaped
 
     def _record(self, op: Any, named: dict[str, Any], outputs: Sequence[Any]) -> None:
         recorder = self._recorder
@@ -208,53 +148,22 @@ class _Kernel:
     def _without_masks(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Turn each mask among some indices into the indices of its true elements, as CUDA does."""
         table, indices, *rest = args
+        named = by_name(op, args, kwargs)
+        value = named.get("values")
         if (
-            op._opname != "index"
-            and len(indices) == 1
-            and rest[0].numel() == 1
-            and not any(rest[1:2])
+            len(indices) == 1
+            and value is not None
+            and value.numel() == 1
+            and not named["accumulate"]
         ):
             mask = indices[0].to(table.device)
             mask = mask.reshape(*mask.shape, *[1] * (table.dim() - mask.dim()))
-            return table.masked_fill_(mask, rest[0].reshape(()))
-        spread = [
-            x
-            for index in indices
-            for x in (index.nonzero().unbind(1) if _is_mask(index) else [index])
-        ]
+            return table.masked_fill_(mask, value.reshape(()))
+        spread: list[Any] = []
+        for index in indices:
+            spread += index.nonzero().unbind(1) if _is_mask(index) else [index]
         return self._launch(op, (table, spread, *rest), kwargs)
-
-
-_MIX_DEVICES = ("copy_", "index", "_index_put_impl_")
-"""The ops that take whole tensors from the host."""
-
-
-def _require_scalar(op: Any, tensor: Any) -> None:
-    if tensor.numel() > 1 and not op._opname.startswith(("_foreach_", "_ctc_loss")):
-        raise RuntimeError(
-            "Expected all tensors to be on the same device, but found at least two devices, "
-            f"cuda:0 and {tensor.device}! (in {op._opname})"
-        )
-
-
-def cudnn_layout(source: Any, weight: Any) -> Any:
-    """Return the memory format of a convolution's results: channels are last if either has that."""
-    formats = map(torch._prims_common.suggest_memory_format, (source, weight))
-    return next((x for x in formats if x != torch.contiguous_format), torch.contiguous_format)
-
-
-def _laid_out(named: dict[str, Any], meta: Any) -> Any:
-    if meta is None or meta.dim() < 4:
-        return meta
-    return torch.empty_like(meta, memory_format=cudnn_layout(named["input"], named["weight"]))
 
 
 def _is_mask(index: Any) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
-
-
-def _named(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """Return all of an op's arguments by name, with the defaults of those left out."""
-    parameters = op._schema.arguments
-    defaults = {x.name: x.default_value for x in parameters}
-    return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)

@@ -22,8 +22,8 @@ from torch._inductor.runtime import benchmarking, hints, triton_heuristics
 from gpusim.capturing import timing
 from gpusim.capturing.virtual import backend
 from gpusim.capturing.virtual.device import VirtualDevice
-from gpusim.capturing.virtual.dispatch import cudnn_layout
 from gpusim.capturing.virtual.patches import Patches
+from gpusim.capturing.virtual.shapes import cudnn_layout
 from gpusim.support.files.text import cache_folder
 from gpusim.support.version import VERSION
 
