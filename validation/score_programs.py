@@ -52,6 +52,7 @@ def scored(row):
 
     try:
         with gpusim.virtual_gpu(row["arch"]), catalogue.short_autotuning():
+            catalogue.import_vision_models()
             run = catalogue.programs(row["seed"])[row["program"]]()
             run()
             program = gpusim.capture(run)

@@ -42,6 +42,14 @@ def _seeded(seed, make, *arguments):
     return prepare
 
 
+def import_vision_models():
+    """Import timm without torchvision, and take the stand-ins away before others find them."""
+    importlib.import_module("wild").vision_models()
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torchvision") and isinstance(module, mock.Mock):
+            del sys.modules[name]
+
+
 @contextlib.contextmanager
 def short_autotuning():
     """Let each of Triton's autotuners choose among three of its configurations."""

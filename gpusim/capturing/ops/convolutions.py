@@ -13,6 +13,9 @@ from gpusim.kernels.library.reduction import Pass
 from gpusim.support.integers import round_up
 from gpusim.trace.tensors import MAX_LANE_BYTES
 
+_TAP_INSTRUCTIONS = 11
+"""A depthwise kernel spends so many on each tap, to test its bounds, load and multiply."""
+
 
 @rule("convolution", "_convolution")
 def _forward(call: OpCall) -> Iterator[Launch]:
@@ -94,7 +97,8 @@ class _Convolution:
 
     def weight_gradient(self) -> Iterator[Launch]:
         if self._is_depthwise:
-            sums = Pass(reads=("x", "y"), math={"fma": 2 * self._taps}, combines=1)
+            each = _TAP_INSTRUCTIONS / 2 if self._x.is_channels_last else 2.5 * _TAP_INSTRUCTIONS
+            sums = Pass(reads=("x", "y"), math={"integer": each * self._taps}, combines=1)
             shape = (1, self._pixels_out, self._y.shape[1])
             form = {"tile": (64, 32), "threads": 256, "splits": 64, "vector": 2}
             views = {"x": self._x, "y": self._y}
@@ -136,12 +140,14 @@ class _Convolution:
         return padded
 
     def _depthwise(self, name: str, source: View, out: View) -> Launch:
-        """Only the kernel for channels last moves vectors, and shares its index arithmetic."""
-        if source.is_channels_last:
-            return resampled(
-                name, source, out, {"fma": self._taps, "integer": self._taps}, vector=4
-            )
-        return resampled(name, source, out, {"fma": self._taps, "integer": 30 + 3 * self._taps})
+        """Only the kernels for channels last move vectors, and share their index arithmetic."""
+        is_backward = source is self._y
+        if not source.is_channels_last:
+            each: float = _TAP_INSTRUCTIONS * (2 if is_backward else 1)
+            return resampled(name, source, out, {"integer": 30 + each * self._taps})
+        is_strided = self._pixels_in != self._pixels_out
+        each = _TAP_INSTRUCTIONS / (2 if is_backward and is_strided else 4)
+        return resampled(name, source, out, {"integer": each * self._taps}, vector=4)
 
 
 def _moved(name: str, source: View, target: View) -> Launch:

@@ -14,7 +14,7 @@ from gpusim.kernels.gemm.dense import Gemm
 from gpusim.kernels.gemm.formats import Formats
 from gpusim.kernels.gemm.tiled import OUTPUT_BYTES, Tiling, Work, grouped_order
 from gpusim.kernels.library.base import chain
-from gpusim.kernels.library.product_choice import Tile, shares_tile, uses_fma
+from gpusim.kernels.library.product_choice import Tile, is_vector, shares_tile, uses_fma
 from gpusim.kernels.library.product_problem import Factor, Problem
 from gpusim.layout import Layout
 from gpusim.rules.occupancy import largest_cluster
@@ -148,6 +148,9 @@ def in_registers(name: str, problem: Problem, tile: Tile, arch: Arch) -> Trace:
         k.compute(
             accesses, integer=_WINDOW_INSTRUCTIONS if problem.pixel_bytes else _ACCESS_INSTRUCTIONS
         )
+        if is_vector(problem):  # The threads share out k.
+            k.compute(tile.m * tile.n * tile.k, fma=1)
+            return
         if uses_fma(problem, arch):
             # A thread reads a strip of each operand, four values at a time, for each k.
             reads = math.sqrt(threads / (tile.m * tile.n)) * 0.7
