@@ -3,7 +3,7 @@
     python score_programs.py [--only PATTERN]
 
 It needs PyTorch 2.13, Triton 3.6 and the libraries that the programs call, and takes about an hour
-on two cores. With --only it prints the matching programs' errors, and writes nothing.
+on two cores. With --only, the other programs keep the ratios that programs.json has for them.
 """
 
 import argparse
@@ -47,7 +47,7 @@ def measured(name):
 
 
 def scored(row):
-    """Return the row with its simulated times over the measured ones. A failure has none."""
+    """Return the simulated times over the measured ones. A program that fails has none."""
     import catalogue
 
     try:
@@ -59,12 +59,12 @@ def scored(row):
         result = gpusim.simulate(program, row["arch"], cache="warm")
     except Exception:
         print("FAILED", row["set"], row["program"], traceback.format_exc()[-600:], flush=True)
-        return row
+        return {}
     ratio = result.time_us / sum(kernel[1] for kernel in row["kernels"])
     unmodelled = [op.name for op in result.unmodelled]
     print(row["set"], row["program"], f"{ratio - 1:+.1%}", *unmodelled, flush=True)
     graph = {"graph_ratio": result.graph_time_us / row["graph_us"]} if "graph_us" in row else {}
-    return row | {"ratio": ratio} | graph
+    return {name: round(x, 4) for name, x in ({"ratio": ratio} | graph).items()}
 
 
 def score(rows, key="ratio"):
@@ -109,22 +109,20 @@ def table(by_set):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", default="", help="a regular expression for 'set program'")
+    parser.add_argument("--only", default="", help="a regular expression for 'set seed program'")
     only = parser.parse_args().only
-    rows = [x for name in SETS for x in measured(name) if re.search(only, f"{name} {x['program']}")]
-    by_seed = {}
-    for row in rows:
-        by_seed.setdefault(row["seed"], []).append(row)
-    # The sets stand in for parts of their libraries in different ways, so none shares a process.
-    rows = []
-    for own in by_seed.values():
+    rows = {f"{x['set']} {x['seed']} {x['program']}": x for name in SETS for x in measured(name)}
+    ratios = json.loads((HERE / "programs.json").read_text())["ratios"]
+    # Each draw stands in for parts of its libraries in its own way, so none shares a process.
+    for seed in dict.fromkeys(row["seed"] for row in rows.values()):
+        keys = [key for key, row in rows.items() if row["seed"] == seed and re.search(only, key)]
         with multiprocessing.get_context("spawn").Pool() as pool:
-            rows += pool.map(scored, own, chunksize=1)
-    if only:
-        return
-    by_set = {name: scores([row for row in rows if row["set"] == name]) for name in SETS}
-    document = {"archs": {"h100": by_set["fresh"], "h100 tuned": by_set["tuned"]}}
-    write_atomically(HERE / "programs.json", json.dumps(document, indent=2) + "\n")
+            ratios.update(zip(keys, pool.map(scored, map(rows.get, keys), 1), strict=True))
+    ratios = {key: ratios.get(key, {}) for key in rows}
+    done = [row | ratios[key] for key, row in rows.items()]
+    by_set = {name: scores([row for row in done if row["set"] == name]) for name in SETS}
+    document = {"archs": {"h100": by_set["fresh"], "h100 tuned": by_set["tuned"]}, "ratios": ratios}
+    write_atomically(HERE / "programs.json", json.dumps(document, indent=1) + "\n")
     marked = f"<!-- programs -->\n{table(by_set)}\n<!-- end -->"
     text = re.sub("<!-- programs -->.*?<!-- end -->", marked, PAGE.read_text(), flags=re.S)
     write_atomically(PAGE, text)
