@@ -3,7 +3,7 @@
 import pytest
 
 import gpusim
-from gpusim.engine.chip import device, simulation
+from gpusim.engine.chip import device, method
 from gpusim.support.progress import progress_bar
 
 
@@ -23,6 +23,6 @@ def test_only_the_outermost_bar_is_drawn(capsys):
 def test_a_simulation_shows_a_bar_only_once_it_has_lasted(monkeypatch, capsys):
     monkeypatch.setattr(device, "_EVENTS_PER_CALL", 1 << 10)
     for seconds, is_drawn in ((3600, False), (0, True)):
-        monkeypatch.setattr(simulation, "BRIEF_SECONDS", seconds)
+        monkeypatch.setattr(method, "BRIEF_SECONDS", seconds)
         gpusim.simulate(gpusim.workload("copy", count=1 << 18))
         assert ("simulating the CTAs of copy" in capsys.readouterr().err) == is_drawn

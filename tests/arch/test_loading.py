@@ -21,6 +21,7 @@ def test_the_h200_differs_only_in_facts_and_in_nothing_fitted(h100):
     changed = {key for key, value in h200.values().items() if value != h100.values()[key]}
     probed = {"l2.fabric_bytes", "launch.start_ns"}
     assert changed == probed | {
+        "sm.device_name",
         "l2.size_bytes",
         "l2.slices",
         "hbm.capacity_bytes",
@@ -98,6 +99,6 @@ def test_a_whole_file_of_version_2_gets_the_keys_that_it_lacks():
 
 
 def test_a_whole_file_of_version_1_opens(tmp_path):
-    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 3", "version = 1")
+    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 4", "version = 1")
     (tmp_path / "old.toml").write_text(re.sub("merged_stores = .*", "", text))
     assert gpusim.load_arch(tmp_path / "old.toml").values() == gpusim.load_arch("h100").values()
