@@ -12,7 +12,7 @@ import gpusim
 from gpusim.capturing.ops import View
 from gpusim.capturing.ops.elementwise import elementwise
 from gpusim.frontends.tensor_spec import row_major
-from gpusim.kernels.library import Attention, Product
+from gpusim.kernels.library import Attention, Product, Transfer
 from gpusim.kernels.library.attention_problem import Heads
 from gpusim.kernels.library.product_problem import Factor, Problem
 from gpusim.trace.stepper import Stepper, teams
@@ -93,3 +93,9 @@ def test_causal_attention_leaves_out_the_hidden_blocks():
 
     assert run(True).flops / run(False).flops == pytest.approx(17 / 32)
     assert run(True).counters[L2_WRITES] * 32 == 2048 * 8 * 64 * 2
+
+
+@pytest.mark.parametrize(("to_host", "measured_us"), [(False, 78.7), (True, 77.7)])
+def test_a_copy_of_4_mib_takes_as_long_as_on_the_h100(h100, to_host, measured_us):
+    (trace,) = Transfer(name="copy", size_bytes=1 << 22, to_host=to_host).launches(h100)
+    assert gpusim.simulate(trace, h100).time_us == pytest.approx(measured_us, rel=0.1)
