@@ -16,7 +16,9 @@ sys.path.insert(0, str(ROOT / "validation" / "programs"))
 import catalogue
 
 with gzip.open(ROOT / "validation" / "h100" / "programs_tuned.jsonl.gz") as file:
-    MEASURED = {row["program"]: row for row in map(json.loads, file)}
+    MEASURED = {(row["seed"], row["program"]): row for row in map(json.loads, file)}
+SEED = 1
+"""A name has other sizes in each draw. These cases guard against regressions in this one."""
 CASES = """linear_decode.2 linear.0 linear_narrow.0 linear_odd.3 linear_fp32.6 linear_fp8.0
     batched_product.8 attention.4 attention_chosen.0 attention_decode.0 convolution.9 add.2
     by_row.0 promoted.0 halves.0 stacked.0 sum.0 row_mean.2 argmax.0 layer_norm.1 rms_norm.2
@@ -25,7 +27,7 @@ CASES = """linear_decode.2 linear.0 linear_narrow.0 linear_odd.3 linear_fp32.6 l
 
 @pytest.mark.parametrize("name", CASES.split())
 def test_an_op_has_the_launches_and_the_time_that_were_measured(name, gpu):
-    row = MEASURED[f"op_{name}"]
+    row = MEASURED[SEED, f"op_{name}"]
     run = catalogue.programs(row["seed"])[row["program"]]()
     run()
     result = gpusim.simulate(gpusim.capture(run), "h100", "warm")
