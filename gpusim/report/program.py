@@ -8,19 +8,13 @@ from gpusim.report import result_tables
 from gpusim.report.result_tables import Bar
 from gpusim.results.program import NO_MODULE, Grouping, ProgramResult
 from gpusim.support.text.tables import Table, print_first_rows
-from gpusim.support.text.words import counted, duration, listed, percent, scaled
+from gpusim.support.text.words import duration, listed, percent, scaled
 
 _LONGEST_NAME = 52
 _ORIGINS = {"compiled": "real code", "stand-in": "stand-ins", "unmodelled": "unmodelled ops"}
 
 
 def print_program(out: Console, result: ProgramResult, most_rows: int) -> None:
-    time = f"{duration(result.time_us)} estimated, in {counted(len(result.traces), 'launch')}"
-    out.print(f"{result.workload} on {result.arch.name}: {time}", style="bold")
-    out.print(result.bottleneck)
-    out.print(result_tables.trust(result), style="dim")
-    out.print()
-    out.print(" ".join(f"{name}={x}" for name, x in result_tables.settings(result).items()))
     for line in facts(result):
         out.print(f"{line}.")
     tables = [time_by(result, grouping, _LONGEST_NAME) for grouping in ("kernel", "op", "module")]

@@ -7,7 +7,7 @@ from gpusim.report.program import print_program
 from gpusim.results import Result
 from gpusim.results.program import ProgramResult
 from gpusim.support.text.tables import captured, print_first_rows, print_table
-from gpusim.support.text.words import duration
+from gpusim.support.text.words import counted, duration
 
 MOST_ROWS = 15
 
@@ -20,20 +20,25 @@ def print_result(
     most_rows: int = MOST_ROWS,
 ) -> None:
     if isinstance(result, ProgramResult):
+        _print_verdict(out, result, f"in {counted(len(result.traces), 'launch')}")
         print_program(out, result, most_rows)
     else:
+        _print_verdict(out, result, f"{result.cycles:,} cycles")
         _print_launches(out, result, lines, most_rows)
     if counters:
         print_table(out, tables.counters(result))
 
 
-def _print_launches(out: Console, result: Result, lines: bool, most_rows: int) -> None:
-    time = f"{duration(result.time_us)} estimated, {result.cycles:,} cycles"
+def _print_verdict(out: Console, result: Result, extent: str) -> None:
+    time = f"{duration(result.time_us)} estimated, {extent}"
     out.print(f"{result.workload} on {result.arch.name}: {time}", style="bold")
     out.print(result.bottleneck)
     out.print(tables.trust(result), style="dim")
     out.print()
     out.print(" ".join(f"{name}={value}" for name, value in tables.settings(result).items()))
+
+
+def _print_launches(out: Console, result: Result, lines: bool, most_rows: int) -> None:
     for line in tables.work(result):
         out.print(line)
     for make in (tables.launches, tables.units, tables.tensors, tables.roles, tables.stalls):

@@ -17,7 +17,6 @@ _NAMES: dict[Literal["cudnn", "flash", "efficient"], tuple[str, str]] = {
     "efficient": ("fmha_cutlassF", "fmha_cutlassB"),
 }
 _OPS = [f"_scaled_dot_product_{library}_attention" for library in _NAMES]
-_FEW_QUERIES = 16
 
 
 @rule(*_OPS, *(f"{op}_backward" for op in _OPS))
@@ -40,7 +39,7 @@ def _attend(call: OpCall) -> Iterator[Launch]:
     )
     kernel = Attention(name=_NAMES[library][heads.backward], heads=heads, library=library)
     counter = [memset(call.scratch(q.packed(2), "counter"))]
-    has_counter = library == "cudnn" and heads.queries > _FEW_QUERIES
+    has_counter = library == "cudnn" and not heads.has_few_queries
     if not heads.backward:
         yield from counter * has_counter
         yield Launch(kernel, addresses(q=q, k=k, v=v, out=call.out, mask=mask))

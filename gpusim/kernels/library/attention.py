@@ -11,7 +11,6 @@ from gpusim.kernels.library.reduction import sum_of_parts
 from gpusim.support.integers import cdiv
 from gpusim.trace import Trace, Useful
 
-_FEW_QUERIES = 16
 _DECODE_TOKENS = 128
 
 
@@ -27,7 +26,7 @@ class Attention(StandIn):
 
     def launches(self, arch: Arch) -> list[Trace]:
         heads = self.heads
-        if not heads.backward and heads.queries <= _FEW_QUERIES:
+        if not heads.backward and heads.has_few_queries:
             return self._decode(arch)
         is_newest = self.library == "cudnn" and heads.dtype != "fp32"
         if is_newest and arch.has("wgmma"):

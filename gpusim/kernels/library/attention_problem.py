@@ -11,6 +11,8 @@ from gpusim.trace import Kernel
 from gpusim.trace.fields import Node, Size
 from gpusim.trace.tensors import GlobalTensor
 
+_FEW_QUERIES = 16
+
 
 class Block(NamedTuple):
     """A CTA holds some rows of one head, and streams the rows of the other side past them.
@@ -44,6 +46,11 @@ class Heads(Node):
     @property
     def group(self) -> int:
         return max(self.q_heads // self.kv_heads, 1)
+
+    @property
+    def has_few_queries(self) -> bool:
+        """Whether it is like a decode step, for which libraries have kernels of their own."""
+        return self.queries <= _FEW_QUERIES
 
     @property
     def element_bytes(self) -> int:

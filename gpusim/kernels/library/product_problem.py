@@ -7,6 +7,7 @@ from gpusim.kernels.library.base import RAW_TYPES, ElementBytes, Extent, Stride
 from gpusim.layout import Layout
 from gpusim.rules.tma.formats import CHUNK_BYTES
 from gpusim.support.dtypes import element_bytes
+from gpusim.support.integers import round_up
 from gpusim.trace import Int, Kernel
 from gpusim.trace.fields import Node, Offset
 from gpusim.trace.tensors import GlobalTensor
@@ -79,7 +80,7 @@ class Problem(Node):
         factor = self.factor(name)
         rows, columns = self._stored_shape(name)
         rows *= 1 if factor.broadcast else self.batch
-        pitch = (factor.pitch or columns) if rows > 1 else columns + -columns % CHUNK_BYTES
+        pitch = (factor.pitch or columns) if rows > 1 else round_up(columns, CHUNK_BYTES)
         return Layout((rows, columns), (pitch, 1))
 
     def place(self, name: str, matrix: Int, row: Int, depth: Int) -> tuple[Int, Int]:

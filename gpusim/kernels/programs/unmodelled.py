@@ -37,7 +37,7 @@ class Unmodelled(StandIn):
                 operands=(
                     Operand(
                         name=span.name,
-                        element_bytes=16,
+                        element_bytes=MAX_LANE_BYTES,
                         strides=(1,),
                         mode="write" if span.is_written else "read",
                     ),
