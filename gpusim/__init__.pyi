@@ -9,6 +9,7 @@ from .calibration.scoring import validate as validate
 from .capturing import capture as capture
 from .capturing import virtual_gpu as virtual_gpu
 from .checker import check as check
+from .checker.testing import assert_sound as assert_sound
 from .engine import Device as Device
 from .engine import simulate as simulate
 from .frontends.cuda.call import from_cuda as from_cuda

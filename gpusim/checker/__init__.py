@@ -1,58 +1,43 @@
 """Finds what is wrong with a kernel, without time. Only machine code needs the engine."""
 
-from collections.abc import Iterable
+import math
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.checker import machine
-from gpusim.checker.copies import Copies
-from gpusim.checker.dialect import in_dialect
-from gpusim.checker.order import Path, order_verdict
-from gpusim.checker.paths import Paths
-from gpusim.checker.tensors import Tensors, never_written
-from gpusim.checker.tiles import tile_findings
-from gpusim.checker.traffic import Traffic
-from gpusim.checker.walk import walk
+from gpusim.checker.captured import program_findings
+from gpusim.checker.effort import Effort
+from gpusim.checker.findings import Findings, merged
+from gpusim.checker.launches import order_findings, plan_findings
 from gpusim.results import Result
 from gpusim.support.defaults import DEFAULT_ARCH
-from gpusim.support.diagnostics import Finding, KernelError, errors
-from gpusim.trace import Trace, WorkloadLike, as_workload
+from gpusim.support.diagnostics import InputError, KernelError
+from gpusim.trace import WorkloadLike, as_workload
 from gpusim.trace.legality import launch_findings
+from gpusim.trace.program import Schedule
+from gpusim.trace.workload import Plan
 
-__all__ = ["Findings", "check", "findings_of_run", "order_findings"]
-
-_ORDER = ("error", "warning", "note")
-_HARMLESS_TO_ORDER = ("fit.", "tma.agreement", "mma.descriptor", "cp_async.layout", "output.")
-
-
-class Findings(list[Finding]):
-    """The list of findings that `check` returns: errors first, then warnings, then notes.
-
-    `coverage` has a sentence for each launch, which says how much of it was checked for hangs and
-    races.
-    """
-
-    def __init__(self, found: Iterable[Finding], coverage: Iterable[str] = ()) -> None:
-        super().__init__(sorted(dict.fromkeys(found), key=lambda x: _ORDER.index(x.severity)))
-        self.coverage = list(coverage)
+__all__ = ["Findings", "check", "check_plan", "findings_of_run", "order_findings"]
 
 
-def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
+def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH, *, effort: float = 1) -> Findings:
     """Find what is wrong with a kernel on a GPU, without simulating its time.
 
-    It looks for hangs and races under every schedule, accesses out of bounds, outputs that are
-    written twice or never, exceeded budgets, illegal descriptors, bank conflicts, spills and
-    wasted sectors.
+    It looks for hangs and races, accesses out of bounds, outputs that are written twice or never,
+    exceeded budgets, illegal descriptors, bank conflicts, spills and wasted sectors. In a Triton
+    kernel that includes races in global memory, waits between programs and 32-bit overflow.
 
     Machine code is run once instead. That finds exceeded budgets, accesses out of bounds, illegal
     TMA copies, bank conflicts, spills, wasted sectors and the hangs of that one schedule.
 
     Args:
         work: A workload, a `Kernel`, a `Trace`, a list of launches, or a function from an `Arch`
-            to launches.
+            to launches. Of a captured `Program`, each distinct Triton launch is checked.
         arch: The GPU: a name, the path of an arch file, or an `Arch`.
+        effort: How many times the usual work to do, before it samples or stops.
 
     Returns:
-        The findings, which are empty if nothing is wrong. A faulty kernel raises nothing.
+        The findings, which are empty if nothing is wrong. A faulty kernel raises nothing. Their
+        `gaps` say what was assumed, sampled or left out, and they are `exact` if nothing was.
 
     Raises:
         InputError: If `work` or `arch` cannot be understood, or machine code needs the contents
@@ -60,58 +45,21 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
     """
     arch = as_arch(arch)
     try:
-        traces = as_workload(work).plan(arch).traces
+        plan = as_workload(work).plan(arch)
     except KernelError as error:
-        return Findings(error.findings)
-    found = launch_findings(traces, arch)
-    if any(finding.rule == "feature" for finding in found):
-        return Findings(found)
-    coverage = []
-    running = [trace for trace in traces if trace.machine]
-    if running:
-        can_launch = not errors(launch_findings(running, arch))
-        checked = machine.run_once(running, arch) if can_launch else machine.not_run(running)
-        found += checked.findings
-        coverage += checked.coverage
-    traces = [trace for trace in traces if not trace.machine]
-    walked_whole = not running
-    launches = [Tensors(trace) for trace in traces]
-    for trace, tensors in zip(traces, launches, strict=True):
-        copies = Copies(trace, arch)
-        paths = Paths(trace, arch)
-        traffic = Traffic(trace)
-        stopped = list(walk(trace, copies, paths, tensors, traffic))
-        found += [*stopped, *copies.findings, *tile_findings(trace, arch)]
-        if stopped or not all(x.rule.startswith(_HARMLESS_TO_ORDER) for x in errors(found)):
-            coverage.append(f"{trace.name}: hangs and races were not looked for")
-        else:
-            all_paths = paths.found()
-            verdict = order_verdict(trace, arch, all_paths)
-            found += [in_dialect(x, trace.conventions.dialect) for x in verdict.findings]
-            coverage.append(_covered(trace, verdict.checked, all_paths))
-        found += [*tensors.findings.values(), *tensors.written_twice(), *traffic.findings()]
-        walked_whole &= not stopped
-    if walked_whole:
-        found += never_written(launches)
-    return Findings(found, coverage)
+        return Findings(error.findings, gaps=["it cannot be built, so nothing more was checked"])
+    return check_plan(plan, arch, effort)
+
+
+def check_plan(plan: Plan, arch: Arch, effort: float = 1) -> Findings:
+    """Do what `check` does, for launches that are already built."""
+    if not (isinstance(effort, int | float) and 0 < effort < math.inf):
+        raise InputError(f"effort must be a positive number, not {effort!r}")
+    if isinstance(plan, Schedule):
+        return program_findings(plan, arch, effort)
+    return plan_findings(plan, arch, Effort(scale=effort))
 
 
 def findings_of_run(result: Result) -> Findings:
     """Return what `check` finds in launches of machine code, from a run that is already made."""
-    checked = machine.judge(result)
-    found = [*launch_findings(result.traces, result.arch), *checked.findings]
-    return Findings(found, checked.coverage)
-
-
-def order_findings(trace: Trace, arch: Arch) -> list[Finding]:
-    """Return only the hangs and races of a launch that is otherwise legal."""
-    paths = Paths(trace, arch)
-    return list(walk(trace, paths)) or order_verdict(trace, arch, paths.found()).findings
-
-
-def _covered(trace: Trace, checked: list[Path], paths: list[Path]) -> str:
-    ctas = sum(path.clusters for path in checked) * trace.cluster
-    return (
-        f"{trace.name}: every schedule was checked for {ctas:,} of {trace.ctas:,} CTAs "
-        f"({len(checked):,} of {len(paths):,} distinct control paths)"
-    )
+    return merged([Findings(launch_findings(result.traces, result.arch)), machine.judge(result)])

@@ -1,57 +1,56 @@
 """Checks launches of machine code by running them once, since only a run finds their addresses."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from gpusim.arch import Arch
+from gpusim.checker.effort import Effort
+from gpusim.checker.findings import Findings
 from gpusim.results import Result
 from gpusim.results.assumptions import Assumption
 from gpusim.results.shared import SharedUse
-from gpusim.support.diagnostics import Finding, KernelError
-from gpusim.support.text.words import counted
-from gpusim.trace import Trace
+from gpusim.support.diagnostics import Finding, KernelError, errors
+from gpusim.support.text.words import counted, percent
+from gpusim.trace import Trace, as_workload
+from gpusim.trace.legality import launch_findings
 
+LEFT_OUT = "races, layouts, and outputs that are written twice or never"
 _MOST_LISTED = 8
-_LEFT_OUT = "races, layouts, and outputs that are written twice or never were not looked for"
+_MOST_EVENTS = 1_000_000
+"""A long launch of independent CTAs is cut down to about so many of the engine's events."""
 
 
-class Checked(NamedTuple):
-    findings: list[Finding]
-    coverage: list[str]
-
-
-def run_once(traces: Sequence[Trace], arch: Arch) -> Checked:
+def run_once(traces: Sequence[Trace], arch: Arch, effort: Effort, left_out: str) -> Findings:
     """Run the launches in order. A value that they need and that is not known is an InputError."""
-    from gpusim.engine import simulate
+    from gpusim.engine import Simulation
 
+    if errors(launch_findings(traces, arch)):
+        reason = "it cannot be launched, so nothing but its fit was checked"
+        return Findings(gaps=[f"{trace.name}: {reason}" for trace in traces])
+    simulation = Simulation(arch, most_events=int(_MOST_EVENTS * effort.scale))
     try:
-        return judge(simulate(list(traces), arch, every_cta=True))
+        return judge(simulation.run(as_workload(list(traces))), left_out)
     except KernelError as error:
         stopped = (
             "one schedule was run up to its first fault or hang, with a guess for any condition "
-            f"on unknown data; bank conflicts, {_LEFT_OUT}"
+            f"on unknown data; bank conflicts, {left_out} were not looked for"
         )
-        return Checked(error.findings, [f"{x.name}: {stopped}" for x in traces])
+        return Findings(error.findings, gaps=[f"{x.name}: {stopped}" for x in traces])
 
 
-def not_run(traces: Sequence[Trace]) -> Checked:
-    """Return the coverage of launches that the GPU would refuse."""
-    reason = "it cannot be launched, so nothing but its fit was checked"
-    return Checked([], [f"{trace.name}: {reason}" for trace in traces])
-
-
-def judge(result: Result) -> Checked:
+def judge(result: Result, left_out: str = LEFT_OUT) -> Findings:
     """Return what a run that has ended shows about its launches of machine code."""
     assumptions = result.assumptions
-    share = "some of the" if result.shortcuts and result.shortcuts.ctas else "all"
-    coverage = [
+    skipped = result.shortcuts.ctas if result.shortcuts else 0
+    share = f"a sample, {percent(1 - skipped)}, of the" if skipped else "all"
+    gaps = [
         f"{trace.name}: one schedule of {share} {counted(trace.ctas, 'CTA')} was run, "
-        f"{_assumed([x for x in assumptions if x.kernel == trace.name])}; {_LEFT_OUT}"
+        f"{_assumed([x for x in assumptions if x.kernel == trace.name])}; "
+        f"{left_out} were not looked for"
         for trace in result.traces
         if trace.machine
     ]
     conflicted = [use for use in result.shared_accesses if use.conflicts and use.worst is None]
-    return Checked([*_bank_findings(conflicted), *_traffic_findings(result)], coverage)
+    return Findings([*_bank_findings(conflicted), *_traffic_findings(result)], gaps=gaps)
 
 
 def _traffic_findings(result: Result) -> Iterator[Finding]:

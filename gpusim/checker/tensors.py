@@ -1,147 +1,130 @@
-"""Checks global memory for accesses out of bounds, and outputs written twice or never."""
+"""Collects what every CTA touches in global memory, and finds the accesses out of bounds."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import functools
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
+from gpusim.checker.effort import Effort
+from gpusim.checker.overlaps import Overlap, Runs, overlaps
 from gpusim.support.diagnostics import Finding
-from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
-from gpusim.trace.lockstep import Lockstep, Values
+from gpusim.trace.lockstep import Lockstep
 from gpusim.trace.ops import shapes
 from gpusim.trace.ops.effects import GlobalUse
 
 MAX_RUNS = 1 << 23
-_DECLARE = 'declare it with k.tensor(..., writes="{}")'
+"""The most runs that are kept of a launch's stores, and again of its other accesses."""
+_ROW_COST = 0.03
+_KEPT_COST = 0.15
+"""The work of finding a run, and of keeping and sorting it."""
+_CLASHES = (("write", "write"), ("write", "read"), ("write", "update"), ("update", "read"))
+
+
+class Stray(NamedTuple):
+    """The first access of a source line that leaves its tensor."""
+
+    cta: int
+    finding: Finding
+
+
+class Clash(NamedTuple):
+    """An overlap in a tensor, with what its two ops do: "write", "read" or "update"."""
+
+    tensor: str
+    modes: tuple[str, str]
+    overlap: Overlap
 
 
 class Tensors:
     """An inspector of one launch's accesses to its tensors."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, effort: Effort) -> None:
         self.trace = trace
-        self._runs = 0
-        self.findings: dict[object, Finding] = {}
-        self.stored: dict[str, list[Values]] = defaultdict(list)
-        """Each tensor's stored runs, as rows of starts, ends, CTAs and indices of `_sources`."""
-        self._sources: list[str] = []
+        self._effort = effort
+        self.ops = [op for _, op in trace.all_ops() if trace.tensor_of(op)]
+        """The ops that reach global memory. Runs name them by their places in this list."""
+        self._numbers = {id(op): number for number, op in enumerate(self.ops)}
+        self.modes: dict[str, set[str]] = defaultdict(set)
+        """What the launch does to each tensor."""
+        for op in self.ops:
+            self.modes[trace.tensor_of(op) or ""].add(_use_of(op).mode)
+        self.strays: dict[str, Stray] = {}
+        self._kept = Counter[bool]()
+        self._parts: dict[tuple[str, str], list[Runs]] = defaultdict(list)
+        self.runs = functools.cache(self._sorted_runs)
 
     @property
-    def complete(self) -> bool:
-        """Whether every stored run has been kept."""
-        return self._runs <= MAX_RUNS
+    def has_all_stores(self) -> bool:
+        return self._kept[True] <= MAX_RUNS
+
+    @property
+    def has_all_runs(self) -> bool:
+        return max(self._kept.values(), default=0) <= MAX_RUNS
 
     def watches(self, op: ops.Op) -> bool:
-        use = ops.traits(op).tensor
-        return use is not None and (use.mode == "write" or _can_leave(use))
+        return id(op) in self._numbers and (_can_leave(_use_of(op)) or self._matters(op))
 
     def inspect(self, op: ops.Op, teams: Lockstep) -> None:
-        use = ops.traits(op).tensor
-        name = self.trace.tensor_of(op)
-        assert use is not None and name is not None
-        tensor = self.trace.tensors[name]
-        keeps = use.mode == "write" and tensor.writes != "accumulated" and not tensor.local
-        keeps &= self.complete
+        use = _use_of(op)
+        name = self.trace.tensor_of(op) or ""
+        is_store = use.mode == "write"
+        keeps = self._matters(op) and self._kept[is_store] <= MAX_RUNS
         if not (keeps or _can_leave(use)):
             return
+        elements = self.trace.tensors[name].elements
         for ctas, starts, ends in teams.runs(use.shape, only_outermost=not keeps):
-            wrong = np.flatnonzero((starts < 0) | (ends > tensor.elements))
-            if len(wrong) and _can_leave(use):
+            self._effort.spend(len(ctas) * _ROW_COST)
+            wrong = np.flatnonzero((starts < 0) | (ends > elements))
+            if len(wrong) and _can_leave(use) and op.source not in self.strays:
                 at = wrong[0]
-                message = (
-                    f"{self.trace.name}, CTA {ctas[at]}, {op.op} at {op.source}: elements "
-                    f"{starts[at]:,} to {ends[at] - 1:,} leave the {tensor.elements:,} of {name}"
-                )
-                finding = Finding("error", "out-of-bounds", message, "mask the access")
-                self.findings.setdefault(op.source, finding)
-            if keeps:
-                self._runs += len(ctas)
-                if op.source not in self._sources:
-                    self._sources.append(op.source)
-                source = np.full(len(ctas), self._sources.index(op.source))
-                self.stored[name].append(np.array([starts, ends, ctas, source]))
+                self.strays[op.source] = self._stray(op, int(ctas[at]), starts[at], ends[at])
+            if keeps and self._kept[is_store] <= MAX_RUNS:
+                self._kept[is_store] += len(ctas)
+                self._effort.spend(len(ctas) * _KEPT_COST)
+                number = np.full(len(ctas), self._numbers[id(op)])
+                self._parts[name, use.mode].append(Runs(starts, ends, ctas, number))
 
-    def written_twice(self) -> Iterator[Finding]:
-        """Yield a finding for each output in which two stores overlap."""
-        declared = self.trace.conventions.outputs_are_declared
-        if not self.complete:
-            message = (
-                f"{self.trace.name}: it stores over {MAX_RUNS:,} rows, so they were not added up"
+    @functools.cached_property
+    def clashes(self) -> list[Clash]:
+        """The overlaps in which something is written, but for those of two atomics."""
+        return [
+            Clash(name, (first, second), overlap)
+            for name, modes in self.modes.items()
+            for first, second in _CLASHES
+            if {first, second} <= modes
+            for overlap in overlaps(
+                self.runs(name, first), self.runs(name, second), self.trace.cluster
             )
-            yield Finding("note", "coverage", message, "check a smaller problem")
-        for name, parts in self.stored.items():
-            starts, ends, ctas, sources = _sorted(parts)
-            furthest = np.maximum.accumulate(ends)
-            again = np.flatnonzero(starts[1:] < furthest[:-1]) + 1
-            if not len(again):
-                continue
-            earlier = np.searchsorted(furthest, furthest[again - 1])
-            pick = int(np.argmax(ctas[earlier] != ctas[again]))
-            pair = (earlier[pick], again[pick])
-            across = ctas[pair[0]] != ctas[pair[1]]
-            if not (declared or across):
-                continue
-            who = " and ".join(f"CTA {ctas[x]} at {self._sources[sources[x]]}" for x in pair)
-            message = (
-                f"{self.trace.name}: {who} both write elements {starts[pair[1]]:,} to "
-                f"{min(ends[x] for x in pair) - 1:,} of {name} ({len(again):,} such rows)"
-            )
-            meant = _DECLARE.format("accumulated") if declared else "make them agree"
-            fix = f"give each tile to one CTA, add with atomics, or {meant}"
-            severe = across and declared
-            yield Finding("error" if severe else "warning", "output.twice", message, fix)
+        ]
+
+    def _sorted_runs(self, name: str, mode: str) -> Runs:
+        return Runs.sorted(self._parts.pop((name, mode), []))
+
+    def _matters(self, op: ops.Op) -> bool:
+        """Tell whether an op's runs are needed: it stores, or may clash with another op."""
+        name = self.trace.tensor_of(op) or ""
+        modes = self.modes[name]
+        return not self.trace.tensors[name].local and ("write" in modes or len(modes) > 1)
+
+    def _stray(self, op: ops.Op, cta: int, start: int, end: int) -> Stray:
+        name = self.trace.tensor_of(op) or ""
+        elements = self.trace.tensors[name].elements
+        message = (
+            f"{self.trace.name}, CTA {cta}, {op.op} at {op.source}: elements "
+            f"{start:,} to {end - 1:,} leave the {elements:,} of {name}"
+        )
+        fix = "correct its offset, its pitch or the grid; mask it only where a tile overhangs"
+        return Stray(cta, Finding("error", "out-of-bounds", message, fix))
+
+
+def _use_of(op: ops.Op) -> GlobalUse:
+    use = ops.traits(op).tensor
+    assert use
+    return use
 
 
 def _can_leave(use: GlobalUse) -> bool:
     """Whether its bounds are checked here. A box is clipped, and `Copies` checks bulk copies."""
     return isinstance(use.shape, shapes.Rows | shapes.GatheredRows)
-
-
-def _outputs(traces: Sequence[Trace]) -> list[str]:
-    """Return the tensors that must be written whole: those that their first user only stores to.
-
-    A later launch excuses one by updating it, or by declaring other `writes`.
-    """
-    is_output: dict[str, bool] = {}
-    for trace in traces:
-        modes: dict[str | None, set[str]] = defaultdict(set)
-        for _, op in trace.all_ops():
-            if use := ops.traits(op).tensor:
-                modes[trace.tensor_of(op)].add(use.mode)
-        for name, tensor in trace.tensors.items():
-            if name not in modes:
-                continue
-            if "update" in modes[name] or tensor.writes != "whole":
-                is_output[name] = False
-            else:
-                is_output.setdefault(name, modes[name] == {"write"} and not tensor.local)
-    return [name for name, output in is_output.items() if output]
-
-
-def never_written(launches: Sequence[Tensors]) -> Iterator[Finding]:
-    """Yield a finding for each output with elements that none of the launches writes."""
-    if not all(launch.complete for launch in launches):
-        return
-    for name in _outputs([launch.trace for launch in launches]):
-        tensor = next(x.trace.tensors[name] for x in launches if name in x.trace.tensors)
-        nothing = np.zeros((4, 1), np.int64)
-        starts, ends, *_ = _sorted(
-            [nothing, *(p for x in launches for p in x.stored.get(name, ()))]
-        )
-        covered = np.maximum.accumulate(ends)
-        following = np.append(starts[1:], tensor.elements)
-        if len(gaps := np.flatnonzero(following > covered)):
-            count = int((following - covered)[gaps].sum())
-            message = (
-                f"{count:,} of the {tensor.elements:,} elements of {name} "
-                f"({count * element_bytes(tensor.dtype):,} B) are never written, first "
-                f"{covered[gaps[0]]:,} to {following[gaps[0]] - 1:,}"
-            )
-            fix = f"cover them with the grid, or {_DECLARE.format('partial')}"
-            yield Finding("error", "output.never", message, fix)
-
-
-def _sorted(parts: list[Values]) -> Values:
-    runs = np.hstack(parts)
-    return runs[:, np.argsort(runs[0], kind="stable")]

@@ -5,15 +5,19 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
+from gpusim.frontends.triton.concrete.launch import Autotuning, Launch
 from gpusim.frontends.triton.launch.arguments import is_descriptor
 from gpusim.frontends.triton.launch.compiler import (
     Call,
     import_triton,
     option_names,
+    restored_by,
     without_memory,
 )
 from gpusim.frontends.triton.ttgir.ir import Refusal
@@ -87,9 +91,22 @@ def _plan(kernel: Any, grid: Any, arguments: Arguments, arch: Arch) -> Plan:
     if not isinstance(kernel, runtime.Autotuner):
         return Call(kernel, grid, arguments).plan(arch)
     configs = _candidates(kernel, grid, arguments)
-    if len(configs) > 1:
-        configs = [configs[_chosen(_times(kernel, grid, arguments, configs, arch, keep=1))]]
-    return _plan(kernel.fn, grid, _configured(arguments, configs[0]), arch)
+    best = _chosen(_times(kernel, grid, arguments, configs, arch, keep=1)) if configs[1:] else 0
+
+    def planned(config: Any) -> Plan:
+        return _plan(kernel.fn, grid, _configured(arguments, config), arch)
+
+    plan = planned(configs.pop(best))
+    assert isinstance(plan.source, Launch)
+    others = {
+        " ".join(f"{k}={x}" for k, x in _settings(config, arguments).items()): partial(
+            planned, config
+        )
+        for config in configs
+    }
+    restored = restored_by(kernel)
+    autotuning = Autotuning(None if restored is None else frozenset(restored), others)
+    return replace(plan, source=replace(plan.source, autotuning=autotuning))
 
 
 def _chosen(times: Sequence[float | GpusimError]) -> int:

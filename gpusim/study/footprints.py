@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpusim.checker.effort import SECOND, Effort
 from gpusim.checker.walk import walk
 from gpusim.support.dtypes import element_bytes
 from gpusim.trace import Trace, ops
@@ -16,8 +17,6 @@ from gpusim.trace.lockstep import Lockstep, Values
 from gpusim.trace.ops import shapes
 from gpusim.trace.ops.effects import Mode
 
-_MOST_WORK = 100_000_000
-"""A walk is given up after about a second."""
 _WRAP = 1 << 64
 
 
@@ -47,7 +46,7 @@ def footprint_of(traces: Sequence[Trace]) -> Footprint | None:
     """Return what the launches touch, or None if they fault or it cannot be found out quickly."""
     found: Footprint = defaultdict(Reach)
     for trace in traces:
-        if trace.machine or any(walk(trace, _Measurer(trace, found), most_work=_MOST_WORK)):
+        if trace.machine or any(walk(trace, Effort(SECOND), _Measurer(trace, found))):
             return None
     return {key: reach for key, reach in found.items() if reach.count}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpusim.arch import Arch
 from gpusim.rules.budget import Budget, RoleItem, SharedItem
 from gpusim.rules.features import missing
-from gpusim.rules.occupancy import largest_cluster
+from gpusim.rules.occupancy import concurrent_clusters, largest_cluster
 from gpusim.rules.tmem import TmemAllocation
 from gpusim.support.diagnostics import DoesNotFitError, Finding, KernelError, errors
 from gpusim.trace import ops
@@ -37,6 +37,12 @@ def trace_budget(trace: Trace, arch: Arch) -> Budget:
         named_barriers=trace.machine.named_barriers if trace.machine else max(used, default=1),
         requested_bytes=trace.shared_bytes,
     )
+
+
+def resident_clusters(trace: Trace, arch: Arch) -> int:
+    """Return how many of the launch's clusters, or lone CTAs, the GPU holds at once."""
+    groups = concurrent_clusters(arch, trace.cluster) if trace.cluster > 1 else arch.sm.count
+    return groups * trace_budget(trace, arch).occupancy.ctas
 
 
 def _most_tmem(trace: Trace, arch: Arch) -> TmemAllocation:
@@ -86,6 +92,16 @@ def _resource_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:
         if asked > limit:
             message = f"{trace.name} needs {asked:,} {what}, {asked - limit:,} over the {limit:,}"
             yield Finding("error", f"fit.{rule}", f"{message} that {arch.name} allows", fix)
+    if (
+        trace.cooperative
+        and 0 < (most := resident_clusters(trace, arch) * trace.cluster) < trace.ctas
+    ):
+        message = (
+            f"{trace.name} is a cooperative launch of {trace.ctas:,} CTAs, and {arch.name} holds "
+            f"only {most:,} of them at once, so the driver refuses it"
+        )
+        fix = f"launch at most {most:,}, and let each loop over its share of the work"
+        yield Finding("error", "fit.grid", message, fix)
 
 
 def _feature_findings(trace: Trace, arch: Arch) -> Iterator[Finding]:

@@ -121,7 +121,8 @@ class Lockstep:
                 return self._region_rows(region, column, only_outermost)
             case shapes.Box():
                 box = self._trace.descriptors[shape.descriptor].map
-                starts, sizes = _box_rows(box, shape.start, shape.window_in(self._trace), column)
+                window = shape.window_in(self._trace)
+                starts, sizes = _box_rows(box, shape.start, window, column, only_outermost)
                 return starts // element, sizes // element
             case shapes.Span():
                 return column(shape.offset), column(shape.bytes) // element
@@ -196,6 +197,7 @@ def _box_rows(
     corner: Sequence[Operand],
     window: ops.Window,
     value: Callable[[Operand], Values],
+    only_outermost: bool,
 ) -> tuple[Values, Values]:
     """Return the byte offsets and the sizes of a box's rows, cut to its tensor."""
     start = [value(at) for at in corner]
@@ -207,6 +209,9 @@ def _box_rows(
     sizes = (end - first) * box.element_bytes
     for dim, rows in enumerate(np.indices(box.row_counts), 1):
         at = start[dim] + rows.ravel() * box.element_strides[dim]
+        if only_outermost:
+            at = np.hstack([np.maximum(at[:, :1], 0), np.minimum(at[:, -1:], dims[dim] - 1)])
+            sizes = np.where(at[:, :1] <= at[:, 1:], sizes, 0)
         offsets = offsets + at * strides[dim - 1]
         sizes = np.where((at >= 0) & (at < dims[dim]), sizes, 0)
     return offsets, sizes

@@ -42,6 +42,8 @@ class Code:
     """What takes its place if it cannot run."""
     work: Workload | None = field(default=None, repr=False)
     """A compiled kernel as a workload of its own, for advice to vary."""
+    is_triton: bool = False
+    """Whether it is a Triton kernel, be that compiled or unmodelled."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"work": None}

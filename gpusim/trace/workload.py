@@ -64,6 +64,8 @@ class Plan:
     """The grid, if it was given as numbers and `changed` takes another as `grid`."""
     aligned: "Callable[[], tuple[list[str], Plan] | None] | None" = None
     """Compiles the launch with its sizes and pointers aligned, if any is not, and lists how."""
+    source: object = field(default=None, repr=False)
+    """A Triton launch as its front end keeps it, so that the checker can run single programs."""
 
     def timed(self, arch: Arch, timing: Timing = "auto") -> "Plan":
         """Return the plan in which each trace has the machine code that is to time it, if any.
@@ -72,8 +74,8 @@ class Plan:
         """
         if timing not in get_args(Timing):
             raise unknown("timing", timing, get_args(Timing))
-        if self.aligned:  # It holds the user's code, which a plan that is timed must not.
-            return replace(self, aligned=None).timed(arch, timing)
+        if self.aligned or self.source:  # They hold the user's code, which a timed plan must not.
+            return replace(self, aligned=None, source=None).timed(arch, timing)
         if timing == "ttgir":
             traces = [trace.with_machine_code(None) for trace in self.traces]
             family = TTGIR if any(trace.machine_code for trace in self.traces) else self.family

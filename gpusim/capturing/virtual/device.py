@@ -46,6 +46,8 @@ class VirtualDevice:
         self.recorder = recorder
         self.modules = scopes.Modules()
         self.generator = torch._C.Generator().manual_seed(torch.initial_seed())
+        self.restored: tuple[str, ...] | None = None
+        """While a Triton autotuner is at work, what it puts back after each trial."""
         self._base = next(_bases)
 
     def empty_like(self, meta: Any) -> Any:

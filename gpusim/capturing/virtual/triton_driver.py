@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -22,7 +23,7 @@ from gpusim.capturing.virtual.patches import Patches
 from gpusim.capturing.virtual.triton_launches import Kernel
 from gpusim.frontends.triton.backend.binary import read_amdgcn, read_cubin
 from gpusim.frontends.triton.launch.compiled import target_of
-from gpusim.frontends.triton.launch.compiler import files_of, gpu_target, import_triton
+from gpusim.frontends.triton.launch.compiler import files_of, gpu_target, import_triton, restored_by
 from gpusim.rules.occupancy import occupancy
 
 
@@ -47,6 +48,17 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     _load_kernels(patches, driver, compiler.CompiledKernel)
     _own_state(patches, triton.runtime.JITFunction, _fresh_function)
     _own_state(patches, triton.runtime.Autotuner, lambda _: _fresh_tuner(driver))
+    _follow_autotuners(patches, device, triton.runtime.Autotuner)
+
+
+def _follow_autotuners(patches: Patches, device: VirtualDevice, kind: Any) -> None:
+    run = kind.run
+
+    def run_in_view(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(device, "restored", restored_by(self)):
+            return run(self, *args, **kwargs)
+
+    patches.set(kind, run=run_in_view)
 
 
 def _fresh_function(function: Any) -> dict[str, Any]:

@@ -108,7 +108,8 @@ class Kernel:
                 written.add(owner)
             size = min(tensor.element_size(), 8)
             offset = tensor.storage_offset() * tensor.element_size()
-            pointer = Pointer(buffer=owner, offset_bytes=offset, element_bytes=size)
+            view = tuple(zip(tensor.shape, tensor.stride(), strict=True))
+            pointer = Pointer(buffer=owner, offset_bytes=offset, element_bytes=size, view=view)
             if isinstance(value, HostDescriptor):
                 sizes = {"shape": tuple(value.shape), "strides": tuple(value.strides)}
                 pointer = pointer.model_copy(update=sizes)
@@ -128,6 +129,7 @@ class Kernel:
             grid=grid,
             buffers=tuple(buffers),
             arguments=tuple(passed),
+            restored=device.restored,
         )
         return launch, tensors, steering
 

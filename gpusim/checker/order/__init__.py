@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
+from gpusim.checker.effort import MORE_EFFORT, Effort
 from gpusim.checker.order.run import Run
 from gpusim.checker.order.steps import Script
 from gpusim.checker.order.witness import Witnesses
 from gpusim.support.diagnostics import Finding, KernelError, errors
 from gpusim.trace import Trace
 
-MAX_STEPS = 1_500_000
-"""The limit on the steps of all control paths of a launch together."""
+_STEP_COST = 25.0
+"""The work of one step of one agent."""
 
 
 @dataclass(frozen=True)
@@ -37,24 +38,24 @@ class Verdict:
     checked: list[Path]
 
 
-def order_verdict(trace: Trace, arch: Arch, paths: list[Path]) -> Verdict:
-    """Run one cluster of each path, until one has an error or the steps are used up."""
+def order_verdict(trace: Trace, arch: Arch, paths: list[Path], effort: Effort) -> Verdict:
+    """Run one cluster of each path, until one has an error or the effort is spent."""
     script = Script(trace, arch)
     found = Witnesses(trace.name)
     checked = list[Path]()
-    room = MAX_STEPS
     for path in paths:
+        room = int(max(effort.left, 0) * effort.scale / _STEP_COST)
         try:
             run = Run(script, path.cluster, found, room)
         except KernelError as error:
             return Verdict([*found.findings, *error.findings], checked)
         run.finish(eagerly=False)
-        room -= run.length
-        if room < 0:
+        effort.spend(run.length * _STEP_COST)
+        if run.length > room:
             break
         checked.append(path)
         if errors(found.findings):  # the other extreme often shows the fault's other face
-            Run(script, path.cluster, found, MAX_STEPS).finish(eagerly=True)
+            Run(script, path.cluster, found, room).finish(eagerly=True)
             return Verdict(found.findings, checked)
     return Verdict([*found.findings, *_left_out(trace, paths[len(checked) :])], checked)
 
@@ -64,6 +65,6 @@ def _left_out(trace: Trace, paths: list[Path]) -> Iterator[Finding]:
         ctas = sum(path.clusters for path in paths) * trace.cluster
         message = (
             f"{trace.name}: the {len(paths):,} longest control paths, of {ctas:,} CTAs, were not "
-            f"followed to their end for hangs and races; the limit is {MAX_STEPS:,} steps"
+            "followed to their end for hangs and races"
         )
-        yield Finding("warning", "coverage", message, "check a smaller problem")
+        yield Finding("warning", "coverage", message, MORE_EFFORT)

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field
 
 from gpusim.arch import Arch
 from gpusim.frontends.tensor_spec import TensorSpec
+from gpusim.frontends.triton.concrete.launch import Autotuning, Launch
 from gpusim.frontends.triton.launch.arguments import HostDescriptor
 from gpusim.frontends.triton.launch.compiled import Compiled, target_of
 from gpusim.frontends.triton.launch.compiler import compile_ttir, files_of
@@ -75,6 +76,8 @@ class Pointer(Node):
     element_bytes: ElementBytes
     shape: tuple[Stride, ...] | None = None
     strides: tuple[Stride, ...] = ()
+    view: tuple[tuple[Stride, Stride], ...] | None = None
+    """The size and the stride of each dimension of the tensor that was passed."""
 
 
 class TritonLaunch(Node):
@@ -89,6 +92,8 @@ class TritonLaunch(Node):
     grid: tuple[Extent, Extent, Extent]
     buffers: tuple[Buffer, ...]
     arguments: tuple[tuple[str, Pointer | int | float], ...]
+    restored: tuple[str, ...] | None = None
+    """If an autotuner tries it many times, the arguments that it puts back after each trial."""
 
     @property
     def passed(self) -> list[tuple[str, Any]]:
@@ -97,7 +102,22 @@ class TritonLaunch(Node):
 
     def plan(self, compiled: Compiled, arch: Arch) -> Plan:
         numbers = {name: x for name, x in self.arguments if not isinstance(x, Pointer)}
-        return compiled.plan(arch, self.grid, self.passed, numbers)
+        plan = compiled.plan(arch, self.grid, self.passed, numbers)
+        assert isinstance(plan.source, Launch)
+        return replace(plan, source=self._as_passed(plan.source))
+
+    def _as_passed(self, launch: Launch) -> Launch:
+        """Give the checker the program's own views of its tensors, and its autotuning."""
+        given = dict(self.arguments)
+        arguments = list(launch.arguments)
+        for at, whole in launch.pointers.items():
+            pointer = given[whole.name]
+            if isinstance(pointer, Pointer) and pointer.view is not None:
+                shape, strides = ([dim[part] for dim in pointer.view] for part in (0, 1))
+                view = TensorSpec(shape, whole.view.dtype, strides, offset=whole.view.offset)
+                arguments[at] = whole._replace(view=view)
+        autotuning = None if self.restored is None else Autotuning(frozenset(self.restored))
+        return replace(launch, arguments=arguments, autotuning=autotuning)
 
     def workload(self, binary: Binary, changes: Mapping[str, Any] | None = None) -> Workload:
         """Return the launch alone, as a workload whose compiler options can be changed."""

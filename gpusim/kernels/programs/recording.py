@@ -91,11 +91,11 @@ def codes_of(kernel: AnyKernel, binaries: Mapping[str, Binary], arch: Arch) -> l
     try:
         if isinstance(kernel, TritonLaunch):
             work = kernel.workload(binaries[kernel.binary])
-            return [Code(work.plan(arch), "compiled", fallback=fallback, work=work)]
+            return [Code(work.plan(arch), "compiled", fallback=fallback, work=work, is_triton=True)]
         plan = kernel.plan(arch)
         require_launchable(plan.traces, arch)
     except (GpusimError, ValidationError) as error:
-        return [replace(fallback, reason=str(error))]
+        return [replace(fallback, reason=str(error), is_triton=isinstance(kernel, TritonLaunch))]
     first, *others = plan.traces
     main = Code(replace(plan, traces=[first]), "stand-in", fallback=fallback)
     return [main, *(Code(Plan([trace]), "stand-in") for trace in others)]

@@ -22,7 +22,9 @@ class Answer:
     tables: list[Table] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """Assumptions, and what was not checked."""
+    """Assumptions, and what was checked."""
+    gaps: list[str] | None = None
+    """Of a kernel's check, what was assumed, sampled or left out."""
     subject: object = None
     """The object that --picture draws."""
     descriptor: object = None
@@ -41,8 +43,10 @@ class Answer:
                 x.title: [dict(zip(x.header, row, strict=True)) for row in x.rows]
                 for x in self.tables
             },
-            "notes": self.notes,
+            "notes": [*self.notes, *(self.gaps or ())],
         }
+        if self.gaps is not None:
+            document |= {"exact": not self.gaps, "gaps": self.gaps}
         return json.dumps(document, indent=2, default=str)
 
     def __str__(self) -> str:
@@ -50,7 +54,8 @@ class Answer:
         blocks = ["\n".join([self.verdict, *map(str, self.findings)])]
         blocks.append(_aligned(self.facts))
         blocks += map(_unfolded, self.tables)
-        blocks.append("\n".join(f"Note: {note}." for note in self.notes))
+        notes = [f"Note: {note}." for note in self.notes]
+        blocks.append("\n".join([*notes, *(f"Gap: {gap}." for gap in self.gaps or ())]))
         return "\n\n".join(block for block in blocks if block)
 
 

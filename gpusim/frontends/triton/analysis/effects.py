@@ -35,7 +35,7 @@ def effects(module: Module) -> Effects:
         elif _DESCRIPTOR_WRITE.search(op.name):
             written += op.of_kind("descriptor")
     multiplies = any(re.search("dot|mma", op.name) for op in ops)
-    return Effects(_bases(read, module), _bases(written, module), multiplies)
+    return Effects(bases(read, module), bases(written, module), multiplies)
 
 
 def _needed(ops: Sequence[Op]) -> tuple[set[Value], set[Value]]:
@@ -56,7 +56,7 @@ def _needed(ops: Sequence[Op]) -> tuple[set[Value], set[Value]]:
     return needed, staged
 
 
-def _bases(pointers: Iterable[Value], module: Module) -> frozenset[int]:
+def bases(pointers: Iterable[Value], module: Module) -> frozenset[int]:
     """Return the positions of the parameters that some pointers or descriptors are made from."""
     seen = set()
     todo = list(pointers)

@@ -222,8 +222,7 @@ class Evaluation:
         if not (harmless or isinstance(flag, Floating | Guarded)):
             return flag
         self.assumptions[op] = f"the branch at {op.source} is taken to go its costlier way"
-        then, otherwise = _sides(op)
-        return ONE if _cost(then) >= _cost(otherwise) else ZERO
+        return ZERO if costlier_side(op) else ONE
 
     def _wait(self, op: Op) -> Sequence[Fact]:
         """Evaluate a loop that waits for another program, as if one poll were enough."""
@@ -342,6 +341,12 @@ class Evaluation:
         known = [x for x in given if isinstance(x, Term)]
         unknown = [x for x in given if not isinstance(x, Term)]
         self._maps[place.allocation] = unknown[0] if unknown else Map.of(known)
+
+
+def costlier_side(branch: Op) -> int:
+    """Return 1 if a branch's `else` moves more bytes than its `then`, or has more ops; else 0."""
+    then, otherwise = _sides(branch)
+    return int(_cost(otherwise) > _cost(then))
 
 
 def _sides(branch: Op) -> tuple[Block, Block]:

@@ -32,7 +32,7 @@ TO_INTEGERS = ("arith.fptosi", "arith.fptoui", "arith.cmpf")
 Table = tuple[Cases, Array]
 """A value in each case of the integers that it depends on."""
 
-_TYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
+TYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 _SAME_BITS = ("tt.bitcast", "tt.splat", CONVERT)
 _MOVES = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.trans", CONVERT)
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -103,7 +103,7 @@ def _given(value: Value, fact: Fact, user: Op, memory: Memory) -> Table | None:
     if isinstance(fact, Term):
         cases = _few([fact], user)
         return cases, cases.of(fact)
-    kind = _TYPES.get(value.type.element)
+    kind = TYPES.get(value.type.element)
     op = value.op
     if kind and op and op.name not in (*CONTROL, *GLOBAL_OPS):
         return None
@@ -118,14 +118,14 @@ def _given(value: Value, fact: Fact, user: Op, memory: Memory) -> Table | None:
 
 def _computed(op: Op, table: Callable[[Value], Table]) -> Table:
     """Tabulate an op's result from the tables of its operands."""
-    kind = _TYPES.get(op.result.type.element, np.int64)
+    kind = TYPES.get(op.result.type.element, np.int64)
     if op.name == CONSTANT:
         return Cases([]), _constant(op, np.dtype(kind))
     if op.name in _MOVES:
         cases, values = table(op.operands[0])
         moved = [new for key in cases.keys for new in formulas.formula(op, [key]) or ()]
         return Cases(moved), values
-    function = _function(op)
+    function = function_of(op)
     if function is None:
         raise _NoTableError(data(op))
     given = [table(x) for x in op.operands]
@@ -136,7 +136,8 @@ def _computed(op: Op, table: Callable[[Value], Table]) -> Table:
     return cases, np.asarray(function(*operands)).astype(kind)
 
 
-def _function(op: Op) -> Callable[..., Array] | None:
+def function_of(op: Op) -> Callable[..., Array] | None:
+    """Return NumPy's form of a floating-point op, if it gives exactly what the GPU does."""
     if op.name == "tt.extern_elementwise":
         return _FUNCTIONS.get(library_function(op))
     if op.name != "arith.cmpf":
@@ -150,9 +151,9 @@ def _function(op: Op) -> Callable[..., Array] | None:
 
 def constant_bits(value: Value) -> Term | None:
     """Return the bits of a floating-point constant, or None for any other value."""
-    if not (value.op and value.op.name == CONSTANT and value.type.element in _TYPES):
+    if not (value.op and value.op.name == CONSTANT and value.type.element in TYPES):
         return None
-    number = _constant(value.op, np.dtype(_TYPES[value.type.element]))
+    number = _constant(value.op, np.dtype(TYPES[value.type.element]))
     return symbolic.as_term(int(number.view(f"i{number.itemsize}")))
 
 

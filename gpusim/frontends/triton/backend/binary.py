@@ -40,6 +40,8 @@ class Resources:
     """The words that each thread spills, by `load` or `store` and by whether in a loop."""
     serial_wgmma: bool = False
     """Whether ptxas waits for each wgmma, as it does when it cannot keep accumulators in place."""
+    cooperative: bool = False
+    """Whether the launch asks for all of its CTAs to be resident at once."""
 
 
 class _Spill(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpusim.frontends.triton.ttgir.accesses import access_of
-from gpusim.frontends.triton.ttgir.ir import CONVERT, Module, Op
+from gpusim.frontends.triton.ttgir.accesses import Access, access_of
+from gpusim.frontends.triton.ttgir.ir import CONVERT, Module, Op, blaming, walk
 from gpusim.frontends.triton.ttgir.tiles import bases, held
 from gpusim.layout import LinearLayout
 from gpusim.layout.f2 import Span
@@ -61,10 +61,30 @@ def exchange_of(op: Op, module: Module) -> Exchange | None:
     if op.name in _EXCHANGES:
         return _EXCHANGES[op.name](op, module)
     access = access_of(op)
-    if access and access.kind == "atomic" and op.result.users and not op.result.type.shape:
-        # One thread makes a scalar atomic, and tells the others its result.
+    if access and access.order and _shares_result(access, module):
         return Exchange([Step("store"), SYNC, Step("load")], op.result.type.element_bytes)
     return None
+
+
+def exchanges_in(module: Module) -> dict[Op, Exchange]:
+    """Return the exchange of each op that has one."""
+    found = {}
+    for op in walk(module.body.ops):
+        with blaming(op):
+            if exchange := exchange_of(op, module):
+                found[op] = exchange
+    return found
+
+
+def _shares_result(access: Access, module: Module) -> bool:
+    """Tell whether one thread makes an atomic for others that hold its element, and tells them."""
+    if not any(result.users for result in access.op.results):
+        return False
+    if not access.tile.shape:
+        return True
+    copies = held(access.tile).broadcasts()
+    by_scratch = module.guards_atomics or not module.is_amd
+    return by_scratch and bool(copies.get(LANE) or copies.get(WARP))
 
 
 def _along(layout: LinearLayout, name: str, dim: int) -> int:

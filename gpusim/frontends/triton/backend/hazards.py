@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from gpusim.frontends.triton.backend.exchanges import Exchange
 from gpusim.frontends.triton.backend.placement import Places, overlap
+from gpusim.frontends.triton.ttgir.accesses import POLL, access_of
 from gpusim.frontends.triton.ttgir.ir import (
     BARRIERS,
     IF,
@@ -100,6 +101,7 @@ class Hazards:
         self.barrier_before = set[Op]()
         self.barrier_after = set[Op]()
         self._early = module.early
+        self._guards_atomics = module.guards_atomics
         self._places = places
         self._exchanges = exchanges
         self._touched: dict[Op, Pending] = {}
@@ -144,6 +146,13 @@ class Hazards:
             if not self._next_op_has_barrier(op):
                 self.barrier_after.add(op)
             return _NOTHING
+        if self._guards_atomics and (access := access_of(op)):
+            if access.releases:
+                self.barrier_before.add(op)
+                pending = _NOTHING
+            if (access.acquires or op.name == POLL) and op not in self._exchanges:
+                self.barrier_after.add(op)
+                return _NOTHING
         clashes = any(self._needs_barrier(old, new) for old in pending for new in touches)
         if clashes or (pending and self._signals(op)):
             self.barrier_before.add(op)

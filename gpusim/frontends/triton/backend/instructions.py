@@ -105,7 +105,7 @@ _WIDE_INTEGER = 2
 _DOUBLE_FUNCTION = 4
 """These two are the cost of 64-bit work as a multiple of 32-bit work. The second is rough."""
 
-_REACHES_MEMORY = re.compile(r"(ld|st|atom|red|cp|bar|mbarrier|global|ds|buffer)[._]")
+REACHES_MEMORY = re.compile(r"(ld|st|atom|red|cp|bar|mbarrier|global|ds|buffer)[._]")
 _ON_SPECIAL_PIPE = re.compile(r"ex2|lg2|tanh|rcp|r?sqrt|sin|cos")
 _ON_FMA_PIPE = re.compile(r"(add|sub|mul|fma)\..*f\d")
 
@@ -228,11 +228,16 @@ def _division(op: Op, name: str) -> Mix:
     return Mix(*(shared + (whole - shared) * distinct for whole, shared in pipes))
 
 
+def mnemonics(op: Op) -> list[str]:
+    """Return the instructions in an op of inline assembly."""
+    text = op.form.split('"')[1].replace("\\0A", ";")
+    return re.findall(r"(?:^|[;{}])\s*(?:@!?\S+\s+)?([a-z][\w.:]*)", text)
+
+
 def _assembly(op: Op) -> Mix:
     """Count the instructions in inline assembly. Any that is not arithmetic is refused."""
-    text = op.form.split('"')[1].replace("\\0A", ";")
-    names = re.findall(r"(?:^|[;{}])\s*(?:@!?\S+\s+)?([a-z][\w.:]*)", text)
-    if memory := [name for name in names if _REACHES_MEMORY.match(name)]:
+    names = mnemonics(op)
+    if memory := [name for name in names if REACHES_MEMORY.match(name)]:
         raise op.refusal(f"its {memory[0]} reaches memory or a barrier")
     special = sum(1 for name in names if _ON_SPECIAL_PIPE.match(name))
     fma = sum(1 for name in names if _ON_FMA_PIPE.match(name))

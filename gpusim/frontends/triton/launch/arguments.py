@@ -11,7 +11,8 @@ import numpy as np
 from gpusim import symbolic
 from gpusim.frontends.tensor_spec import TensorSpec, row_major, whole_numbers
 from gpusim.frontends.triton.analysis.facts import Fact, Floating, Map, PixelWalk, Unknown
-from gpusim.frontends.triton.analysis.memory import Allocation, Memory
+from gpusim.frontends.triton.analysis.memory import Allocation, Memory, targets
+from gpusim.frontends.triton.concrete.launch import Pointer
 from gpusim.frontends.triton.ttgir.ir import Value
 from gpusim.support.diagnostics import InputError
 from gpusim.symbolic import ZERO, Term
@@ -92,6 +93,27 @@ def bind(
             f"the kernel takes {len(parameters)} values, and the arguments give {len(facts)}"
         )
     return facts, memory
+
+
+def plain_values(
+    facts: Sequence[Fact], given: Sequence[tuple[str, Any]]
+) -> list[Pointer | int | float | None]:
+    """Return the facts that `bind` made of these arguments as numbers and tensors."""
+    named = ((name, x.base if isinstance(x, HostDescriptor) else x) for name, x in given)
+    tensors = (pair for pair in named if isinstance(pair[1], TensorSpec))
+
+    def plain(fact: Fact) -> Pointer | int | float | None:
+        if isinstance(fact, Floating):
+            return fact.value if isinstance(fact.value, float) else None
+        if isinstance(fact, Map):
+            dims, strides = (tuple(x.constant for x in part) for part in (fact.dims, fact.strides))
+            return Pointer(*next(tensors), next(iter(targets(fact.address).flags)), dims, strides)
+        if not isinstance(fact, Term):
+            return None
+        storages = targets(fact).flags
+        return Pointer(*next(tensors), next(iter(storages))) if storages else fact.constant
+
+    return list(map(plain, facts))
 
 
 def _number(name: str, value: Any, parameter: Value) -> Fact:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 from gpusim import symbolic
 from gpusim.arch import Arch
 from gpusim.frontends.triton.backend.binary import Resources, read_amdgcn, read_cubin
-from gpusim.frontends.triton.launch.arguments import bind
+from gpusim.frontends.triton.concrete.launch import Launch
+from gpusim.frontends.triton.launch.arguments import bind, grid_of, plain_values
 from gpusim.frontends.triton.launch.machine import MachineLaunch
 from gpusim.frontends.triton.lowering.kernel import lower
-from gpusim.frontends.triton.ttgir.ir import MissingValues, Module, Refusal
+from gpusim.frontends.triton.ttgir.ir import WHILE, MissingValues, Module, Op, Refusal
 from gpusim.frontends.triton.ttgir.parsing import parse_module
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import parse_json
@@ -24,6 +26,8 @@ SUFFIXES = (".ttgir", ".json", ".cubin", ".ptx", ".amdgcn")
 MAX_SIZE = 1 << 24
 """A count of registers, bytes or columns is believed only if it is below this."""
 
+_GUARDS_ATOMICS = (3, 9)
+"""The first release of Triton whose PTX has barriers around atomics that order."""
 _NO_BINARY = "registers are estimated, without the .cubin or .amdgcn file or registers=N"
 
 
@@ -55,6 +59,7 @@ class Compiled:
         module = _parsed(files[".ttgir"], place)
         stem = os.path.splitext(place)[0]
         resources = _read_binary(files, stem)
+        guards_atomics = not module.early
         if ".json" in files:
             metadata = parse_json(decoded(files[".json"], place), f"{stem}.json")
             resources = replace(
@@ -62,7 +67,13 @@ class Compiled:
                 smem_bytes=_stated_size(metadata, "shared"),
                 tmem_columns=_stated_size(metadata, "tmem_size"),
                 scratch_bytes=_stated_size(metadata, "global_scratch_size") or 0,
+                cooperative=_stated(metadata, "launch_cooperative_grid") is True,
             )
+            version = re.findall(r"\d{1,4}", str(_stated(metadata, "triton_version")))
+            guards_atomics = (
+                tuple(map(int, version)) >= _GUARDS_ATOMICS if version else guards_atomics
+            )
+        module = replace(module, guards_atomics=guards_atomics)
         return cls(module, resources, files.get(".cubin", b""), files.get(".ptx", b""))
 
     def machine_launch(
@@ -100,16 +111,30 @@ class Compiled:
             )
         facts, memory = bind(module.body.arguments, arguments)
         caveats = [] if self.resources.registers else [_NO_BINARY]
+        source = Launch(module, grid_of(grid), plain_values(facts, arguments), dict(memory))
         if not all(grid):
-            return Plan([], parameters, None if caveats else TTGIR, caveats=tuple(caveats))
+            family = None if caveats else TTGIR
+            return Plan([], parameters, family, caveats=tuple(caveats), source=source)
         machine_code = self.machine_launch(arch, grid, arguments) if self.cubin else None
         try:
             trace, assumptions = lower(module, self.resources, facts, memory, grid, arch)
         except Refusal as refusal:
-            return _without_tiles(machine_code, refusal, parameters)
-        caveats += assumptions
-        family = None if caveats else TTGIR
-        return Plan([trace], parameters, family, caveats=tuple(caveats), machine_code=machine_code)
+            return replace(_without_tiles(machine_code, refusal, parameters), source=source)
+        caveats += dict.fromkeys(assumptions.values())
+        followed = frozenset(text for op, text in assumptions.items() if _is_followed(op))
+        return Plan(
+            [trace],
+            parameters,
+            family=None if caveats else TTGIR,
+            caveats=tuple(caveats),
+            machine_code=machine_code,
+            source=replace(source, followed=followed),
+        )
+
+
+def _is_followed(op: Op) -> bool:
+    """Tell whether an op is assumed about only for timing: a wait, a counter or a print."""
+    return op.name in (WHILE, "tt.print") or "atomic" in op.name
 
 
 def _without_tiles(
@@ -144,6 +169,10 @@ def _read_binary(files: Mapping[str, bytes], stem: str) -> Resources:
         raise InputError(f"{stem}{suffix}: {error}") from None
 
 
+def _stated(metadata: object, key: str) -> object:
+    return metadata.get(key) if isinstance(metadata, dict) else None
+
+
 def _stated_size(metadata: object, key: str) -> int | None:
-    size = metadata.get(key) if isinstance(metadata, dict) else None
+    size = _stated(metadata, key)
     return size if type(size) is int and 0 <= size < MAX_SIZE else None

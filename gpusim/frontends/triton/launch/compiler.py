@@ -49,6 +49,17 @@ def option_names() -> list[str]:
     return [*nvidia.__dataclass_fields__, *amd.__dataclass_fields__]
 
 
+def restored_by(tuner: Any) -> tuple[str, ...] | None:
+    """Return the arguments that an autotuner puts back between its trials.
+
+    Return None if it makes no trials, or has hooks of the user's that may put back anything.
+    """
+    has_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+    if len(tuner.configs) == 1 or has_hooks or all(config.pre_hook for config in tuner.configs):
+        return None
+    return (*tuner.restore_value, *tuner.reset_to_zero)
+
+
 def gpu_target(target: str) -> Any:
     """Return Triton's own object for a target such as `cuda:90`."""
     backend, name = target.split(":")

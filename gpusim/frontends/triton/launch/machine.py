@@ -63,8 +63,8 @@ class MachineLaunch:
         plan = plan_launch(
             self.cubin, None, shapes, packed, buffers, self.arch, self.ptx, every_store
         )
-        registers = {"registers": self.resources.registers}
-        traces = [trace.model_copy(update=registers) for trace in plan.traces]
+        stated = {"registers": self.resources.registers, "cooperative": self.resources.cooperative}
+        traces = [trace.model_copy(update=stated) for trace in plan.traces]
         return replace(plan, traces=traces, caveats=tuple(packer.caveats))
 
 

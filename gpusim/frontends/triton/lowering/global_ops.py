@@ -44,7 +44,7 @@ def _access(role: Role, op: Op) -> None:
     tokens = set[str]()
     for tensor, flag in flags.items():
         tile = AccessTile(access, start, mask * flag, role.launch.rank, role.arch)
-        if access.kind == "atomic" and "relaxed" not in op.form:
+        if access.kind == "atomic" and access.order != "relaxed":
             _ordered_atomics(role, access, tensor, tile)
         elif token := _emit(role, access, tensor, _own_rows(role, tile)):
             tokens.add(token)
@@ -57,14 +57,13 @@ def _own_rows(role: Role, tile: AccessTile) -> Rows:
 
 def _ordered_atomics(role: Role, access: Access, tensor: str, tile: AccessTile) -> None:
     """Write atomics of Triton's default order: each instruction is fenced, and is waited for."""
-    order = access.op.form
     halves = 1 if role.half is None else 2
     count = tile.instructions(halves * role.threads)
     instruction = symbolic.register(0, max(count - 1, 1))
     piece = instruction + count * (role.half or 0)
     with role.emitter.for_loop(instruction, symbolic.as_term(count)):
-        if "release" in order or "acq_rel" in order:
-            role.emit(ops.Fence, kind="proxy_async" if "cta" in order else "cluster")
+        if access.releases:
+            role.emit(ops.Fence, kind="proxy_async" if access.scope == "cta" else "cluster")
         token = _emit(role, access, tensor, tile.rows(piece, halves * count))
         assert token
         role.emitter.wait_for(token)

@@ -13,13 +13,13 @@ from gpusim.frontends.triton.analysis.facts import Fact
 from gpusim.frontends.triton.analysis.memory import Memory
 from gpusim.frontends.triton.analysis.origins import tensors_of
 from gpusim.frontends.triton.backend.binary import Resources
-from gpusim.frontends.triton.backend.exchanges import Exchange, exchange_of
+from gpusim.frontends.triton.backend.exchanges import exchanges_in
 from gpusim.frontends.triton.backend.hazards import Hazards
 from gpusim.frontends.triton.backend.placement import Places, place
 from gpusim.frontends.triton.backend.registers import data_values, estimated_registers
 from gpusim.frontends.triton.lowering.context import TMEM, Launch
 from gpusim.frontends.triton.lowering.writer import Writer
-from gpusim.frontends.triton.ttgir.ir import SPECIALISE, Module, Op, blaming, walk
+from gpusim.frontends.triton.ttgir.ir import SPECIALISE, Module, Op, walk
 from gpusim.rules.budget import register_cap
 from gpusim.rules.tensor_cores import WARPGROUP
 from gpusim.rules.tmem import granted
@@ -40,15 +40,15 @@ def lower(
     memory: Memory,
     grid: Sequence[int],
     arch: Arch,
-) -> tuple[Trace, list[str]]:
-    """Return the Trace of a launch, and in words what had to be assumed for it.
+) -> tuple[Trace, dict[Op, str]]:
+    """Return the Trace of a launch, and in words what had to be assumed about some ops.
 
     `grid` counts Triton's programs, each of which is a cluster if the kernel has several CTAs.
     Raises a Refusal, which names the op and its line, for what cannot be simulated.
     """
     ctas = (grid[0] * module.ctas, grid[1], grid[2])
     evaluation = Evaluation(module, arguments, memory, _program_ids(ctas, module.ctas), grid)
-    exchanges = _exchanges(module)
+    exchanges = exchanges_in(module)
     places = place(module, exchanges)
     launch = Launch(
         module=module,
@@ -82,23 +82,15 @@ def lower(
         tmem={TMEM: max(resources.tmem_columns or 0, granted(columns))} if columns else {},
         roles=roles,
         compiler="Triton",
+        cooperative=resources.cooperative,
     )
-    return trace, list(dict.fromkeys(evaluation.assumptions.values()))
+    return trace, evaluation.assumptions
 
 
 def _program_ids(ctas: Sequence[int], cluster: int) -> list[Term]:
     """Return the terms for `tl.program_id`. Sums list them in the order that they are made in."""
     y, z, x = (symbolic.register(0, ctas[axis] - 1, ops.BLOCK[axis]) for axis in (1, 2, 0))
     return [x // cluster, y, z]
-
-
-def _exchanges(module: Module) -> dict[Op, Exchange]:
-    found = {}
-    for op in walk(module.body.ops):
-        with blaming(op):
-            if exchange := exchange_of(op, module):
-                found[op] = exchange
-    return found
 
 
 def _units(module: Module, evaluation: Evaluation) -> dict[str, int]:

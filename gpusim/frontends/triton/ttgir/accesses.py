@@ -1,11 +1,13 @@
 """One form for all the ops that reach global memory through pointers."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from gpusim.frontends.triton.ttgir.ir import Op, Type, Value
 
 Kind = Literal["load", "store", "atomic", "cp_async", "lds_load"]
+POLL = "tt.atomic_poll"
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Access:
     mask: Value | None = None
     data: Value | None = None
     """What is stored, or what a load gives where its mask is false."""
+    expected: Value | None = None
+    """What a compare-and-swap or a poll looks for."""
 
     @property
     def tile(self) -> Type:
@@ -29,6 +33,27 @@ class Access:
     @property
     def element_bytes(self) -> int:
         return self.pointer.type.pointee_bytes
+
+    @property
+    def order(self) -> str:
+        """An atomic's memory order: relaxed, acquire, release or acq_rel. Others have none."""
+        found = re.search("relaxed|acquire|release|acq_rel", self.op.form)
+        return found[0] if found and "atomic" in self.op.name else ""
+
+    @property
+    def acquires(self) -> bool:
+        return self.order in ("acquire", "acq_rel")
+
+    @property
+    def releases(self) -> bool:
+        return self.order in ("release", "acq_rel")
+
+    @property
+    def scope(self) -> str:
+        """For whom it is atomic: cta, gpu or sys. A volatile load is relaxed, for the system."""
+        if self.order:
+            return str(re.findall("cta|gpu|sys", self.op.form)[0])
+        return "sys" if self.op.flag("isVolatile") else ""
 
     @property
     def steering(self) -> list[Value]:
@@ -42,21 +67,23 @@ _FORMS: dict[str, tuple[Kind, str]] = {
     "tt.atomic_load": ("load", "pointer mask"),
     "tt.atomic_store": ("store", "pointer data mask"),
     "tt.atomic_rmw": ("atomic", "pointer data mask"),
-    "tt.atomic_cas": ("atomic", "pointer - data"),
+    "tt.atomic_cas": ("atomic", "pointer expected data"),
+    POLL: ("load", "pointer expected -"),
     "ttg.async_copy_global_to_local": ("cp_async", "pointer - mask data"),
     "amdg.buffer_load": ("load", "pointer offsets mask data"),
     "amdg.buffer_store": ("store", "data pointer offsets mask"),
     "amdg.buffer_atomic_rmw": ("atomic", "data pointer offsets mask"),
-    "amdg.buffer_atomic_cas": ("atomic", "- data pointer offsets"),
+    "amdg.buffer_atomic_cas": ("atomic", "expected data pointer offsets"),
     "amdg.buffer_load_to_local": ("lds_load", "pointer offsets mask data"),
 }
 """Each op's kind, and its operands in order. A dash is one that `Access` does not keep."""
 
-GLOBAL_OPS = tuple(_FORMS)
+GLOBAL_OPS = tuple(name for name in _FORMS if name != POLL)
+"""The ops that make their access once."""
 
 
 def access_of(op: Op) -> Access | None:
-    """Return the access that an op makes, or None if it is not one of `GLOBAL_OPS`."""
+    """Return the access that an op makes, or None if it makes none through pointers."""
     if op.name not in _FORMS:
         return None
     kind, order = _FORMS[op.name]

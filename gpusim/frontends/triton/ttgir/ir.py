@@ -199,6 +199,8 @@ class Module:
     warp_size: int
     early: bool
     """Whether it is from Triton 3.6 or before, whose barriers and reductions differ."""
+    guards_atomics: bool = False
+    """Whether its compiler puts a barrier before a release and after an acquire, as 3.9 does."""
 
     @functools.cached_property
     def has_halves(self) -> bool:

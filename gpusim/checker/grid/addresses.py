@@ -1,0 +1,156 @@
+"""Finds the accesses that leave their argument's view, and names the cause."""
+
+import re
+
+import numpy as np
+
+from gpusim.checker.views import View
+from gpusim.frontends.triton.concrete.code import Kernel
+from gpusim.frontends.triton.concrete.events import Site, Touch
+from gpusim.frontends.triton.concrete.launch import Pointer
+from gpusim.frontends.triton.ttgir.ir import CONTROL, RESHAPES, Value, reached
+from gpusim.support.diagnostics import Finding, Severity
+from gpusim.support.text.words import by, listed
+
+_CASTS = (*RESHAPES, "arith.extsi", "arith.extui")
+_STRIDE_NAME = re.compile(r"stride|pitch|^ld|^s_?[a-z]{1,3}$", re.IGNORECASE)
+
+
+class Addresses:
+    """An observer that keeps the first wrong access of each site."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._launch = kernel.launch
+        self._views = {x.name: View(x.view) for x in self._launch.pointers.values()}
+        self.found: dict[tuple[str, str], Finding] = {}
+        """The findings, by source line and argument."""
+
+    def barrier(self, program: int) -> None:
+        return
+
+    def touch(self, program: int, touch: Touch) -> None:
+        pointer = touch.pointer
+        if pointer is None or (key := (touch.site.op.source, pointer.name)) in self.found:
+            return
+        view = self._views[pointer.name]
+        size = touch.site.size
+        offsets = touch.offsets
+        is_plain = not (view.has_holes or touch.overflow)
+        if is_plain and view.start <= offsets.min() and offsets.max() + size <= view.end:
+            return
+        wrong = ~view.holds(offsets, size)
+        if touch.overflow:  # a hash wraps on purpose, but then it is cut down to the tensor's size
+            lost = touch.overflow.meant - offsets
+            wrong |= (lost != 0) & (lost % (1 << 32) == 0) & view.holds(touch.overflow.meant, size)
+        if wrong.any():
+            self.found[key] = self._finding(program, touch, pointer, wrong)
+
+    def _finding(self, program: int, touch: Touch, pointer: Pointer, wrong: np.ndarray) -> Finding:
+        view = self._views[pointer.name]
+        at = int(np.argmax(wrong))
+        offset = int(touch.offsets[at])
+        if touch.overflow and touch.overflow.meant[at] != offset:
+            cause, fix = _overflow(touch, at, view, pointer.name)
+        else:
+            cause, fix = self._cause(touch, pointer, overhangs=not wrong.all())
+        who = f"{self._launch.module.name}, {self._launch.named(program)}, {touch.site}"
+        index = (offset - view.start) // touch.site.size
+        tensor = f"{pointer.name} ({by(view.tensor.shape) or 1})"
+        if view.holds(touch.offsets[at : at + 1], touch.site.size)[0]:
+            where = f"is the wrong element of {tensor}"
+        elif view.start <= offset < view.end:
+            where = f"is inside the storage of {tensor}, but outside the view"
+        else:
+            where = f"is outside {tensor}"
+        severity: Severity = "warning" if touch.guess == "mask" else "error"
+        return Finding(severity, "out-of-bounds", f"{who}: offset {index:,} {where}; {cause}", fix)
+
+    def _cause(self, touch: Touch, pointer: Pointer, overhangs: bool) -> tuple[str, str]:
+        """Return the likeliest cause of an access outside the view, and its fix."""
+        site = touch.site
+        name = pointer.name
+        tensor = pointer.view
+        view = self._views[name]
+        strides = f"the strides of {name} are {tensor.strides}"
+        as_given = f"index it by its own strides, or pass {name}.contiguous()"
+        if site.access is None:
+            return "its descriptor is larger than that", "give it the tensor's shape and strides"
+        if any(
+            size > 1 and not step for size, step in zip(tensor.shape, tensor.strides, strict=True)
+        ):
+            return (
+                f"it is expanded: {strides}, and the kernel takes a stride of 0 for more",
+                as_given,
+            )
+        within = view.start <= touch.offsets.min() and touch.offsets.max() < view.end
+        if view.has_holes and within and not (overhangs and self._knows_strides(site, pointer)):
+            return f"{strides}, and the kernel uses another stride", as_given
+        if odd := self._odd_strides(site, pointer):
+            return f"{strides}, but {listed(odd)}", f"pass the strides of {name} itself"
+        if tables := self._tables(site):
+            cause = f"the offset comes from the values of {listed(tables)}"
+            return cause, "correct those values, or leave out the entries that are only padding"
+        if site.access.mask and site.access.mask.literal is None:
+            cause = "its mask lets that through"
+            return cause, "correct the mask's bound on each axis, or the stride in the offset"
+        if overhangs:
+            return "the tile overhangs it", "mask the access"
+        cause = "so is the whole tile"
+        return cause, "correct the grid, the loop's bound or the stride in the offset"
+
+    def _factors(self, site: Site) -> dict[str, int]:
+        """Return the integer arguments by which something is multiplied in a site's address."""
+        parameters = self._launch.module.body.arguments
+        given = dict(zip(parameters, self._launch.arguments, strict=True))
+        products = [x.op for x in _address_of(site) if x.op and x.op.name == "arith.muli"]
+        factors = reached((x for op in products for x in op.operands), _CASTS)
+        return {x.name: number for x in factors if isinstance(number := given.get(x), int)}
+
+    def _knows_strides(self, site: Site, pointer: Pointer) -> bool:
+        outer = {step for step in pointer.view.strides if step > 1}
+        return outer <= set(self._factors(site).values())
+
+    def _odd_strides(self, site: Site, pointer: Pointer) -> list[str]:
+        """Word the arguments that serve as strides of a tensor, and are none of its strides."""
+        tensor = pointer.view
+        return [
+            f"{name} is {number:,}"
+            for name, number in self._factors(site).items()
+            if tensor.dim() > 1 and _STRIDE_NAME.search(name) and number not in tensor.strides
+        ]
+
+    def _tables(self, site: Site) -> list[str]:
+        loads = [x.op for x in _address_of(site) if x.op in self._kernel.sites]
+        return sorted({x.name for op in loads if op for x in self._kernel.arguments[op]})
+
+
+def _address_of(site: Site) -> list[Value]:
+    """Return what a site's address is computed from, as far back as the loads among that."""
+    assert site.access
+    found = dict[Value, None]()
+    todo = [x for x in (site.access.pointer, site.access.offsets) if x]
+    while todo:
+        if (value := todo.pop()) not in found:
+            found[value] = None
+            op = value.op
+            is_computed = op and op.name not in CONTROL and "load" not in op.name
+            todo += value.sources or (op.operands if op and is_computed else [])
+    return list(found)
+
+
+def _overflow(touch: Touch, at: int, view: View, name: str) -> tuple[str, str]:
+    assert touch.overflow
+    op = touch.overflow.op
+    meant = int(touch.overflow.meant[at])
+    what = {"arith.muli": "product", "arith.shli": "shift", "arith.trunci": "cast"}.get(
+        op.name, "sum"
+    )
+    instead = "it would be masked" if meant < 0 else f"it would be {view.element(name, meant)}"
+    cause = f"a 32-bit {what} at {op.source} overflows, and with 64 bits {instead}"
+    if what == "cast":
+        return cause, "keep the offset in int64"
+    return (
+        cause,
+        f"widen an operand with .to(tl.int64) before that {what}, since after it is too late",
+    )

@@ -1,0 +1,86 @@
+"""Finds programs that wait for ever, by running the waits of the whole grid."""
+
+from gpusim.arch import Arch
+from gpusim.checker.effort import Effort
+from gpusim.checker.findings import Findings
+from gpusim.checker.grid.schedules import ABREAST, Schedule
+from gpusim.checker.grid.worlds import Worlds, element_of
+from gpusim.frontends.triton.concrete.events import Wait
+from gpusim.support.diagnostics import Finding, Severity
+from gpusim.support.text.words import counted
+
+
+def hangs(worlds: Worlds, slots: int, arch: Arch, effort: Effort) -> Findings:
+    """Check a launch of which `slots` programs can be resident together."""
+    launch = worlds.launch
+    name = launch.module.name
+    if not worlds.code("hangs").kept:
+        return Findings()
+    gaps = list[str]()
+    for abreast in (1, ABREAST):
+        schedule = Schedule(worlds.fresh("hangs"), range(launch.programs), abreast, slots)
+        if not schedule.run(effort):
+            stopped = (
+                f"{name}: hangs between programs were looked for only until "
+                f"{len(schedule.started):,} of {launch.programs:,} had started"
+            )
+            return Findings(gaps=[stopped] if abreast == 1 else gaps)
+        if schedule.waiting:
+            return Findings([_deadlock(worlds, schedule, arch, effort)])
+        if worlds.signalled:
+            gaps = [
+                f"{name}: its programs are taken to start in the order of their ids, with room "
+                f"for {slots:,} at once"
+            ]
+    return Findings(gaps=gaps)
+
+
+def _deadlock(worlds: Worlds, schedule: Schedule, arch: Arch, effort: Effort) -> Finding:
+    launch = worlds.launch
+    unstarted = launch.programs - len(schedule.started)
+    roomy = Schedule(worlds.fresh("hangs"), range(launch.programs))
+    if not unstarted or (roomy.run(effort) and roomy.waiting):
+        return endless_wait(worlds, schedule)
+    slots = len(schedule.waiting)
+    message = (
+        f"{_waits(worlds, schedule)}. They fill {arch.name}, which holds {slots:,} of the "
+        f"{launch.programs:,} programs at once, so the other {unstarted:,} never start"
+    )
+    fix = (
+        f"launch at most {slots:,} programs and loop over the work, with "
+        "launch_cooperative_grid=True; or end the kernel at the wait, and go on in a second"
+    )
+    return Finding(_severity(bool(worlds.doubts)), "deadlock", message, fix)
+
+
+def endless_wait(worlds: Worlds, schedule: Schedule) -> Finding:
+    """Return the finding for programs that would wait however many were resident."""
+    wait = schedule.waiting[min(schedule.waiting)]
+    severity = _severity(bool(worlds.doubts or worlds.zeroed))
+    if not wait.reads:
+        message = f"{_waits(worlds, schedule)}, since a trip changes nothing that the loop tests"
+        return Finding(severity, "endless-loop", message, "advance the loop's counter")
+    message = f"{_waits(worlds, schedule)}, and no program that can run will change that"
+    fix = "check its initial value and the value waited for, and free each lock on every path"
+    return Finding(severity, "deadlock", message, fix)
+
+
+def _waits(worlds: Worlds, schedule: Schedule) -> str:
+    launch = worlds.launch
+    program = min(schedule.waiting)
+    wait = schedule.waiting[program]
+    others = len(schedule.waiting) - 1
+    crowd = f", as do {counted(others, 'other')}" if others else ""
+    stays = f"stays for ever at {wait.loop.source}{_reading(wait)}"
+    return f"{launch.module.name}: {launch.named(program)} {stays}{crowd}"
+
+
+def _reading(wait: Wait) -> str:
+    if not wait.reads:
+        return ""
+    touch = wait.reads[0]
+    return f" while {element_of(touch, int(touch.offsets[0]))} is {touch.values[0]:,}"
+
+
+def _severity(rests_on_guesses: bool) -> Severity:
+    return "warning" if rests_on_guesses else "error"
