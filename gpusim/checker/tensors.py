@@ -16,9 +16,10 @@ from gpusim.trace.ops.effects import GlobalUse
 
 MAX_RUNS = 1 << 23
 """The most runs that are kept of a launch's stores, and again of its other accesses."""
-_ROW_COST = 0.03
-_KEPT_COST = 0.15
-"""The work of finding a run, and of keeping and sorting it."""
+_ROW_COST = 0.008
+_ROW_OP_COST = 0.001
+_KEPT_COST = 0.3
+"""The work of finding a run, of each op that places it, and of keeping and sorting it."""
 _CLASHES = (("write", "write"), ("write", "read"), ("write", "update"), ("update", "read"))
 
 
@@ -74,8 +75,9 @@ class Tensors:
         if not (keeps or _can_leave(use)):
             return
         elements = self.trace.tensors[name].elements
+        placing = len(use.shape.region.per_row) if isinstance(use.shape, shapes.Rows) else 0
         for ctas, starts, ends in teams.runs(use.shape, only_outermost=not keeps):
-            self._effort.spend(len(ctas) * _ROW_COST)
+            self._effort.spend(len(ctas) * (_ROW_COST + _ROW_OP_COST * placing))
             wrong = np.flatnonzero((starts < 0) | (ends > elements))
             if len(wrong) and _can_leave(use) and op.source not in self.strays:
                 at = wrong[0]

@@ -18,7 +18,8 @@ from gpusim.trace.stepper import fault, given_registers
 Values = NDArray[np.int64]
 
 WIDTH = 1 << 15
-_MOST_ROWS = 1 << 20
+_MOST_ROWS = 1 << 16
+"""A batch of so many rows stays in the processor's cache."""
 _VECTORISED: dict[arithmetic.Operator, np.ufunc] = {
     "+": np.add,
     "-": np.subtract,

@@ -40,7 +40,7 @@ def grid_findings(
     """Check a launch. The trace's own `strays` stand only where their programs were not run."""
     kernel = Kernel(launch)
     worlds = Worlds(kernel)
-    hung = hangs(worlds, resident_clusters(trace, arch) or launch.programs, arch, effort.share(0.4))
+    hung = hangs(worlds, resident_clusters(trace, arch) or launch.programs, arch, effort.share(0.3))
     sample = Sample(worlds, suspected, effort.share(_AFTER_A_HANG if errors(hung) else 1))
     unexplained = [
         stray.finding

@@ -30,7 +30,8 @@ def race(conflict: Conflict, history: History, launch: Launch, doubt: str) -> Fi
         message = f"the {site} by {launch.named(first.program)} writes {element} more than once"
     else:
         message = f"nothing orders {one} and {other}, on {element}"
-    if first.touch.guess or second.touch.guess:
+    guesses = {first.touch.guess, second.touch.guess}
+    if "mask" in guesses or ("path" in guesses and first.program != second.program):
         doubt = "unknown data decides whether both are made"
     elif _is_read_then_flagged(conflict):
         doubt = "it matters only if a warp falls behind by a whole load"

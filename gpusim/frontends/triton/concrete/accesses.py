@@ -178,7 +178,7 @@ def _updated(site: Site, old: Tile, operand: Tile, expected: Tile) -> Tile:
 
 def _sure(touch: Touch, tile: Tile) -> Flags:
     """Return where the value that a touch leaves is known, which needs it to be surely made."""
-    return False if touch.guess else tile.known
+    return False if touch.guess == "mask" else tile.known
 
 
 def _read(touch: Touch) -> Tile:

@@ -49,6 +49,7 @@ _TMA = re.compile(r"ttng\.async_tma_(copy|reduce|gather|scatter)")
 _FILLS = re.compile(
     r"local_store|to_local|tma_gather|tmem_store|tmem_copy|gen5_mma|local_\w*scatter"
 )
+_NEVER_KNOWN = re.compile(r"tt\.dot(_scaled)?|ttng\.(warp_group_dot|tmem_load)|math\.(exp|log)2?")
 _SAME = (
     "tt.splat",
     "tt.broadcast",
@@ -143,6 +144,10 @@ class Code:
         fills = _FILLS.search(op.name) and any(x in self.needed for x in _filled(op))
         return bool(fills) or not self.needed.isdisjoint(op.results)
 
+    def is_opaque(self, op: Op) -> bool:
+        """Tell whether an op's results are never known, and their fingerprints are not wanted."""
+        return self.question != "values" and _NEVER_KNOWN.fullmatch(op.name) is not None
+
     def steps(self, block: Block) -> Steps:
         if block not in self._steps:
             self._steps[block] = self._prepare(block)
@@ -174,6 +179,8 @@ class Code:
             if op is None:
                 continue
             self._keep(op)
+            if self.is_opaque(op):
+                continue
             todo += value.sources or (op.operands if op.name not in CONTROL else [])
             if op.name in FOLDS:
                 todo += [x for inner in op.blocks[0].ops for x in inner.operands]
@@ -206,7 +213,7 @@ class Code:
                 ops.append((None, None))
             if op in self.kept:
                 with blaming(op):
-                    ops.append((op, self._step(op)))
+                    ops.append((op, None if self.is_opaque(op) else self._step(op)))
                 cost += _cost(op)
             if self._has_barriers and op in kernel.barrier_after:
                 ops.append((None, None))

@@ -120,6 +120,8 @@ class Program:
             return (yield from self._while(op))
         if op.name == SPECIALISE:
             return (yield from self._specialise(op))
+        if self._code.is_opaque(op):
+            return self._unknown(op.results)
         return self._local(op, *map(self._values.get, op.operands))
 
     def _unknown(self, values: Sequence[Value]) -> list[Any]:
@@ -127,7 +129,7 @@ class Program:
         return [
             Buffer.blank(x.type.shape, world.opaque())
             if x.type.kind in ("shared", "tmem")
-            else world.opaque(x.type.shape)
+            else world.opaque(x.type.shape if self._code.question == "values" else ())
             for x in values
         ]
 
