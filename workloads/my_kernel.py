@@ -24,14 +24,7 @@ def paged_scores(arch, sequences=132, pages=32, stages=4):
     ring = k.shared("ring", (page_size, dim), "bf16", stages, swizzle=128)
     full, empty = k.mbarriers("full", stages), k.mbarriers("empty", stages)
 
-    with k.role("producer", warps=1):
-        for i in k.range(pages):
-            s = i % stages
-            page = page_table[k.block_id, i]
-            k.wait(empty[s], parity=(i // stages + 1) % 2)
-            k.arrive_expect_tx(full[s], ring.bytes)
-            k.tma_load(ring[s], keys, (page * page_size, 0), barrier=full[s])
-
+    # The consumer comes first, since the warps of a wgmma must start at a multiple of 4.
     with k.role("consumer", warps=4):
         for i in k.range(pages):
             s = i % stages
@@ -41,5 +34,13 @@ def paged_scores(arch, sequences=132, pages=32, stages=4):
             k.arrive(empty[s])
             k.compute(64 * page_size, multiply=1, max=1)
         k.store(best.tile(start=(k.block_id, 0), shape=(1, 64)))
+
+    with k.role("producer", warps=1):
+        for i in k.range(pages):
+            s = i % stages
+            page = page_table[k.block_id, i]
+            k.wait(empty[s], parity=(i // stages + 1) % 2)
+            k.arrive_expect_tx(full[s], ring.bytes)
+            k.tma_load(ring[s], keys, (page * page_size, 0), barrier=full[s])
 
     return k

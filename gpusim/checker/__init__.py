@@ -6,6 +6,7 @@ from gpusim.arch import Arch, ArchLike, as_arch
 from gpusim.checker import machine
 from gpusim.checker.copies import Copies
 from gpusim.checker.dialect import in_dialect
+from gpusim.checker.issuers import issuer_findings
 from gpusim.checker.order import Path, order_verdict
 from gpusim.checker.paths import Paths
 from gpusim.checker.tensors import Tensors, never_written
@@ -91,6 +92,7 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH) -> Findings:
             coverage.append(_covered(trace, verdict.checked, all_paths))
         found += [*tensors.findings.values(), *tensors.written_twice(), *traffic.findings()]
         walked_whole &= not stopped
+    found += [finding for trace in traces for finding in issuer_findings(trace)]
     if walked_whole:
         found += never_written(launches)
     return Findings(found, coverage)

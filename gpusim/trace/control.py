@@ -29,7 +29,7 @@ class ControlFlow:
         """Enclose code for warps of their own: `with k.role("producer", warps=1):`.
 
         Code outside any role is run by every role. A role may be entered again, with the same
-        arguments.
+        arguments. Roles get their warps in the order in which they are first entered.
 
         Args:
             name: The role's name in results and findings.

@@ -19,6 +19,9 @@ class Conventions:
     outputs_are_declared: bool
     """Whether the author could say, with `Tensor.writes`, that an element may be written twice.
     If not, two writes may well be meant, and are at most worth a warning."""
+    roles_are_in_warp_order: bool
+    """Whether each role's warps follow those of the role before it. If not, the compiler has put
+    them wherever their instructions need them."""
     from_source: bool
     """Whether the launch was compiled from the user's own source."""
     dialect: Dialect
@@ -29,6 +32,7 @@ BUILT = Conventions(
     scalar_ops_take_time=True,
     buffers_are_tiles=True,
     outputs_are_declared=True,
+    roles_are_in_warp_order=True,
     from_source=False,
     dialect="builder",
 )
@@ -36,6 +40,7 @@ COMPILED = Conventions(
     scalar_ops_take_time=False,
     buffers_are_tiles=False,
     outputs_are_declared=False,
+    roles_are_in_warp_order=False,
     from_source=True,
     dialect="triton",
 )
