@@ -26,5 +26,5 @@ def cluster_sum(arch, rows=120, columns=65536, cluster=4):
             k.compute(256, add=1)
         k.shuffle(steps=5)
         k.store(out.tile((row,), (1,)))
-    k.cluster_sync(relaxed=True)  # no CTA may exit while rank 0 still reads it
+    k.cluster_sync()  # no CTA may exit while rank 0 still reads it
     return k

@@ -15,6 +15,7 @@ _IN_TRITON = (
     (r'k\.wait_group\("cp_async", (\d+)\)', r"call async_copy.wait_group(\1)"),
     (r'k\.wait_group\("bulk", (\d+)\)', r"call tma.store_wait(\1)"),
     (r"k\.wait_group\(.*?\)", "wait for it"),
+    (r"k\.tcgen05_commit", "call tcgen05_commit"),
     (r"k\.waitcnt", "s_waitcnt"),
     (r'arrive by="warp", or |\(by="warp"\)', ""),
 )

@@ -1,6 +1,7 @@
 """The shapes, types and rates of tensor-core instructions."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpusim.arch import Arch
 from gpusim.support.dtypes import dtype_name, element_bits
@@ -89,6 +90,20 @@ def tcgen05_shape(m: int, n: int, pair: bool) -> tuple[int, int]:
     most_rows = 4 * shape.m if pair else 2 * shape.m
     rows = most_rows if m % most_rows == 0 else most_rows // 2
     return rows, cdiv(n, cdiv(n, shape.max_n))
+
+
+class Tcgen05Result(NamedTuple):
+    """The shape of one instruction's result, and the columns that it takes in each CTA."""
+
+    m: int
+    n: int
+    columns: int
+
+
+def tcgen05_result(m: int, n: int, pair: bool) -> Tcgen05Result:
+    """Return the result of each of the instructions that make an m x n product."""
+    shape = tcgen05_shape(m, n, pair)
+    return Tcgen05Result(*shape, accumulator_columns(*shape, pair))
 
 
 def accumulator_columns(m: int, n: int, pair: bool) -> int:

@@ -139,7 +139,7 @@ class TmemAccess(Pictured):
     @property
     def owned_lanes(self) -> range:
         """The 32 lanes of tensor memory that the warp may reach."""
-        first = self.warp % WARPGROUP * WARP_LANES
+        first = quarter_of(self.warp) * WARP_LANES
         return range(first, first + WARP_LANES)
 
     @property
@@ -189,6 +189,11 @@ class TmemAccess(Pictured):
                 Finding("error", "tmem.columns", message, "start earlier, or repeat less")
             )
         return findings
+
+
+def quarter_of(warp: int) -> int:
+    """Return the quarter of the lanes that a warp of a CTA may load and store."""
+    return warp % WARPGROUP
 
 
 def granted(columns: int) -> int:

@@ -109,7 +109,7 @@ class Ordering(Declarations):
         Args:
             arrive: Whether to arrive at the cluster's barrier.
             wait: Whether to wait until all warps have arrived.
-            relaxed: Whether the arrival publishes no earlier writes, which makes it cheaper.
+            relaxed: Whether the arrival orders no earlier reads or writes, which makes it cheaper.
         """
         if arrive and not relaxed:
             self._recorder.emit(ops.Fence, kind="cluster")

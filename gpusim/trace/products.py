@@ -114,7 +114,7 @@ class Products(Declarations):
         return self._token(ops.TmemTransfer, op="tmem_store", columns=self._columns(tile))
 
     def tmem_copy(self, to: TmemTile, source: SharedTile, *, pair: bool = False) -> None:
-        """Copy a stage of shared memory to tensor memory, in order with this team's MMAs.
+        """Copy a stage of shared memory to tensor memory, ahead of this team's later MMAs.
 
         This is tcgen05.cp. With `pair`, an even rank issues it for itself and the next CTA.
         """

@@ -12,7 +12,8 @@ Warp = namedtuple("Warp", "rank team lane size steps")
 Job = namedtuple("Job", "warp at queue touches signals")
 Touch = namedtuple("Touch", "place writes")
 State = namedtuple("State", "at jobs barriers waiting unfenced held")
-ELECTED = {"tma_load", "tma_store", "tcgen05", "tcgen05_commit", "tmem_alloc", "tmem_free"}
+LEASES = {"tmem_alloc", "tmem_free"}
+ELECTED = {"tma_load", "tma_store", "tcgen05", "tcgen05_commit", "tmem_copy", *LEASES}
 QUEUES = {
     "cp_async": "cp_async",
     "wgmma": "mma",
@@ -20,7 +21,9 @@ QUEUES = {
     "lds_load": "vm",
     "tcgen05": "tensor",
     "tcgen05_commit": "tensor",
+    "tmem_copy": "tensor",
     "tmem_load": "tmem",
+    "tmem_store": "tmem",
 }
 
 
@@ -57,6 +60,9 @@ class Search:
                 following = list(self.moves(state := todo.pop()))
                 if not following and not all(self.gone(state, w) for w in range(len(self.warps))):
                     return "deadlock"
+                alone = sum(self.lacks_peer(state, w) for w in self.live(state))
+                if alone and alone == len(following):  # each of them may wait, or go on
+                    return "deadlock"
                 if not following and state.held:
                     return "leak"
                 todo += [x for x in following if x not in seen]
@@ -67,6 +73,19 @@ class Search:
 
     def gone(self, state, w):
         return state.at[w] == len(self.warps[w].steps)
+
+    def peer_does(self, state, w, kind, ahead):
+        """How often the other CTA of a pair has done an op, counting `ahead` more of its steps."""
+        peers = (x for x, warp in enumerate(self.warps) if warp.rank == self.warps[w].rank ^ 1)
+        return sum(self.does(x, kind, state.at[x] + ahead) for x in peers)
+
+    def does(self, w, kind, steps):
+        return sum(op.op == kind for op, _ in self.warps[w].steps[:steps])
+
+    def lacks_peer(self, state, w):
+        op = self.warps[w].steps[state.at[w]][0]
+        paired = op.op in LEASES and op.pair
+        return paired and self.peer_does(state, w, op.op, 1) <= self.does(w, op.op, state.at[w])
 
     def moves(self, state):
         ready = [(w, self.touches(w, state.at[w])) for w in self.live(state)]
@@ -105,9 +124,24 @@ class Search:
         op, other = self.warps[w].steps[at][0], self.warps[x].steps[their_at][0]
         if w != x and self.warps[w][:2] == self.warps[x][:2] and op is other:
             return False
-        if w == x and op.op == other.op in ("shared", "tcgen05"):
+        if w == x and op.op == other.op == "shared":
             return False
+        if w == x and QUEUES.get(op.op) == QUEUES.get(other.op) in ("tensor", "tmem"):
+            theirs = [touch for touch in theirs if self.can_overtake(w, at, their_at, touch)]
         return any(a.place == b.place and (a.writes or b.writes) for a in mine for b in theirs)
+
+    def can_overtake(self, w, at, earlier_at, touch):
+        """Whether the PTX ISA lacks a pipeline from a warp's earlier touch to its later op."""
+        earlier, *between, later = (op for op, _ in self.warps[w].steps[earlier_at : at + 1])
+        match earlier.op, later.op:
+            case "tcgen05", "tcgen05" if touch.writes:
+                read = later.a_columns and later.a_columns.allocation == touch.place[1]
+                return read or (earlier.m, earlier.n) != (later.m, later.n)
+            case "tcgen05", "tmem_copy":
+                return touch.writes
+            case "tmem_copy", "tmem_copy":
+                return all(op.op != "tcgen05" for op in between)
+        return False
 
     def touches(self, w, at):
         op, values = self.warps[w].steps[at]
@@ -121,7 +155,8 @@ class Search:
                     Touch((target, slot.buffer, value(slot.stage), value(slot.offset)), writes)
                 )
         for user in [op] if isinstance(op, ops.TmemLease) else ops.columns(op):
-            found.append(Touch((rank, user.allocation), op.op != "tmem_load"))
+            reads = op.op == "tmem_load" or user is getattr(op, "a_columns", None)
+            found.append(Touch((rank, user.allocation), not reads))
         return tuple(found)
 
     def targets(self, rank, mask):
@@ -177,6 +212,12 @@ class Search:
             case "fence":
                 return moved._replace(unfenced=frozenset()) if op.kind == "proxy_async" else moved
             case "tmem_alloc" | "tmem_free":
+                if (
+                    op.op == "tmem_free"
+                    and op.pair
+                    and not self.peer_does(state, w, "tmem_alloc", 0)
+                ):
+                    raise Bug("freed early")
                 return moved._replace(held=state.held ^ {touches[0].place})
             case "arrive":
                 rank = warp.rank if value(op.cta) < 0 else value(op.cta)

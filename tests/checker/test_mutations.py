@@ -1,5 +1,7 @@
 """Each small pipeline is broken in every way in turn, and the verdict set against a full search."""
 
+import itertools
+
 import exhaustive
 import pytest
 from hypothesis import given, settings
@@ -252,3 +254,54 @@ def test_random_programs_get_that_verdict_too(roles):
                     getattr(k, kind)()
     found = errors(order_findings(k.trace(), gpusim.load_arch("h100")))
     assert bool(found) == bool(exhaustive.Search(k.trace(), False).bug())
+
+
+def agrees_with_the_search(k):
+    found = errors(order_findings(k.trace(), gpusim.load_arch("b200")))
+    return bool(found) == bool(exhaustive.Search(k.trace(), False).bug())
+
+
+TMEM_STEP = st.tuples(
+    st.sampled_from(["mma", "chained", "copy", "load", "store", "drain"]), BIT, BIT
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(TMEM_STEP, min_size=2, max_size=4))
+def test_random_uses_of_tensor_memory_get_that_verdict_too(steps):
+    k = Kernel("random", 1, warps=1)
+    tile, places = ring(k, 1), [k.tmem(name, 64) for name in "ab"]
+    done, token = k.mbarriers("done", len(steps) + 1), None
+    for place in places:
+        k.tmem_alloc(place)
+    for number, (kind, a, b) in enumerate([*steps, ("drain", 0, 0)]):
+        if kind in ("mma", "chained"):
+            source = places[1 - a] if kind == "chained" else tile
+            k.tcgen05(64, 64 >> b, 16, "bf16", a=source, b=tile, accumulator=places[a])
+        elif kind == "copy":
+            k.tmem_copy(places[a], tile)
+        elif kind == "drain":
+            k.tcgen05_commit(done[number])
+            k.wait(done[number], parity=0)
+            if token is not None:
+                k.wait_for(token)
+        else:
+            token = getattr(k, f"tmem_{kind}")(places[a])
+    for place in places:
+        k.tmem_free(place)
+    assert agrees_with_the_search(k)
+
+
+def test_every_order_of_a_pairs_allocations_and_barriers_gets_that_verdict_too():
+    programs = ["ss", "ass", "afss", "asfs", "assf", "safs", "sasf", "ssaf"]
+    for both in itertools.combinations_with_replacement(programs, 2):
+        k = Kernel("pair", 2, warps=1, cluster=2)
+        tmem = k.tmem("tmem", 32)
+        for rank, program in enumerate(both):
+            with k.when(k.cluster_rank == rank):
+                for step in program:
+                    if step == "s":
+                        k.cluster_sync()
+                    else:
+                        (k.tmem_alloc if step == "a" else k.tmem_free)(tmem, pair=True)
+        assert agrees_with_the_search(k), both

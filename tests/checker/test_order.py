@@ -78,7 +78,12 @@ def test_a_warp_may_read_back_its_own_part_without_a_barrier():
 
 @pytest.mark.parametrize(
     ("first", "last", "expected"),
-    [({}, True, []), ({"relaxed": True}, True, ["race.shared"]), ({}, False, ["race.exit"])],
+    [
+        ({}, {}, []),
+        ({"relaxed": True}, {}, ["race.shared"]),
+        ({}, {"relaxed": True}, ["race.relaxed"]),
+        ({}, None, ["race.exit"]),
+    ],
 )
 def test_distributed_shared_memory(first, last, expected):
     k = Kernel("k", 2, warps=1, cluster=2)
@@ -86,8 +91,8 @@ def test_distributed_shared_memory(first, last, expected):
     k.shared_access("st.b32", tile)
     k.cluster_sync(**first)
     k.shared_access("ld.b32", tile, cta=1 - k.cluster_rank)
-    if last:
-        k.cluster_sync(relaxed=True)
+    if last is not None:
+        k.cluster_sync(**last)
     assert rules(k) == expected
 
 
@@ -228,5 +233,6 @@ def test_no_built_in_workload_hangs_or_races(arch):
             continue  # a form that this GPU lacks
         found = gpusim.check(traces, arch)
         assert [x for x in errors(found) if not x.rule.startswith("fit.")] == [], parameters
+        assert {x.rule for x in found}.isdisjoint({"race.relaxed", "tmem.lanes"}), parameters
         checked += "every schedule" in found.coverage[0]
     assert checked >= 18

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from gpusim.checker.order.steps import Step
 from gpusim.trace.ops.effects import AccessQueue
 
-ORDER, VISIBLE, FENCED, CP_ASYNC, MMA, BULK, TCGEN05, TMEM, VM, LDS, ROWS = range(11)
+ORDER, READ, VISIBLE, FENCED, CP_ASYNC, MMA, BULK, TCGEN05, TMEM, VM, LDS, ROWS = range(12)
 """The rows of a clock, which has a column for each agent. ORDER counts the agent's steps that are
-over, VISIBLE those whose writes can be seen, and FENCED those that a proxy fence has followed. Each
-of the others counts the entries that have ended in one of the agent's queues."""
+over, READ those whose reads have their values, VISIBLE those whose writes can be seen, and FENCED
+those that a proxy fence has followed. Each of the others counts the entries that have ended in one
+of the agent's queues."""
 QUEUES: dict[AccessQueue, int] = {
     "cp_async": CP_ASYNC,
     "mma": MMA,
@@ -39,6 +40,16 @@ def order_only(clock: Clock) -> Clock:
     return told
 
 
+def relaxed(clock: Clock) -> Clock:
+    """Return what a relaxed arrival tells: the order of steps, but not that of their accesses.
+
+    A cp.async that has landed is then like any other write of its thread.
+    """
+    told = order_only(clock)
+    told[[READ, CP_ASYNC]] = 0
+    return told
+
+
 def knows(clock: Clock, marks: Iterable[Mark]) -> bool:
     """Whether the clock has reached any of the marks."""
     return any(clock[row, agent] >= count for row, agent, count in marks)
@@ -61,6 +72,8 @@ class Agent:
     """What it knows. The array is replaced, never changed. `at` counts its own steps."""
     team_number: int
     """The team's number within its role."""
+    quarters: frozenset[int]
+    """The quarters of tensor memory's lanes that the warps of its team can load and store."""
     at: int = 0
     exited: bool = False
     sibling: "Agent | None" = None
@@ -119,6 +132,10 @@ class Agent:
                 if (row <= VISIBLE and agent == self.number) or self.clock[row, agent] >= count:
                     return True
         return False
+
+    def follows_read(self, moment: "Moment") -> bool:
+        """Whether the agent knows that a thread's read at that moment has its values."""
+        return self.follows([[(READ, moment.agent.number, moment.at + 1)]])
 
 
 @dataclass(slots=True)

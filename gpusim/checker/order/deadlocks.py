@@ -1,13 +1,14 @@
 """Explains a run in which nobody can go on: who waits for whom, and what each barrier lacks."""
 
 from gpusim.checker.order.agents import Agent
+from gpusim.checker.order.leases import Refusal
 from gpusim.checker.order.meetings import Round
 from gpusim.checker.order.phases import Barrier
 from gpusim.checker.order.witness import Witnesses, action, told
 from gpusim.trace.ops import effects
 
-Obstacle = Barrier | Round | Agent | str
-"""What an agent waits for. An agent is its sibling, and text describes a hopeless request."""
+Obstacle = Barrier | Round | Agent | Refusal
+"""What an agent waits for. An agent is its sibling."""
 
 
 def report(stuck: dict[Agent, Obstacle], found: Witnesses) -> None:
@@ -76,8 +77,8 @@ def _suspicion(agent: Agent, obstacle: Obstacle) -> tuple[bool, bool, int]:
 
 def _lack(obstacle: Obstacle) -> tuple[str, str]:
     """Word what an obstacle lacks, and the fix."""
-    if isinstance(obstacle, str):
-        return obstacle, "allocate everything at once, or free some first"
+    if isinstance(obstacle, Refusal):
+        return obstacle
     if isinstance(obstacle, Agent):
         return "its warpgroup's other warps never issue the wgmma", "bring them to it"
     if isinstance(obstacle, Round):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpusim.checker.order.agents import Agent, Clock, Moment, order_only
+from gpusim.checker.order.agents import Agent, Clock, Moment, order_only, relaxed
 from gpusim.checker.order.witness import Witnesses, told
 
 
@@ -41,7 +41,7 @@ class Meeting:
         self._open = Round(self, blank)
 
     def arrive(self, agent: Agent, warps: int = 0, releases: bool = True) -> Round:
-        """Join the open round, and return it. Unless it `releases`, no writes are published."""
+        """Join the open round, and return it. Unless it `releases`, it orders no accesses."""
         moment = agent.now()
         joined = self._open
         rivals = [x for x in self._last.arrivals if not agent.follows([[x.mark]])]
@@ -50,7 +50,7 @@ class Meeting:
             both = (moment, rivals[0])
             self._found.add("barrier.mixed", both, lambda: self._mixed(*both))
         joined.arrivals.append(moment)
-        clock = moment.told() if releases else order_only(moment.told())
+        clock = moment.told() if releases else relaxed(moment.told())
         joined.warps = warps
         joined.clock = np.maximum(joined.clock, clock)
         self.open_if_full()

@@ -8,11 +8,13 @@ from typing import Literal, NamedTuple
 from gpusim.checker.order import agents
 from gpusim.checker.order.agents import FENCED, Agent, Ends, Moment
 from gpusim.checker.order.footprints import Footprint, overlap
+from gpusim.checker.order.pipelining import Issued, why_unordered
 from gpusim.checker.order.witness import Witnesses, action, barrier_name, told
 from gpusim.trace.ops import effects
 from gpusim.trace.ops.shapes import Mover
 
 NO_STREAM = -1
+RELEASE = "remove relaxed=True from the cluster barrier"
 
 _WAITS = {
     agents.TCGEN05: "k.tcgen05_commit to an mbarrier, and wait for that very phase",
@@ -41,9 +43,11 @@ class Access:
     writes: bool
     ends: Ends
     stream: int = NO_STREAM
-    """The queue, if it is one in which an agent's accesses keep their order."""
+    """The queue, if it is one in which an agent's accesses can keep their order."""
     mover: Mover | None = None
     """The unit that makes an access to shared memory."""
+    use: effects.TmemUse | None = None
+    """What an MMA, a copy, a load or a store does to tensor memory."""
     unwritten: bool = False
     """Whether nothing had been written there."""
 
@@ -71,32 +75,57 @@ class Memory:
             if old.offset + old.footprint.start >= end or old.offset + old.footprint.end <= start:
                 continue
             new.unwritten &= not old.writes
-            if old.moment.agent is agent and old.stream == new.stream != NO_STREAM:
-                continue
             if not agent.follows(old.ends):
-                self._report(place, old, new, fenced=True)
+                self._report_race(place, old, new)
             elif by_proxy and _lacks_fence(old, agent):
-                self._report(place, old, new, fenced=False)
+                self._report_proxy(place, old, new)
+            elif old.mover == "threads" and not agent.follows_read(old.moment):
+                self._report_relaxed(place, old, new)
         history[agent.number, id(op), new.offset, new.footprint] = new  # it ends after its like
 
-    def _report(self, place: Place, old: Access, new: Access, fenced: bool) -> None:
-        shift = new.offset - old.offset
-        siblings = old.moment.agent.sibling is new.moment.agent
-        if siblings and fenced and _by_own_lanes(place, old, new):
-            return
-        if not (span := overlap(old.footprint, new.footprint, shift, siblings and fenced)):
+    def _report_race(self, place: Place, old: Access, new: Access) -> None:
+        """Report accesses with no wait between them, unless they keep their order without one."""
+        cause = ""
+        if old.moment.agent is new.moment.agent and old.stream == new.stream != NO_STREAM:
+            if not (overtaking := _overtaking(old, new)):
+                return
+            cause = f"; {overtaking}"
+        if not (span := _contested(place, old, new)):
             return
 
         def explain() -> tuple[str, str]:
-            where = self._where(place, *(old.offset + x for x in span))
-            first, second = (f"{_kind(x)}{told(x.moment)}" for x in (old, new))
-            if not fenced:
-                message = f"no async proxy fence lies between the {first} and the {second}, {where}"
-                return message, f"put k.fence() after {action(old.moment.step)}, before it signals"
-            return f"the {first} is not ordered with the {second}, {where}", _fix(old, new)
+            where = self._where(place, *span)
+            return f"{_named(old)} is not ordered with {_named(new)}, {where}{cause}", _fix(
+                old, new
+            )
 
         rule = "race.shared" if place.space == "shared" else "race.tmem"
-        self._found.add(rule if fenced else "race.proxy", [new.moment, old.moment], explain)
+        self._found.add(rule, [new.moment, old.moment], explain)
+
+    def _report_proxy(self, place: Place, old: Access, new: Access) -> None:
+        if not (span := _common(old, new, across_warps=False)):
+            return
+
+        def explain() -> tuple[str, str]:
+            where = self._where(place, *span)
+            message = f"no async proxy fence lies between {_named(old)} and {_named(new)}, {where}"
+            return message, f"put k.fence() after {action(old.moment.step)}, before it signals"
+
+        self._found.add("race.proxy", [new.moment, old.moment], explain)
+
+    def _report_relaxed(self, place: Place, old: Access, new: Access) -> None:
+        """It only warns, since a read whose value was used before the barrier is over anyway."""
+        if not (span := _contested(place, old, new)):
+            return
+
+        def explain() -> tuple[str, str]:
+            message = (
+                f"only a relaxed barrier, which orders no accesses, lies between {_named(old)} and "
+                f"{_named(new)}, {self._where(place, *span)}"
+            )
+            return message, RELEASE
+
+        self._found.add("race.relaxed", [new.moment, old.moment], explain, "warning")
 
     def _where(self, place: Place, first: int, last: int) -> str:
         cta = f"in CTA {self._first_cta + place.rank}"
@@ -105,10 +134,43 @@ class Memory:
         return f"on columns {first} to {last} of {place.name} {cta}"
 
 
-def _kind(access: Access) -> str:
+def _named(access: Access) -> str:
     if isinstance(access.moment.step.effect, effects.Lease):
-        return ""
-    return "write by " if access.writes else "read by "
+        return f"the {told(access.moment)}"
+    return f"the {'write' if access.writes else 'read'} by {told(access.moment)}"
+
+
+def _overtaking(old: Access, new: Access) -> str | None:
+    """Return why an agent's access may overtake an earlier one in the same queue, if it may.
+
+    A warp's loads and stores of tensor memory keep their order, as PTX ISA 9.4 says.
+    """
+    if old.stream != agents.TCGEN05:
+        return None
+    assert old.use and new.use
+    return why_unordered(
+        Issued(old.moment, old.use, old.offset), Issued(new.moment, new.use, new.offset)
+    )
+
+
+def _common(old: Access, new: Access, across_warps: bool) -> tuple[int, int] | None:
+    """Return the first and the last byte or column of a place that both accesses touch."""
+    span = overlap(old.footprint, new.footprint, new.offset - old.offset, across_warps)
+    return (old.offset + span[0], old.offset + span[1]) if span else None
+
+
+def _contested(place: Place, old: Access, new: Access) -> tuple[int, int] | None:
+    """Return what the accesses have in common, apart from what each warp keeps to itself."""
+    first = old.moment.agent
+    second = new.moment.agent
+    siblings = first.sibling is second
+    if place.space == "shared":
+        by_own_lanes = old.moment.step.op is new.moment.step.op and old.offset == new.offset
+        apart = siblings and by_own_lanes
+    else:
+        by_warps = old.stream == new.stream == agents.TMEM
+        apart = by_warps and (siblings or first.quarters.isdisjoint(second.quarters))
+    return None if apart else _common(old, new, siblings)
 
 
 def _lacks_fence(access: Access, agent: Agent) -> bool:
@@ -118,13 +180,6 @@ def _lacks_fence(access: Access, agent: Agent) -> bool:
     """
     moment = access.moment
     return access.mover == "threads" and bool(agent.clock[FENCED, moment.agent.number] <= moment.at)
-
-
-def _by_own_lanes(place: Place, old: Access, new: Access) -> bool:
-    """Whether a team's warps each keep to their own part in both accesses."""
-    if place.space == "shared":
-        return old.moment.step.op is new.moment.step.op and old.offset == new.offset
-    return old.stream == new.stream == agents.TMEM
 
 
 def _fix(old: Access, new: Access) -> str:
@@ -145,7 +200,7 @@ def _fix(old: Access, new: Access) -> str:
         waiter = agent if agent.team == first.agent.team else first.agent
         return f"{before}, {waiter.team} must {_wait(waiter, row, count)}"
     if row == agents.VISIBLE and agent.follows([[first.mark]]):
-        return "a relaxed barrier publishes no writes: use k.cluster_sync() or k.sync()"
+        return f"a relaxed barrier publishes no writes: {RELEASE}"
     if first.agent.team == agent.team:
         return f"put k.sync() {before}"
     if first.agent.rank != agent.rank:

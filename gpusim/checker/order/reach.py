@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from gpusim.checker.order.agents import ORDER, Agent, Ends, Moment
 from gpusim.checker.order.footprints import run_of
-from gpusim.checker.order.leases import Leases
-from gpusim.checker.order.races import NO_STREAM, Access, Memory, Place
+from gpusim.checker.order.leases import Leases, Refusal
+from gpusim.checker.order.races import NO_STREAM, RELEASE, Access, Memory, Place
 from gpusim.checker.order.steps import Script
 from gpusim.checker.order.witness import Witnesses, told
 from gpusim.rules.tma.copies import is_legal_mask, lies_within
@@ -92,12 +92,14 @@ class Reach:
         first = agent.step[columns.first]
         inside = 0 <= first <= self._trace.tmem[name] - columns.count
         self.require(agent, inside, f"from column {first} it leaves its allocation")
-        access = Access(agent.now(), run_of(columns.count), first, use.writes, ends, stream)
+        access = Access(
+            agent.now(), run_of(columns.count), first, use.writes, ends, stream, use=use
+        )
         self._memory.access(Place(rank, "tmem", name), access)
         self._require_held(agent, rank, name)
 
-    def lease(self, agent: Agent, lease: effects.Lease) -> str | None:
-        """Take or free tensor memory. Returns why an allocation may wait for ever, if it may.
+    def lease(self, agent: Agent, lease: effects.Lease) -> Refusal | None:
+        """Take or free tensor memory. Returns why that must wait, if it must.
 
         Both count as writes of every column. Freeing for a pair needs the peer's lease too.
         """
@@ -106,8 +108,8 @@ class Reach:
         moment = agent.now()
         if lease.takes:
             self.require(agent, name not in held, "the CTA holds it already", "tmem.allocation")
-            if refusal := self._leases.refusal(agent.rank, name):
-                return refusal
+        if refusal := self._leases.refusal(moment, lease):
+            return refusal
         access = Access(moment, run_of(self._trace.tmem[name]), 0, True, [[agent.mark()]])
         self._memory.access(Place(agent.rank, "tmem", name), access)
         if lease.pair:
@@ -144,8 +146,13 @@ class Reach:
     def check_exits(self) -> None:
         """Report the CTAs that can exit while they are addressed, or hold tensor memory."""
         for moment, rank, ends in self._addressed.values():
-            if not any(agent.follows(ends) for agent in self._agents if agent.rank == rank):
+            staying = [x for x in self._agents if x.rank == rank and x.follows(ends)]
+            if not staying:
                 self._report_exit(moment, rank)
+            elif moment.step.traits.lane_accesses and not any(
+                agent.follows_read(moment) for agent in staying
+            ):
+                self._report_relaxed_exit(moment, rank)
         for held in self._leases.held.values():
             for allocation in held.values():
                 self._report_leak(allocation)
@@ -157,6 +164,13 @@ class Reach:
             then = f", then {fix}" if self._trace.cluster > 1 else ""
             fix = f"before the end, {wait}{then}"
         self._found.add("race.exit", [moment], lambda: (message, fix))
+
+    def _report_relaxed_exit(self, moment: Moment, rank: int) -> None:
+        message = (
+            f"only a relaxed barrier, which orders no accesses, lies between {told(moment)} and "
+            f"the exit of CTA {self._first_cta + rank}, whose memory it reads"
+        )
+        self._found.add("race.relaxed", [moment], lambda: (message, RELEASE), "warning")
 
     def _report_leak(self, allocation: Moment) -> None:
         message = f"the CTA exits while it holds what {told(allocation)} took"

@@ -16,6 +16,7 @@ from gpusim.checker.order.reach import Fault, Reach
 from gpusim.checker.order.steps import Script, warps_apart
 from gpusim.checker.order.witness import Witnesses
 from gpusim.rules import mbarrier
+from gpusim.rules.tmem import quarter_of
 from gpusim.trace import ops
 from gpusim.trace.ops import effects, shapes
 
@@ -45,7 +46,7 @@ class Run:
         started = list[Agent]()
         count = trace.cluster * sum(x.teams * len(warps_apart(x)) for x in trace.roles.values())
         blank = np.zeros((agents.ROWS, count), np.int32)
-        for rank, name, number in self._members():
+        for rank, name, number, first_warp in self._members():
             role = trace.roles[name]
             cta = self._first_cta + rank
             steps = script.steps(cta, name, number, most)
@@ -53,20 +54,27 @@ class Run:
             most = max(most - len(steps), 0)
             team = f"CTA {cta} {name} {number}" if role.teams > 1 else f"CTA {cta} {name}"
             parts = [", warp 0", ", other warps"] if len(sizes) > 1 else [""]
+            quarters = frozenset(map(quarter_of, range(first_warp, first_warp + role.team)))
             for warps, part in zip(sizes, parts, strict=True):
                 leads = part == parts[0]
                 started.append(
-                    Agent(len(started), rank, team, part, warps, leads, steps, blank, number)
+                    Agent(
+                        len(started), rank, team, part, warps, leads, steps, blank, number, quarters
+                    )
                 )
             if len(sizes) > 1:
                 started[-1].sibling = started[-2]
                 started[-2].sibling = started[-1]
         return started
 
-    def _members(self) -> Iterator[tuple[int, str, int]]:
+    def _members(self) -> Iterator[tuple[int, str, int, int]]:
+        """Yield each team's rank, role, number within that role, and first warp."""
         for rank in range(self._trace.cluster):
+            first_warp = 0
             for name, role in self._trace.roles.items():
-                yield from ((rank, name, number) for number in range(role.teams))
+                for number in range(role.teams):
+                    yield rank, name, number, first_warp
+                    first_warp += role.team
 
     def finish(self, eagerly: bool) -> None:
         """Run until all agents have exited or are stuck, and report what went wrong.
@@ -109,7 +117,7 @@ class Run:
         agent.exited = self._whole
         for meeting in self._meetings.values():
             meeting.open_if_full()
-        return None if self._whole else "the limit"
+        return None if self._whole else agent  # its steps were cut short, so it stays for ever
 
     def _apply(self, agent: Agent, effect: effects.Effect) -> Obstacle | None:
         """Apply the effect of an agent's current step, or return what it must first wait for."""

@@ -8,6 +8,7 @@ those that say which bytes, barrier, phase and CTA it means.
 from dataclasses import dataclass
 from typing import Literal
 
+from gpusim.rules.tensor_cores import Tcgen05Result
 from gpusim.trace.fields import Operand
 from gpusim.trace.ops.places import OWN_CTA, BarrierRef, Columns, Slot
 from gpusim.trace.ops.shapes import GlobalShape, Shape, Span
@@ -53,6 +54,8 @@ class TmemUse:
 
     columns: Columns
     writes: bool
+    instruction: Tcgen05Result | None = None
+    """What each instruction adds to, if the columns are an MMA's accumulator."""
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -102,7 +105,10 @@ class Deliver:
 
 @dataclass(slots=True)
 class Lease:
-    """Take an allocation of tensor memory, waiting until it is free, or give it back."""
+    """Take an allocation of tensor memory, waiting until it is free, or give it back.
+
+    With `pair`, it may also wait until the other CTA of the pair does the same.
+    """
 
     operands = ()
     allocation: str

@@ -62,7 +62,8 @@ class Mma(TileOp):
         uses += [SharedUse(slot, matrix, writes=False) for slot, matrix in self._shared_operands()]
         uses += [TmemUse(place, writes=False) for place in (self.a_columns, self.scales) if place]
         if self.accumulator:
-            uses.append(TmemUse(self.accumulator, writes=True))
+            each = tensor_cores.tcgen05_result(self.m, self.n, self.pair)
+            uses.append(TmemUse(self.accumulator, writes=True, instruction=each))
         return Access("mma" if self.op == "wgmma" else "tcgen05", tuple(uses), pair=self.pair)
 
     def _shared_operands(self) -> Iterator[tuple[Slot, Matrix]]:
