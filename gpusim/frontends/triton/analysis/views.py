@@ -28,10 +28,14 @@ def _stage(op: Op, view: View, index: Fact) -> Fact:
 
 
 def _columns(op: Op, view: View) -> View:
+    """Early releases slice only the last dimension, and call the offset `N`."""
     source = op.operands[0].type
-    tile = replace(source, shape=source.shape[-2:], whole=source.whole[-2:])
-    skipped = op.number("N", op.number("offset", 0))
-    return replace(view, start=view.start + skipped * tiles.extent(tile) // source.whole[-1])
+    tile = tiles.tile_of(source)
+    corner = [0] * len(source.shape)
+    corner[op.number("dim", -1)] = op.number("N", op.number("offset", 0))
+    stage = corner.pop(0) if tiles.is_staged(source) else 0
+    skipped = stage * tiles.extent(tile) + tiles.column_of(tile, *corner)
+    return replace(view, start=view.start + skipped)
 
 
 def _slice(op: Op, view: View) -> View:

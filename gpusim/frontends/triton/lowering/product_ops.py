@@ -107,9 +107,10 @@ def _tcgen05(role: Role, op: Op) -> None:
 def _tcgen05_products(role: Role, op: Op) -> None:
     a, b, accumulator, *scales = (x for x in op.of_kind("shared", "tmem") if not is_mbarrier(x))
     a_dtype, b_dtype = _stated_dtypes(op) or (_dtype(a.type), _dtype(b.type))
-    m, whole_n = tiles.cta_shape(accumulator.type)
-    n = whole_n * accumulator.type.shape[-1] // accumulator.type.whole[-1]
-    k = a.type.size // accumulator.type.shape[0]
+    result = accumulator.type
+    sizes = zip(tiles.cta_shape(result), result.shape, result.whole, strict=True)
+    m, n = (own * sliced // whole for own, sliced, whole in sizes)
+    k = a.type.size // result.shape[0]
     if a_dtype == "fp4":  # two to a byte
         k *= 2
     columns = role.columns(op, accumulator)
@@ -152,7 +153,8 @@ def _transfer(role: Role, op: Op) -> None:
     token = role.emitter.new_register()
     kind = "tmem_load" if op.name == "ttng.tmem_load" else "tmem_store"
     with role.predicated(op):
-        role.emit(ops.TmemTransfer, op=kind, columns=role.columns(op, view), token=token)
+        for columns in role.column_runs(op, view):
+            role.emit(ops.TmemTransfer, op=kind, columns=columns, token=token)
         role.emitter.wait_for(token)
 
 

@@ -113,14 +113,22 @@ class Role:
         self.launch.barriers[name] = Barriers(size=size // BARRIER_BYTES, count=1)
         return self.emitter.make(ops.BarrierRef, barriers=name, index=view.start // BARRIER_BYTES)
 
-    def columns(self, op: Op, value: Value) -> ops.Columns:
-        """Return the columns behind a view of tensor memory."""
+    def column_runs(self, op: Op, value: Value) -> list[ops.Columns]:
+        """Return each run of columns behind a view of tensor memory."""
         view = self.known(op, value, View, "tensor memory")
-        kind = value.type
         assert view.allocation.op
         first = view.start + self.launch.places["tmem"][view.allocation.op].start
-        count = max(tiles.extent(kind) * kind.shape[-1] // kind.whole[-1], 1)
-        return self.emitter.make(ops.Columns, allocation=TMEM, first=first, count=count)
+        return [
+            self.emitter.make(ops.Columns, allocation=TMEM, first=first + run.start, count=len(run))
+            for run in tiles.column_runs(value.type)
+        ]
+
+    def columns(self, op: Op, value: Value) -> ops.Columns:
+        """Return the columns behind a view of tensor memory. If they have gaps, refuse the op."""
+        columns, *others = self.column_runs(op, value)
+        if others:
+            raise op.refusal("a slice of tensor memory with gaps is only followed in machine code")
+        return columns
 
     # Arithmetic and the loads that it waits for
 
@@ -201,7 +209,8 @@ class Role:
         if (comparison.keyword == "eq") == (self.half == 0):
             self.sync()
 
-    def cluster_sync(self) -> None:
-        self.emit(ops.Fence, kind="cluster")
+    def cluster_sync(self, relaxed: bool = False) -> None:
+        if not relaxed:
+            self.emit(ops.Fence, kind="cluster")
         self.emit(ops.ClusterSync, op="cluster_arrive")
         self.emit(ops.ClusterSync, op="cluster_wait")

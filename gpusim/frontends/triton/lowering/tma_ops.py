@@ -114,12 +114,18 @@ def _amount(op: Op) -> int:
 
 
 def _initialise(role: Role, op: Op) -> None:
+    barrier = op.operands[0].type
+    shared = not all(map(any, tiles.cluster_bases(barrier)))
+    if shared and not role.launch.module.early:  # early releases give each CTA its own anyway
+        raise op.refusal("an mbarrier of several CTAs is only followed in machine code")
     role.settle(only_needed=True)
     role.emit(ops.Init, barrier=role.mbarrier(op, op.operands[0]), count=_amount(op))
 
 
 def _arrive(role: Role, op: Op) -> None:
-    refuse_multicast(op)
+    own = role.launch.module.ctas - 1  # the mask that keeps every bit of a CTA's rank
+    if op.number("fromCTA", own) != own or op.number("multicastCTA", 0):
+        raise op.refusal("arrivals in other CTAs are only followed in machine code")
     role.settle(op.operands)
     amounts = {"tx" if op.name == "ttng.barrier_expect" else "count": _amount(op)}
     with role.predicated(op):

@@ -33,6 +33,7 @@ from gpusim.trace.resources import LOCAL
 
 _WHOLE_CTA = 1
 """The named barrier at which the partitions start and end. Each also has one of its own."""
+_CLUSTER_BARRIER = "ttng.cluster_barrier"
 
 _HANDLERS: dict[str, Callable[[Role, Op], None]] = {
     **global_ops.HANDLERS,
@@ -116,6 +117,8 @@ class Writer:
                     self._op(op)
                     if op in self._launch.hazards.barrier_after:
                         self.role.sync()
+                elif op.name == _CLUSTER_BARRIER:  # it counts the idle partitions' warps too
+                    self.role.cluster_sync(op.flag("relaxed"))
         self.role.settle()
 
     def _order_before(self, op: Op) -> None:
@@ -127,8 +130,8 @@ class Writer:
             self.role.settle(op.operands)
         if fenced:
             self.role.emit(ops.Fence)
-        if op.name == "ttng.cluster_barrier":
-            self.role.cluster_sync()
+        if op.name == _CLUSTER_BARRIER:
+            self.role.cluster_sync(op.flag("relaxed"))
         elif synced:
             self.role.sync()
 
@@ -166,7 +169,8 @@ class Writer:
         """Tell whether an idle partition has work within an op, or needs what a loop computes."""
         needed = self._launch.evaluation.needed
         return any(
-            x.name == SPECIALISE or (x.name in LOOPS and needed.intersection(x.results))
+            x.name in (SPECIALISE, _CLUSTER_BARRIER)
+            or (x.name in LOOPS and needed.intersection(x.results))
             for x in walk([op])
         )
 
@@ -233,6 +237,9 @@ class Writer:
             self._emitter.move(register, max(pending, key=_register_number, default=0))
 
     def _specialise(self, op: Op) -> None:
+        for inner in inside(op):
+            if inner.name == _CLUSTER_BARRIER:  # Triton makes it of an mbarrier for that partition
+                raise inner.refusal("within a partition it is only followed in machine code")
         role = self.role
         was_active = self._active
         role.settle(op.operands)

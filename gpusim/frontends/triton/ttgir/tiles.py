@@ -3,6 +3,8 @@
 import functools
 import math
 from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,8 @@ from gpusim.support.integers import cdiv
 encoding_of = functools.lru_cache(maxsize=1024)(read_encoding)
 
 _COLUMN_BITS = 32
+_SCALE_BLOCK = (32, 4)
+"""The rows and columns of the scale factors in one column of tensor memory."""
 
 
 def held(kind: Type) -> LinearLayout:
@@ -119,12 +123,66 @@ def extent(kind: Type) -> int:
         return stages * (last + 1) * kind.element_bytes * padding(kind)
     rows, columns = shape
     if "scales" in encoding.name:
-        return stages * cdiv(rows, 32) * cdiv(columns, 4)
+        return stages * math.prod(map(cdiv, shape, _SCALE_BLOCK))
     block_m = encoding.size("blockM")
     block_n = min(encoding.size("blockN"), columns)
     blocks = cdiv(cdiv(rows, block_m) * cdiv(columns, block_n), LANES // block_m)
     bits = kind.bits * encoding.size("colStride", 1)
     return stages * cdiv(blocks * block_n * bits, _COLUMN_BITS)
+
+
+def column_of(tile: Type, row: int, column: int) -> int:
+    """Return the column of tensor memory, from a tile's first, where a slice of it starts."""
+    return math.floor(_TmemBlocks.of(tile).place(row, column))
+
+
+def column_runs(kind: Type) -> list[range]:
+    """Return the columns of tensor memory behind a view, counted from its first.
+
+    They have gaps if it leaves out part of each block, or some of the blocks down the tile.
+    """
+    if is_staged(kind) or kind.shape == kind.whole:
+        return [range(extent(kind))]
+    blocks = _TmemBlocks.of(kind)
+    rows, columns = kind.shape
+    width = min(blocks.columns, columns) * blocks.pitch
+    runs = list[range]()
+    for column in range(0, columns, blocks.columns):
+        for row in range(0, rows, blocks.rows):
+            start = blocks.place(row, column)
+            joins = runs and runs[-1].stop >= start
+            first = runs.pop().start if joins else math.floor(start)
+            runs.append(range(first, math.ceil(start + width)))
+    return runs
+
+
+class _TmemBlocks(NamedTuple):
+    """The blocks of a tile in tensor memory, which follow one another down it and then across.
+
+    Two blocks of 64 rows really share their columns, and differ in their lanes. A trace names no
+    lanes, so each gets half of those columns, which keeps them apart just as well.
+    """
+
+    rows: int
+    columns: int
+    down: int
+    pitch: Fraction
+    """The columns of tensor memory that one column of a block takes."""
+
+    @classmethod
+    def of(cls, tile: Type) -> "_TmemBlocks":
+        """A block's rows and columns count those of all the CTAs that the tile is split over."""
+        encoding = encoding_of(tile.encoding)
+        scales = "scales" in encoding.name
+        block = _SCALE_BLOCK if scales else (encoding.size("blockM"), encoding.size("blockN"))
+        sizes = zip(block, cta_shape(tile), tile.whole, strict=True)
+        rows, columns = (min(size, own) * whole // own for size, own, whole in sizes)
+        down = cdiv(tile.whole[0], rows)
+        return cls(rows, columns, down, Fraction(extent(tile), down * tile.whole[1]))
+
+    def place(self, row: int, column: int) -> Fraction:
+        across, within = divmod(column, self.columns)
+        return ((across * self.down + row // self.rows) * self.columns + within) * self.pitch
 
 
 @functools.lru_cache(maxsize=1024)
