@@ -99,3 +99,10 @@ def test_causal_attention_leaves_out_the_hidden_blocks():
 def test_a_copy_of_4_mib_takes_as_long_as_on_the_h100(h100, to_host, measured_us):
     (trace,) = Transfer(name="copy", size_bytes=1 << 22, to_host=to_host).launches(h100)
     assert gpusim.simulate(trace, h100).time_us == pytest.approx(measured_us, rel=0.1)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_attention_on_warpgroups_passes_the_check(backward):
+    sizes = {"batch": 1, "q_heads": 1, "kv_heads": 1, "queries": 256, "keys": 256, "dim": 64}
+    heads = Heads(**sizes, dtype="bf16", causal=False, backward=backward)
+    assert gpusim.check(Attention(name="a", heads=heads, library="cudnn").launches) == []

@@ -192,13 +192,13 @@ class _Specialised:
         weights = parts.swizzled(k, "weights", (ROWS, self._streamed), heads.dtype, CONSUMERS)
         k.shared_access("stmatrix.x4", weights[k.team_id])
         k.fence()
+        k.wait_group("bulk", read=True)  # The barrier tells all warps that `dq_tiles` is free.
         k.sync(1, CONSUMERS * WARPGROUP)
         keys = self._held["k"][k.team_id]
         k.wgmma(ROWS, self._streamed, heads.dim, heads.dtype, a=keys, b=self._rings["q"][slot])
         self._finish()
         half = (self._streamed // CONSUMERS, heads.dim)
         sums = parts.swizzled(k, "dq_tiles", half, "fp32", CONSUMERS)[k.team_id]
-        k.wait_group("bulk", read=True)
         k.shared_access("st.b128", sums)
         k.fence()
         k.sync(2, WARPGROUP)
