@@ -8,7 +8,7 @@ from gpusim.checker.order.witness import Witnesses, action, told
 from gpusim.trace.ops import effects
 
 Obstacle = Barrier | Round | Agent | Refusal
-"""What an agent waits for. An agent is its sibling."""
+"""What an agent waits for. An agent is its sibling, or itself in a run that was cut short."""
 
 
 def report(stuck: dict[Agent, Obstacle], found: Witnesses) -> None:

@@ -95,9 +95,8 @@ class Memory:
 
         def explain() -> tuple[str, str]:
             where = self._where(place, *span)
-            return f"{_named(old)} is not ordered with {_named(new)}, {where}{cause}", _fix(
-                old, new
-            )
+            message = f"{_named(old)} is not ordered with {_named(new)}, {where}{cause}"
+            return message, _fix(old, new)
 
         rule = "race.shared" if place.space == "shared" else "race.tmem"
         self._found.add(rule, [new.moment, old.moment], explain)
