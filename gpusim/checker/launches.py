@@ -9,6 +9,7 @@ from gpusim.checker.dialect import in_dialect
 from gpusim.checker.effort import Effort
 from gpusim.checker.findings import Findings, merged
 from gpusim.checker.grid import Reaches, Suspects, grid_findings, suspects
+from gpusim.checker.issuers import issuer_findings
 from gpusim.checker.order import order_verdict
 from gpusim.checker.outputs import never_written, shared_elements
 from gpusim.checker.paths import Paths
@@ -35,7 +36,8 @@ def plan_findings(plan: Plan, arch: Arch, effort: Effort) -> Findings:
     caveats = list(plan.caveats)
     if source:
         caveats = [f"{source.module.name}: {x}" for x in caveats if x not in source.followed]
-    parts = [illegal, Findings(gaps=caveats)]
+    misissued = (finding for trace in plan.traces for finding in issuer_findings(trace))
+    parts = [illegal, Findings(misissued, gaps=caveats)]
     tiled = [trace for trace in plan.traces if not trace.machine]
     launches = []
     for number, trace in enumerate(tiled):
