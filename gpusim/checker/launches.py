@@ -88,19 +88,20 @@ def _tiled(
     if stopped or not (is_legal and _can_be_ordered(found)):
         ordered = Findings(gaps=[f"{trace.name}: hangs and races on chip were not looked for"])
     else:
-        ordered = _on_chip(trace, arch, paths, effort)
+        scope = "on chip, " if source or in_memory.gaps else ""
+        ordered = _on_chip(trace, arch, paths, scope, effort)
     parts = [Findings(found), ordered, in_memory, Findings(traffic.findings())]
     return merged(parts), None if stopped else tensors
 
 
-def _on_chip(trace: Trace, arch: Arch, paths: Paths, effort: Effort) -> Findings:
+def _on_chip(trace: Trace, arch: Arch, paths: Paths, scope: str, effort: Effort) -> Findings:
     """Check the order of barriers, shared memory and tensor memory within each cluster."""
     every = paths.found()
     verdict = order_verdict(trace, arch, every, effort)
     found = [in_dialect(x, trace.conventions.dialect) for x in verdict.findings]
     ctas = sum(path.clusters for path in verdict.checked) * trace.cluster
     covered = (
-        f"{trace.name}: on chip, every schedule was checked for {ctas:,} of {trace.ctas:,} CTAs "
+        f"{trace.name}: {scope}every schedule was checked for {ctas:,} of {trace.ctas:,} CTAs "
         f"({len(verdict.checked):,} of {len(every):,} distinct control paths)"
     )
     gaps = [] if ctas == trace.ctas else [covered]

@@ -9,7 +9,7 @@ from gpusim.support.diagnostics import KernelError, errors
 from gpusim.support.text.answer import Answer
 from gpusim.support.text.words import counted
 from gpusim.trace import Workload
-from gpusim.trace.legality import trace_budget
+from gpusim.trace.legality import launch_findings, trace_budget
 from gpusim.trace.program import Schedule
 
 
@@ -20,8 +20,10 @@ def explain_kernel(work: Workload, arch: Arch, needless: bool = False, effort: f
     except KernelError:
         return _answer(work, arch, check(work, arch))
     checked = check_plan(plan, arch, effort)
-    answer = _answer(work, arch, checked)
     traces = [] if isinstance(plan, Schedule) else plan.traces
+    running = [trace for trace in traces if trace.machine]
+    was_run = running and not plan.source and not errors(launch_findings(running, arch))
+    answer = _answer(work, arch, checked, "for one schedule" if was_run else "")
     for number, trace in enumerate(traces, 1):
         prefix = f"{number}. {trace.name}: " if len(traces) > 1 else ""
         add_budget(answer, trace_budget(trace, arch), prefix)
@@ -32,9 +34,10 @@ def explain_kernel(work: Workload, arch: Arch, needless: bool = False, effort: f
     return answer
 
 
-def _answer(work: Workload, arch: Arch, checked: Findings) -> Answer:
+def _answer(work: Workload, arch: Arch, checked: Findings, basis: str = "") -> Answer:
     warnings = sum(finding.severity == "warning" for finding in checked)
     found = f"{counted(len(errors(checked)), 'error')}, {counted(warnings, 'warning')}"
-    basis = "exact" if checked.exact else f"with {counted(len(checked.gaps), 'gap')}, listed below"
+    gaps = f"with {counted(len(checked.gaps), 'gap')}, listed below"
+    basis = basis or ("exact" if checked.exact else gaps)
     verdict = f"{work.name} on {arch.name}: {found} ({basis})."
     return Answer(verdict, findings=list(checked), notes=checked_in(checked), gaps=checked.gaps)
