@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from gpusim import InputError
@@ -61,3 +63,25 @@ def test_whole_numbers_in_any_spelling(spelling):
 def test_doubtful_numbers_are_refused(spelling):
     with pytest.raises(InputError, match="here: expected a whole number"):
         whole_number(spelling, "here")
+
+
+@pytest.mark.parametrize("part", ["a.", '"a,=" . ', "'#'."])
+@pytest.mark.parametrize("line", ["{}a = 1", "[{}a]", "x = {{{}a = 1}}"])
+def test_a_key_of_many_parts_is_refused_before_it_is_parsed(tmp_path, monkeypatch, part, line):
+    monkeypatch.delattr("tomllib.loads")
+    (tmp_path / "f").write_text(line.format(part * 50_000))
+    with pytest.raises(InputError, match="nested too deeply"):
+        read_toml(tmp_path / "f")
+
+
+def test_many_dots_outside_a_key_are_fine(tmp_path):
+    dots = "." * 300
+    (tmp_path / "f").write_text(f"# {dots}\na = {[0.5] * 300}\nb = '{dots}'")
+    assert read_toml(tmp_path / "f") == {"a": [0.5] * 300, "b": dots}
+
+
+def test_threads_that_save_to_one_path_leave_one_whole_file(tmp_path):
+    contents = [str(number % 10) * 100_000 for number in range(100)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda content: write_atomically(tmp_path / "f", content), contents))
+    assert [path.read_text() in contents for path in tmp_path.iterdir()] == [True]

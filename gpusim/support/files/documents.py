@@ -1,5 +1,6 @@
 """JSON and TOML documents, and their format versions."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,10 @@ import pydantic_core
 
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files.text import PathLike, read_text
+
+_STRING_OR_COMMENT = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?""")
+_DEEP_KEY = re.compile(r"(?:\.[^.,=\n]*+){256}")
+"""A key of so many parts is too deep anyway, and tomllib's cost grows with their square."""
 
 
 def parse_json(text: str, place: str) -> Any:
@@ -31,6 +36,8 @@ def read_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     text = read_text(path)
+    if _DEEP_KEY.search(_STRING_OR_COMMENT.sub("", text)):
+        raise InputError(f"{path} has a key that is nested too deeply")
     try:
         document = tomllib.loads(text)
         pydantic_core.to_jsonable_python(document)  # refuses the depth that tomllib lets through

@@ -6,6 +6,7 @@ import gzip
 import io
 import os
 import sys
+import uuid
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,16 +25,35 @@ def bundled(folder: str) -> Path:
     return installed if installed.is_dir() else package.parent / folder
 
 
-def cache_folder(name: str) -> Path | None:
-    """Return a folder for files that are safe to delete, or warn and return None."""
+def cache_path(name: str) -> Path:
+    """Return where a file or a folder that is safe to delete belongs."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", name)
+    return Path(os.environ.get("GPUSIM_CACHE_DIR") or f"{home}/gpusim", name)
+
+
+def cache_folder(name: str) -> Path | None:
+    """Return a folder of the cache that can be written, or warn and return None."""
+    folder = cache_path(name)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-    print(f"gpusim: cannot write {folder}; set GPUSIM_CACHE_DIR to keep its work", file=sys.stderr)
+    _warn_of_cache(folder)
     return None
+
+
+def write_to_cache(name: str, content: bytes) -> None:
+    """Write a file of the cache, or warn."""
+    path = cache_path(name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    except (OSError, InputError):
+        _warn_of_cache(path)
+
+
+def _warn_of_cache(path: Path) -> None:
+    print(f"gpusim: cannot write {path}; set GPUSIM_CACHE_DIR to keep its work", file=sys.stderr)
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -96,13 +116,13 @@ def output_format(path: PathLike, formats: Sequence[str], verb: str = "write") -
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     """Replace the file whole, or leave it as it was."""
-    data = content.encode() if isinstance(content, str) else content
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         if Path(path).exists() and not Path(path).is_file():
             Path(path).write_bytes(data)  # a pipe or a device must not be replaced
             return
         target = Path(path).resolve()
-        scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
+        scratch = target.with_name(f".{uuid.uuid4().hex}.part")  # no two writers share it
         try:
             scratch.write_bytes(data)
             scratch.replace(target)

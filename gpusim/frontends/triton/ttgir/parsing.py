@@ -82,14 +82,16 @@ def _setting(header: str, name: str, default: int) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _type(text: str) -> Type:
-    """Read a type that has no aliases left in it."""
+def _type(text: str, depth: int = 0) -> Type:
+    """Read a type that has no aliases left in it, and lies within `depth` others."""
+    if depth > MAX_NESTING:
+        raise InputError(f"types nest over {MAX_NESTING} deep")
     name, _, inside = text.removesuffix(">").partition("<")
     if name in ("!tt.tensordesc", "!ttng.tensordesc_im2col"):
         inside = inside if inside.startswith("tensor<") else f"tensor<{inside}>"
-        return replace(_type(inside), kind="descriptor")
+        return replace(_type(inside, depth + 1), kind="descriptor")
     if name == "!tt.ptr":
-        return Type("scalar", "*" + _type(split(inside, ",")[0]).element)
+        return Type("scalar", "*" + _type(split(inside, ",")[0], depth + 1).element)
     if name not in ("tensor", "!ttg.memdesc"):
         return Type("scalar", name) if name and not name.startswith("!") else TOKEN
     first, *rest = split(inside, ",")
@@ -97,7 +99,7 @@ def _type(text: str) -> Type:
     shape = whole = tuple(map(int, sizes.split("x")[:-1]))
     if rest and rest[-1][0].isdigit():  # a view ends with the shape of its allocation
         whole = tuple(map(int, rest[-1].split("x")))[-len(shape) :]
-    found = Type("tensor", _type(element).element, shape, rest[0] if rest else "", whole)
+    found = Type("tensor", _type(element, depth + 1).element, shape, rest[0] if rest else "", whole)
     if name == "tensor":
         return found
     return replace(found, kind="tmem" if "tensor_memory" in rest[1] else "shared")
