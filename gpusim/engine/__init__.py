@@ -4,9 +4,9 @@ Each package imports only from those before it: `core`, `program`, `memory`, `sm
 `fast`, `chip`.
 """
 
+from gpusim.engine.chip.compiling import compile_engine
 from gpusim.engine.chip.device import Device, Stream
 from gpusim.engine.chip.evaluation import stored_values
-from gpusim.engine.chip.loop import compile_engine
 from gpusim.engine.chip.method import TooSlowError
 from gpusim.engine.chip.simulation import Simulation, simulate
 

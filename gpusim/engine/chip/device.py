@@ -9,9 +9,9 @@ from typing import Any
 import simpy
 
 from gpusim.arch import ArchLike, as_arch
+from gpusim.engine.chip.compiling import compile_engine
 from gpusim.engine.chip.diagnosis import Inspector
 from gpusim.engine.chip.gpu import build_gpu
-from gpusim.engine.chip.loop import compile_engine
 from gpusim.engine.chip.readout import Flight, Snapshot, read_launch, tallied
 from gpusim.engine.core.events import NEVER
 from gpusim.engine.core.hooks import on_build_at_scale
@@ -29,8 +29,10 @@ from gpusim.trace.workload import Allocator, Plan
 
 BURST = 32
 MAX_TRIPS = 50_000_000
+MAX_STEPS = 1_000_000_000
+"""Unless `max_trips` is given, so many instructions ahead of a team count as endless too."""
 _EVENTS_PER_CALL = 1 << 20
-"""Python gets control back this often, so that Ctrl-C works."""
+"""Python gets control back at least this often, so that Ctrl-C works."""
 
 Watcher = Callable[[float, int, int], None]
 """Is told now and then of a running launch: its picoseconds so far, its ended CTAs, and all."""
@@ -49,6 +51,7 @@ class Device:
             same results. Otherwise they run in a compiled loop between SimPy's events.
         burst: The cycles' worth of requests that an SM issues in one event.
         max_trips: A run ends with an error when a team has more loop trips than this ahead of it.
+            By default that is 50 million trips, or as many as make a billion instructions.
         timeline: Keep a timeline in each result. This is for launches that do not overlap.
     """
 
@@ -65,6 +68,7 @@ class Device:
         max_trips: int | None = None,
         timeline: bool = False,
     ) -> None:
+        max_steps = MAX_STEPS if max_trips is None else NEVER
         max_trips = MAX_TRIPS if max_trips is None else max_trips
         if not (burst in range(1, MAX_BURST + 1) and 1 <= max_trips < 1 << 62):
             raise InputError(f"burst must be 1 to {MAX_BURST} cycles, and max_trips positive")
@@ -76,7 +80,7 @@ class Device:
         self._budget = 1 if stepping else _EVENTS_PER_CALL
         self._storage = build_gpu(self.arch)
         self._storage.set("pacing", burst=burst)
-        self._storage.set("watchdog", max_trips=max_trips)
+        self._storage.set("watchdog", max_trips=max_trips, max_steps=max_steps)
         self._storage.set("recorder", on=timeline)
         self._build_memory_system()
         self._allocator = Allocator()
@@ -170,6 +174,9 @@ class Device:
             return
         until = math.ceil(min(following, NEVER - 1))
         upcoming = compile_engine().run(self._storage.table, until, self._budget)
+        while unspent := int(self._storage["ended"]["unspent"][0]):
+            self._tell()
+            upcoming = compile_engine().run(self._storage.table, until, unspent)
         faulted = bool(self._storage["fault"]["code"][0])
         if ended := int(self._storage["ended"]["launch"][0]):
             self._finish(ended - 1, int(self._storage["agenda"]["now"][0]))
@@ -177,15 +184,16 @@ class Device:
             self._stop(faulted)
         elif self._in_flight:
             self._set_alarm(upcoming)
-            if self._watcher and self._budget > 1:
-                self._tell(self._watcher)
+            self._tell()
 
-    def _tell(self, watcher: Watcher) -> None:
+    def _tell(self) -> None:
+        if not self._watcher or self._budget == 1:
+            return
         for flight, _ in self._in_flight.values():
             launch = self._storage["launches"][flight.index]
             elapsed = int(self._storage["agenda"]["now"][0]) - flight.start.time
             ended = int(launch["started"] - launch["running"])
-            watcher(self._standing_for(elapsed), ended, int(launch["ctas"]))
+            self._watcher(self._standing_for(elapsed), ended, int(launch["ctas"]))
 
     def _standing_for(self, elapsed_ps: int) -> float:
         """Return the time for which so much of the running launch stands."""

@@ -1,8 +1,8 @@
 """A Device in fast mode."""
 
 from gpusim.arch import Arch
+from gpusim.engine.chip.compiling import compile_engine
 from gpusim.engine.chip.device import Device
-from gpusim.engine.chip.loop import compile_engine
 from gpusim.engine.chip.readout import Flight, Snapshot, read_launch, tallied
 from gpusim.engine.core.hooks import on_build_at_scale
 from gpusim.engine.fast import Shortener

@@ -11,6 +11,8 @@ from gpusim.engine.core.storage import Storage
 class Ended:
     launch: int
     """The launch that ended in the last call of the loop, as its row plus one."""
+    unspent: int
+    """The events of that call's budget that are still to run, if it only paused."""
 
 
 class Gpu(Dispatch):

@@ -201,3 +201,24 @@ def _keep_apart(_: Any) -> Any:
 
 keep_apart: Callable[[], None] = intrinsic(_keep_apart)
 """Keep the calling function out of its callers, whose loops then keep their registers."""
+
+
+def _check_signals(_: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [])
+        check = cgutils.get_or_insert_function(builder.module, kind, "PyErr_CheckSignals")
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.call(check, []))):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+_run_signal_handlers: Callable[[], None] = intrinsic(_check_signals)
+
+
+@inlined
+def heed_signals(steps: int) -> None:
+    """Let Ctrl-C raise its exception now and then, in a long loop that has made so many steps."""
+    if steps & 0xFFFFF == 0:
+        _run_signal_handlers()

@@ -3,7 +3,7 @@
 from gpusim.arch import Arch
 from gpusim.engine.core.faults import NO_FAULT
 from gpusim.engine.core.hooks import on_build
-from gpusim.engine.core.native import compiled, inlined
+from gpusim.engine.core.native import compiled, heed_signals, inlined
 from gpusim.engine.core.state import PerInstruction, Rows
 from gpusim.engine.core.storage import Storage
 from gpusim.engine.fast import skipping
@@ -135,6 +135,7 @@ def _walk(g: Surveying, visit: Visit, most_steps: int) -> int:
         g.sightings[pc].trips += jumped_back
         rounds += jumped_back and brief.is_outermost
         steps += 1
+        heed_signals(steps)
     g.sightings[team.pc].runs += 1  # the exit
     while g.code[first].kind != Kind.EXIT:
         _end_loop(g, first)
