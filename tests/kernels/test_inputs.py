@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpusim
@@ -42,6 +43,7 @@ def test_arrays_from_numpy_and_json_but_never_a_pickle(tmp_path):
         ("1,2\n3,4\n", "several columns"),
         ("name,length\na,NaN\nb,7\n", "line 2.*NaN"),
         ("id,length\n1,12\n2,\n", "line 3"),
+        ("id,tokens\n1,\n2,\n", "line 2"),
     ],
 )
 def test_doubtful_lengths_are_refused(tmp_path, text, message):
@@ -104,3 +106,85 @@ def test_lengths_may_use_another_delimiter_than_the_lines_above_them(tmp_path, t
 def test_pages_may_use_another_delimiter_than_the_lines_above_them(tmp_path, above):
     (tmp_path / "t.csv").write_text(f"{above}\n5;6\n7;8\n")
     assert read_integer_rows(tmp_path / "t.csv") == [[5, 6], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "request_id,p0,p1\n0,5,6\n1,7,8\n",
+        "Batch;Page 0;Page 1;;\n0;5;6;;\n1;7;8;;\n",
+        "Run A, today, 3 pm\nseq,pages\n0,5,6\n1,7,8\n",
+        "seq,p0,p1\n-,page,page\n0,5,6\n1,7,8\n",
+        "seq,p0,p1\n[-],[number],[number]\n0,5,6\n1,7,8\n",
+        ",Unnamed: 0,req-id,0,1\n0,0,40,5,6\n1,1,41,7,8\n",
+        "seq,p0,p1\n-,-,-\n0,5,6\n1,7,8\n",
+        "first,second\n5,6\n7,8\n",
+        "[[5, 6], [7, 8]]",
+        "Pages\n[[5 6]\n [7 8]]\n",
+        "[\n  [\n    5,\n    6\n  ],\n  [\n    7,\n    8\n  ]\n]\n",
+        "[5, 6]\n[7, 8]\n",
+        "tensor([[5, 6],\n        [7, 8]], device='cuda:0', dtype=torch.int32)",
+    ],
+)
+def test_page_tables_as_people_save_them(tmp_path, text):
+    (tmp_path / "t.txt").write_text(text)
+    assert read_integer_rows(tmp_path / "t.txt") == [[5, 6], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user,p0,p1\n0,5,6\n", "line 1: cannot tell whether the column 'user'"),
+        ("seq,num_pages,p0,p1\n0,2,5,6\n", "the column 'num pages'"),
+        ("seq,p0,p1\n0,about 5,6\n1,7,8\n", "line 2"),
+        ("[[5, 6], [7, 8", "no whole list"),
+        ("[[5, 6], 7, [8]]", "no whole list"),
+        ("[5, 6], 7, 8", "no whole list"),
+        ("[[5, ..., 6], [7, ..., 8]]", "found '...'"),
+    ],
+)
+def test_doubtful_page_tables_are_refused(tmp_path, text, message):
+    (tmp_path / "t.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_integer_rows(tmp_path / "t.txt")
+
+
+def test_pandas_numbered_header_is_named_as_the_cause(tmp_path):
+    pd.Series([12, 700]).to_csv(tmp_path / "l.csv", index=False)
+    pd.DataFrame([[5, 6], [7, 8]]).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="line 1: 0 may be pandas' header"):
+        read_lengths(tmp_path / "l.csv")
+    with pytest.raises(InputError, match="3 rows for 2 lengths; its first row looks like pandas'"):
+        gpusim.workload("paged_attention", lengths=[9, 9], page_table=tmp_path / "t.csv")("h100")
+
+
+@pytest.mark.parametrize(
+    ("text", "lengths"),
+    [
+        ("id,tokens\n7,700\n", [700]),
+        ("request_id,tokens\n7,700\n8,12\n", [700, 12]),
+        (",0\n0,700\n1,12\n", [700, 12]),
+        ("seq0,seq1\n7,700\n", [7, 700]),
+        ("length,,\n0,,\n12,,\n", [0, 12]),
+    ],
+)
+def test_a_header_says_which_numbers_are_lengths(tmp_path, text, lengths):
+    (tmp_path / "l.csv").write_text(text)
+    assert read_lengths(tmp_path / "l.csv") == lengths
+
+
+def test_one_row_under_several_headings_is_not_several_lengths(tmp_path):
+    (tmp_path / "l.csv").write_text("prompt,output\n7,700\n")
+    with pytest.raises(InputError, match="line 1 names several columns"):
+        read_lengths(tmp_path / "l.csv")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"}", b" "), (b"(6,)", b"(6,("), (b"'descr'", b"[1,2,3]")]
+)
+def test_a_damaged_array_header_is_refused(tmp_path, old, new):
+    path = tmp_path / "t.npy"
+    np.save(path, np.arange(6))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(InputError, match=r"no readable \.npy"):
+        read_integer_rows(path)

@@ -91,7 +91,10 @@ def checked_table(
 ) -> NDArray[np.int64]:
     """Cut a user's table to the pages that the lengths need, and check that it has them."""
     if len(table) != len(lengths):
-        raise InputError(f"page_table has {len(table)} rows for {len(lengths)} lengths")
+        message = f"page_table has {len(table)} rows for {len(lengths)} lengths"
+        if len(table) == len(lengths) + 1 and (table[0] == np.arange(table.shape[1])).all():
+            message += "; its first row looks like pandas' header, so save it with header=False"
+        raise InputError(message)
     used = used_pages(lengths, page_size)
     width = min(table.shape[1], used.shape[1])
     cut = np.full(used.shape, UNUSED)
