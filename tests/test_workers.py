@@ -101,3 +101,22 @@ with Workers(shown, jobs=2) as pool:
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
     assert printed.split() == ["True"] * 8
+
+
+def test_spawned_workers_do_not_run_an_unguarded_script_again(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import enum
+from gpusim.support import workers
+
+class Side(enum.Enum):
+    LEFT = 0
+    RIGHT = 1
+
+print("started")
+workers.START_METHOD = "spawn"
+with workers.Workers(lambda side: Side(1 - side.value), jobs=2) as pool:
+    print(list(pool.map(list(Side))) == [Side.RIGHT, Side.LEFT])
+""")
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment)
+    assert printed.split() == [b"started", b"True"]

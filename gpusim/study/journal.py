@@ -1,5 +1,6 @@
 """Stores a sweep's finished points as JSON Lines, so that the sweep can be resumed."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gpusim.study.points import Point
-from gpusim.study.trials import Outcome
+from gpusim.study.trials import Outcome, are_figures
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import PathLike, check_version, parse_json
 
@@ -20,8 +21,8 @@ _MAX_LINE_BYTES = 16 << 20
 class Journal:
     """An open file of outcomes, to which each new one is appended at once.
 
-    A later line replaces an earlier one for the same point. A line that a crash cut short is
-    skipped.
+    A later line replaces an earlier one for the same point. A damaged line, such as one that a
+    crash cut short, is skipped.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -36,14 +37,15 @@ class Journal:
         try:
             self._read()
         except InputError:
-            self._file.close()
+            self.__exit__()
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError):  # Closing retries a write that `_append` has reported.
+            self._file.close()
 
     def get(self, point: Point, fast: bool) -> Outcome | None:
         return self._outcomes.get(_key(point, fast))
@@ -69,8 +71,8 @@ class Journal:
     def _read(self) -> None:
         self._file.seek(0)
         last = self._file.readline(_MAX_LINE_BYTES)
-        if not last:
-            self._append(_HEADER)
+        if last != _HEADER and _HEADER.startswith(last):  # It is new, or a full disk cut it short.
+            self._append(_HEADER[len(last) :])
             return
         header = self._entry(last)
         if header.get("format") != FORMAT:
@@ -79,7 +81,7 @@ class Journal:
         while line := self._file.readline(_MAX_LINE_BYTES):
             last = line
             match self._entry(line):
-                case {"key": str(key), "figures": {"time_us": float()} as x, "digest": str(digest)}:
+                case {"key": str(key), "figures": dict(x), "digest": str(digest)} if are_figures(x):
                     self._outcomes[key] = Outcome(x, None, digest)
                 case {"key": str(key), "error": str(error)}:
                     self._outcomes[key] = Outcome(error=error)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ Subject = WorkloadLike | PathLike
 """A workload, or a name or a file as `load_workload` takes them."""
 
 _PROBED_POINTS = 100
+_WORDED_FIGURES = ("bound_by", "bottleneck", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,18 @@ def _figures(result: Result) -> dict[str, Any]:
         "hbm_read_bytes": units["HBM"].read_bytes,
         **result.counters,
     }
+
+
+def are_figures(stored: dict[str, Any]) -> bool:
+    """Say whether a stored row has the columns that every report needs, each of its proper kind."""
+    time = stored.get("time_us")
+    numbers = [x for name, x in stored.items() if name not in _WORDED_FIGURES]
+    return (
+        isinstance(time, float)
+        and 0 <= time < math.inf
+        and all(isinstance(stored.get(name), str) for name in _WORDED_FIGURES)
+        and all(x is None or type(x) in (int, float) for x in numbers)
+    )
 
 
 def _digest(plan: Plan, arch: Arch, task: Task) -> str:

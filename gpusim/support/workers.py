@@ -1,5 +1,6 @@
 """Runs one function on many tasks, in a pool of processes."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -10,11 +11,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
 
 import cloudpickle
 
 from gpusim.support.diagnostics import GpusimError, InputError
+from gpusim.support.progress import hide_progress
 
 Task = TypeVar("Task")
 Value = TypeVar("Value")
@@ -108,13 +111,17 @@ class Workers(Generic[Task, Value]):
         return WorkerLostError()
 
     def _submit(self, task: Task) -> Future[Value]:
+        forks = START_METHOD == "fork"
         if self._pool is None:
-            forks = START_METHOD == "fork"
             function = self._function if forks else cloudpickle.dumps(self._function)
             context = multiprocessing.get_context(START_METHOD)
             self._pool = ProcessPoolExecutor(self._size, context, _start_worker, (function,))
         try:
-            return self._pool.submit(_call, task)
+            if forks:
+                return self._pool.submit(_call, task)
+            parcel = _Parcel(task)
+            with _main_hidden():
+                return self._pool.submit(_call_for_parcel, parcel)
         except BrokenProcessPool as error:
             failed = Future[Value]()
             failed.set_exception(error)
@@ -128,6 +135,27 @@ class Workers(Generic[Task, Value]):
             self._pool = None
 
 
+class _Parcel:
+    """Unpickles as its content, even if that is of a class that the user's script defines."""
+
+    def __init__(self, content: object) -> None:
+        self._pickled = cloudpickle.dumps(content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (self._pickled,)
+
+
+@contextlib.contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keep the workers that are spawned in this block from running the user's script again."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 def _is_broken(future: Future[Any]) -> bool:
     """Wait for a task, and say whether a worker's death ended it."""
     return isinstance(future.exception(), BrokenProcessPool)
@@ -136,6 +164,7 @@ def _is_broken(future: Future[Any]) -> bool:
 def _start_worker(function: Callable[[Any], Any] | bytes) -> None:
     global _worker_function
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
+    hide_progress()
     gc.freeze()  # the parent's garbage is not ours to finalise
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if torch := sys.modules.get("torch"):
@@ -145,6 +174,10 @@ def _start_worker(function: Callable[[Any], Any] | bytes) -> None:
 
 def _call(task: Any) -> Any:
     return _worker_function(task)
+
+
+def _call_for_parcel(task: Any) -> Any:
+    return _Parcel(_worker_function(task))
 
 
 def _end_with_parent() -> None:

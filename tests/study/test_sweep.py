@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import pytest
 from support import HBM_READ, ROOT
 
 import gpusim
+from gpusim.study.cluster import Cluster
 
 SMALL = {"m": 256, "n": 256, "k": 512}
 GEMM = gpusim.workload("gemm", **SMALL)
@@ -117,6 +120,35 @@ def test_another_file_is_left_alone(tmp_path, text, message):
     assert (tmp_path / "notes").read_text() == text
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [{"bottleneck": None}, {"accuracy": 3}, {"time_us": float("nan")}, {"expected_error": "x"}],
+)
+def test_a_row_with_a_damaged_figure_is_run_again(tmp_path, damage):
+    store, space = tmp_path / "s.jsonl", {"stages": [2]}
+    whole = gpusim.sweep(GEMM, "h100", space, store=store)
+    header, row = map(json.loads, store.read_text().splitlines())
+    row["figures"] |= damage
+    store.write_text(f"{json.dumps(header)}\n{json.dumps(row)}\n")
+    again = gpusim.sweep(GEMM, "h100", space, store=store)
+    assert again.equals(whole) and again.attrs["reused"] == 0
+
+
+@pytest.mark.parametrize(("room", "kept"), [(10, 0), (None, 1)])
+def test_a_store_without_room_is_refused_and_keeps_its_finished_rows(tmp_path, room, kept):
+    store, space = tmp_path / "s.jsonl", {"stages": [2, 3]}
+    whole = gpusim.sweep(GEMM, "h100", space, store=store, jobs=1)
+    room = room or store.stat().st_size - 100
+    store.unlink()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(gpusim.InputError, match="File too large"), contextlib.ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        gpusim.sweep(GEMM, "h100", space, store=store, jobs=1)
+    again = gpusim.sweep(GEMM, "h100", space, store=store, jobs=1)
+    assert again.equals(whole) and again.attrs["reused"] == kept
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -208,6 +240,27 @@ def test_a_cluster_that_loses_a_worker(tmp_path, cluster):
             for worker in workers:
                 worker.kill()
                 worker.wait()
+
+
+def test_a_cluster_whose_last_worker_leaves_is_given_up(cluster, monkeypatch, capsys):
+    cluster.scale(1)
+    cluster.wait_for_workers(1)
+    monkeypatch.setattr("gpusim.study.cluster.WORKER_SECONDS", 0.2)
+    with Cluster(lambda task: lambda: task, cluster.scheduler_address) as pool:
+        values = pool.run(list(range(1000)))
+        next(values)
+        cluster.scale(0)
+        wait_for(lambda: not cluster.scheduler.workers)
+        with pytest.raises(gpusim.InputError, match="stopped working"):
+            list(values)
+    assert "waiting for a worker to join" in capsys.readouterr().err
+
+
+def test_a_tasks_exception_on_a_cluster_reaches_the_caller(cluster):
+    cluster.scale(1)
+    pool = Cluster(lambda task: lambda: 1 / task, cluster.scheduler_address)
+    with pool, pytest.raises(ZeroDivisionError):
+        list(pool.run([1, 0]))
 
 
 def test_a_scheduler_that_is_no_address():
