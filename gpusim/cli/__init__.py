@@ -4,6 +4,7 @@ A command imports the rest of gpusim only when it runs, so that `--help` loads n
 pydantic.
 """
 
+import errno
 import os
 import sys
 from typing import Annotated
@@ -28,7 +29,9 @@ from gpusim.cli import (
     validate,
 )
 from gpusim.cli.streams import harden_streams
-from gpusim.support.diagnostics import GpusimError, KernelError
+from gpusim.support.diagnostics import GpusimError, InputError, KernelError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     help="How long will this GPU kernel take, and why? Try: gpusim run gemm m=4096 n=4096 k=4096",
@@ -69,12 +72,23 @@ def _options(
     pass
 
 
+def _run(arguments: list[str] | None) -> None:
+    try:
+        app(arguments, prog_name="gpusim")
+    except OSError as error:  # Compilers and libraries write scratch files of their own.
+        if error.errno not in _NO_ROOM:
+            raise
+        raise InputError(f"cannot write {error.filename or 'a file'}: {error.strerror}") from None
+    finally:
+        print(end="", flush=True)  # While a failure can still be reported.
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command, and exit with 0 if all is well, 1 on an error finding and 2 on bad input."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads only slow the start
     harden_streams()
     try:
-        app(arguments, prog_name="gpusim")
+        _run(arguments)
     except GpusimError as error:
         print(error if isinstance(error, KernelError) else f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

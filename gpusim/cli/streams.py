@@ -1,18 +1,29 @@
-"""Standard output and error that never stop a command."""
+"""Standard output and error that stop a command only if its answer would be lost."""
 
 import io
 import sys
 from typing import Any
 
+from gpusim.support.diagnostics import InputError
+
 
 class _Pipe(io.FileIO):
-    """Drops output once its reader has left, as `head` does, so that the command still finishes."""
+    """Drops output once a write has failed. Only standard output raises that error, and once.
+
+    A reader that leaves, as `head` does, is no error, so that the command still finishes.
+    """
+
+    has_failed = False
 
     def write(self, data: Any, /) -> int:
-        try:
-            return super().write(data)
-        except BrokenPipeError:
-            return len(data)
+        if not self.has_failed:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.has_failed = True
+                if self.fileno() == 1 and not isinstance(error, BrokenPipeError):
+                    raise InputError(f"cannot write standard output: {error.strerror}") from None
+        return len(data)
 
 
 def harden_streams() -> None:

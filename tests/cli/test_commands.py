@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import re
@@ -105,6 +106,25 @@ def test_files_are_written_though_nobody_reads_the_output(tmp_path):
     done = subprocess.run([sys.executable, "-m", "gpusim", *command], stdout=writer, stderr=writer)
     os.close(writer)
     assert (done.returncode, *(x.exists() for x in files)) == (0, True, True)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("arguments", [["--help"], ["archs"]])
+def test_output_to_a_full_disk_is_refused(arguments):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "gpusim", *arguments]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    said = "error: cannot write standard output: No space left on device\n"
+    assert (done.returncode, done.stderr) == (2, said)
+
+
+def test_a_scratch_file_on_a_full_disk_is_refused(command, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device", "kernel.ptx")
+
+    monkeypatch.setattr(gpusim, "simulate", fail)
+    said = "error: cannot write kernel.ptx: No space left on device\n"
+    assert command("run copy count=1") == (2, "", said)
 
 
 def test_help_loads_nothing_heavy():
