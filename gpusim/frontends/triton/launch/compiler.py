@@ -5,6 +5,7 @@ import copy
 import importlib
 import io
 import re
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sized
@@ -36,7 +37,10 @@ def import_triton() -> Any:
     try:
         triton = importlib.import_module("triton")
     except ImportError:
-        raise InputError('this needs Triton: pip install ".[triton]" in gpusim\'s clone') from None
+        fix = 'pip install ".[triton]" in gpusim\'s clone'
+        if sys.platform != "linux":
+            fix = "it needs Linux, so compile there and give gpusim the .ttgir file"
+        raise InputError(f"this needs Triton: {fix}") from None
     if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST:
         raise InputError(f"gpusim needs Triton 3.6 or later, not {triton.__version__}")
     return triton
