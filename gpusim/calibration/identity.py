@@ -15,8 +15,8 @@ from gpusim.support.diagnostics import InputError
 from gpusim.trace import Trace
 
 MEMORY_CLOCK = "dram__cycles_elapsed.avg.per_second"
-_MODEL = re.compile(r"(?<![A-Z])[A-Z]{1,2}\d{2,3}(?!\d)")
-"""Matches H100 in "NVIDIA H100 80GB HBM3"."""
+_MODEL = re.compile(r"(?<![A-Z])(?:[A-Z]{1,2}|RTX ?(?:PRO ?|A)?)\d{2,4}(?!\d)")
+"""Matches H100 in "NVIDIA H100 80GB HBM3", and RTX 5090 in "NVIDIA GeForce RTX 5090"."""
 _IDLE_TENSOR_SHARE = 0.1
 """Below this the tensor pipe is idle. It also counts some half-precision arithmetic."""
 
@@ -103,9 +103,9 @@ def gpu_evidence(row: Profiled, arch: Arch) -> Iterator[tuple[str, bool]]:
     """Yield each thing that the profile says of its GPU, and whether it holds for `arch`."""
     if row.text("profiler") == ROCPROF:
         yield "made by AMD", arch.has("mfma")
-    models = set(_MODEL.findall(f"{arch.name} {arch.title}".upper()))
+    models = _models(f"{arch.name} {arch.title}")
     if (device := row.text("device")) and models:
-        yield device, bool(models & set(_MODEL.findall(device.upper())))
+        yield device, bool(models & _models(device))
     if version := row.text("compute_capability"):
         kinds = (version == "9.0", version.startswith(("10.", "11.")))
         holds = kinds == (arch.has("wgmma"), arch.has("tcgen05")) and not arch.has("mfma")
@@ -119,6 +119,10 @@ def gpu_evidence(row: Profiled, arch: Arch) -> Iterator[tuple[str, bool]]:
             yield f"{row.known[name]:,.0f} {unit}", row.known[name] == ours
     if hertz := row.known.get(MEMORY_CLOCK):  # all that tells an H200's details page from an H100's
         yield f"memory at {hertz / 1e6:,.0f} MHz", abs(hertz / 1e6 / arch.hbm.clock_mhz - 1) < 0.1
+
+
+def _models(name: str) -> set[str]:
+    return {model.replace(" ", "") for model in _MODEL.findall(name.upper())}
 
 
 def doubts(row: Profiled, arch: Arch, pattern: re.Pattern[str] | None) -> Iterator[tuple[str, str]]:

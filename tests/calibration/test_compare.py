@@ -7,7 +7,8 @@ import pytest
 from support import HBM_READ, HBM_WRITTEN, ROOT, measured, shared_file
 
 import gpusim
-from gpusim.calibration.identity import Profiled, identify
+from gpusim.arch.loading import arch_names
+from gpusim.calibration.identity import Profiled, doubts, identify
 from gpusim.calibration.local_memory import SPILLS
 from gpusim.calibration.measurements import read_measurements
 from gpusim.calibration.metrics import LOCAL_STORES, TENSOR, TIME
@@ -92,6 +93,19 @@ def test_a_doubtful_launch_is_excluded_and_counted(change, reason):
     assert [(row.row["id"], row.reason) for row in comparison.excluded] == [(0, reason)]
     assert comparison.measured[TIME] == REAL[TIME]
     assert f"1 used, 1 excluded (1 {reason})" in str(comparison)
+
+
+@pytest.mark.parametrize("name", arch_names())
+def test_a_devices_name_fits_only_its_own_gpu(name):
+    devices = [gpusim.load_arch(x).sm.device_name for x in arch_names()]
+    devices += ["NVIDIA GeForce RTX 4090", "NVIDIA RTX PRO 6000 Blackwell", "NVIDIA L4"]
+    gpu = gpusim.load_arch(name)
+    fitting = [x for x in devices if not any(doubts_of_gpu(x, gpu))]
+    assert fitting == [gpu.sm.device_name]
+
+
+def doubts_of_gpu(device, gpu):
+    return (kind == "other GPU" for kind, _ in doubts(Profiled({"device": device}), gpu, None))
 
 
 def test_a_tile_kernel_is_not_mixed_with_its_fallback():
