@@ -1,7 +1,7 @@
 """What the schema says about a parameter, looked up by its dotted key, such as "l2.ways"."""
 
 import functools
-from typing import NamedTuple, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -30,6 +30,12 @@ def is_whole(key: str) -> bool:
 
 def is_list(key: str) -> bool:
     return get_origin(_fields()[key].annotation) is tuple
+
+
+def choices(key: str) -> tuple[Any, ...]:
+    """Return the values that a parameter may have; nothing unless it is a choice."""
+    kind = _fields()[key].annotation
+    return get_args(kind) if get_origin(kind) is Literal else ()
 
 
 def bounds(key: str) -> tuple[float, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpusim.arch.keys import is_whole, parameters
+from gpusim.arch.keys import choices, is_whole, parameters
 from gpusim.arch.schema import Arch
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_toml
@@ -99,10 +99,17 @@ def _validated(name: str, title: str, entries: _Entries, place: str) -> Arch:
         if isinstance(entry["value"], bool):
             raise InputError(f"{place}: {key} takes no true or false")
         section, field = key.split(".")
-        sections.setdefault(section, {})[field] = entry["value"]
+        sections.setdefault(section, {})[field] = _chosen(key, entry["value"])
         provenance[key] = {about: text for about, text in entry.items() if about != "value"}
     document = {"name": name, "title": title, "provenance": provenance, **sections}
     return validated(Arch, document, place)
+
+
+def _chosen(key: str, value: object) -> object:
+    """Return the choice that a text spells. Pydantic reads text as any other number by itself."""
+    if not isinstance(value, str):
+        return value
+    return next((choice for choice in choices(key) if str(choice) == value.strip()), value)
 
 
 def _multiplied(key: str, value: object, factor: float, place: str) -> float:

@@ -102,3 +102,12 @@ def test_a_whole_file_of_version_1_opens(tmp_path):
     text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 4", "version = 1")
     (tmp_path / "old.toml").write_text(re.sub("merged_stores = .*", "", text))
     assert gpusim.load_arch(tmp_path / "old.toml").values() == gpusim.load_arch("h100").values()
+
+
+def test_every_number_may_be_overridden_by_its_text():
+    b200 = gpusim.load_arch("b200")
+    texts = {key: str(x) for key, x in b200.values().items() if isinstance(x, int | float)}
+    assert "hbm.atom_bytes" in texts
+    assert gpusim.load_arch(b200, texts).values() == b200.values()
+    with pytest.raises(gpusim.InputError, match="must be 32, 64 or 128"):
+        gpusim.load_arch(b200, {"hbm.atom_bytes": "33"})
