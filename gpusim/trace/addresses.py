@@ -61,7 +61,7 @@ def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
                 steps += 1
                 if use := ops.traits(op).tensor:
                     tensor = trace.tensor_of(op) or ""
-                    who = [launch, cta, inert(role), team, _EXPORTED[use.mode], inert(tensor)]
+                    who = [launch, cta, _cell(role), team, _EXPORTED[use.mode], _cell(tensor)]
                     runs = list(stepper.accesses(op))
                     table.writerows([*who, hex(bases[tensor] + at), size] for at, size in runs)
                     rows += len(runs)
@@ -72,6 +72,11 @@ def export_addresses(traces: Sequence[Trace], path: PathLike) -> int:
                     )
     write_atomically(path, text.getvalue())
     return rows
+
+
+def _cell(name: str) -> str:
+    """Return a name with what cannot be printed escaped, so that each row stays one line."""
+    return inert(name if name.isprintable() else repr(name)[1:-1])
 
 
 def import_addresses(path: PathLike) -> list[Trace]:

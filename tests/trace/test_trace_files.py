@@ -102,6 +102,16 @@ def test_exported_addresses_replay_with_the_same_traffic(tmp_path):
         assert replayed.counters[counter] == original.counters[counter]
 
 
+@pytest.mark.parametrize("name", ["a\nb", "a\r#b", "a\0b", "a\udc80", 'a,"b'])
+def test_addresses_read_back_whatever_a_role_is_called(tmp_path, name):
+    k = gpusim.Kernel("k", 1)
+    x = k.tensor("x", (4,), "fp32")
+    with k.role(name, 1):
+        k.load(x.tile((0,), (4,)))
+    gpusim.export_addresses([k.trace()], tmp_path / "a.csv")
+    assert gpusim.simulate(gpusim.import_addresses(tmp_path / "a.csv")).counters[DELIVERED] == 32
+
+
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     k = gpusim.Kernel("k", 1)
     k.load(k.tensor("=1+1", (4,), "fp32").tile((0,), (4,)))
