@@ -27,10 +27,12 @@ MAX_PASTED = 1 << 20
 
 def pasted(argument: str) -> str:
     """Return the text that an argument stands for: itself, a file's content, or stdin for `-`."""
-    from gpusim.support.files import read_text
+    from gpusim.support.files.text import decoded, read_text
 
     if argument == "-":
-        return sys.stdin.buffer.read(MAX_PASTED + 1).decode("utf-8-sig", "replace")
+        if len(raw := sys.stdin.buffer.read(MAX_PASTED + 1)) > MAX_PASTED:
+            raise InputError(f"standard input is larger than the limit of {MAX_PASTED >> 20} MiB")
+        return decoded(raw, "standard input")
     is_file = os.path.isfile(argument) or re.fullmatch(r"[\w./~-]+\.(txt|log|ttgir)", argument)
     return read_text(argument) if is_file else argument
 

@@ -41,8 +41,8 @@ def check(
     subject: Annotated[
         str,
         typer.Argument(
-            help="A workload or kernel file, as for `run`; Tile IR (.mlir); a descriptor's dump, "
-            "or - for stdin; or one of tensor_map, im2col, budget, tmem, tcgen05."
+            help="A workload or kernel file, as for `run`; Tile IR (.mlir); a log with dumps of "
+            "descriptors, or - for stdin; or one of tensor_map, im2col, budget, tmem, tcgen05."
         ),
     ],
     parameters: Annotated[
@@ -89,7 +89,7 @@ def check(
     elif subject in _SUBJECTS:
         answer = _SUBJECTS[subject](gpu, _typed(given))
     elif not is_code and (is_dump(text := pasted(subject)) or text != subject):
-        answer = _descriptor(gpu, gpusim.parse_tensor_map(text), _typed(given))
+        answer = _log(gpu, text, _typed(given), needs_one=fallback or bool(picture))
     else:
         answer = _kernel(gpu, subject, given, needless)
     if fallback:
@@ -131,6 +131,16 @@ def _tokens(
     if "aliases" in given:
         raise InputError("give aliases with --alias")
     return explain_and_save(gpusim.Tokens(path, aliases, **given), rewrite, certificate)
+
+
+def _log(gpu: "Arch", text: str, copy: dict[str, Any], needs_one: bool) -> "Answer":
+    from gpusim.report.dumps import explain_dumps
+    from gpusim.rules.tma.dumps import read_dumps
+
+    dumps = read_dumps(text)
+    if needs_one and len(dumps) > 1:
+        raise InputError(f"--fallback and --picture need one dump, and the log has {len(dumps):,}")
+    return explain_dumps(dumps, gpu, lambda descriptor: _descriptor(gpu, descriptor, dict(copy)))
 
 
 def _tensor_map(gpu: "Arch", given: dict[str, Any]) -> "Answer":

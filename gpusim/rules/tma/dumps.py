@@ -1,45 +1,22 @@
-"""Descriptors as CUTLASS and Triton print them when the driver refuses one."""
+"""Finds and reads the dumps of refused descriptors in a log."""
 
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpusim.arch import Arch
 from gpusim.layout.syntax import pointing
 from gpusim.rules.tma import formats
 from gpusim.rules.tma.descriptor import error
+from gpusim.rules.tma.dump_forms import CUTLASS, FORMS, NUMBER, STATUS, Form
+from gpusim.rules.tma.statuses import Status, status_of
 from gpusim.rules.tma.tiled import TensorMap
 from gpusim.support.diagnostics import Finding, InputError
 from gpusim.support.integers import cdiv
 
 MAX_LENGTH = 1 << 20
 
-_CUTLASS = {
-    "format": "dtype",
-    "dim": "rank",
-    "gmem_address": "address",
-    "globalDim": "dims",
-    "globalStrides": "strides",
-    "boxDim": "box",
-    "elementStrides": "element_strides",
-    "interleave": "interleave",
-    "swizzle": "swizzle",
-    "l2Promotion": "l2_promotion",
-    "oobFill": "oob_fill",
-}
-_TRITON = {
-    "elemType": "dtype",
-    "rank": "rank",
-    "global_address": "address",
-    "elemSize": "size",
-    "swizzle": "swizzle",
-    "shape": "dims",
-    "strides": "strides",
-    "blockSize": "box",
-    "elementStrides": "element_strides",
-    "fill": "oob_fill",
-}
 _ENUMS: dict[str, Collection[str]] = {
     "dtype": formats.BITS,
     "interleave": formats.INTERLEAVES,
@@ -48,8 +25,7 @@ _ENUMS: dict[str, Collection[str]] = {
     "oob_fill": formats.FILLS,
 }
 _LISTS = ("dims", "strides", "box", "element_strides")
-_NUMBER = r"(?:0x[0-9a-fA-F]{1,16}|_?-?\d{1,20}|\(nil\))"
-_LIST = rf"[(\[]\s*(?:{_NUMBER}\s*(?:,\s*{_NUMBER}\s*)*)?[)\]]"
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
@@ -63,40 +39,100 @@ class DumpedMap(TensorMap):
         yield from super()._findings(arch)
 
 
+class Dump(NamedTuple):
+    """A descriptor in a log, with its first line's number and the driver's status, if printed."""
+
+    line: int
+    descriptor: TensorMap
+    status: Status | None
+
+
 def is_dump(text: str) -> bool:
-    return bool(re.search(r"TMA Desc Addr|globalDim|elemType\s*=", text))
+    return any(re.search(x.start, text) or x.lead(*x.own_keys).search(text) for x in FORMS)
 
 
 def parse_tensor_map(text: str) -> TensorMap:
-    """Return the descriptor that CUTLASS or Triton printed when the driver refused it.
+    """Return the descriptor that CUTLASS, FlashInfer or Triton printed when the driver refused it.
 
     `text` may have other lines of a log around the dump. Raises InputError, pointing at the place,
     if it holds no dump, an incomplete one or several.
     """
+    first, *others = read_dumps(text)
+    if others:
+        raise InputError(f"several dumps; paste one alone. The second is at line {others[0].line}")
+    return first.descriptor
+
+
+def read_dumps(text: str) -> list[Dump]:
+    """Return the dumps in a log. Raises InputError unless there are some, and all are whole."""
     if not isinstance(text, str) or len(text) > MAX_LENGTH or not is_dump(text):
-        raise InputError("expected CUTLASS's or Triton's dump of a TMA descriptor, under 1 MB")
-    triton = "elemType" in text
-    if len(re.findall("TMA Desc Addr|elemType", text)) > 1:
-        raise _several(text, [*re.finditer("TMA Desc Addr|elemType", text)][1].start())
-    keys = _TRITON if triton else _CUTLASS
-    fields = {}
+        raise InputError(
+            "expected CUTLASS's, FlashInfer's or Triton's dump of a TMA descriptor, under 1 MB"
+        )
+    text = _COLOUR.sub("", text).replace("\u00a0", " ")
+    starts = _starts(text)
+    bounds = [at for at, _ in starts] + [len(text)]
+    if stray := _stray_key(text, 0, bounds[0]):
+        raise pointing(text, stray.start(), "a dump lacks its start; paste all of it or none. See")
+    dumps = []
+    line = 1
+    counted = taken = 0
+    for (start, form), stop in zip(starts, bounds[1:], strict=True):
+        places = _places(text, form, start, stop)
+        end = max(places.values())
+        if form.status_follows:
+            printed = STATUS.search(text, end, stop)
+        else:
+            printed = next(reversed([*STATUS.finditer(text, taken, start)]), None)
+        taken = max(end, printed.end() if printed else 0)
+        line += text.count("\n", counted, start)
+        counted = start
+        status = status_of(printed[1]) if printed else None
+        dumps.append(Dump(line, _descriptor(text, form, places), status))
+    return dumps
+
+
+def _starts(text: str) -> list[tuple[int, Form]]:
+    """Return where each dump starts, in order. A paste may lack CUTLASS's first line."""
+    starts = {x.start(): form for form in FORMS for x in re.finditer(form.start, text)}
+    starts = starts or {x.start(): CUTLASS for x in CUTLASS.lead("format").finditer(text)}
+    return sorted(starts.items())
+
+
+def _stray_key(text: str, start: int, stop: int) -> re.Match[str] | None:
+    found = (form.lead(*form.own_keys).search(text, start, stop) for form in FORMS)
+    return next(filter(None, found), None)
+
+
+def _places(text: str, form: Form, start: int, stop: int) -> dict[str, int]:
+    """Return where each field's value is, in a dump that must end before the next one starts."""
+    if "pixelsPerColumn" in text[start:stop]:
+        raise pointing(text, start, "give the fields of an im2col dump to `check im2col`. It is")
     places = {}
-    for key, name in keys.items():
-        lead = rf"\b{key}\s*=\s*" if triton else rf"(?:^|(?<=[\]:)]))[ \t]*{key}[ \t]+"
-        matches = list(re.finditer(lead, text, re.MULTILINE))
-        if len(matches) > 1:
-            raise _several(text, matches[1].start())
-        if not matches:
-            raise InputError(f"the dump lacks its {key}; paste all of it")
-        places[name] = matches[0].end()
-        fields[name] = _value(text, places[name], name, r"(?=\s|,|$)" if triton else r"(?=\s*$)")
+    for key, name in form.keys.items():
+        if found := form.lead(key).search(text, start, stop):
+            places[name] = found.end()
+        elif stop < len(text):
+            raise _interleaved(text, stop)
+        else:
+            raise pointing(text, start, f"the dump lacks its {key}; paste all of it. It starts")
+    end = max(places.values())
+    again = (form.lead(key).search(text, places[name], end) for key, name in form.keys.items())
+    if found := next(filter(None, again), None) or _stray_key(text, end, stop):
+        raise _interleaved(text, found.start())
+    return places
+
+
+def _descriptor(text: str, form: Form, places: dict[str, int]) -> TensorMap:
+    fields = {name: _value(text, at, name, form) for name, at in places.items()}
+    fields.update(form.constants)
     rank = fields.pop("rank")
     size = cdiv(formats.BITS[fields["dtype"]], 8)
     if fields.pop("size", size) != size:
         raise pointing(text, places["size"], f"{fields['dtype']} has elements of {size} B")
-    if not triton and fields["strides"][:1] not in ([size], [0]):
-        raise pointing(text, places["strides"], f"the innermost stride must be {size} B")
-    if not triton:
+    if form.has_innermost_stride:
+        if fields["strides"][:1] not in ([size], [0]):
+            raise pointing(text, places["strides"], f"the innermost stride must be {size} B")
         del fields["strides"][0]
     for name in _LISTS:
         count = max(rank - 1 if name == "strides" else rank, 0)
@@ -106,11 +142,11 @@ def parse_tensor_map(text: str) -> TensorMap:
     return DumpedMap(**fields)
 
 
-def _value(text: str, at: int, name: str, end: str) -> Any:
-    match = re.compile((_LIST if name in _LISTS else _NUMBER) + end, re.MULTILINE).match(text, at)
+def _value(text: str, at: int, name: str, form: Form) -> Any:
+    match = form.value(name in _LISTS).match(text, at)
     if match is None:
         raise pointing(text, at, "cannot read this value, or another process wrote into the line,")
-    words = re.findall(_NUMBER, match[0].replace("(nil)", "0"))
+    words = re.findall(NUMBER, match[0].replace("(nil)", "0"))
     numbers = [int(word.lstrip("_"), 16 if "x" in word else 10) for word in words]
     if name not in _ENUMS:
         return numbers if name in _LISTS else numbers[0]
@@ -119,5 +155,5 @@ def _value(text: str, at: int, name: str, end: str) -> Any:
     return list(_ENUMS[name])[numbers[0]]
 
 
-def _several(text: str, at: int) -> InputError:
-    return pointing(text, at, "several dumps, perhaps interleaved; paste one alone. The second is")
+def _interleaved(text: str, at: int) -> InputError:
+    return pointing(text, at, "several dumps are interleaved or cut short; paste whole ones. See")
