@@ -18,7 +18,7 @@ from gpusim.checker.tiles import tile_findings
 from gpusim.checker.traffic import Traffic
 from gpusim.checker.walk import Inspector, walk
 from gpusim.frontends.triton.concrete.launch import Launch
-from gpusim.support.diagnostics import Finding, GpusimError, errors
+from gpusim.support.diagnostics import Finding, GpusimError, InputError, errors
 from gpusim.support.text.words import counted
 from gpusim.trace import Trace, ops
 from gpusim.trace.legality import launch_findings
@@ -120,10 +120,17 @@ def _machine_code(
     if source is None:
         return machine.run_once(traces, arch, effort, machine.LEFT_OUT)
     in_memory = grid_findings(source, traces[0], arch, Suspects(), {}, effort.share(0.7))
-    if any(x.rule in ("out-of-bounds", "deadlock", "endless-loop") for x in errors(in_memory)):
-        gap = f"{traces[0].name}: its machine code was not run, since it would fault or hang"
-        return merged([in_memory, Findings(gaps=[gap])])
-    return merged([in_memory, machine.run_once(traces, arch, effort, "races on chip and layouts")])
+    reason = "it would fault or hang"
+    if not any(x.rule in ("out-of-bounds", "deadlock", "endless-loop") for x in errors(in_memory)):
+        try:
+            run = machine.run_once(traces, arch, effort, "races on chip and layouts")
+            return merged([in_memory, run])
+        except InputError as error:
+            reason = str(error)
+    gap = (
+        f"{traces[0].name}: only global memory was checked, and its machine code not run: {reason}"
+    )
+    return merged([in_memory, Findings(gaps=[gap])])
 
 
 def _other_configurations(source: Launch, arch: Arch, effort: Effort) -> list[Findings]:

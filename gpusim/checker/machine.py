@@ -1,5 +1,6 @@
 """Checks launches of machine code by running them once, since only a run finds their addresses."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from gpusim.arch import Arch
@@ -15,7 +16,7 @@ from gpusim.trace.legality import launch_findings
 
 LEFT_OUT = "races, layouts, and outputs that are written twice or never"
 _MOST_LISTED = 8
-_MOST_EVENTS = 1_000_000
+_MOST_EVENTS = 600_000
 """A long launch of independent CTAs is cut down to about so many of the engine's events."""
 
 
@@ -26,7 +27,7 @@ def run_once(traces: Sequence[Trace], arch: Arch, effort: Effort, left_out: str)
     if errors(launch_findings(traces, arch)):
         reason = "it cannot be launched, so nothing but its fit was checked"
         return Findings(gaps=[f"{trace.name}: {reason}" for trace in traces])
-    simulation = Simulation(arch, most_events=int(_MOST_EVENTS * effort.scale))
+    simulation = Simulation(arch, most_events=math.ceil(_MOST_EVENTS * effort.scale))
     try:
         return judge(simulation.run(as_workload(list(traces))), left_out)
     except KernelError as error:

@@ -32,7 +32,7 @@ def walk(trace: Trace, effort: Effort, *inspectors: Inspector) -> Iterator[Findi
 def _walk(
     trace: Trace, inspectors: Sequence[Inspector], effort: Effort, advance: Advance
 ) -> Iterator[Finding]:
-    fix = f"make sure that its loops end; {MORE_EFFORT}"
+    fix = f"{MORE_EFFORT}; `gpusim run` tells whether its loops end"
     for name, role in trace.roles.items():
         if trace.ctas * role.teams > MAX_TEAMS:
             message = f"{trace.name}, role {name}: over {MAX_TEAMS:,} teams, so none was checked"

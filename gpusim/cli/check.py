@@ -53,6 +53,9 @@ def check(
     needless: Annotated[
         bool, typer.Option("--needless", help="Also find waits and stages that can go.")
     ] = False,
+    effort: Annotated[
+        float, typer.Option(help="How many times the usual work to do before sampling or stopping.")
+    ] = 1,
     alias: Annotated[
         list[str] | None, typer.Option(help="Tile IR: pointers that may overlap: arg0,arg3 or all.")
     ] = None,
@@ -91,7 +94,7 @@ def check(
     elif not is_code and (is_dump(text := pasted(subject)) or text != subject):
         answer = _log(gpu, text, _typed(given), needs_one=fallback or bool(picture))
     else:
-        answer = _kernel(gpu, subject, given, needless)
+        answer = _kernel(gpu, subject, given, needless, effort)
     if fallback:
         answer.facts["without TMA"] = gpusim.fallback_cost(answer.descriptor, gpu)
     finish(answer, as_json, picture)
@@ -108,10 +111,12 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
     return typed
 
 
-def _kernel(gpu: "Arch", subject: str, given: dict[str, Any], needless: bool) -> "Answer":
+def _kernel(
+    gpu: "Arch", subject: str, given: dict[str, Any], needless: bool, effort: float
+) -> "Answer":
     from gpusim.report.kernel_check import explain_kernel
 
-    return explain_kernel(gpusim.load_workload(subject, **given), gpu, needless)
+    return explain_kernel(gpusim.load_workload(subject, **given), gpu, needless, effort)
 
 
 def _tokens(

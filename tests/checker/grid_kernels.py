@@ -237,7 +237,7 @@ def _far_rows(x, out, pitch, rows, HOW: tl.constexpr):
             row += 1
     elif HOW == "masked":
         at = me * pitch + i
-        total += tl.load(x + at, at < 3 * (1 << 30))
+        total += tl.load(x + at, at < (1 << 31) - 1)
     elif HOW == "from the end":  # the wrapped offset stays within the tensor
         total += tl.load(x + 2 * pitch.to(tl.int64) + (me * pitch + i))
     elif HOW == "hashed":

@@ -13,6 +13,7 @@ from grid_kernels import floats
 
 import gpusim
 from gpusim import TensorSpec
+from gpusim.report.kernel_check import explain_kernel
 
 GUARDS_ATOMICS = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
 ABOUT_SPEED = ("banks", "spill", "uncoalesced")
@@ -202,15 +203,11 @@ def test_a_verdict_is_exact_only_if_nothing_was_left_out():
     assert not gpusim.check(kernels.chain()).exact
 
 
-def test_the_command_lists_the_gaps(run, tmp_path):
-    script = tmp_path / "launch.py"
-    script.write_text(
-        "import gpusim, grid_kernels\n@gpusim.kernel\ndef chain(arch): return grid_kernels.chain()\n"
-    )
-    text = run("check", str(script))
-    assert "0 errors, 0 warnings (with 2 gaps, listed below)" in text
-    assert "Gap: _hand_on: the signals through flags were followed in a few schedules" in text
-    assert json.loads(run("check", str(script), "--json"))["exact"] is False
+def test_the_answer_lists_the_gaps(h100):
+    answer = explain_kernel(kernels.chain(), h100)
+    assert "0 errors, 0 warnings (with 2 gaps, listed below)" in str(answer)
+    assert "Gap: _hand_on: the signals through flags were followed in a few" in str(answer)
+    assert json.loads(answer.to_json())["exact"] is False
 
 
 def test_the_assertion_fails_on_errors_and_on_what_it_is_told_to_forbid():

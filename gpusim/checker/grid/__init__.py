@@ -19,7 +19,8 @@ from gpusim.checker.grid.worlds import Worlds
 from gpusim.checker.tensors import Stray
 from gpusim.frontends.triton.concrete.code import Kernel
 from gpusim.frontends.triton.concrete.launch import Launch
-from gpusim.support.diagnostics import errors
+from gpusim.frontends.triton.ttgir.ir import Refusal
+from gpusim.support.diagnostics import Finding, errors
 from gpusim.trace import Trace
 from gpusim.trace.legality import resident_clusters
 
@@ -38,6 +39,25 @@ def grid_findings(
     effort: Effort,
 ) -> Findings:
     """Check a launch. The trace's own `strays` stand only where their programs were not run."""
+    try:
+        return _findings(launch, trace, arch, suspected, strays, effort)
+    except Refusal as refusal:
+        message = (
+            f"{trace.name}: races, waits and views in global memory were not checked: {refusal}"
+        )
+        return Findings(
+            [*(x.finding for x in strays.values()), Finding("warning", "coverage", message)]
+        )
+
+
+def _findings(
+    launch: Launch,
+    trace: Trace,
+    arch: Arch,
+    suspected: Suspects,
+    strays: Mapping[str, Stray],
+    effort: Effort,
+) -> Findings:
     kernel = Kernel(launch)
     worlds = Worlds(kernel)
     hung = hangs(worlds, resident_clusters(trace, arch) or launch.programs, arch, effort.share(0.3))

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from gpusim.checker.effort import SECOND, Effort
 from gpusim.checker.findings import Findings
@@ -26,6 +27,14 @@ _THOROUGH = 2 * SECOND
 _GOLDEN = 0.618
 
 
+class _Key(NamedTuple):
+    """What conflicts have in common if one finding stands for them."""
+
+    storage: str
+    lines: frozenset[str]
+    is_within_program: bool
+
+
 class Sample:
     """The programs of a launch that were run on numbers, and what they showed."""
 
@@ -42,7 +51,7 @@ class Sample:
         if not self._is_screened:
             self._watched = kernel.written | {ELSEWHERE}
         self._doubt = self._assembly()
-        self._races: dict[object, Finding] = {}
+        self._races: dict[_Key, Finding] = {}
         self._unjudged = set[str]()
         self._has_all_values = True
         self._addresses = Addresses(kernel)
@@ -59,14 +68,22 @@ class Sample:
         return {line for line, _ in self._addresses.found}
 
     def findings(self) -> Findings:
-        found = [*self._addresses.found.values(), *self._endless, *self._races.values()]
+        found = [*self._addresses.found.values(), *self._endless, *self._distinct_races()]
         gaps = [f"{self._launch.module.name}: {gap}" for gap in self._gaps()]
-        looked_at = "all" if self._is_whole else "a sample of"
         checked = (
             f"{self._launch.module.name}: addresses and races in global memory were checked for "
-            f"{looked_at} {counted(self._launch.programs, 'program')}"
+            f"all {counted(self._launch.programs, 'program')}"
         )
         return Findings(found, [checked] if self._is_whole else [], gaps)
+
+    def _distinct_races(self) -> Iterable[Finding]:
+        """Return one race for each fix of a storage, and no warning beside an error."""
+        wrong = {key.storage for key, x in self._races.items() if x.severity == "error"}
+        distinct: dict[tuple[str, str], Finding] = {}
+        for key, finding in self._races.items():
+            if finding.severity == "error" or key.storage not in wrong:
+                distinct.setdefault((key.storage, finding.fix), finding)
+        return distinct.values()
 
     @property
     def _is_whole(self) -> bool:
@@ -150,7 +167,7 @@ class Sample:
                 self._keep(conflict, history, "their values were not compared, and may be equal")
         return schedule
 
-    def _compare(self, programs: list[int], abreast: int) -> tuple[set[object], list[int]]:
+    def _compare(self, programs: list[int], abreast: int) -> tuple[set[_Key], list[int]]:
         """Judge the conflicts of some programs. Return their kinds, and the programs that ended."""
         allowance = _THOROUGH if self._worlds.signalled else _BRIEF
         enough = self._effort.left - allowance
@@ -185,10 +202,10 @@ class Sample:
             self._races[_key(conflict)] = finding
 
 
-def _key(conflict: Conflict) -> object:
+def _key(conflict: Conflict) -> _Key:
     first, second = conflict.first, conflict.second
     lines = frozenset(event.touch.site.op.source for event in (first, second))
-    return first.touch.storage.name, lines, first.program == second.program
+    return _Key(first.touch.storage.name, lines, first.program == second.program)
 
 
 def _never_ends(schedule: Schedule) -> bool:

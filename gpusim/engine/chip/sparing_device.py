@@ -43,6 +43,8 @@ class SparingDevice(Device):
 
     def _advance(self, alarm: simpy.Event) -> None:
         is_due = alarm is self._alarm
+        if self.most_events and self.most_events < self._budget:  # or the first look comes too late
+            self._budget = self.most_events // 4 + 1
         super()._advance(alarm)
         for flight, _ in self._in_flight.values() if is_due else ():
             self._events += self._budget

@@ -97,13 +97,16 @@ class Program:
         steps = self._code.steps(block)
         yield steps.cost
         for op, step in steps.ops:
-            if step:
-                step(values)
-            elif op is None:
+            if op is None:
                 yield Mark.BARRIER
-            else:
-                results = yield from self._op(op)
-                values.update(zip(op.results, results, strict=False))
+                continue
+            try:
+                if step:
+                    step(values)
+                else:
+                    values.update(zip(op.results, (yield from self._op(op)), strict=False))
+            except (LookupError, ValueError, TypeError, AttributeError) as error:
+                raise op.refusal("gpusim does not know this form of it") from error
         return self._needed(block.yielded)
 
     def _needed(self, values: Sequence[Value]) -> list[Any]:
