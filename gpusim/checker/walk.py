@@ -12,7 +12,7 @@ from gpusim.trace.lockstep import Lockstep
 MAX_TEAMS = 1 << 24
 _OP_COST = 5.0
 _INSPECTION_COST = 25.0
-_TEAM_COST = 0.002
+_TEAM_COST = 0.001
 """The work of an op, of showing it to an inspector, and of each team in either."""
 
 

@@ -78,9 +78,11 @@ class Result:
     """What the run left out, or None in exact mode if that was nothing."""
     _work: Workload | None = field(default=None, compare=False)
     """What was run, for advice to vary. It holds the user's code, so a pickle leaves it out."""
+    _source: object = field(default=None, compare=False)
+    """The `source` of its plan, for the report's checker. A pickle leaves it out too."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_work": None}
+        return vars(self) | {"_work": None, "_source": None}
 
     @property
     def parameters(self) -> dict[str, Any]:

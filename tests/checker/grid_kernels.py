@@ -306,3 +306,34 @@ def tuned_copy(count):
     kernel = triton.autotune(configs, key=[])(_tuned_copy)
     tensors = floats(count), floats(count)
     return gpusim.from_triton(kernel, lambda x: (triton.cdiv(count, x["WIDTH"]),), *tensors)
+
+
+@triton.jit
+def _long_sum(x, out, trips):
+    at = tl.arange(0, 1024)
+    total = tl.zeros((1024,), tl.float32)
+    for _ in range(trips):
+        total += tl.load(x + at)
+        at += 1024
+    tl.store(out + tl.arange(0, 1024), total)
+
+
+def long_sum(trips):
+    return gpusim.from_triton(_long_sum, (1,), floats(trips, 1024), floats(1024), trips)
+
+
+@triton.jit
+def _fold(x, out, HOW: tl.constexpr):
+    me = tl.program_id(0)
+    i = tl.arange(0, 32)
+    tile = tl.load(x + me * 1024 + i[:, None] * 32 + i[None, :])
+    if HOW == "rows":
+        tl.store(out + me * 32 + 0 * i[:, None] + i[None, :], tile)
+    elif HOW == "pairs":
+        tl.store(out + me * 512 + (i[:, None] * 32 + i[None, :]) // 2, tile)
+    else:
+        tl.store(out + me * 32 + 0 * i[:, None] + i[None, :], tl.sum(tile, 0)[None, :])
+
+
+def fold(how):
+    return gpusim.from_triton(_fold, (4,), floats(4, 1024), floats(4, 512), how)

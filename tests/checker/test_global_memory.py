@@ -87,6 +87,8 @@ def test_a_reported_fault_is_found_and_its_fix_is_clean(name, finding, words):
         (kernels.locked_sum("plain unlock"), "tl.atomic_xchg"),
         (kernels.advance(barrier=False), "by every warp of program 0"),
         (kernels.same_product(shift=1), "with different values"),
+        (kernels.fold("rows"), "more than once"),
+        (kernels.fold("pairs"), "more than once"),
         (kernels.boxes(step=16), "the TMA store"),
     ],
     ids=lambda x: getattr(x, "name", x),
@@ -109,6 +111,7 @@ def test_a_race_is_an_error_that_comes_with_its_fix(work, words):
         kernels.advance(barrier=True),
         kernels.in_place(512),
         kernels.in_place(16),  # the other warps load copies, and drop them
+        kernels.fold("sums"),
         kernels.boxes(),
         kernels.partners(distance=1),
         kernels.far_rows("wide"),
@@ -170,6 +173,13 @@ def test_an_offset_that_wraps_is_named_and_no_mask_is_advised(how):
     assert "overflows" in text
     assert "tl.int64" in text
     assert "mask the" not in text
+
+
+def test_the_end_of_a_loop_is_reached_however_long_it_is():
+    wrapping, fitting = (gpusim.check(kernels.long_sum(x), effort=0.05) for x in (3 << 20, 2 << 20))
+    assert "a 32-bit sum" in wrapping[0].message
+    assert [x.rule for x in fitting] == ["coverage"]
+    assert any("a sample of trips at each end" in gap for gap in fitting.gaps)
 
 
 @pytest.mark.parametrize(

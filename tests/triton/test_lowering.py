@@ -14,9 +14,10 @@ triton = pytest.importorskip("triton")
 
 import zoo
 from ptx import counted_in_ptx, counted_in_trace
-from stepped import touched
+from stepped import touched, touched_on_numbers
 
 import gpusim
+from gpusim.checker import check_plan
 from gpusim.frontends.triton.backend.binary import read_cubin
 from gpusim.frontends.triton.launch.compiler import Call
 from gpusim.support.diagnostics import errors
@@ -54,9 +55,14 @@ def launch(name):
 
 
 @functools.cache
-def trace_of(name, arch):
+def plan_of(name, arch):
     kernel, grid, args, options = launch(name)
-    (trace,) = gpusim.from_triton(kernel, grid, *args, **options)(arch)
+    return gpusim.from_triton(kernel, grid, *args, **options).plan(arch)
+
+
+@functools.cache
+def trace_of(name, arch):
+    (trace,) = plan_of(name, arch).timed(gpusim.load_arch(arch)).traces
     return trace
 
 
@@ -76,12 +82,15 @@ def test_addresses_equal_the_interpreters():
     expected = json.loads(printed)
     for arch, name in CASES:
         assert found[arch, name] == expected[name], (arch, name)
+        assert touched_on_numbers(plan_of(name, arch).source) == expected[name], (arch, name)
 
 
 @pytest.mark.parametrize(("arch", "name"), CASES)
 def test_what_the_compiler_makes_runs_and_has_no_hang_or_race(arch, name):
     trace = trace_of(name, arch)
-    assert errors(gpusim.check(trace, arch)) == []
+    found = check_plan(plan_of(name, arch), gpusim.load_arch(arch))
+    assert errors(found) == []
+    assert "coverage" not in [finding.rule for finding in found]
     assert gpusim.simulate(trace, arch).time_us > 1
 
 

@@ -59,20 +59,22 @@ def _findings(
     effort: Effort,
 ) -> Findings:
     kernel = Kernel(launch)
-    worlds = Worlds(kernel)
+    worlds = Worlds(kernel, effort)
     hung = hangs(worlds, resident_clusters(trace, arch) or launch.programs, arch, effort.share(0.3))
     sample = Sample(worlds, suspected, effort.share(_AFTER_A_HANG if errors(hung) else 1))
+    is_doubtful = worlds.doubts or worlds.signalled or worlds.shortened
     unexplained = [
         stray.finding
         for line, stray in strays.items()
         if line not in sample.lines_out_of_bounds
-        and (worlds.doubts or worlds.signalled or stray.cta // trace.cluster not in sample.ended)
+        and (is_doubtful or stray.cta // trace.cluster not in sample.ended)
     ]
-    assumed = [*worlds.doubts.values()]
-    assumed += [
-        f"{x} was given no values, and is taken to start at 0" for x in sorted(worlds.zeroed)
-    ]
+    assumed = worlds.assumptions()
     gaps = [f"{trace.name}: {x}" for x in assumed]
     return merged(
-        [hung, sample.findings(), Findings([*unexplained, *unrestored(kernel)], (), gaps)]
+        [
+            hung,
+            sample.findings(),
+            Findings([*unexplained, *unrestored(kernel, suspected)], (), gaps),
+        ]
     )

@@ -25,12 +25,15 @@ class Addresses:
         self._views = {x.name: View(x.view) for x in self._launch.pointers.values()}
         self.found: dict[tuple[str, str], Finding] = {}
         """The findings, by source line and argument."""
+        self.has_unbounded = False
+        """Whether some access lay in none of the arguments."""
 
     def barrier(self, program: int) -> None:
         return
 
     def touch(self, program: int, touch: Touch) -> None:
         pointer = touch.pointer
+        self.has_unbounded |= pointer is None
         if pointer is None or (key := (touch.site.op.source, pointer.name)) in self.found:
             return
         view = self._views[pointer.name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpusim.checker.grid.suspects import Suspects
 from gpusim.frontends.triton.concrete.code import Kernel
 from gpusim.frontends.triton.concrete.events import Site
 from gpusim.support.diagnostics import Finding
@@ -10,7 +11,7 @@ _REPEATABLE = ("exch", "max", "min", "umax", "umin", "and", "or")
 """Atomics that leave the same behind, however often they are made."""
 
 
-def unrestored(kernel: Kernel) -> Iterator[Finding]:
+def unrestored(kernel: Kernel, suspects: Suspects) -> Iterator[Finding]:
     """Yield a warning for each tensor that is read before it is written, and is not restored."""
     launch = kernel.launch
     restored = launch.autotuning.restored if launch.autotuning else None
@@ -28,7 +29,9 @@ def unrestored(kernel: Kernel) -> Iterator[Finding]:
             if site.kind == "load":
                 continue
             settled.add(pointer.storage)
-            if first := read.get(pointer.storage):
+            first = read.get(pointer.storage)
+            overlaps = pointer.storage in suspects.revisited | suspects.shared
+            if first and (site.kind == "atomic" or overlaps or not suspects.is_whole):
                 how = f"the {site}" if first is site else f"the {first} and the {site}"
                 message = (
                     f"{launch.module.name}: it updates {pointer.name} by {how}, and the autotuner "

@@ -39,7 +39,7 @@ def _deadlock(worlds: Worlds, schedule: Schedule, arch: Arch, effort: Effort) ->
     launch = worlds.launch
     unstarted = launch.programs - len(schedule.started)
     roomy = Schedule(worlds.fresh("hangs"), range(launch.programs))
-    if not unstarted or (roomy.run(effort) and roomy.waiting):
+    if not unstarted or (roomy.run(effort.share(0.5)) and roomy.waiting):
         return endless_wait(worlds, schedule)
     slots = len(schedule.waiting)
     message = (

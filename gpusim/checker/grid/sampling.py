@@ -47,9 +47,7 @@ class Sample:
         has_narrow_atomics = any(site.scope == "cta" for site in kernel.sites.values())
         self._is_screened = suspects.is_whole and not (worlds.signalled or has_narrow_atomics)
         """Whether the trace shows every element that two accesses share."""
-        self._watched = suspects.shared | suspects.revisited
-        if not self._is_screened:
-            self._watched = kernel.written | {ELSEWHERE}
+        self._contested = sorted(suspects.shared | suspects.revisited)
         self._doubt = self._assembly()
         self._races: dict[_Key, Finding] = {}
         self._unjudged = set[str]()
@@ -87,7 +85,7 @@ class Sample:
 
     @property
     def _is_whole(self) -> bool:
-        if self._is_screened and not self._watched:
+        if self._is_screened and not self._contested:
             return self.ended.issuperset(self._suspects.programs)
         return len(self.ended) == self._launch.programs
 
@@ -98,9 +96,9 @@ class Sample:
                     "races in global memory" if self._suspects.is_whole else "addresses and races"
                 )
             elif self._suspects.shared:
-                what = f"races on {listed(sorted(self._watched))}"
-            elif self._watched and self.ended.issuperset(self._suspects.programs):
-                what = f"races between a program's warps on {listed(sorted(self._watched))}"
+                what = f"races on {listed(self._contested)}"
+            elif self._contested and self.ended.issuperset(self._suspects.programs):
+                what = f"races between a program's warps on {listed(self._contested)}"
             else:
                 what = "overflows, views and races between warps"
             programs = f"{len(self.ended):,} of {counted(self._launch.programs, 'program')}"
@@ -115,8 +113,10 @@ class Sample:
                 "the order of a program's asynchronous copies and warp partitions on "
                 f"{listed(sorted(self._unjudged))} was not checked"
             )
-        if self._watched and self._launch.module.ctas > 1:
+        if self._contested and self._launch.module.ctas > 1:
             yield "for global memory, each barrier is taken to join all CTAs of a program"
+        if self._addresses.has_unbounded:
+            yield "the sizes of the tensors behind its table of addresses are not known"
         if self._doubt:
             yield f"what {self._doubt} does to memory is left out"
 
@@ -135,7 +135,7 @@ class Sample:
         allowance = _BRIEF if self._is_screened and not self._suspects.shared else _THOROUGH
         enough = self._effort.left - allowance
         yield from first
-        if self._is_screened and not self._watched:
+        if self._is_screened and not self._contested:
             return
         others = range(total) if self._worlds.signalled else _spread(self._launch.grid)
         for program in others:
@@ -185,7 +185,8 @@ class Sample:
         self, question: Question, programs: Iterable[int], abreast: int, effort: Effort
     ) -> tuple[Schedule, History, list[Conflicts]]:
         module = self._launch.module
-        history = History(module.warps * module.ctas, self._watched, self._worlds.signalled, effort)
+        watched = self._worlds.kernel.written | {ELSEWHERE}
+        history = History(module.warps * module.ctas, watched, self._worlds.signalled, effort)
         schedule = Schedule(self._worlds.fresh(question), programs, abreast)
         schedule.run(effort, history, self._addresses)
         found = {name: Conflicts(history, name) for name in history.events}

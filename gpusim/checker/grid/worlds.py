@@ -1,5 +1,8 @@
 """Sets up the memory for a run, and says what had to be assumed of it."""
 
+from collections.abc import Iterator
+
+from gpusim.checker.effort import SECOND, Effort
 from gpusim.checker.views import View
 from gpusim.frontends.triton.concrete.code import Code, Kernel, Question
 from gpusim.frontends.triton.concrete.events import Touch
@@ -7,14 +10,18 @@ from gpusim.frontends.triton.concrete.memory import Memory
 from gpusim.frontends.triton.concrete.program import World
 from gpusim.frontends.triton.ttgir.ir import Op
 
+_LONGEST_LOOP = 0.5 * SECOND
+
 
 class Worlds:
     """Makes a fresh world for each run of a launch. They share their code and their doubts."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, effort: Effort) -> None:
         self.kernel = kernel
         self.launch = kernel.launch
         self.doubts: dict[Op, str] = {}
+        self.shortened = set[str]()
+        self._longest_loop = _LONGEST_LOOP * effort.scale
         self._codes: dict[Question, Code] = {}
         signals = self.code("addresses").signals
         self.signalled = kernel.storages_of(signals) & kernel.written
@@ -29,7 +36,15 @@ class Worlds:
 
     def fresh(self, question: Question) -> World:
         code = self.code(question)
-        return World(code, Memory(self.launch, code.tracked, self.zeroed), self.doubts)
+        memory = Memory(self.launch, code.tracked, self.zeroed)
+        return World(code, memory, self.doubts, self._longest_loop, self.shortened)
+
+    def assumptions(self) -> Iterator[str]:
+        yield from self.doubts.values()
+        for name in sorted(self.zeroed):
+            yield f"{name} was given no values, and is taken to start at 0"
+        for line in sorted(self.shortened):
+            yield f"of the long loop at {line}, a sample of trips at each end was run on numbers"
 
 
 def element_of(touch: Touch, offset: int) -> str:

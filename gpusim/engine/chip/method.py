@@ -42,7 +42,8 @@ class Method:
         return "ttgir" if self.fast and self.timing == "auto" else self.timing
 
     def run(self, work: Workload) -> Result:
-        return replace(self._run_plan(work.name, work.plan(self.arch)), _work=work)
+        plan = work.plan(self.arch)
+        return replace(self._run_plan(work.name, plan), _work=work, _source=plan.source)
 
     def _run_plan(self, name: str, plan: Plan) -> Result:
         timed = plan.timed(self.arch, self.timing_asked)

@@ -18,7 +18,11 @@ PORTS_PER_SM = 2
 _COUNT_BITS = 9
 _COUNT = (1 << _COUNT_BITS) - 1
 
-OUTSIDE = fault("out-of-bounds", "a run from byte {value:,} leaves {tensor}", "mask it")
+OUTSIDE = fault(
+    "out-of-bounds",
+    "a run from byte {value:,} leaves {tensor}",
+    "`gpusim check` names the cause, such as a missing mask, a wrong stride or 32-bit overflow",
+)
 _MISALIGNED = fault(
     "misaligned", "a run starts at byte {value:,} of {tensor}", "use a smaller lane_bytes"
 )

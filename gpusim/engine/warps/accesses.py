@@ -32,7 +32,7 @@ _SECTOR_SHIFT = SECTOR_BYTES.bit_length() - 1
 NO_BUFFER = fault(
     "out-of-bounds",
     "the address {value:#x} lies in no buffer, or the access runs past its end",
-    "mask the access, or give the whole buffer",
+    "look for a missing bound, a wrong stride or 32-bit overflow, or give the whole buffer",
 )
 OUTSIDE_SHARED = fault(
     "out-of-bounds",

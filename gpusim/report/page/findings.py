@@ -3,8 +3,9 @@
 import threading
 from dataclasses import dataclass
 
-from gpusim.checker import Findings, check, findings_of_run
+from gpusim.checker import Findings, check_plan, findings_of_run
 from gpusim.results import Result
+from gpusim.trace.workload import Plan
 
 PATIENCE_SECONDS = 20.0
 
@@ -27,7 +28,7 @@ def checked(result: Result) -> Check:
 
     def run() -> None:
         try:
-            outcome.append(Check(check(distinct, result.arch)))
+            outcome.append(Check(check_plan(Plan(distinct, source=result._source), result.arch)))
         except Exception as error:  # whatever it is, the rest of the report still holds
             outcome.append(Check(Findings([]), f"the checker stopped: {str(error) or repr(error)}"))
 

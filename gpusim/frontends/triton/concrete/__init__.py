@@ -5,6 +5,7 @@ touches each element, what atomics return, where an integer wraps, and whether t
 
 - `launch` is what is run, and `code` picks the ops that one question needs.
 - `program` follows the control flow, and yields the `events` that the checker judges.
+- `strides` lets it leave out the middle of a very long loop.
 - `values`, `arithmetic` and `shaping` compute in registers, and `staging` in an SM's memories.
 - `memory` holds the launch's tensors, `accesses` reaches them, and `warps` tells who does.
 """

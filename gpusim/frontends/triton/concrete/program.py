@@ -1,6 +1,8 @@
 """Runs one program of a launch, as a generator of events."""
 
 import itertools
+import math
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +19,7 @@ from gpusim.frontends.triton.concrete.events import Event, Mark, Site, Touch, Wa
 from gpusim.frontends.triton.concrete.launch import Pointer
 from gpusim.frontends.triton.concrete.memory import Memory, start_of
 from gpusim.frontends.triton.concrete.staging import Buffer
+from gpusim.frontends.triton.concrete.strides import advanced
 from gpusim.frontends.triton.concrete.values import ZERO, Tile, chosen, fingerprint, salt, wrapped
 from gpusim.frontends.triton.ttgir.accesses import POLL
 from gpusim.frontends.triton.ttgir.ir import (
@@ -48,7 +51,17 @@ class World:
     memory: Memory
     doubts: dict[Op, str] = field(default_factory=dict)
     """What had to be assumed or left out at each op that depends on unknown data."""
+    longest_loop: float = math.inf
+    """The work beyond which a loop may leave out the trips in its middle."""
+    shortened: set[str] = field(default_factory=set)
+    """The source lines of the loops that did."""
     _unlike: Iterator[int] = field(default_factory=itertools.count)
+
+    def most_trips(self, body: Block) -> int:
+        """Return how many trips of a loop are run. All are, if memory can carry values on."""
+        if self.code.tracked or self.longest_loop == math.inf:
+            return sys.maxsize
+        return max(int(self.longest_loop / (self.code.steps(body).cost + _TOUCH_COST)), 16)
 
     def opaque(self, shape: Sequence[int] = ()) -> Tile:
         """Return unknown values that equal no others."""
@@ -162,12 +175,22 @@ class Program:
         if not all(x.known is True for x in bounds):
             doubt = f"the loop at {op.source} depends on unknown data, and is taken to run once"
             return (yield from self._guessing(op, doubt, self._block(body, [start, *carried])))
-        for index in range(int(start.data), int(stop.data), int(step.data) or 1):
-            counter = Tile(np.int64(index))
+        indices = range(int(start.data), int(stop.data), int(step.data) or 1)
+        kept = self._world.most_trips(body) // 2
+        trip = 0
+        while trip < len(indices):
+            if trip == kept and (skipped := len(indices) - 2 * kept) > 0:
+                later = advanced(op, carried, skipped, self._values, self._code.needed)
+                if later is not None:
+                    self._world.shortened.add(op.source)
+                    carried = later
+                    trip += skipped
+            counter = Tile(np.int64(indices[trip]))
             if start.overflow:
-                meant = start.overflow.meant + (index - start.data)
+                meant = start.overflow.meant + (counter.data - start.data)
                 counter.overflow = start.overflow._replace(meant=meant)
             carried = yield from self._block(body, [counter, *carried])
+            trip += 1
         return carried
 
     def _while(self, op: Op) -> Running:
