@@ -22,6 +22,7 @@ nav:
       - Is it correct?:
           - Checking: checking.md
           - Hangs and races: races.md
+          - Faults in global memory: global-memory.md
           - Layouts: layouts.md
           - Tile IR tokens: tileir.md
       - Hardware:

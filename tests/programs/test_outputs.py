@@ -23,7 +23,7 @@ def test_saving_loses_nothing(layer_file, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version"),
+        ({"version": 3}, "version"),
         ({"kernels": []}, "names a kernel beyond"),
         ({"binaries": {}}, "lacks the binary of gate"),
         ({"calls": [{"kernel": 0, "op": "x", "addresses": {"in0": -1}}]}, "addresses.in0"),
