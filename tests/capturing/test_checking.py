@@ -69,3 +69,15 @@ def test_a_race_through_a_table_that_the_program_computes(gpu):
 def test_a_program_without_triton_kernels_does_not_pass_for_checked(gpu):
     with pytest.raises(AssertionError, match="launches no Triton kernel"):
         gpusim.assert_sound(gpusim.capture(lambda: torch.ones(8, device="cuda")))
+
+
+@triton.jit
+def clamp(x, limit):
+    i = tl.arange(0, 128)
+    tl.store(x + i, tl.minimum(tl.load(x + i), limit))
+
+
+def test_an_infinite_argument_is_saved_and_read_back(gpu, tmp_path):
+    x = torch.randn(128, device="cuda")
+    gpusim.capture(lambda: clamp[(1,)](x, float("inf"))).save(tmp_path / "clamp.json")
+    assert gpusim.check(gpusim.load_workload(tmp_path / "clamp.json")) == []

@@ -52,8 +52,8 @@ def test_a_view_holds_just_the_elements_that_numpy_says(data):
 def shifting(shift):
     k = gpusim.Kernel("shift", 8)
     x = k.tensor("x", (9, 64), "fp32", writes="partial")
-    k.wait_for(k.load(x.tile((1, 64), (k.cta + shift, 0))))
-    k.store(x.tile((1, 64), (k.cta, 0)))
+    k.wait_for(k.load(x.tile((k.block_id + shift, 0), (1, 64))))
+    k.store(x.tile((k.block_id, 0), (1, 64)))
     return k
 
 

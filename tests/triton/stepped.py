@@ -9,7 +9,7 @@ from interpreted import runs
 from gpusim.checker.effort import Effort
 from gpusim.checker.grid.schedules import Schedule
 from gpusim.checker.grid.worlds import Worlds
-from gpusim.frontends.triton.concrete.code import Kernel
+from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.trace.stepper import Stepper, teams
 
 

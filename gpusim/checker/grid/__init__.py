@@ -17,7 +17,7 @@ from gpusim.checker.grid.sampling import Sample
 from gpusim.checker.grid.suspects import Reaches, Suspects, suspects
 from gpusim.checker.grid.worlds import Worlds
 from gpusim.checker.tensors import Stray
-from gpusim.frontends.triton.concrete.code import Kernel
+from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.frontends.triton.concrete.launch import Launch
 from gpusim.frontends.triton.ttgir.ir import Refusal
 from gpusim.support.diagnostics import Finding, errors

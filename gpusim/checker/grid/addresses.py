@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from gpusim.checker.views import View
-from gpusim.frontends.triton.concrete.code import Kernel
 from gpusim.frontends.triton.concrete.events import Site, Touch
+from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.frontends.triton.concrete.launch import Pointer
 from gpusim.frontends.triton.ttgir.ir import CONTROL, RESHAPES, Value, reached
 from gpusim.support.diagnostics import Finding, Severity

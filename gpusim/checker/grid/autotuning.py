@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpusim.checker.grid.suspects import Suspects
-from gpusim.frontends.triton.concrete.code import Kernel
 from gpusim.frontends.triton.concrete.events import Site
+from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.support.diagnostics import Finding
 
 _REPEATABLE = ("exch", "max", "min", "umax", "umin", "and", "or")

@@ -10,7 +10,8 @@ import numpy as np
 
 from gpusim.checker.effort import Effort
 from gpusim.frontends.triton.concrete.events import Mark, Touch, Wait
-from gpusim.frontends.triton.concrete.program import Program, Running, World
+from gpusim.frontends.triton.concrete.frame import Running, World
+from gpusim.frontends.triton.concrete.program import run_program
 
 ABREAST = 8
 """So many programs take turns in a schedule that interleaves them."""
@@ -34,7 +35,6 @@ class Schedule:
         self.started: list[int] = []
         self.ended: list[int] = []
         self.waiting: dict[int, Wait] = {}
-        self.has_waited = False
         self._coming = iter(programs)
         self._abreast = abreast
         self._slots = slots
@@ -73,7 +73,7 @@ class Schedule:
         while len(self._ready) < self._abreast:
             program = next(self._coming, None) if len(self._running) < self._slots else None
             if program is not None:
-                self._running[program] = Program(self.world, program).run()
+                self._running[program] = run_program(self.world, program)
                 self.started.append(program)
             elif self._woken:
                 program = heapq.heappop(self._woken)
@@ -92,7 +92,6 @@ class Schedule:
             self._ready.append(program)
             return
         self.waiting[program] = event
-        self.has_waited = True
         for touch in event.reads:
             sleepers = self._sleepers[touch.storage.name]
             for offset in touch.offsets.tolist():

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from gpusim.checker.effort import SECOND, Effort
 from gpusim.checker.views import View
-from gpusim.frontends.triton.concrete.code import Code, Kernel, Question
+from gpusim.frontends.triton.concrete.code import Code, Question
 from gpusim.frontends.triton.concrete.events import Touch
+from gpusim.frontends.triton.concrete.frame import World
+from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.frontends.triton.concrete.memory import Memory
-from gpusim.frontends.triton.concrete.program import World
 from gpusim.frontends.triton.ttgir.ir import Op
 
 _LONGEST_LOOP = 0.5 * SECOND

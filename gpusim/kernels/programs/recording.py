@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from gpusim.arch import Arch
 from gpusim.kernels.library import Attention, Pointwise, Product, Reduction, Transfer
@@ -36,6 +36,8 @@ class Call(Node):
 
 class Recording(Node):
     """All that a capture saw."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")  # a kernel's argument may be infinite
 
     name: str
     arch: str

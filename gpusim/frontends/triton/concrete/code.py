@@ -7,19 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpusim.frontends.triton.analysis.effects import bases
-from gpusim.frontends.triton.backend.exchanges import exchanges_in
-from gpusim.frontends.triton.backend.hazards import Hazards
-from gpusim.frontends.triton.backend.placement import place
 from gpusim.frontends.triton.concrete import arithmetic, shaping
-from gpusim.frontends.triton.concrete.events import BY_TMA, Site
-from gpusim.frontends.triton.concrete.launch import Launch
+from gpusim.frontends.triton.concrete.events import Site
+from gpusim.frontends.triton.concrete.kernel import TMA_COPY, Kernel
 from gpusim.frontends.triton.concrete.values import Tile
-from gpusim.frontends.triton.concrete.warps import warps_of
 from gpusim.frontends.triton.ttgir.accesses import POLL, access_of
 from gpusim.frontends.triton.ttgir.ir import (
     ALLOCATIONS,
-    BARRIERS,
     CONSTANT,
     CONTROL,
     CONVERT,
@@ -27,16 +21,13 @@ from gpusim.frontends.triton.ttgir.ir import (
     FOR,
     IF,
     PURE,
-    SPECIALISE,
     WHILE,
     Block,
-    Module,
     Op,
     Value,
     allocations_of,
     blaming,
     inside,
-    walk,
 )
 
 Question = Literal["hangs", "addresses", "values"]
@@ -45,7 +36,6 @@ barrier; and also what is stored."""
 Values = dict[Value, Any]
 Step = Callable[[Values], None]
 
-_TMA = re.compile(r"ttng\.async_tma_(copy|reduce|gather|scatter)")
 _FILLS = re.compile(
     r"local_store|to_local|tma_gather|tmem_store|tmem_copy|gen5_mma|local_\w*scatter"
 )
@@ -72,41 +62,6 @@ class Steps(NamedTuple):
 
     ops: list[tuple[Op | None, Step | None]]
     cost: float
-
-
-class Kernel:
-    """What is known of a launch's accesses before any program runs."""
-
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
-        module = launch.module
-        self.ops = list(walk(module.body.ops))
-        partitions = {
-            inner: number
-            for op in self.ops
-            if op.name == SPECIALISE
-            for number, block in enumerate(op.blocks)
-            for inner in walk(block.ops)
-        }
-        sites = (_site(op, module, partitions.get(op, 0)) for op in self.ops)
-        self.sites = {site.op: site for site in sites if site}
-        pointers = launch.pointers
-        self.arguments = {
-            op: [
-                pointers[at] for at in sorted(bases(_addressed_by(site), module)) if at in pointers
-            ]
-            for op, site in self.sites.items()
-        }
-        """The tensors that each site may lie in."""
-        self.written = self.storages_of(x for x in self.sites.values() if x.kind != "load")
-        exchanges = exchanges_in(module)
-        hazards = Hazards(module, place(module, exchanges), exchanges)
-        meeting = (op for op, exchange in exchanges.items() if exchange.has_barrier)
-        self.barrier_before = hazards.barrier_before | {x for x in self.ops if x.name in BARRIERS}
-        self.barrier_after = hazards.barrier_after.union(meeting)
-
-    def storages_of(self, sites: Iterable[Site]) -> set[str]:
-        return {pointer.storage for site in sites for pointer in self.arguments[site.op]}
 
 
 class Code:
@@ -137,12 +92,12 @@ class Code:
     def signals(self) -> list[Site]:
         """The atomics and volatile loads whose results are used, to steer or to be stored."""
         sites = self.kernel.sites.values()
-        return [x for x in sites if x.scope and (x.op.name == POLL or self.uses(x.op))]
+        return [site for site in sites if site.scope and self.uses(site.op)]
 
     def uses(self, op: Op) -> bool:
         """Tell whether an op's results, or what it copies to shared memory, are needed."""
         fills = _FILLS.search(op.name) and any(x in self.needed for x in _filled(op))
-        return bool(fills) or not self.needed.isdisjoint(op.results)
+        return op.name == POLL or bool(fills) or not self.needed.isdisjoint(op.results)
 
     def is_opaque(self, op: Op) -> bool:
         """Tell whether an op's results are never known, and their fingerprints are not wanted."""
@@ -194,7 +149,7 @@ class Code:
         """Keep whatever writes to memory that a needed op reads. Return whether that was more."""
         before = len(self.needed), len(self.tracked)
         sites = self.kernel.sites
-        read = [site for op, site in sites.items() if op.name == POLL or self.uses(op)]
+        read = [site for op, site in sites.items() if self.uses(op)]
         self.tracked |= self.kernel.storages_of(read) & self.kernel.written
         for op in self.kernel.ops:
             site = sites.get(op)
@@ -271,30 +226,6 @@ class Code:
         return step
 
 
-def _site(op: Op, module: Module, partition: int) -> Site | None:
-    with blaming(op):
-        if access := access_of(op):
-            kind = access.kind if access.kind in ("store", "atomic") else "load"
-            shape = access.tile.shape
-            warps = warps_of(access, module)
-            return Site(
-                op, access, kind, shape, access.element_bytes, warps, partition, access.scope
-            )
-        if not _TMA.match(op.name):
-            return None
-        tile = op.of_kind("shared")[0].type
-        loads = op.name.endswith(("to_local", "gather"))
-        kind = "load" if loads else "atomic" if op.name.endswith("reduce") else "store"
-        size = op.of_kind("descriptor")[0].type.element_bytes
-        scope = "gpu" if kind == "atomic" else ""
-        warps = np.zeros(tile.size, np.int16)
-        return Site(op, None, kind, tile.shape, size, warps, BY_TMA, scope)
-
-
-def _addressed_by(site: Site) -> list[Value]:
-    return [site.access.pointer] if site.access else site.op.of_kind("descriptor")
-
-
 def _children(op: Op) -> list[Op]:
     return [inner for block in op.blocks for inner in block.ops]
 
@@ -316,7 +247,7 @@ def _steering(op: Op) -> list[Value]:
         return op.operands
     if op.name == WHILE:
         return op.blocks[0].yielded[:1]
-    return op.of_kind("descriptor", "scalar", "tensor") if _TMA.match(op.name) else []
+    return op.of_kind("descriptor", "scalar", "tensor") if TMA_COPY.match(op.name) else []
 
 
 def _cost(op: Op) -> float:

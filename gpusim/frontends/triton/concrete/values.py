@@ -48,7 +48,12 @@ class Tile:
         return Tile(move(self.data), known, overflow)
 
 
-ZERO = Tile(np.int64(0))
+def number(value: int) -> Tile:
+    return Tile(np.int64(value))
+
+
+ZERO = number(0)
+ONE = number(1)
 
 
 def settled(known: Flags) -> Flags:
