@@ -11,7 +11,7 @@ from gpusim.support.progress import BRIEF_SECONDS, progress_bar
 from gpusim.support.text.words import counted
 from gpusim.trace.program import Code, Schedule
 
-_DEPEND_ON_TABLES = ("out-of-bounds", "race.global", "deadlock")
+_DEPEND_ON_TABLES = ("out-of-bounds", "overflow", "race.global", "deadlock")
 
 
 def program_findings(schedule: Schedule, arch: Arch, scale: float) -> Findings:

@@ -37,6 +37,11 @@ class View:
     def has_holes(self) -> bool:
         return bool(self._levels)
 
+    @property
+    def is_expanded(self) -> bool:
+        pairs = zip(self.tensor.shape, self.tensor.strides, strict=True)
+        return any(size > 1 and not stride for size, stride in pairs)
+
     def holds(self, starts: Values, sizes: Values | int) -> Any:
         """Tell, for runs of bytes in the storage, whether each lies wholly within the view."""
         rest = starts - self.start

@@ -28,11 +28,8 @@ class Toucher:
     def __init__(self):
         self.found = defaultdict(list)
 
-    def barrier(self, program):
-        pass
-
-    def touch(self, program, touch):
-        if touch.pointer:
+    def see(self, program, touch):
+        if getattr(touch, "pointer", None):
             direction = "read" if touch.site.kind == "load" else "write"
             each_byte = touch.offsets[:, None] + np.arange(touch.site.size)
             self.found[f"{direction} {touch.storage.name}"].append(each_byte.ravel())

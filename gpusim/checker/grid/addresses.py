@@ -5,14 +5,16 @@ import re
 import numpy as np
 
 from gpusim.checker.views import View
-from gpusim.frontends.triton.concrete.events import Site, Touch
+from gpusim.frontends.triton.concrete.events import Mark, Misled, Site, Touch
 from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.frontends.triton.concrete.launch import Pointer
-from gpusim.frontends.triton.ttgir.ir import CONTROL, RESHAPES, Value, reached
+from gpusim.frontends.triton.concrete.values import Overflow
+from gpusim.frontends.triton.ttgir.ir import CONTROL, RESHAPES, Op, Value, reached
 from gpusim.support.diagnostics import Finding, Severity
 from gpusim.support.text.words import by, listed
 
 _CASTS = (*RESHAPES, "arith.extsi", "arith.extui")
+_RESULTS = {"arith.muli": "product", "arith.shli": "shift", "arith.trunci": "cast"}
 _STRIDE_NAME = re.compile(r"stride|pitch|^ld|^s_?[a-z]{1,3}$", re.IGNORECASE)
 
 
@@ -25,13 +27,25 @@ class Addresses:
         self._views = {x.name: View(x.view) for x in self._launch.pointers.values()}
         self.found: dict[tuple[str, str], Finding] = {}
         """The findings, by source line and argument."""
+        self._misled: dict[Op, Finding | None] = {}
+        """A finding for each op that overflows, unless one of a wrong address names it."""
         self.has_unbounded = False
         """Whether some access lay in none of the arguments."""
 
-    def barrier(self, program: int) -> None:
-        return
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.found.values(), *(x for x in self._misled.values() if x)]
 
-    def touch(self, program: int, touch: Touch) -> None:
+    def see(self, program: int, event: Touch | Misled | Mark) -> None:
+        if isinstance(event, Touch):
+            self._touch(program, event)
+        elif isinstance(event, Misled) and not event.overflow.is_hashed:
+            cause, fix = _overflow(event.overflow.op)
+            who = f"{self._launch.module.name}, {self._launch.named(program)}"
+            message = f"{who}: {cause}, which changes {event.what}"
+            self._misled.setdefault(event.overflow.op, Finding("error", "overflow", message, fix))
+
+    def _touch(self, program: int, touch: Touch) -> None:
         pointer = touch.pointer
         self.has_unbounded |= pointer is None
         if pointer is None or (key := (touch.site.op.source, pointer.name)) in self.found:
@@ -43,9 +57,8 @@ class Addresses:
         if is_plain and view.start <= offsets.min() and offsets.max() + size <= view.end:
             return
         wrong = ~view.holds(offsets, size)
-        if touch.overflow:  # a hash wraps on purpose, but then it is cut down to the tensor's size
-            lost = touch.overflow.meant - offsets
-            wrong |= (lost != 0) & (lost % (1 << 32) == 0) & view.holds(touch.overflow.meant, size)
+        if (wrap := touch.overflow) and not wrap.is_hashed:
+            wrong |= (wrap.meant != offsets) & view.holds(wrap.meant, size)
         if wrong.any():
             self.found[key] = self._finding(program, touch, pointer, wrong)
 
@@ -54,7 +67,8 @@ class Addresses:
         at = int(np.argmax(wrong))
         offset = int(touch.offsets[at])
         if touch.overflow and touch.overflow.meant[at] != offset:
-            cause, fix = _overflow(touch, at, view, pointer.name)
+            self._misled[touch.overflow.op] = None
+            cause, fix = _wrapped_address(touch.overflow, at, view, pointer.name)
         else:
             cause, fix = self._cause(touch, pointer, overhangs=not wrong.all())
         who = f"{self._launch.module.name}, {self._launch.named(program)}, {touch.site}"
@@ -79,9 +93,7 @@ class Addresses:
         as_given = f"index it by its own strides, or pass {name}.contiguous()"
         if site.access is None:
             return "its descriptor is larger than that", "give it the tensor's shape and strides"
-        if any(
-            size > 1 and not step for size, step in zip(tensor.shape, tensor.strides, strict=True)
-        ):
+        if view.is_expanded:
             return (
                 f"it is expanded: {strides}, and the kernel takes a stride of 0 for more",
                 as_given,
@@ -93,7 +105,10 @@ class Addresses:
             return f"{strides}, but {listed(odd)}", f"pass the strides of {name} itself"
         if tables := self._tables(site):
             cause = f"the offset comes from the values of {listed(tables)}"
-            return cause, "correct those values, or leave out the entries that are only padding"
+            return (
+                cause,
+                "check those values and the index that is made of them, and skip any padding",
+            )
         if site.access.mask and site.access.mask.literal is None:
             cause = "its mask lets that through"
             return cause, "correct the mask's bound on each axis, or the stride in the offset"
@@ -142,18 +157,23 @@ def _address_of(site: Site) -> list[Value]:
     return list(found)
 
 
-def _overflow(touch: Touch, at: int, view: View, name: str) -> tuple[str, str]:
-    assert touch.overflow
-    op = touch.overflow.op
-    meant = int(touch.overflow.meant[at])
-    what = {"arith.muli": "product", "arith.shli": "shift", "arith.trunci": "cast"}.get(
-        op.name, "sum"
-    )
-    instead = "it would be masked" if meant < 0 else f"it would be {view.element(name, meant)}"
-    cause = f"a 32-bit {what} at {op.source} overflows, and with 64 bits {instead}"
+def _overflow(op: Op) -> tuple[str, str]:
+    """Return the cause and the fix of a wrap at an op."""
+    what = _RESULTS.get(op.name, "sum")
+    bits = op.result.type.bits
+    cause = f"{'an' if bits == 8 else 'a'} {bits}-bit {what} at {op.source} overflows"
     if what == "cast":
         return cause, "keep the offset in int64"
     return (
         cause,
         f"widen an operand with .to(tl.int64) before that {what}, since after it is too late",
     )
+
+
+def _wrapped_address(wrap: Overflow, at: int, view: View, name: str) -> tuple[str, str]:
+    cause, fix = _overflow(wrap.op)
+    if wrap.is_hashed:
+        return cause, f"{fix}; or, if it is a hash, make it unsigned before its remainder is taken"
+    meant = int(wrap.meant[at])
+    instead = "masked" if meant < 0 else view.element(name, meant)
+    return f"{cause}, and with 64 bits it would be {instead}", fix

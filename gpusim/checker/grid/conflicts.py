@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusim.checker.effort import Effort
 from gpusim.checker.grid.ordering import Event, History
 from gpusim.frontends.triton.concrete.events import BY_TMA
 from gpusim.frontends.triton.concrete.warps import SEVERAL
@@ -16,6 +17,9 @@ from gpusim.frontends.triton.concrete.warps import SEVERAL
 _MOST_PAIRS = 1 << 21
 """Beyond so many pairs, a load is compared only with the atomics that are nearest in time."""
 _WARP_CODES = 1 << 10
+_PAIR_COST = 0.2
+_QUERY_COST = 3.0
+"""The work of comparing two entries, and of asking whether signals order them."""
 
 
 class Conflict(NamedTuple):
@@ -32,7 +36,8 @@ class Conflict(NamedTuple):
 class Conflicts:
     """The conflicts in one storage. Its arrays have an entry for each word of each access."""
 
-    def __init__(self, history: History, name: str) -> None:
+    def __init__(self, history: History, name: str, effort: Effort) -> None:
+        self._effort = effort
         self._history = history
         self._events = events = history.events[name]
         unit = min(event.touch.site.size for event in events)
@@ -114,6 +119,7 @@ class Conflicts:
         return np.repeat(loads, counts), atomics[np.repeat(first, counts) + within]
 
     def _unordered(self, a: Any, b: Any) -> tuple[Any, Any]:
+        self._effort.spend(_PAIR_COST * len(a))
         first, second = self._event[a], self._event[b]
 
         def alike(fact: Callable[[Event], Any]) -> Any:
@@ -144,6 +150,7 @@ class Conflicts:
         keys = who[a] * (len(self._events) * _WARP_CODES) + who[b]
         _, picks, which = np.unique(keys, return_index=True, return_inverse=True)
         columns = (x[side[picks]].tolist() for side in (a, b) for x in (self._event, self._warp))
+        self._effort.spend(_QUERY_COST * len(picks))
         events = self._events
         ordered = [
             self._history.orders(events[first], first_warp, events[second], second_warp)

@@ -1,13 +1,15 @@
 """Finds programs that wait for ever, by running the waits of the whole grid."""
 
 from gpusim.arch import Arch
-from gpusim.checker.effort import Effort
+from gpusim.checker.effort import SECOND, Effort
 from gpusim.checker.findings import Findings
-from gpusim.checker.grid.schedules import ABREAST, Schedule
+from gpusim.checker.grid.schedules import SEEDS, Schedule
 from gpusim.checker.grid.worlds import Worlds, element_of
 from gpusim.frontends.triton.concrete.events import Wait
 from gpusim.support.diagnostics import Finding, Severity
 from gpusim.support.text.words import counted
+
+_SHUFFLING = 0.5 * SECOND
 
 
 def hangs(worlds: Worlds, slots: int, arch: Arch, effort: Effort) -> Findings:
@@ -16,23 +18,19 @@ def hangs(worlds: Worlds, slots: int, arch: Arch, effort: Effort) -> Findings:
     name = launch.module.name
     if not worlds.code("hangs").kept:
         return Findings()
-    gaps = list[str]()
-    for abreast in (1, ABREAST):
-        schedule = Schedule(worlds.fresh("hangs"), range(launch.programs), abreast, slots)
-        if not schedule.run(effort):
-            stopped = (
-                f"{name}: hangs between programs were looked for only until "
-                f"{len(schedule.started):,} of {launch.programs:,} had started"
-            )
-            return Findings(gaps=[stopped] if abreast == 1 else gaps)
-        if schedule.waiting:
+    shuffling = effort.share(1, _SHUFFLING)
+    for seed in (None, *(SEEDS if worlds.signalled else ())):
+        schedule = Schedule(worlds.fresh("hangs"), range(launch.programs), seed, slots)
+        is_over = schedule.run(effort if seed is None else shuffling)
+        if is_over and schedule.waiting:
             return Findings([_deadlock(worlds, schedule, arch, effort)])
-        if worlds.signalled:
-            gaps = [
-                f"{name}: its programs are taken to start in the order of their ids, with room "
-                f"for {slots:,} at once"
-            ]
-    return Findings(gaps=gaps)
+        if not is_over and seed is None:
+            part = f"the first part of its run, in which {len(schedule.ended):,} programs ended"
+            return Findings(gaps=[f"{name}: hangs between programs were looked for only in {part}"])
+        if not is_over:
+            break
+    order = f"its programs are taken to start in the order of their ids, {slots:,} at a time"
+    return Findings(gaps=[f"{name}: {order}"] if worlds.signalled else [])
 
 
 def _deadlock(worlds: Worlds, schedule: Schedule, arch: Arch, effort: Effort) -> Finding:
@@ -61,7 +59,10 @@ def endless_wait(worlds: Worlds, schedule: Schedule) -> Finding:
         message = f"{_waits(worlds, schedule)}, since a trip changes nothing that the loop tests"
         return Finding(severity, "endless-loop", message, "advance the loop's counter")
     message = f"{_waits(worlds, schedule)}, and no program that can run will change that"
-    fix = "check its initial value and the value waited for, and free each lock on every path"
+    fix = (
+        "check its initial value and the value waited for; free each lock on every path, and take "
+        "locks in one order"
+    )
     return Finding(severity, "deadlock", message, fix)
 
 

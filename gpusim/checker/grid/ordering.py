@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusim.checker.effort import Effort
-from gpusim.frontends.triton.concrete.events import Touch
+from gpusim.frontends.triton.concrete.events import Mark, Misled, Touch
 from gpusim.frontends.triton.concrete.warps import SEVERAL
 
 _ENTRY_COST = 0.25
@@ -64,13 +64,19 @@ class History:
     def has_releases(self) -> bool:
         return self._releases > 0
 
-    def barrier(self, program: int) -> None:
+    def see(self, program: int, event: Touch | Misled | Mark) -> None:
+        if isinstance(event, Touch):
+            self._touch(program, event)
+        elif event is Mark.BARRIER:
+            self._barrier(program)
+
+    def _barrier(self, program: int) -> None:
         life = self._lives[program]
         life.epoch += 1
         if any(life.known):
             life.known = (functools.reduce(operator.or_, life.known),) * len(life.known)
 
-    def touch(self, program: int, touch: Touch) -> None:
+    def _touch(self, program: int, touch: Touch) -> None:
         name = touch.storage.name
         if name not in self._watched:
             return

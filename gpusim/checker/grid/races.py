@@ -1,10 +1,14 @@
 """Words the finding for a conflict, with the smallest change that would order its accesses."""
 
+import numpy as np
+
 from gpusim.checker.grid.conflicts import Conflict
 from gpusim.checker.grid.ordering import Event, History
 from gpusim.checker.grid.worlds import element_of
+from gpusim.checker.views import View
 from gpusim.frontends.triton.concrete.launch import Launch
 from gpusim.frontends.triton.concrete.warps import SEVERAL
+from gpusim.frontends.triton.ttgir.ir import SPECIALISE, walk
 from gpusim.support.diagnostics import Finding
 
 _BARRIER = "tl.debug_barrier()"
@@ -14,6 +18,9 @@ def race(conflict: Conflict, history: History, launch: Launch, doubt: str) -> Fi
     """Return a conflict's finding, if it deserves one. A `doubt` makes it only a warning."""
     first, second = conflict.first, conflict.second
     name = launch.module.name
+    pointer = first.touch.pointer
+    if pointer and not 0 <= conflict.offset < launch.storages[pointer.storage].bytes:
+        return None  # it is reported as out of bounds
     element = element_of(first.touch, conflict.offset)
     one, other = (
         f"the {event.touch.site} by {_who(conflict, launch, event, warp)}"
@@ -35,6 +42,8 @@ def race(conflict: Conflict, history: History, launch: Launch, doubt: str) -> Fi
         doubt = "unknown data decides whether both are made"
     elif _is_read_then_flagged(conflict):
         doubt = "it matters only if a warp falls behind by a whole load"
+    elif both_store and _may_repeat_a_tile(conflict, launch):
+        doubt = "what passes between warp partitions is not followed, so the values may be equal"
     values = ", with different values" if both_store and not doubt else ""
     message = f"{name}: {message}{values}{f'; {doubt}' if doubt else ''}"
     return Finding("warning" if doubt else "error", "race.global", message, _fix(conflict, history))
@@ -54,10 +63,20 @@ def _is_read_then_flagged(conflict: Conflict) -> bool:
     return is_read_by_all and second.touch.site.kind == "atomic"
 
 
+def _may_repeat_a_tile(conflict: Conflict, launch: Launch) -> bool:
+    is_specialised = any(op.name == SPECIALISE for op in walk(launch.module.body.ops))
+    first, second = conflict.first.touch, conflict.second.touch
+    return is_specialised and first is not second and np.array_equal(first.offsets, second.offsets)
+
+
 def _fix(conflict: Conflict, history: History) -> str:
     first, second = conflict.first, conflict.second
     sites = [first.touch.site, second.touch.site]
     kinds = sorted(site.kind for site in sites)
+    if (pointer := first.touch.pointer) and View(pointer.view).is_expanded:
+        return (
+            f"{pointer.name} is expanded, with a stride of 0: pass a tensor with memory of its own"
+        )
     if first is second:
         return "give each element of the tile an address of its own, or combine them with an atomic"
     if first.program == second.program:
@@ -77,13 +96,21 @@ def _fix(conflict: Conflict, history: History) -> str:
         return fix
     if kinds == ["atomic", "store"]:
         return "set its initial value before the launch, or use atomics for both"
+    if history.signalled:
+        return (
+            "no wait enforces their order: check the value that is waited for, that both take the "
+            "same lock, and that a signal comes before each reuse"
+        )
     if _updates(first, conflict, history) and _updates(second, conflict, history):
-        return "update it with an atomic such as tl.atomic_add, or under a lock"
+        return "give it to one program; or, if it is a sum, use tl.atomic_add or a lock"
     if kinds == ["store", "store"]:
         return (
             "give each element one writer: check the stride, and the mask on each axis of the tile"
         )
-    return "write to another tensor than is read, or read it in a later launch"
+    return (
+        "write to another tensor than is read, read it in a later launch, or wait for a flag with "
+        "atomics (the compiler may drop a wait on plain loads)"
+    )
 
 
 def _updates(event: Event, conflict: Conflict, history: History) -> bool:
@@ -98,7 +125,7 @@ def _link(conflict: Conflict, history: History) -> str | None:
     signals = [x for name in history.signalled for x in history.events.get(name, ())]
     signals.sort(key=lambda x: x.time)
     between = [x for x in signals if first.time < x.time < second.time]
-    sent = [x for x in between if x.program == first.program and x.touch.site.kind != "load"]
+    sent = [x for x in between if x.program == first.program and np.any(x.touch.writes)]
     seen = [x for x in between if x.program == second.program and x.touch.site.scope]
     for send in sent:
         for receive in reversed(seen):
@@ -112,7 +139,9 @@ def _link(conflict: Conflict, history: History) -> str | None:
 
 def _lack(first: Event, send: Event, receive: Event, second: Event) -> str | None:
     sender, receiver = send.touch.site, receive.touch.site
-    changes = [f'give the {x} scope="gpu"' for x in (sender, receiver) if x.scope == "cta"]
+    changes = [
+        f'give the {x} scope="gpu"' for x in dict.fromkeys((sender, receiver)) if x.scope == "cta"
+    ]
     if not (sender.access and sender.access.order):
         changes.append(f'use tl.atomic_xchg(..., sem="release") in place of the {sender}')
     elif not sender.access.releases:

@@ -12,10 +12,11 @@ from gpusim.checker.grid.conflicts import Conflict, Conflicts
 from gpusim.checker.grid.hangs import endless_wait
 from gpusim.checker.grid.ordering import History
 from gpusim.checker.grid.races import race
-from gpusim.checker.grid.schedules import ABREAST, Schedule
+from gpusim.checker.grid.schedules import ABREAST, SEEDS, Schedule
 from gpusim.checker.grid.suspects import Suspects
 from gpusim.checker.grid.worlds import Worlds
 from gpusim.frontends.triton.backend.instructions import REACHES_MEMORY, mnemonics
+from gpusim.frontends.triton.concrete.arithmetic import can_overflow
 from gpusim.frontends.triton.concrete.code import Question
 from gpusim.frontends.triton.concrete.memory import ELSEWHERE
 from gpusim.support.diagnostics import Finding, errors
@@ -44,29 +45,39 @@ class Sample:
         self._suspects = suspects
         self._effort = effort
         kernel = worlds.kernel
-        has_narrow_atomics = any(site.scope == "cta" for site in kernel.sites.values())
-        self._is_screened = suspects.is_whole and not (worlds.signalled or has_narrow_atomics)
-        """Whether the trace shows every element that two accesses share."""
+        is_subtle = any(site.scope == "cta" for site in kernel.sites.values()) or any(
+            can_overflow(op) and op.result.type.bits < 32 for op in worlds.code("addresses").kept
+        )
+        self._is_screened = suspects.is_whole and not (worlds.signalled or is_subtle)
+        """Whether the trace, which has no scopes or types, shows each program that may be wrong."""
         self._contested = sorted(suspects.shared | suspects.revisited)
         self._doubt = self._assembly()
         self._races: dict[_Key, Finding] = {}
         self._unjudged = set[str]()
         self._has_all_values = True
         self._addresses = Addresses(kernel)
-        first = self._try(self._chosen(), 1, effort.share(0.6))
+        first = self._try(self._chosen(), None, effort.share(0.6))
         self.ended = set(first.ended)
         """The programs that were run to their ends."""
         self._endless = [endless_wait(worlds, first)] if _never_ends(first) else []
-        if worlds.signalled and not errors(self._races.values()):
-            self._try(reversed(first.started), 1, effort.share(0.5))
-            self._try(first.started, ABREAST, effort.share(0.5, _THOROUGH))
+        self._has_started = len(first.started)
+        if worlds.signalled:
+            self._try_other_schedules(first.started)
+
+    def _try_other_schedules(self, programs: list[int]) -> None:
+        """An order that the signals do not enforce may hold in one schedule by chance."""
+        effort = self._effort.share(0.6, 2 * _THOROUGH)
+        for number, seed in enumerate((None, *SEEDS)):
+            if effort.left < _BRIEF or errors(self._races.values()):
+                return
+            self._try(programs if number % 2 else reversed(programs), seed, effort.share(0.5))
 
     @property
     def lines_out_of_bounds(self) -> set[str]:
         return {line for line, _ in self._addresses.found}
 
     def findings(self) -> Findings:
-        found = [*self._addresses.found.values(), *self._endless, *self._distinct_races()]
+        found = [*self._addresses.findings, *self._endless, *self._distinct_races()]
         gaps = [f"{self._launch.module.name}: {gap}" for gap in self._gaps()]
         checked = (
             f"{self._launch.module.name}: addresses and races in global memory were checked for "
@@ -102,6 +113,8 @@ class Sample:
             else:
                 what = "overflows, views and races between warps"
             programs = f"{len(self.ended):,} of {counted(self._launch.programs, 'program')}"
+            if unfinished := self._has_started - len(self.ended):
+                programs += f", and in a part of {unfinished:,}"
             yield f"{what} were checked in a sample of {programs}"
         if self._worlds.signalled:
             names = listed(sorted(self._worlds.signalled))
@@ -145,9 +158,9 @@ class Sample:
                 first[program] = None
                 yield program
 
-    def _try(self, programs: Iterable[int], abreast: int, effort: Effort) -> Schedule:
+    def _try(self, programs: Iterable[int], seed: int | None, effort: Effort) -> Schedule:
         """Run one schedule. If it has conflicts, run their programs again to compare values."""
-        schedule, history, found = self._run("addresses", programs, abreast, effort)
+        schedule, history, found = self._run("addresses", programs, seed, effort)
         kinds = [x for conflicts in found for x in conflicts.kinds(with_values=False)]
         kinds = [x for x in kinds if _key(x) not in self._races]
         if not kinds:
@@ -158,21 +171,21 @@ class Sample:
             involved = list(
                 dict.fromkeys(itertools.chain(examples, *(x.programs() for x in found)))
             )
-        judged, ran = self._compare(involved, abreast)
+        judged, ran = self._compare(involved, seed)
         if not (self._worlds.signalled or errors(self._races.values())):
-            self._compare(ran[::-1], abreast)  # a read may only have come late enough
+            self._compare(ran[::-1], seed)  # a read may only have come late enough
         self._has_all_values &= len(ran) == len(involved) or bool(errors(self._races.values()))
         for conflict in kinds:
             if _key(conflict) not in judged and len(ran) < len(involved):
                 self._keep(conflict, history, "their values were not compared, and may be equal")
         return schedule
 
-    def _compare(self, programs: list[int], abreast: int) -> tuple[set[_Key], list[int]]:
+    def _compare(self, programs: list[int], seed: int | None) -> tuple[set[_Key], list[int]]:
         """Judge the conflicts of some programs. Return their kinds, and the programs that ended."""
         allowance = _THOROUGH if self._worlds.signalled else _BRIEF
         enough = self._effort.left - allowance
         some = (x for at, x in enumerate(programs) if at < ABREAST or self._effort.left > enough)
-        schedule, history, found = self._run("values", some, abreast, self._effort.share(0.5))
+        schedule, history, found = self._run("values", some, seed, self._effort.share(0.5))
         doubt = self._doubt and f"{self._doubt} may order them"
         if self._worlds.signalled and self._worlds.doubts:
             doubt = "signals that depend on unknown data may order them"
@@ -182,14 +195,14 @@ class Sample:
         return set(map(_key, kinds)), schedule.ended
 
     def _run(
-        self, question: Question, programs: Iterable[int], abreast: int, effort: Effort
+        self, question: Question, programs: Iterable[int], seed: int | None, effort: Effort
     ) -> tuple[Schedule, History, list[Conflicts]]:
         module = self._launch.module
         watched = self._worlds.kernel.written | {ELSEWHERE}
         history = History(module.warps * module.ctas, watched, self._worlds.signalled, effort)
-        schedule = Schedule(self._worlds.fresh(question), programs, abreast)
+        schedule = Schedule(self._worlds.fresh(question), programs, seed)
         schedule.run(effort, history, self._addresses)
-        found = {name: Conflicts(history, name) for name in history.events}
+        found = {name: Conflicts(history, name, effort) for name in history.events}
         self._unjudged.update(name for name, x in found.items() if x.has_unjudged)
         return schedule, history, list(found.values())
 

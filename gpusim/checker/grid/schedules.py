@@ -1,45 +1,54 @@
 """Runs programs side by side in one schedule, until they have ended or none can go on."""
 
-import heapq
+import bisect
 import math
-from collections import defaultdict, deque
+import random
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
 
 from gpusim.checker.effort import Effort
-from gpusim.frontends.triton.concrete.events import Mark, Touch, Wait
+from gpusim.frontends.triton.concrete.events import Mark, Misled, Touch, Wait
 from gpusim.frontends.triton.concrete.frame import Running, World
 from gpusim.frontends.triton.concrete.program import run_program
 
 ABREAST = 8
-"""So many programs take turns in a schedule that interleaves them."""
+"""In a shuffled schedule, more programs start whenever fewer than so many can run."""
+SEEDS = range(12)
+"""The shuffled schedules that are tried, as far as the effort goes."""
+_ODDS = ((0.5, 0.0), (0.9, 0.5), (0.5, 0.8), (0.2, 0.3))
+"""For the seeds in turn: the odds that a woken program runs next, and that the last one goes on."""
 
 
 class Observer(Protocol):
-    def touch(self, program: int, touch: Touch) -> None: ...
-    def barrier(self, program: int) -> None: ...
+    def see(self, program: int, event: Touch | Misled | Mark) -> None: ...
 
 
 class Schedule:
-    """Programs start in the order given, and `abreast` of them take turns at each signal.
+    """Programs start in the order given, as long as there are `slots`.
 
-    One that waits makes room for the next to start, as long as there are `slots`.
+    Each runs until it ends or must wait. With a `seed`, a draw at each signal decides who goes on.
     """
 
     def __init__(
-        self, world: World, programs: Iterable[int], abreast: int = 1, slots: float = math.inf
+        self,
+        world: World,
+        programs: Iterable[int],
+        seed: int | None = None,
+        slots: float = math.inf,
     ) -> None:
         self.world = world
         self.started: list[int] = []
         self.ended: list[int] = []
         self.waiting: dict[int, Wait] = {}
         self._coming = iter(programs)
-        self._abreast = abreast
+        self._draw = None if seed is None else random.Random(seed)
+        self._eagerness, self._inertia = _ODDS[(seed or 0) % len(_ODDS)]
         self._slots = slots
         self._running: dict[int, Running] = {}
-        self._ready = deque[int]()
+        self._ready: list[int] = []
         self._woken: list[int] = []
         self._sleepers: dict[str, dict[int, list[int]]] = defaultdict(dict)
         """For each storage and offset, the programs that wait for a change there."""
@@ -53,35 +62,33 @@ class Schedule:
                         effort.spend(event)
                         if effort.is_spent:
                             return False
-                    elif isinstance(event, Touch):
-                        self._wake(event)
-                        for observer in observers:
-                            observer.touch(program, event)
-                    elif event is Mark.BARRIER:
-                        for observer in observers:
-                            observer.barrier(program)
-                    else:
+                    elif isinstance(event, Wait) or event is Mark.PAUSE:
                         self._set_aside(program, event)
                         break
+                    else:
+                        if isinstance(event, Touch):
+                            self._wake(event)
+                        for observer in observers:
+                            observer.see(program, event)
                 else:
                     del self._running[program]
                     self.ended.append(program)
         return True
 
     def _next(self) -> int | None:
-        """New programs go before those that were woken, so that a crowd is not woken many times."""
-        while len(self._ready) < self._abreast:
-            program = next(self._coming, None) if len(self._running) < self._slots else None
-            if program is not None:
-                self._running[program] = run_program(self.world, program)
-                self.started.append(program)
-            elif self._woken:
-                program = heapq.heappop(self._woken)
-            else:
+        """In a plain schedule the woken go last, so that a crowd is not woken many times over."""
+        draw = self._draw
+        while len(self._ready) < (ABREAST if draw else 1) and len(self._running) < self._slots:
+            if (program := next(self._coming, None)) is None:
                 break
-            self._ready.append(program)
+            self._running[program] = run_program(self.world, program)
+            self.started.append(program)
+            self._ready.insert(0, program)
+        if self._woken and (not self._ready or (draw and draw.random() < self._eagerness)):
+            return self._woken.pop(draw.randrange(len(self._woken)) if draw else 0)
         if self._ready:
-            return self._ready.popleft()
+            goes_on = not draw or draw.random() < self._inertia
+            return self._ready.pop(draw.randrange(len(self._ready)) if draw and not goes_on else -1)
         impatient = next((x for x, wait in self.waiting.items() if wait.may_give_up), None)
         if impatient is not None:
             del self.waiting[impatient]
@@ -105,4 +112,4 @@ class Schedule:
         for offset in touch.offsets[changes].tolist():
             for program in sleepers.pop(offset, ()):
                 if self.waiting.pop(program, None):
-                    heapq.heappush(self._woken, program)
+                    bisect.insort(self._woken, program)

@@ -8,7 +8,7 @@ from gpusim.frontends.triton.concrete.code import Code, Question
 from gpusim.frontends.triton.concrete.events import Touch
 from gpusim.frontends.triton.concrete.frame import World
 from gpusim.frontends.triton.concrete.kernel import Kernel
-from gpusim.frontends.triton.concrete.memory import Memory
+from gpusim.frontends.triton.concrete.memory import Memory, Roles
 from gpusim.frontends.triton.ttgir.ir import Op
 
 _LONGEST_LOOP = 0.5 * SECOND
@@ -37,7 +37,9 @@ class Worlds:
 
     def fresh(self, question: Question) -> World:
         code = self.code(question)
-        memory = Memory(self.launch, code.tracked, self.zeroed)
+        memory = Memory(
+            self.launch, Roles(code.tracked, self.code("addresses").read, self.signalled)
+        )
         return World(code, memory, self.doubts, self._longest_loop, self.shortened)
 
     def assumptions(self) -> Iterator[str]:

@@ -152,7 +152,7 @@ class Evaluation:
             return [floats.data(op)] * len(op.results)
         if op.name in floats.TO_INTEGERS:
             return [floats.integer(op, self.facts, self.memory)]
-        if floats.is_sign_of(op, given, self._extremes):
+        if floats.is_sign_of(op, self._extremes):
             self.assumptions[op] = f"the atomic at {op.source} is taken to get no negative number"
             return [ZERO]
         if unknown := [x for x in given if isinstance(x, Unknown)]:

@@ -4,7 +4,7 @@ Terms cannot express floating point. So the ops are run in NumPy for every value
 can take, and the resulting integers become a table.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -184,8 +184,8 @@ def extremes(module: Module) -> set[Value]:
     return {value for value in reached(operands, _SAME_BITS) if not value.type.is_integer}
 
 
-def is_sign_of(op: Op, given: Sequence[Fact], floats: set[Value]) -> bool:
+def is_sign_of(op: Op, floats: set[Value]) -> bool:
     """Tell whether an op shifts all but the sign bit out of one of these floats."""
-    if op.name != "arith.shrui" or given[1] is not symbolic.as_term(op.result.type.bits - 1):
+    if op.name != "arith.shrui" or op.operands[1].literal != str(op.result.type.bits - 1):
         return False
     return not floats.isdisjoint(reached(op.operands[:1], _SAME_BITS))

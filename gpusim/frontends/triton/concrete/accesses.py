@@ -12,7 +12,6 @@ from gpusim.frontends.triton.concrete.values import (
     ZERO,
     Flags,
     Numbers,
-    Overflow,
     Tile,
     all_known,
     fingerprint,
@@ -61,7 +60,7 @@ class Descriptor(NamedTuple):
         known = all(x.known is True for x in given)
         overflow = self.address.overflow
         if overflow:
-            overflow = Overflow(overflow.op, address + overflow.meant - self.address.data)
+            overflow = overflow._replace(meant=address + overflow.meant - self.address.data)
         return (
             Tile(address, known, overflow).moved(lambda x: x.reshape(site.shape)),
             Tile(inside.reshape(site.shape).astype(np.int64)),
@@ -77,7 +76,7 @@ class Reached(NamedTuple):
 def displaced(pointer: Tile, offsets: Tile, size: int) -> Tile:
     """Return the addresses of one of AMD's buffer ops, whose elements have `size` bytes."""
     wrap = offsets.overflow or pointer.overflow
-    overflow = wrap and Overflow(wrap.op, pointer.meant + offsets.meant * size)
+    overflow = wrap and wrap._replace(meant=pointer.meant + offsets.meant * size)
     return Tile(pointer.data + offsets.data * size, all_known([pointer, offsets]), overflow)
 
 
@@ -104,9 +103,8 @@ def reach(site: Site, memory: Memory, address: Tile, mask: Tile, guess: Guess) -
             touch.writes = site.kind != "load"
             if wrap := address.overflow or mask.overflow:
                 meant = offsets + _flat(site, address.meant - address.data)[where]
-                touch.overflow = Overflow(
-                    wrap.op, np.where(_flat(site, mask.meant)[where], meant, -1)
-                )
+                is_kept = _flat(site, mask.meant)[where]
+                touch.overflow = wrap._replace(meant=np.where(is_kept, meant, -1))
             touches.append(touch)
     return Reached(touches, is_whole)
 

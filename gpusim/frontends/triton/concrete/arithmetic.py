@@ -21,7 +21,18 @@ from gpusim.frontends.triton.ttgir.ir import Op, Type
 
 Formula = Callable[..., Numbers]
 
-_CAN_OVERFLOW = ("arith.addi", "arith.subi", "arith.muli", "arith.shli", "arith.trunci")
+_GROWING = ("arith.addi", "arith.subi", "arith.muli", "arith.shli")
+_OF_QUANTITIES = (
+    "arith.divsi",
+    "arith.ceildivsi",
+    "arith.minsi",
+    "arith.maxsi",
+    "arith.extsi",
+    "arith.extui",
+    "arith.select",
+    "tt.addptr",
+)
+"""These make sense only of sizes and offsets, and not of hashes."""
 _SIGN = np.int64(-1 << 63)
 
 
@@ -32,7 +43,8 @@ def elementwise(op: Op) -> Callable[..., Tile]:
     if formula is None:
         return lambda *given: Tile(fingerprint(seed, *(x.data for x in given)), False)
     bits = op.result.type.bits
-    can_overflow = bits == 32 and op.name in _CAN_OVERFLOW
+    may_wrap = can_overflow(op)
+    hashes = _hashes(op)
 
     def compute(*given: Tile) -> Tile:
         numbers = [x.data for x in given]
@@ -42,10 +54,10 @@ def elementwise(op: Op) -> Callable[..., Tile]:
         exact = formula(*numbers)
         data = wrapped(exact, bits)
         overflow = None
-        for tile in given:
-            if tile.overflow:
-                overflow = Overflow(tile.overflow.op, formula(*(x.meant for x in given)))
-        if can_overflow and not overflow:
+        if wraps := [x.overflow for x in given if x.overflow]:
+            is_hashed = hashes or any(x.is_hashed for x in wraps)
+            overflow = Overflow(wraps[0].op, formula(*(x.meant for x in given)), is_hashed)
+        elif may_wrap:
             overflow = Overflow(op, exact)
         if overflow and not np.count_nonzero((overflow.meant != data) & known):
             overflow = None
@@ -54,6 +66,20 @@ def elementwise(op: Op) -> Callable[..., Tile]:
         return Tile(data, known, overflow)
 
     return compute
+
+
+def can_overflow(op: Op) -> bool:
+    """Tell whether an op may wrap by mistake. A cast to under 32 bits is taken to be meant."""
+    if op.name == "arith.trunci":
+        return op.result.type.bits == 32
+    return op.name in _GROWING and 1 < op.result.type.bits <= 32
+
+
+def _hashes(op: Op) -> bool:
+    if op.name == "arith.cmpi":
+        return op.keyword in ("eq", "ne")
+    is_logic = op.name in ("arith.andi", "arith.ori") and op.result.type.bits == 1
+    return not (is_logic or op.name in _GROWING or op.name in _OF_QUANTITIES)
 
 
 def constant(op: Op) -> Tile:
@@ -117,13 +143,21 @@ def _integer_formula(op: Op) -> Formula | None:
             return lambda a, b: unsigned(a, 32) * unsigned(b, 32) >> 32
         case "arith.extsi":
             return operator.neg if bits == 1 else operator.pos
-        case "arith.extui":  # what is above the type's range has overflowed, and stays
-            return lambda x: np.where(x < 0, unsigned(x, bits), x)
+        case "arith.extui":
+            return lambda x: _not_negative(x, bits)
         case "arith.cmpi":
             relation = getattr(operator, op.keyword[-2:])
-            flip = _SIGN if op.keyword[0] == "u" else 0
-            return lambda a, b: relation(a ^ flip, b ^ flip).astype(np.int64)
+            if op.keyword[0] != "u":
+                return lambda a, b: relation(a, b).astype(np.int64)
+            return lambda *pair: relation(*(_not_negative(x, bits) ^ _SIGN for x in pair)).astype(
+                np.int64
+            )
     return None
+
+
+def _not_negative(numbers: Numbers, bits: int) -> Numbers:
+    """Read numbers as unsigned. Those above the type's range have overflowed, and stay."""
+    return np.where(numbers < 0, unsigned(numbers, bits), numbers)
 
 
 def _natural(numbers: Numbers, bits: int) -> Numbers:

@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpusim.frontends.triton.analysis import floats
 from gpusim.frontends.triton.concrete import arithmetic, shaping
 from gpusim.frontends.triton.concrete.events import Site
 from gpusim.frontends.triton.concrete.kernel import TMA_COPY, Kernel
-from gpusim.frontends.triton.concrete.values import Tile
+from gpusim.frontends.triton.concrete.values import ZERO, Tile
 from gpusim.frontends.triton.ttgir.accesses import POLL, access_of
 from gpusim.frontends.triton.ttgir.ir import (
     ALLOCATIONS,
@@ -70,6 +71,8 @@ class Code:
     def __init__(self, kernel: Kernel, question: Question) -> None:
         self.kernel = kernel
         self.question = question
+        self.read = set[str]()
+        """The storages whose values are used. Those that the kernel also writes are `tracked`."""
         self.tracked = set[str]()
         self.needed = set[Value]()
         self.kept = set[Op]()
@@ -150,7 +153,8 @@ class Code:
         before = len(self.needed), len(self.tracked)
         sites = self.kernel.sites
         read = [site for op, site in sites.items() if self.uses(op)]
-        self.tracked |= self.kernel.storages_of(read) & self.kernel.written
+        self.read = self.kernel.storages_of(read)
+        self.tracked = self.read & self.kernel.written
         for op in self.kernel.ops:
             site = sites.get(op)
             writes = site and site.kind != "load" and self.tracked & self.kernel.storages_of([site])
@@ -198,6 +202,9 @@ class Code:
             return lambda: [tile]
         if not op.results or op.result.type.kind not in ("scalar", "tensor"):
             return None
+        if floats.is_sign_of(op, self.kernel.extremes):
+            sign = arithmetic.elementwise(op)
+            return lambda bits, shift: [sign(bits, shift) if bits.known is True else ZERO]
         if function := shaping.rearrangement(op):
             return function
         shapes = {x.type.shape for x in (*op.operands, *op.results)} - {()}

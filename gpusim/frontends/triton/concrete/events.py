@@ -82,10 +82,18 @@ class Wait(NamedTuple):
     """Whether it could leave without that, as when it counts its tries."""
 
 
+class Misled(NamedTuple):
+    """An overflow has changed a mask, a condition or the number of a loop's trips."""
+
+    op: Op
+    what: str
+    overflow: Overflow
+
+
 class Mark(enum.Enum):
     BARRIER = "All warps of the program meet."
     PAUSE = "The order in which programs go on from here can matter."
 
 
-Event = Touch | Wait | Mark | float
+Event = Touch | Wait | Misled | Mark | float
 """A number is work that has been done, in microseconds on a typical machine."""

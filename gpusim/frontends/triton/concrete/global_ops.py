@@ -4,7 +4,7 @@ import numpy as np
 
 from gpusim.frontends.triton.concrete import accesses
 from gpusim.frontends.triton.concrete.accesses import Descriptor
-from gpusim.frontends.triton.concrete.events import Guess, Mark, Site, Touch, Wait
+from gpusim.frontends.triton.concrete.events import Guess, Mark, Misled, Site, Touch, Wait
 from gpusim.frontends.triton.concrete.frame import Frame, Running
 from gpusim.frontends.triton.concrete.values import ONE, ZERO, Tile, chosen, fingerprint
 from gpusim.frontends.triton.ttgir.ir import Value
@@ -36,7 +36,9 @@ def access(frame: Frame, site: Site) -> Running:
         frame.reads += touches
     yield TOUCH_COST + _TRACKING_COST * sum(len(touch.offsets) for touch in tracked)
     yield from touches
-    if tracked and site.scope and frame.reads is None:
+    if mask.overflow:
+        yield Misled(op, f"the mask of the {site}", mask.overflow)
+    if site.scope and frame.reads is None and any(x.storage.holds_signals for x in touches):
         yield Mark.PAUSE
     return [result]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gpusim.frontends.triton.analysis import floats
 from gpusim.frontends.triton.analysis.effects import bases
 from gpusim.frontends.triton.backend.exchanges import exchanges_in
 from gpusim.frontends.triton.backend.hazards import Hazards
@@ -43,6 +44,8 @@ class Kernel:
         }
         """The tensors that each site may lie in."""
         self.written = self.storages_of(x for x in self.sites.values() if x.kind != "load")
+        self.extremes = floats.extremes(module)
+        """The floats of atomic maxima and minima. Unknown ones are taken not to be negative."""
         exchanges = exchanges_in(module)
         hazards = Hazards(module, place(module, exchanges), exchanges)
         meeting = (op for op, exchange in exchanges.items() if exchange.has_barrier)

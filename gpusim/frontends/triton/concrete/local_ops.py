@@ -14,16 +14,24 @@ Results = Sequence[Any] | None
 
 
 def run_locally(frame: Frame, op: Op) -> Sequence[Any]:
-    """Return an op's results. An op that is not known here spoils the buffers that it is given."""
+    """Return an op's results."""
     is_opaque = frame.world.code.is_opaque(op)
-    results = None if is_opaque else _HANDLERS.get(op.name, _spoil)(frame, op)
+    results = None if is_opaque else _HANDLERS.get(op.name, _unknown_op)(frame, op)
     return results or frame.world.unknown(op.results)
 
 
-def _spoil(frame: Frame, op: Op) -> Results:
+def _unknown_op(frame: Frame, op: Op) -> Results:
+    """Its results are a function of its operands, unless it has buffers, which it then spoils."""
     for view in op.of_kind("shared", "tmem"):
         frame.fill(view, frame.world.opaque(view.type.shape))
-    return None
+    if not op.operands or op.of_kind("scalar", "tensor") != op.operands:
+        return None
+    if any(x.type.kind not in ("scalar", "tensor") for x in op.results):
+        return None
+    given = list(map(frame.tile, op.operands))
+    return [
+        shaping.digested(f"{op.name} {at}", given, x.type.shape) for at, x in enumerate(op.results)
+    ]
 
 
 def _program_id(frame: Frame, op: Op) -> Results:

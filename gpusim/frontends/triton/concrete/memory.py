@@ -1,6 +1,7 @@
 """Global memory during one run of some programs."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,14 +25,25 @@ _SPACE_BITS = 52
 _MIDDLE = 1 << (_SPACE_BITS - 1)
 
 
-class Storage:
-    """One allocation. It keeps what is written to it only if it is `tracked`."""
+class Roles(NamedTuple):
+    """What the storages are to a run, by name."""
 
-    def __init__(self, name: str, allocation: Allocation, tracked: bool, is_zero: bool) -> None:
+    tracked: set[str]
+    """Those whose writes are kept."""
+    steering: set[str]
+    """Those whose given values count. Any others are data, for which a verdict must always hold."""
+    signalling: set[str]
+    """Those that hold locks, flags and counters. They start at 0 unless values were given."""
+
+
+class Storage:
+    """One allocation."""
+
+    def __init__(self, name: str, allocation: Allocation, roles: Roles) -> None:
         self.name = name
-        self.tracked = tracked
-        self._initial = allocation.values
-        self._is_zero = is_zero
+        self.tracked = name in roles.tracked
+        self.holds_signals = name in roles.signalling
+        self._initial = allocation.values if name in roles.steering else None
         self._written: dict[int, tuple[int, bool]] = {}
         self._sizes: set[int] = set()
 
@@ -54,7 +66,7 @@ class Storage:
         self._sizes.add(size)
 
     def _at_start(self, offsets: Numbers, size: int) -> Tile:
-        if self._is_zero:
+        if self._initial is None and self.holds_signals:
             return Tile(np.zeros_like(offsets))
         if self._initial is None or self._initial.nbytes % size:
             return Tile(fingerprint(offsets, salt(self.name)), False)
@@ -65,13 +77,12 @@ class Storage:
 
 
 class Memory:
-    """The launch's storages. Those in `zeroed` are taken to start as zeros."""
+    """The launch's storages."""
 
-    def __init__(self, launch: Launch, tracked: set[str], zeroed: set[str]) -> None:
+    def __init__(self, launch: Launch, roles: Roles) -> None:
         allocations = {**launch.storages, ELSEWHERE: Allocation(0)}
         self.storages = {
-            name: Storage(name, allocation, name in tracked, name in zeroed)
-            for name, allocation in allocations.items()
+            name: Storage(name, allocation, roles) for name, allocation in allocations.items()
         }
         self._pointers = launch.pointers
 

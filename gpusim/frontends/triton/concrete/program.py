@@ -9,9 +9,9 @@ import numpy as np
 from gpusim.frontends.triton.analysis import floats
 from gpusim.frontends.triton.analysis.evaluation import costlier_side
 from gpusim.frontends.triton.concrete import global_ops
-from gpusim.frontends.triton.concrete.accesses import Descriptor
+from gpusim.frontends.triton.concrete.accesses import Descriptor, has_changed
 from gpusim.frontends.triton.concrete.arithmetic import float_bits
-from gpusim.frontends.triton.concrete.events import Mark, Wait
+from gpusim.frontends.triton.concrete.events import Mark, Misled, Wait
 from gpusim.frontends.triton.concrete.frame import Frame, Running, World
 from gpusim.frontends.triton.concrete.launch import Pointer
 from gpusim.frontends.triton.concrete.local_ops import run_locally
@@ -95,7 +95,9 @@ def _branch(frame: Frame, op: Op) -> Running:
     flag = frame.values[op.operands[0]]
     side = int(not flag.data) if flag.known is True else costlier_side(op)
     running = _block(frame, op.blocks[side] if side < len(op.blocks) else _NOTHING, [])
-    return running if flag.known is True else _guessing(frame, op, running)
+    if flag.overflow:
+        yield Misled(op, f"the condition at {op.source}", flag.overflow)
+    return (yield from running if flag.known is True else _guessing(frame, op, running))
 
 
 def _for(frame: Frame, op: Op) -> Running:
@@ -106,6 +108,10 @@ def _for(frame: Frame, op: Op) -> Running:
     if not all(x.known is True for x in bounds):
         return (yield from _guessing(frame, op, _block(frame, body, [start, *carried])))
     indices = range(int(start.data), int(stop.data), int(step.data) or 1)
+    if stop.overflow and len(range(int(start.meant), int(stop.meant), indices.step)) != len(
+        indices
+    ):
+        yield Misled(op, f"the number of trips of the loop at {op.source}", stop.overflow)
     skipped = _surplus(world, body, len(indices))
     trip = 0
     while trip < len(indices):
@@ -138,20 +144,23 @@ def _while(frame: Frame, op: Op) -> Running:
         effects = frame.effects
         reads = frame.reads = []
         flag, *results = yield from _block(frame, test, carried)
+        if flag.overflow:
+            yield Misled(op, f"the condition of the loop at {op.source}", flag.overflow)
         if flag.known is not True:
             results = list((yield from _guessing(frame, op, _block(frame, body, results))))
         if flag.known is not True or not flag.data:
             break
         before = carried
         carried = yield from _block(frame, body, results)
-        if frame.effects == effects:
+        if frame.effects == effects and not any(map(has_changed, reads)):
             repeats = all(map(_same, before, carried))
             if repeats or any(touch.site.scope for touch in reads):
                 yield Wait(op, reads, may_give_up=not repeats)
     frame.reads = outer
     if outer is not None:
         outer += reads
-    yield Mark.PAUSE
+    if any(touch.storage.holds_signals for touch in reads):
+        yield Mark.PAUSE
     return results
 
 

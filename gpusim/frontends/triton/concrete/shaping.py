@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.frontends.triton.concrete.values import Numbers, Tile, chosen, fingerprint
+from gpusim.frontends.triton.concrete.values import Numbers, Tile, chosen, fingerprint, salt
 from gpusim.frontends.triton.ttgir.ir import Op
 
 Combine = Callable[[list[Tile], list[Tile]], list[Tile]]
@@ -72,6 +72,12 @@ def product(a: Tile, b: Tile, accumulator: Tile) -> Tile:
     rows = _digest(a.data, -1)
     columns = _digest(b.data, -2)
     return Tile(fingerprint(rows, columns, accumulator.data), False)
+
+
+def digested(function: str, given: list[Tile], shape: Sequence[int]) -> Tile:
+    """Return the fingerprints of a function whose every element may depend on all its inputs."""
+    digests = (_digest(np.ravel(x.data), 0)[0] for x in given)
+    return Tile(fingerprint(salt(function), *digests, *np.indices(shape, sparse=True)), False)
 
 
 def _digest(numbers: Numbers, dim: int) -> Numbers:

@@ -19,10 +19,12 @@ _ODD = np.int64(0x9E3779B97F4A7C15 - (1 << 64))
 
 
 class Overflow(NamedTuple):
-    """The op at which a 32-bit integer wrapped, and what the value would be had it not."""
+    """The op at which an integer wrapped, and what the value would be had it not."""
 
     op: Op
     meant: Numbers
+    is_hashed: bool = False
+    """Whether its bits have since been mixed or cut down, as when the wrap is on purpose."""
 
 
 @dataclass(slots=True)
@@ -44,7 +46,7 @@ class Tile:
     def moved(self, move: Callable[[Any], Any]) -> "Tile":
         """Return the tile with its elements rearranged by a function of an array."""
         known = self.known if isinstance(self.known, bool) else settled(move(self.known))
-        overflow = self.overflow and Overflow(self.overflow.op, move(self.overflow.meant))
+        overflow = self.overflow and self.overflow._replace(meant=move(self.overflow.meant))
         return Tile(move(self.data), known, overflow)
 
 
