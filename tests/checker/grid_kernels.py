@@ -53,7 +53,9 @@ def _split_sum(x, out, HOW: tl.constexpr):
 
 
 def split_sum(how):
-    return gpusim.from_triton(_split_sum, (6,), floats(6, N), floats(N), how)
+    """Its data is all zeros, which must not pass for a proof that the order is harmless."""
+    x, out = np.zeros((6, N), np.float32), np.zeros(N, np.float32)
+    return gpusim.from_triton(_split_sum, (6,), x, out, how)
 
 
 @triton.jit
@@ -127,6 +129,10 @@ def _locked_sum(x, total, lock, HOW: tl.constexpr):
             pass
         tl.atomic_xchg(lock, 1)
         tl.debug_barrier()
+    elif HOW == "test, then test and set":
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            while tl.load(lock, volatile=True) == 1:
+                pass
     else:
         while tl.atomic_cas(lock, 0, 1) == 1:
             pass
@@ -158,7 +164,7 @@ def _wait_for_partner(flags, distance):
 
 
 def partners(distance):
-    return gpusim.from_triton(_wait_for_partner, (600,), zeros(600), distance, num_warps=32)
+    return gpusim.from_triton(_wait_for_partner, (12,), zeros(12), distance, num_warps=32)
 
 
 @triton.jit
@@ -337,3 +343,63 @@ def _fold(x, out, HOW: tl.constexpr):
 
 def fold(how):
     return gpusim.from_triton(_fold, (4,), floats(4, 1024), floats(4, 512), how)
+
+
+@triton.jit
+def _relax(old, new, arrived, REARMED: tl.constexpr):
+    count = tl.num_programs(0)
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    for step in range(4):
+        tl.store(new + at, tl.load(old + (at + 128) % (count * 128)) * 0.5)
+        tl.debug_barrier()
+        tl.atomic_add(arrived, 1, sem="release")
+        while tl.atomic_add(arrived, 0, sem="acquire") < count * (step + 1 if REARMED else 1):
+            pass
+        old, new = new, old
+
+
+def reused_barrier(rearmed):
+    return gpusim.from_triton(_relax, (8,), floats(1024), floats(1024), zeros(1), rearmed)
+
+
+@triton.jit
+def _two_locks(locks, IN_ORDER: tl.constexpr):
+    first = tl.program_id(0)
+    second = (first + 1) % 8
+    if IN_ORDER:
+        first, second = min(first, second), max(first, second)
+    while tl.atomic_cas(locks + first, 0, 1) != 0:
+        pass
+    while tl.atomic_cas(locks + second, 0, 1) != 0:
+        pass
+    tl.atomic_xchg(locks + second, 0)
+    tl.atomic_xchg(locks + first, 0)
+
+
+def two_locks(in_order):
+    return gpusim.from_triton(_two_locks, (8,), zeros(8), in_order)
+
+
+@triton.jit
+def _fill(out, side, HOW: tl.constexpr):
+    i = tl.arange(0, 128)
+    if HOW == "mask":
+        tl.store(out + i, 0.0, i < side * side)
+    else:
+        for start in range(0, side * side, 128):
+            tl.store(out + start + i, 0.0)
+
+
+def square(how, side):
+    return gpusim.from_triton(_fill, (1,), floats(side, side), side, how)
+
+
+@triton.jit
+def _decode(codes, book, out):
+    i = tl.arange(0, 128)
+    tl.store(out + i, tl.load(book + tl.load(codes + i) * 16))
+
+
+def codebook(dtype):
+    codes = TensorSpec(128, dtype, values=np.arange(128))
+    return gpusim.from_triton(_decode, (1,), codes, floats(128, 16), floats(128))

@@ -87,6 +87,7 @@ def test_a_reported_fault_is_found_and_its_fix_is_clean(name, finding, words):
         (kernels.locked_sum("plain unlock"), "tl.atomic_xchg"),
         (kernels.advance(barrier=False), "by every warp of program 0"),
         (kernels.same_product(shift=1), "with different values"),
+        (kernels.reused_barrier(rearmed=False), "no wait enforces their order"),
         (kernels.fold("rows"), "more than once"),
         (kernels.fold("pairs"), "more than once"),
         (kernels.boxes(step=16), "the TMA store"),
@@ -107,13 +108,16 @@ def test_a_race_is_an_error_that_comes_with_its_fix(work, words):
         kernels.chain(),
         kernels.last_one_sums("acq_rel"),
         kernels.locked_sum("sound"),
+        kernels.locked_sum("test, then test and set"),
+        kernels.reused_barrier(rearmed=True),
+        kernels.two_locks(in_order=True),
+        kernels.codebook("int32"),
         kernels.work_queue(),
         kernels.advance(barrier=True),
         kernels.in_place(512),
         kernels.in_place(16),  # the other warps load copies, and drop them
         kernels.fold("sums"),
         kernels.boxes(),
-        kernels.partners(distance=1),
         kernels.far_rows("wide"),
         kernels.far_rows("hashed"),
         kernels.halves(width=64),
@@ -140,13 +144,20 @@ def test_what_may_be_harmless_is_only_a_warning():
 
 
 def test_a_wait_for_a_program_that_cannot_start_is_a_deadlock():
-    assert "holds 264 of the 600 programs at once" in told(kernels.partners(distance=264))
-    assert verdict(kernels.partners(distance=263)) == set()
+    two_sms = gpusim.load_arch(
+        "h100", {"sm.count": 2, "gpc.sms": [1, 1], "gpc.partition": [0, 1], "gpc.spare_sms": 0}
+    )
+    assert "holds 4 of the 12 programs at once" in told(kernels.partners(distance=4), two_sms)
+    assert verdict(kernels.partners(distance=3), two_sms) == set()
 
 
 def test_a_lock_that_is_never_freed_is_a_deadlock():
     text = told(kernels.locked_sum("no unlock"))
     assert "while lock[0] is 1, as do 10 others, and no program that can run will change" in text
+
+
+def test_locks_that_are_taken_in_a_cycle_are_a_deadlock():
+    assert verdict(kernels.two_locks(in_order=False)) == {"error deadlock"}
 
 
 def test_a_lock_without_values_is_taken_to_be_free_and_the_gaps_say_so():
@@ -173,6 +184,14 @@ def test_an_offset_that_wraps_is_named_and_no_mask_is_advised(how):
     assert "overflows" in text
     assert "tl.int64" in text
     assert "mask the" not in text
+
+
+def test_an_overflow_that_stays_in_bounds_is_still_an_error():
+    assert "which changes the mask of the store" in told(kernels.square("mask", 50_000))
+    assert "which changes the number of trips" in told(kernels.square("loop", 1 << 16))
+    assert "is the wrong element of book (128x16); an 8-bit product" in told(
+        kernels.codebook("uint8")
+    )
 
 
 def test_the_end_of_a_loop_is_reached_however_long_it_is():

@@ -1,6 +1,5 @@
 """Runs programs side by side in one schedule, until they have ended or none can go on."""
 
-import bisect
 import math
 import random
 from collections import defaultdict
@@ -30,6 +29,7 @@ class Schedule:
     """Programs start in the order given, as long as there are `slots`.
 
     Each runs until it ends or must wait. With a `seed`, a draw at each signal decides who goes on.
+    The seed 0 has them take turns, which a draw would seldom keep up.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class Schedule:
         self._coming = iter(programs)
         self._draw = None if seed is None else random.Random(seed)
         self._eagerness, self._inertia = _ODDS[(seed or 0) % len(_ODDS)]
+        self._takes_turns = seed == 0
         self._slots = slots
         self._running: dict[int, Running] = {}
         self._ready: list[int] = []
@@ -86,6 +87,8 @@ class Schedule:
             self._ready.insert(0, program)
         if self._woken and (not self._ready or (draw and draw.random() < self._eagerness)):
             return self._woken.pop(draw.randrange(len(self._woken)) if draw else 0)
+        if self._ready and self._takes_turns:
+            return self._ready.pop(0)
         if self._ready:
             goes_on = not draw or draw.random() < self._inertia
             return self._ready.pop(draw.randrange(len(self._ready)) if draw and not goes_on else -1)
@@ -109,7 +112,5 @@ class Schedule:
         if not sleepers or touch.site.kind == "load":
             return
         changes = np.broadcast_to(touch.changes, touch.offsets.shape)
-        for offset in touch.offsets[changes].tolist():
-            for program in sleepers.pop(offset, ()):
-                if self.waiting.pop(program, None):
-                    bisect.insort(self._woken, program)
+        called = {x for offset in touch.offsets[changes].tolist() for x in sleepers.pop(offset, ())}
+        self._woken += [program for program in sorted(called) if self.waiting.pop(program, None)]

@@ -250,6 +250,7 @@ class Evaluation:
         start, stop, step = bounds
         if not (isinstance(start, Term) and isinstance(stop, Term) and isinstance(step, Term)):
             return next(x for x in bounds if not isinstance(x, Term)), ZERO, ZERO
+        stop = stop if stop.parts else formulas.wrapped(stop, op.bounds[1].type.bits)
         trips = (stop - start + step - 1) // step
         last = trips.high - 1 if trips.high < ANY else trips.high
         trip = symbolic.register(0, max(last, 1))

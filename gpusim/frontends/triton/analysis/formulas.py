@@ -59,7 +59,7 @@ def formula(op: Op, given: list[Term]) -> list[Term] | None:
     if op.name in _SAME:
         return given
     if op.name in _OVERFLOW_MATTERS:
-        given = [_wrapped(x, op.operands[0].type.bits) for x in given]
+        given = [wrapped(x, op.operands[0].type.bits) for x in given]
     if op.name in _PLAIN:
         return [_PLAIN[op.name](*given)]
     if op.name in _WITH_OP:
@@ -81,7 +81,7 @@ def _quotient(a: Term, b: Term) -> Term:
     return _absolute(a) // _absolute(b) * _sign(a) * _sign(b)
 
 
-def _wrapped(term: Term, bits: int) -> Term:
+def wrapped(term: Term, bits: int) -> Term:
     """Wrap a term round as a signed integer of that width does.
 
     64-bit integers are taken not to overflow, and so are 32-bit ones whose range is unknown.
@@ -103,7 +103,7 @@ def _unsigned(term: Term, kind: Type) -> Term:
 def _on_unsigned(function: Callable[[Term, Term], Term]) -> Callable[[Op, Term, Term], Term]:
     def apply(op: Op, a: Term, b: Term) -> Term:
         kind = op.result.type
-        return function(*(_unsigned(_wrapped(x, kind.bits), kind) for x in (a, b)))
+        return function(*(_unsigned(wrapped(x, kind.bits), kind) for x in (a, b)))
 
     return apply
 
@@ -146,12 +146,12 @@ def _pointer_sum(op: Op, pointer: Term, offset: Term) -> Term:
 
 def displaced(pointer: Term, offset: Term, pointers: Type, offsets: Type) -> Term:
     """Return the address `offset` elements after a pointer, given the types of the two."""
-    return pointer + _wrapped(offset, offsets.bits) * pointers.pointee_bytes
+    return pointer + wrapped(offset, offsets.bits) * pointers.pointee_bytes
 
 
 def _widened(op: Op, term: Term) -> Term:
     bits = op.operands[0].type.bits
-    return -term if bits == 1 else _wrapped(term, bits)
+    return -term if bits == 1 else wrapped(term, bits)
 
 
 def _expanded(op: Op, term: Term) -> Term:
@@ -279,7 +279,7 @@ _WITH_OP: dict[str, Callable[..., Term | list[Term]]] = {
     "arith.shrui": _on_unsigned(lambda a, b: a // symbolic.power_of_two(b)),
     "arith.extsi": _widened,
     "arith.extui": lambda op, x: _unsigned(x, op.operands[0].type),
-    "arith.trunci": lambda op, x: _wrapped(x, op.result.type.bits),
+    "arith.trunci": lambda op, x: wrapped(x, op.result.type.bits),
     "tt.mulhiui": _upper_half,
     "tt.addptr": _pointer_sum,
     "tt.make_range": lambda op: axis(0, op.result.type.size) + op.number("start"),

@@ -17,6 +17,7 @@ from gpusim.frontends.triton.concrete.values import (
     fingerprint,
     salt,
     settled,
+    spread,
     unsigned,
     wrapped,
 )
@@ -54,7 +55,7 @@ class Descriptor(NamedTuple):
         is_scattered = site.op.name.endswith(("gather", "scatter"))
         for dim, (first, size) in enumerate(zip(corner, reversed(self.dims), strict=True)):
             rows = is_scattered and dim == 0
-            at = np.broadcast_to(first.data, shape[0])[:, None] if rows else first.data + steps[dim]
+            at = spread(first.data, shape[:1])[:, None] if rows else first.data + steps[dim]
             address = address + at * strides[dim]
             inside = inside & (at >= 0) & (at < size.data)
         known = all(x.known is True for x in given)
@@ -142,9 +143,7 @@ def _update(touch: Touch, operand: Tile, expected: Tile) -> Tile:
     new = Tile(np.empty_like(offsets), np.empty(len(offsets), bool))
     waiting = np.arange(len(offsets))
     while len(waiting):
-        first = np.unique(offsets[waiting], return_index=True)[1] if len(waiting) > 1 else [0]
-        now = waiting[first]
-        waiting = np.delete(waiting, first)
+        now, waiting = _first_at_each(offsets, waiting)
         before = touch.storage.read(offsets[now], size)
         own = [x.moved(operator.itemgetter(now)) for x in (operand, expected)]
         after = _updated(touch.site, before, *own)
@@ -155,6 +154,14 @@ def _update(touch: Touch, operand: Tile, expected: Tile) -> Tile:
     touch.values = new.data
     touch.changes = touch.writes = new.data != old.data
     return Tile(old.data, settled(old.known))
+
+
+def _first_at_each(offsets: Numbers, elements: Numbers) -> tuple[Numbers, Numbers]:
+    """Split some elements into the first at each address, and the rest."""
+    if len(elements) == 1:
+        return elements, elements[1:]
+    first = np.unique(offsets[elements], return_index=True)[1]
+    return elements[first], np.delete(elements, first)
 
 
 def _updated(site: Site, old: Tile, operand: Tile, expected: Tile) -> Tile:
@@ -199,5 +206,4 @@ def _own(touch: Touch, tile: Tile) -> Tile:
 
 
 def _flat(site: Site, numbers: Numbers) -> Numbers:
-    is_whole = np.shape(numbers) == site.shape
-    return np.ravel(numbers if is_whole else np.broadcast_to(numbers, site.shape))
+    return spread(numbers, site.shape).ravel()

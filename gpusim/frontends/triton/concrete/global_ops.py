@@ -10,8 +10,9 @@ from gpusim.frontends.triton.concrete.values import ONE, ZERO, Tile, chosen, fin
 from gpusim.frontends.triton.ttgir.ir import Value
 
 TOUCH_COST = 40.0
+_VALUES_COST = {"load": 40.0, "store": 60.0, "atomic": 150.0}
 _TRACKING_COST = 0.4
-"""The work of an access, and of each word whose value is kept, in microseconds."""
+"""The work of an access, of moving its values, and of each word that is kept, in microseconds."""
 
 
 def access(frame: Frame, site: Site) -> Running:
@@ -34,7 +35,8 @@ def access(frame: Frame, site: Site) -> Running:
     frame.effects += site.kind != "load" and any(np.any(touch.changes) for touch in tracked)
     if frame.reads is not None and world.code.uses(op):
         frame.reads += touches
-    yield TOUCH_COST + _TRACKING_COST * sum(len(touch.offsets) for touch in tracked)
+    moving = _VALUES_COST[site.kind] if tracked or result else 0
+    yield TOUCH_COST + moving + _TRACKING_COST * sum(len(touch.offsets) for touch in tracked)
     yield from touches
     if mask.overflow:
         yield Misled(op, f"the mask of the {site}", mask.overflow)

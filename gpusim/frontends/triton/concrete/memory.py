@@ -14,6 +14,7 @@ from gpusim.frontends.triton.concrete.values import (
     fingerprint,
     salt,
     settled,
+    spread,
     wrapped,
 )
 
@@ -53,14 +54,14 @@ class Storage:
         if not self._written:
             return tile
         data = tile.data
-        known = np.broadcast_to(tile.known, data.shape).copy()
+        known = np.full(data.shape, tile.known)
         words = list(map(self._written.get, offsets.tolist()))
         if places := [at for at, word in enumerate(words) if word]:
             data[places], known[places] = zip(*filter(None, words), strict=True)
         return Tile(data, self._sizes == {size} and settled(known))
 
     def write(self, offsets: Numbers, size: int, tile: Tile) -> None:
-        known = np.broadcast_to(tile.known, offsets.shape)
+        known = spread(tile.known, offsets.shape)
         words = zip(tile.data.tolist(), known.tolist(), strict=True)
         self._written.update(zip(offsets.tolist(), words, strict=True))
         self._sizes.add(size)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.frontends.triton.concrete.values import Numbers, Tile, chosen, fingerprint, salt
+from gpusim.frontends.triton.concrete.values import Numbers, Tile, chosen, fingerprint, salt, spread
 from gpusim.frontends.triton.ttgir.ir import Op
 
 Combine = Callable[[list[Tile], list[Tile]], list[Tile]]
@@ -13,7 +13,7 @@ Combine = Callable[[list[Tile], list[Tile]], list[Tile]]
 
 def whole(tile: Tile, shape: Sequence[int]) -> Tile:
     """Return the tile with a number for every one of its elements."""
-    return tile.moved(lambda x: np.broadcast_to(x, shape))
+    return tile.moved(lambda x: spread(x, shape))
 
 
 def rearrangement(op: Op) -> Callable[..., list[Tile]] | None:
@@ -88,11 +88,11 @@ def _digest(numbers: Numbers, dim: int) -> Numbers:
 def _part(tile: Tile, dim: int, index: Any) -> Tile:
     shape = tile.data.shape
     where = (*[slice(None)] * (dim % len(shape)), index)
-    return tile.moved(lambda x: np.broadcast_to(x, shape)[where])
+    return tile.moved(lambda x: spread(x, shape)[where])
 
 
 def _joined(halves: list[Tile], join: Callable[..., Any], dim: int) -> Tile:
-    flags = join([np.broadcast_to(x.known, x.data.shape) for x in halves], dim)
+    flags = join([spread(x.known, x.data.shape) for x in halves], dim)
     return Tile(join([x.data for x in halves], dim), flags).moved(np.asarray)
 
 

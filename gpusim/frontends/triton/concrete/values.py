@@ -58,6 +58,12 @@ ZERO = number(0)
 ONE = number(1)
 
 
+def spread(numbers: Any, shape: Sequence[int]) -> Any:
+    """Return numbers or flags with an entry for every element of a shape."""
+    is_whole = getattr(numbers, "shape", None) == shape
+    return numbers if is_whole else np.full(shape, numbers)
+
+
 def settled(known: Flags) -> Flags:
     """Return flags that are all alike as one bool."""
     if isinstance(known, bool):

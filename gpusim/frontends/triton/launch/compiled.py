@@ -147,7 +147,7 @@ def _without_tiles(
         plan = machine_code()
     except InputError:
         raise refusal from None
-    caveat = f"only its machine code is run and checked, since its TTGIR is refused ({refusal})"
+    caveat = f"only its machine code is run, since its TTGIR is refused ({refusal})"
     return replace(plan, parameters=parameters, caveats=(*plan.caveats, caveat))
 
 
