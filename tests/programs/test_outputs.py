@@ -15,9 +15,11 @@ def run(capsys, *arguments):
     return caught.value.code, printed.out + printed.err
 
 
-def test_saving_loses_nothing(layer_file, tmp_path):
+def test_saving_a_file_of_version_1_loses_nothing(layer_file, tmp_path):
     gpusim.load_workload(layer_file).save(tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == layer_file.read_text()
+    assert (tmp_path / "again.json").read_text() == layer_file.read_text().replace(
+        '"version": 1', '"version": 2', 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,8 @@ def locking(out, lock, count, ready):
 def test_waits_end_at_once_and_the_result_says_so():
     zeros = [np.zeros(1, np.int32) for _ in range(3)]
     assert written(locking, 4, *zeros)[0] == set(range(128))
-    accuracy = gpusim.simulate(gpusim.from_triton(locking, (4,), OUT, *zeros)).accuracy
+    work = gpusim.from_triton(locking, (4,), OUT, *zeros)
+    accuracy = gpusim.simulate(work, max_trips=100_000).accuracy
     assert accuracy.startswith("unvalidated")
     assert (accuracy.count("first try"), accuracy.count("costlier")) == (2, 1)
 

@@ -3,9 +3,9 @@
 import threading
 from dataclasses import dataclass
 
-from gpusim.checker import Findings, check_plan, findings_of_run
+from gpusim.checker import Findings, check, findings_of_run
 from gpusim.results import Result
-from gpusim.trace.workload import Plan
+from gpusim.trace.workload import Plan, Workload
 
 PATIENCE_SECONDS = 20.0
 
@@ -24,11 +24,12 @@ def checked(result: Result) -> Check:
     if all(trace.machine for trace in result.traces):
         return Check(findings_of_run(result))
     distinct = list({id(trace): trace for trace in result.traces}.values())
+    work = Workload(result.workload, lambda _: Plan(distinct, source=result._source))
     outcome = [Check(Findings([]), f"the checker needs more than {PATIENCE_SECONDS:g} s")]
 
     def run() -> None:
         try:
-            outcome.append(Check(check_plan(Plan(distinct, source=result._source), result.arch)))
+            outcome.append(Check(check(work, result.arch)))
         except Exception as error:  # whatever it is, the rest of the report still holds
             outcome.append(Check(Findings([]), f"the checker stopped: {str(error) or repr(error)}"))
 
