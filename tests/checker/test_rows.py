@@ -1,6 +1,7 @@
 """What the checker works out from rows of global memory, against sets of elements."""
 
 import itertools
+import json
 
 import numpy as np
 from hypothesis import given, settings
@@ -46,7 +47,8 @@ def test_a_view_holds_just_the_elements_that_numpy_says(data):
     own = View(gpusim.TensorSpec(view.shape, "int64", strides, offset=int(view.flat[0])))
     inside = own.holds(8 * np.arange(-3, 130), 8)
     assert set(np.flatnonzero(inside) - 3) == set(view.flat)
-    assert eval(own.element("view", 8 * int(view.max()))) == view.max()
+    index = json.loads(own.element("", 8 * int(view.max())))
+    assert view[tuple(index)] == view.max()
 
 
 def shifting(shift):

@@ -1,7 +1,8 @@
 """Turns the event loop into machine code, and keeps that code on disk.
 
 Numba's own cache cannot serve: it misses a change in a callee's file, trusts a damaged file, and
-ignores a folder that it cannot write.
+ignores a folder that it cannot write. Like that cache, this one holds code to run, in numba's
+pickled form, and so is trusted as the package's own files are. It never holds a user's data.
 """
 
 import functools
