@@ -403,3 +403,48 @@ def _decode(codes, book, out):
 def codebook(dtype):
     codes = TensorSpec(128, dtype, values=np.arange(128))
     return gpusim.from_triton(_decode, (1,), codes, floats(128, 16), floats(128))
+
+
+@triton.jit
+def _spin(out, count, STEP: tl.constexpr):
+    done = 0
+    while done < count:
+        tl.store(out + done, 1.0)
+        done += STEP * tl.program_id(0)
+
+
+def spin():
+    return gpusim.from_triton(_spin, (1,), floats(8), 8, 1)
+
+
+@triton.jit
+def _fenced_flag(data, flag, out):
+    i = tl.arange(0, 128)
+    if tl.program_id(0) == 0:
+        tl.store(data + i, 1.0)
+        tl.inline_asm_elementwise("fence.acq_rel.gpu;", "=r", [], tl.int32, False, 1)
+        tl.debug_barrier()
+        tl.atomic_xchg(flag, 1, sem="relaxed")
+    else:
+        while tl.atomic_add(flag, 0, sem="acquire") == 0:
+            pass
+        tl.store(out + i, tl.load(data + i))
+
+
+def fenced_flag():
+    return gpusim.from_triton(_fenced_flag, (2,), floats(128), zeros(1), floats(128))
+
+
+@triton.jit
+def _polled(data, flag, out, SEM: tl.constexpr, WANTED: tl.constexpr):
+    i = tl.arange(0, 128)
+    if tl.program_id(0) == 1:
+        tl.store(data + i, 1.0)
+        tl.atomic_store(flag, 1, sem="release")
+    else:
+        tl.atomic_poll(flag, WANTED, sem=SEM)
+        tl.store(out + i, tl.load(data + i))
+
+
+def polled(sem="acquire", wanted=1):
+    return gpusim.from_triton(_polled, (2,), floats(128), zeros(1), floats(128), sem, wanted)

@@ -160,6 +160,25 @@ def test_locks_that_are_taken_in_a_cycle_are_a_deadlock():
     assert verdict(kernels.two_locks(in_order=False)) == {"error deadlock"}
 
 
+def test_a_loop_that_changes_nothing_is_endless():
+    assert "error endless-loop" in {
+        f"{x.severity} {x.rule}" for x in gpusim.check(kernels.spin(), effort=0.02)
+    }
+
+
+def test_a_fence_in_inline_assembly_leaves_a_race_in_doubt():
+    found = gpusim.check(kernels.fenced_flag())
+    assert [(x.severity, x.rule) for x in found] == [("warning", "race.global")]
+    assert any("inline assembly" in gap for gap in found.gaps)
+
+
+@pytest.mark.skipif(not GUARDS_ATOMICS, reason="tl.atomic_poll is new in Triton 3.9")
+def test_a_poll_waits_and_acquires_as_a_loop_does():
+    assert verdict(kernels.polled()) == set()
+    assert verdict(kernels.polled(sem="relaxed")) == {"error race.global"}
+    assert verdict(kernels.polled(wanted=2)) == {"error deadlock"}
+
+
 def test_a_lock_without_values_is_taken_to_be_free_and_the_gaps_say_so():
     found = gpusim.check(kernels.locked_sum("sound", TensorSpec(2, "int32")))
     assert found == []

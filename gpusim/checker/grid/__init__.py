@@ -1,9 +1,9 @@
 """Checks what a Triton launch does in global memory: its addresses, its races and its waits.
 
 The trace shows the rows that every program touches, so it tells which programs are `suspects`.
-`sampling` runs those on numbers, and others as time allows. `addresses` and `ordering` watch each
-of its `schedules`, `conflicts` finds what is left unordered, and `races` words that. `hangs` runs
-only the waits, but of the whole grid.
+`sampling` picks those, and others as time allows, and `judging` runs them on numbers.
+`addresses` and `ordering` watch each of the `schedules`, `conflicts` finds what is left unordered,
+and `races` words that. `hangs` runs only the waits, but of the whole grid.
 """
 
 from collections.abc import Mapping
@@ -69,12 +69,6 @@ def _findings(
         if line not in sample.lines_out_of_bounds
         and (is_doubtful or stray.cta // trace.cluster not in sample.ended)
     ]
-    assumed = worlds.assumptions()
-    gaps = [f"{trace.name}: {x}" for x in assumed]
-    return merged(
-        [
-            hung,
-            sample.findings(),
-            Findings([*unexplained, *unrestored(kernel, suspected)], (), gaps),
-        ]
-    )
+    gaps = [f"{trace.name}: {x}" for x in worlds.assumptions()]
+    others = Findings([*unexplained, *unrestored(kernel, suspected)], gaps=gaps)
+    return merged([hung, sample.findings(), others])

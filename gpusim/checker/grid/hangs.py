@@ -48,13 +48,13 @@ def _deadlock(worlds: Worlds, schedule: Schedule, arch: Arch, effort: Effort) ->
         f"launch at most {slots:,} programs and loop over the work, with "
         "launch_cooperative_grid=True; or end the kernel at the wait, and go on in a second"
     )
-    return Finding(_severity(bool(worlds.doubts)), "deadlock", message, fix)
+    return Finding(_severity(worlds), "deadlock", message, fix)
 
 
 def endless_wait(worlds: Worlds, schedule: Schedule) -> Finding:
     """Return the finding for programs that would wait however many were resident."""
     wait = schedule.waiting[min(schedule.waiting)]
-    severity = _severity(bool(worlds.doubts or worlds.zeroed))
+    severity: Severity = "warning" if worlds.zeroed else _severity(worlds)
     if not wait.reads:
         message = f"{_waits(worlds, schedule)}, since a trip changes nothing that the loop tests"
         return Finding(severity, "endless-loop", message, "advance the loop's counter")
@@ -83,5 +83,6 @@ def _reading(wait: Wait) -> str:
     return f" while {element_of(touch, int(touch.offsets[0]))} is {touch.values[0]:,}"
 
 
-def _severity(rests_on_guesses: bool) -> Severity:
-    return "warning" if rests_on_guesses else "error"
+def _severity(worlds: Worlds) -> Severity:
+    """A hang is only a warning if a signal that was not followed might end it."""
+    return "warning" if worlds.has_doubtful_signals or worlds.assembly else "error"

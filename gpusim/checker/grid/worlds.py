@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from gpusim.checker.effort import SECOND, Effort
 from gpusim.checker.views import View
+from gpusim.frontends.triton.backend.instructions import REACHES_MEMORY, mnemonics
 from gpusim.frontends.triton.concrete.code import Code, Question
 from gpusim.frontends.triton.concrete.events import Touch
 from gpusim.frontends.triton.concrete.frame import World
 from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.frontends.triton.concrete.memory import Memory, Roles
-from gpusim.frontends.triton.ttgir.ir import Op
+from gpusim.frontends.triton.ttgir.ir import Op, walk
 
 _LONGEST_LOOP = 0.5 * SECOND
 
@@ -29,6 +30,14 @@ class Worlds:
         """The storages that hold locks, flags and counters."""
         self.zeroed = {x for x in self.signalled if self.launch.storages[x].values is None}
         """Those of them whose values were not given."""
+        self.assembly = _assembly(kernel)
+        """The inline assembly that may order or touch memory, in words, if there is any."""
+
+    @property
+    def has_doubtful_signals(self) -> bool:
+        """Whether unknown data has decided if some signal was sent or seen."""
+        sites = (self.kernel.sites.get(op) for op in walk(self.doubts))
+        return not self.signalled.isdisjoint(self.kernel.storages_of(filter(None, sites)))
 
     def code(self, question: Question) -> Code:
         if question not in self._codes:
@@ -44,10 +53,20 @@ class Worlds:
 
     def assumptions(self) -> Iterator[str]:
         yield from self.doubts.values()
+        if self.assembly:
+            yield f"what {self.assembly} does to memory is left out"
         for name in sorted(self.zeroed):
             yield f"{name} was given no values, and is taken to start at 0"
         for line in sorted(self.shortened):
             yield f"of the long loop at {line}, a sample of trips at each end was run on numbers"
+
+
+def _assembly(kernel: Kernel) -> str:
+    for op in kernel.ops:
+        names = mnemonics(op) if op.name.endswith("inline_asm") else []
+        if any(REACHES_MEMORY.match(x) or x.startswith(("fence", "membar")) for x in names):
+            return f"the inline assembly at {op.source}"
+    return ""
 
 
 def element_of(touch: Touch, offset: int) -> str:
