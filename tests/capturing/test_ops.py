@@ -110,3 +110,10 @@ def test_a_transformer_layer_is_wholly_modelled_on_other_gpus(arch):
     result = gpusim.simulate(program, arch)
     assert result.unmodelled == []
     assert "unvalidated" in result.accuracy
+
+
+def test_the_result_says_that_bags_are_taken_to_be_equal(gpu):
+    bags = torch.nn.EmbeddingBag(100, 64).cuda()
+    indices, starts = (torch.tensor(x, device="cuda") for x in ([1, 2, 3, 4], [0, 3]))
+    result = gpusim.simulate(gpusim.capture(lambda: bags(indices, starts)))
+    assert "taken to be of equal size" in str(result)

@@ -47,7 +47,12 @@ def reported(name):
         ("overlapping_tiles", "error race.global", "on out[1, 0], with different values"),
         ("read_back", "error race.global", "put tl.debug_barrier() before the load"),
         ("early_unlock", None if GUARDS_ATOMICS else "error race.global", "before the atomic_xchg"),
-        ("grid_barrier", "error deadlock", "holds 2,112 of the 4,096 programs"),
+        pytest.param(
+            "grid_barrier",
+            "error deadlock",
+            "holds 2,112 of the 4,096 programs",
+            marks=pytest.mark.slow,
+        ),
         ("carried_offset_wraps", "error out-of-bounds", "it would be qkv[99865, "),
         ("batch_product_wraps", "error out-of-bounds", "it would be w[274, 0, 0]"),
         ("autotune_accumulates", "warning autotune.restore", 'restore_value=["totals"]'),

@@ -25,6 +25,7 @@ WORKED = DOCS / "worked-studies.md"
 FRAGMENTS = (DOCS / "architecture.md", DOCS / "contributing.md")
 """Their code belongs inside gpusim's source, and cannot run alone."""
 NEED_A_CLONE = ("calibration.md", "profiles.md")
+SLOW_PAGES = ("tutorial.md", "studies.md", "validation.md")
 QUICK_STUDIES = ("batching",)
 NEEDS_TORCH = re.compile(r"import torch|gpusim profile|block\.py|step\.json")
 """Such blocks are followed by `make test-torch`."""
@@ -94,7 +95,13 @@ def follow(block, number, run):
             assert is_shown(printed, shown), f"$ {line}\n{printed}"
 
 
-@pytest.mark.parametrize("page", pages_with_examples(), ids=lambda x: str(x.relative_to(ROOT)))
+PAGES = [
+    pytest.param(x, id=str(x.relative_to(ROOT)), marks=[pytest.mark.slow] * (x.name in SLOW_PAGES))
+    for x in pages_with_examples()
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_a_page_can_be_followed(page, run):
     if any("triton" in block.text for block in blocks(page)):
         pytest.importorskip("triton")

@@ -80,6 +80,8 @@ class OpCall:
     is_pointwise: bool = False
     is_random: bool = False
     allows_tf32: bool = False
+    caution: Callable[[str], None] = lambda _: None
+    """Puts an assumption of a rule's into the result."""
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments.get(name)

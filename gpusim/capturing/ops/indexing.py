@@ -176,7 +176,8 @@ def _gather_or_scatter(call: OpCall) -> Iterator[Launch]:
 
 @rule("_embedding_bag", "_embedding_bag_forward_only")
 def _embedding_bag(call: OpCall) -> Iterator[Launch]:
-    """A thread adds up one column of one bag. The bags are taken to be of equal size."""
+    """A thread adds up one column of one bag."""
+    call.caution("the bags of an EmbeddingBag are taken to be of equal size")
     table = call["weight"]
     starts = _values(call["indices"], table.shape[0]).ravel() * table.strides[0]
     form = {"threads": 256, "trips": cdiv(len(starts), call.out.shape[0]), "setup": 20}

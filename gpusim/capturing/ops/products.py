@@ -90,8 +90,10 @@ def _multiply(call: OpCall) -> Iterator[Launch]:
 
 @rule("_grouped_mm", "_scaled_grouped_mm")
 def _grouped(call: OpCall) -> Iterator[Launch]:
-    """The groups are taken to be of equal size, and those that `offs` leaves empty are dropped."""
+    """The groups that `offs` leaves empty are dropped."""
     a, b, ends = call["self"], call["mat2"], call["offs"]
+    if ends is not None:
+        call.caution("the groups of a grouped product are taken to be of equal size")
     m, k, n = a.shape[-2], a.shape[-1], b.shape[-1]
     groups = a.shape[0] if ends is None else len(set(ends.values().tolist()) - {0}) or 1
     if len(a.shape) == 2 and len(b.shape) == 2:

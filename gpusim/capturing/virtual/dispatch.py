@@ -107,6 +107,7 @@ class _Kernel:
             is_pointwise=torch.Tag.pointwise in (*op.tags, *plain.tags),
             is_random=torch.Tag.nondeterministic_seeded in op.tags,
             allows_tf32=getattr(flags, "conv", flags).fp32_precision == "tf32",
+            caution=recorder.caution,
         )
         module = self._device.modules.current()
         for kernel, addresses in launches_of(call):
