@@ -116,4 +116,4 @@ def test_the_result_says_that_bags_are_taken_to_be_equal(gpu):
     bags = torch.nn.EmbeddingBag(100, 64).cuda()
     indices, starts = (torch.tensor(x, device="cuda") for x in ([1, 2, 3, 4], [0, 3]))
     result = gpusim.simulate(gpusim.capture(lambda: bags(indices, starts)))
-    assert "taken to be of equal size" in str(result)
+    assert "taken to be of equal size" in " ".join(str(result).split())
