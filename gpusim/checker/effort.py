@@ -3,7 +3,7 @@
 SECOND = 1e6
 """Work is counted, not timed, so that a verdict is the same on every machine. Its unit is what a
 typical one does in a microsecond."""
-WHOLE_CHECK = 15 * SECOND
+WHOLE_CHECK = 18 * SECOND
 MORE_EFFORT = "check a smaller problem, or raise the effort"
 
 

@@ -70,7 +70,7 @@ def _tiled(
     trace: Trace, source: Launch | None, arch: Arch, is_legal: bool, effort: Effort
 ) -> tuple[Findings, Tensors | None]:
     """Check a launch of tile ops. Also return its accesses, if they were all seen."""
-    walking = effort.share(0.6)
+    walking = effort.share(0.8)
     copies = Copies(trace, arch)
     paths = Paths(trace, arch)
     traffic = Traffic(trace)
@@ -153,7 +153,9 @@ def _other_configurations(source: Launch, arch: Arch, effort: Effort) -> list[Fi
             parts.append(Findings(wrong, gaps=gaps))
     if parts:
         parts.append(
-            Findings(checked=[f"{name}: so were {counted(len(parts), 'other configuration')}"])
+            Findings(
+                checked=[f"{name}: {counted(len(parts), 'more configuration')} checked for errors"]
+            )
         )
     if skipped:
         parts.append(Findings(gaps=[f"{name}: {skipped} of its configurations could not be built"]))

@@ -39,7 +39,7 @@ class Schedule:
         seed: int | None = None,
         slots: float = math.inf,
     ) -> None:
-        self.world = world
+        self._world = world
         self.started: list[int] = []
         self.ended: list[int] = []
         self.waiting: dict[int, Wait] = {}
@@ -82,7 +82,7 @@ class Schedule:
         while len(self._ready) < (ABREAST if draw else 1) and len(self._running) < self._slots:
             if (program := next(self._coming, None)) is None:
                 break
-            self._running[program] = run_program(self.world, program)
+            self._running[program] = run_program(self._world, program)
             self.started.append(program)
             self._ready.insert(0, program)
         if self._woken and (not self._ready or (draw and draw.random() < self._eagerness)):
