@@ -40,28 +40,15 @@ def grid_findings(
 ) -> Findings:
     """Check a launch. The trace's own `strays` stand only where their programs were not run."""
     try:
-        return _findings(launch, trace, arch, suspected, strays, effort)
+        kernel = Kernel(launch)
+        worlds = Worlds(kernel, effort)
+        slots = resident_clusters(trace, arch) or launch.programs
+        hung = hangs(worlds, slots, arch, effort.share(0.3))
+        sample = Sample(worlds, suspected, effort.share(_AFTER_A_HANG if errors(hung) else 1))
     except Refusal as refusal:
-        message = (
-            f"{trace.name}: races, waits and views in global memory were not checked: {refusal}"
-        )
-        return Findings(
-            [*(x.finding for x in strays.values()), Finding("warning", "coverage", message)]
-        )
-
-
-def _findings(
-    launch: Launch,
-    trace: Trace,
-    arch: Arch,
-    suspected: Suspects,
-    strays: Mapping[str, Stray],
-    effort: Effort,
-) -> Findings:
-    kernel = Kernel(launch)
-    worlds = Worlds(kernel, effort)
-    hung = hangs(worlds, resident_clusters(trace, arch) or launch.programs, arch, effort.share(0.3))
-    sample = Sample(worlds, suspected, effort.share(_AFTER_A_HANG if errors(hung) else 1))
+        left_out = f"{trace.name}: races, waits and views in global memory were not checked"
+        stopped = Finding("warning", "coverage", f"{left_out}: {refusal}")
+        return Findings([*(stray.finding for stray in strays.values()), stopped])
     is_doubtful = worlds.doubts or worlds.signalled or worlds.shortened
     unexplained = [
         stray.finding

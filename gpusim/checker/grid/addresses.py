@@ -9,7 +9,7 @@ from gpusim.frontends.triton.concrete.events import Mark, Misled, Site, Touch
 from gpusim.frontends.triton.concrete.kernel import Kernel
 from gpusim.frontends.triton.concrete.launch import Pointer
 from gpusim.frontends.triton.concrete.values import Overflow
-from gpusim.frontends.triton.ttgir.ir import CONTROL, RESHAPES, Op, Value, reached
+from gpusim.frontends.triton.ttgir.ir import RESHAPES, Op, Value, reached
 from gpusim.support.diagnostics import Finding, Severity
 from gpusim.support.text.words import by, listed
 
@@ -117,11 +117,17 @@ class Addresses:
         cause = "so is the whole tile"
         return cause, "correct the grid, the loop's bound or the stride in the offset"
 
+    def _address_of(self, site: Site) -> list[Value]:
+        """Return what a site's address is computed from, as far back as the loads among that."""
+        assert site.access
+        computing = tuple({op.name for op in self._kernel.ops if "load" not in op.name})
+        return reached(filter(None, (site.access.pointer, site.access.offsets)), computing)
+
     def _factors(self, site: Site) -> dict[str, int]:
         """Return the integer arguments by which something is multiplied in a site's address."""
         parameters = self._launch.module.body.arguments
         given = dict(zip(parameters, self._launch.arguments, strict=True))
-        products = [x.op for x in _address_of(site) if x.op and x.op.name == "arith.muli"]
+        products = [x.op for x in self._address_of(site) if x.op and x.op.name == "arith.muli"]
         factors = reached((x for op in products for x in op.operands), _CASTS)
         return {x.name: number for x in factors if isinstance(number := given.get(x), int)}
 
@@ -139,22 +145,8 @@ class Addresses:
         ]
 
     def _tables(self, site: Site) -> list[str]:
-        loads = [x.op for x in _address_of(site) if x.op in self._kernel.sites]
+        loads = [x.op for x in self._address_of(site) if x.op in self._kernel.sites]
         return sorted({x.name for op in loads if op for x in self._kernel.arguments[op]})
-
-
-def _address_of(site: Site) -> list[Value]:
-    """Return what a site's address is computed from, as far back as the loads among that."""
-    assert site.access
-    found = dict[Value, None]()
-    todo = [x for x in (site.access.pointer, site.access.offsets) if x]
-    while todo:
-        if (value := todo.pop()) not in found:
-            found[value] = None
-            op = value.op
-            is_computed = op and op.name not in CONTROL and "load" not in op.name
-            todo += value.sources or (op.operands if op and is_computed else [])
-    return list(found)
 
 
 def _overflow(op: Op) -> tuple[str, str]:

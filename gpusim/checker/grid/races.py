@@ -85,9 +85,8 @@ def _fix(conflict: Conflict, history: History) -> str:
         return f'give the {narrow[0]} scope="gpu"'
     if first.touch.storage.name in history.signalled:
         plain = next(site for site in sites if not site.scope)
-        if not any(x.touch.site.scope for x in (first, second)) and (
-            fix := _link(conflict, history)
-        ):
+        are_plain = not any(site.scope for site in sites)
+        if are_plain and (fix := _link(conflict, history)):
             return fix
         if plain.kind == "load":
             return f'read it with an atomic of sem="acquire", in place of the {plain}'

@@ -28,6 +28,7 @@ from gpusim.frontends.triton.ttgir.ir import (
     Value,
     blaming,
     computes_only,
+    described_sizes,
     inside,
     walk,
 )
@@ -337,8 +338,8 @@ class Evaluation:
         place, address = self._of(op.operands[:2])
         if not isinstance(place, View):
             raise op.refusal("only descriptors in the kernel's own scratch memory are supported")
-        rank = (len(op.operands) - 1) // 4
-        given = [address, *self._of(op.operands[2 + rank : 1 + 3 * rank])]
+        dims, strides = described_sizes(op)
+        given = [address, *self._of([*dims, *strides])]
         known = [x for x in given if isinstance(x, Term)]
         unknown = [x for x in given if not isinstance(x, Term)]
         self._maps[place.allocation] = unknown[0] if unknown else Map.of(known)

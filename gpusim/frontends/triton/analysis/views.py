@@ -21,6 +21,18 @@ def view_of(op: Op, view: View, given: Sequence[Fact]) -> Fact:
     return view
 
 
+def corner_of(op: Op) -> list[int]:
+    """Return the coordinates at which a slice of shared or tensor memory starts.
+
+    Early releases slice only the last dimension of tensor memory, and call the offset `N`.
+    """
+    if op.name == "ttg.memdesc_subslice":
+        return [int(x) for x in op.form.split("[")[1].strip("] ").split(",")]
+    corner = [0] * len(op.operands[0].type.shape)
+    corner[op.number("dim", -1)] = op.number("N", op.number("offset", 0))
+    return corner
+
+
 def _stage(op: Op, view: View, index: Fact) -> Fact:
     if not isinstance(index, Term):
         return index
@@ -28,11 +40,9 @@ def _stage(op: Op, view: View, index: Fact) -> Fact:
 
 
 def _columns(op: Op, view: View) -> View:
-    """Early releases slice only the last dimension, and call the offset `N`."""
     source = op.operands[0].type
     tile = tiles.tile_of(source)
-    corner = [0] * len(source.shape)
-    corner[op.number("dim", -1)] = op.number("N", op.number("offset", 0))
+    corner = corner_of(op)
     stage = corner.pop(0) if tiles.is_staged(source) else 0
     skipped = stage * tiles.extent(tile) + tiles.column_of(tile, *corner)
     return replace(view, start=view.start + skipped)
@@ -41,7 +51,7 @@ def _columns(op: Op, view: View) -> View:
 def _slice(op: Op, view: View) -> View:
     source = op.operands[0].type
     tile = tiles.tile_of(source)
-    corner = [int(x) for x in op.form.split("[")[1].strip("] ").split(",")]
+    corner = corner_of(op)
     stage = corner.pop(0) if tiles.is_staged(source) else 0
     offset = tiles.offset_of(tile, tuple(corner)) * source.element_bytes
     return View(view.allocation, view.start + stage * tiles.extent(tile), view.corner ^ offset)

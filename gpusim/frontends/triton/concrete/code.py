@@ -180,6 +180,8 @@ class Code:
 
     def _step(self, op: Op) -> Step | None:
         """Return what computes an op's results, if they follow from its operands alone."""
+        if op.name in FOLDS:
+            return self._fold(op)
         function = self._function(op)
         if function is None:
             return None
@@ -189,10 +191,10 @@ class Code:
         def step(values: Values) -> None:
             values.update(zip(results, function(*map(values.get, operands)), strict=False))
 
-        return self._fold(op) if op.name in FOLDS else step
+        return step
 
     def _function(self, op: Op) -> Callable[..., Any] | None:
-        if op.name in _SAME or op.name in FOLDS:
+        if op.name in _SAME:
             return lambda *given: given
         if op.name == CONSTANT:
             tile = arithmetic.constant(op)

@@ -7,7 +7,7 @@ from gpusim.frontends.triton.concrete import shaping
 from gpusim.frontends.triton.concrete.accesses import Descriptor
 from gpusim.frontends.triton.concrete.frame import Frame
 from gpusim.frontends.triton.concrete.values import ZERO, number
-from gpusim.frontends.triton.ttgir.ir import ALLOCATIONS, VIEWS, Op
+from gpusim.frontends.triton.ttgir.ir import ALLOCATIONS, VIEWS, Op, described_sizes
 
 Results = Sequence[Any] | None
 """None stands for results that are all unknown."""
@@ -43,14 +43,9 @@ def _program_count(frame: Frame, op: Op) -> Results:
 
 
 def _describe(frame: Frame, op: Op) -> Results:
-    """The operands are its place, its address, and then its box, dims and strides."""
-    place, address, *sizes = op.operands
-    rank = (len(sizes) + 1) // 4
-    dims, strides = sizes[rank : 2 * rank], sizes[2 * rank : 3 * rank - 1]
-    values = frame.values
-    values[place] = Descriptor(
-        values[address], [values[x] for x in dims], [values[x] for x in strides]
-    )
+    place, address = op.operands[:2]
+    dims, strides = ([frame.values[x] for x in sizes] for sizes in described_sizes(op))
+    frame.values[place] = Descriptor(frame.values[address], dims, strides)
     return None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpusim.frontends.triton.analysis.views import corner_of
 from gpusim.frontends.triton.concrete.values import Tile, settled
 from gpusim.frontends.triton.ttgir.ir import Op
 
@@ -43,9 +44,5 @@ def _picker(op: Op, index: int) -> Callable[[Any], Any]:
         return lambda x: x.transpose(op.numbers("order"))
     if op.name == "ttg.memdesc_reshape":
         return lambda x: x.reshape(shape)
-    if op.name == "ttg.memdesc_subslice":
-        corner = [int(x) for x in op.form.split("[")[1].strip("] ").split(",")]
-    else:
-        corner = [0] * len(shape)
-        corner[op.number("dim", -1)] = op.number("N", op.number("offset", 0))
+    corner = corner_of(op)
     return lambda x: x[tuple(slice(at, at + size) for at, size in zip(corner, shape, strict=True))]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpusim.frontends.triton.ttgir import tiles
 from gpusim.frontends.triton.ttgir.accesses import Access, access_of
-from gpusim.frontends.triton.ttgir.ir import CONTROL, CONVERT, Module, Type, Value, walk
+from gpusim.frontends.triton.ttgir.ir import CONTROL, CONVERT, Block, Module, Type, Value, walk
 from gpusim.layout.linear import BLOCK, WARP
 
 SEVERAL = -1
@@ -49,13 +49,20 @@ def _owners(kind: Type, warps: int) -> tuple[NDArray[np.int16], bool]:
     return owners.reshape(kind.shape, order="F"), len(np.unique(holders)) < warps
 
 
-def _spreads(loaded: Value, module: Module) -> bool:
-    """Tell whether a value reaches control flow, a larger tile or another layout."""
+@functools.lru_cache(maxsize=1)
+def _heirs(body: Block) -> dict[Value, list[Value]]:
+    """Return, for each value, those that a branch or a loop passes it on as."""
     heirs: dict[Value, list[Value]] = {}
-    for op in walk(module.body.ops):
+    for op in walk(body.ops):
         for value in op.defined:
             for source in value.sources:
                 heirs.setdefault(source, []).append(value)
+    return heirs
+
+
+def _spreads(loaded: Value, module: Module) -> bool:
+    """Tell whether a value reaches control flow, a larger tile or another layout."""
+    heirs = _heirs(module.body)
     seen = set[Value]()
     todo = [loaded]
     while todo:

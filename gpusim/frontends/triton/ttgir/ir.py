@@ -291,6 +291,12 @@ PURE = (
 """The prefixes of the ops whose cost is the same whatever values their operands have."""
 
 
+def described_sizes(op: Op) -> tuple[list[Value], list[Value]]:
+    """Return the dims and strides of a `tensormap_create`. They follow its address and its box."""
+    rank = (len(op.operands) - 1) // 4
+    return op.operands[2 + rank : 2 + 2 * rank], op.operands[2 + 2 * rank : 1 + 3 * rank]
+
+
 def computes_only(op: Op) -> bool:
     """Tell whether an op leaves memory alone and is not a loop."""
     return op.name.startswith((*PURE, *FOLDS, *BARRIERS, CONVERT, "tt.make_range", IF))
