@@ -15,12 +15,12 @@ class Findings(list[Finding]):
     """
 
     def __init__(
-        self, found: Iterable[Finding] = (), checked: Iterable[str] = (), gaps: Iterable[str] = ()
+        self, found: Iterable[Finding] = (), coverage: Iterable[str] = (), gaps: Iterable[str] = ()
     ) -> None:
         super().__init__(sorted(dict.fromkeys(found), key=lambda x: _ORDER.index(x.severity)))
         stopped = (finding.message for finding in self if finding.rule == "coverage")
         self.gaps = list(dict.fromkeys([*stopped, *gaps]))
-        self.coverage = list(dict.fromkeys([*checked, *self.gaps]))
+        self.coverage = list(dict.fromkeys([*coverage, *self.gaps]))
 
     @property
     def exact(self) -> bool:

@@ -154,7 +154,7 @@ def _other_configurations(source: Launch, arch: Arch, effort: Effort) -> list[Fi
     if parts:
         parts.append(
             Findings(
-                checked=[f"{name}: {counted(len(parts), 'more configuration')} checked for errors"]
+                coverage=[f"{name}: {counted(len(parts), 'more configuration')} checked for errors"]
             )
         )
     if skipped:
