@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +10,7 @@ from gpusim.arch import Arch
 from gpusim.frontends.cuda.code import Binary, Code
 from gpusim.frontends.cuda.names import short_name
 from gpusim.frontends.sass.constants import Shapes
-from gpusim.frontends.sass.launch import Buffer, plan_launch
+from gpusim.frontends.sass.launch import Buffer, kernel_in, plan_launch
 from gpusim.frontends.tensor_spec import whole_numbers
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.trace.resources import LOCAL
@@ -26,6 +26,44 @@ _OWN_NAMES = ("parameters", "grid barrier", LOCAL)
 """The tensors that the front end adds to every launch."""
 
 
+@dataclass(frozen=True)
+class DriverLaunch:
+    """One launch, as CUDA's driver is given it."""
+
+    cubin: bytes = field(repr=False)
+    symbol: str
+    shapes: Shapes
+    parameters: tuple[bytes, ...]
+    name: str = ""
+    """What results call it, if the symbol's short form is not its name."""
+    caveats: tuple[str, ...] = ()
+
+    def plan(self, buffers: Sequence[Buffer], arch: Arch, every_store: bool = False) -> Plan:
+        """Plan the launch. With `every_store`, it computes all the values that it stores."""
+        name = self.name or short_name(self.symbol)
+        variables = kernel_in(self.cubin, self.symbol).variables
+        taken = {*_OWN_NAMES, *(variable.name for variable in variables)}
+        buffers = [
+            replace(x, name=f"{x.name}@{x.address:#x}") if x.name in taken else x for x in buffers
+        ]
+        given = self.cubin, self.symbol, self.shapes, self.parameters, buffers
+        try:
+            plan = plan_launch(*given, arch, every_store=every_store)
+        except InputError as error:
+            raise InputError(str(error).replace(self.symbol, name)) from None
+        return replace(
+            plan,
+            traces=[trace.model_copy(update={"name": name}) for trace in plan.traces],
+            parameters={
+                "grid": list(self.shapes.grid),
+                "block": list(self.shapes.block),
+                "cluster": list(self.shapes.cluster),
+                "smem_bytes": self.shapes.dynamic_smem_bytes,
+            },
+            caveats=plan.caveats + self.caveats,
+        )
+
+
 def launch_workload(name: str, code: Code, bind: Bind, settings: Mapping[str, Any]) -> Workload:
     """Return a launch with these `SETTINGS`, which studies can change. `cluster` may be None."""
     for key in settings:
@@ -39,14 +77,15 @@ def launch_workload(name: str, code: Code, bind: Bind, settings: Mapping[str, An
         raise InputError(f"smem_bytes must be a whole number of a likely size, not {smem_bytes!r}")
 
     def build(arch: Arch) -> Plan:
-        if not arch.warp:
-            raise InputError(
-                f"{name} is NVIDIA's code, and {arch.name} has no [warp] section; "
-                "use an arch that is, or extends, an NVIDIA GPU"
-            )
+        require_nvidia(name, arch)
         binary = code.binary(arch)
         clusters = cluster or _three_sizes("cluster", binary.kernel.required_cluster or 1)
-        return _plan(binary, Shapes(grid, block, clusters, int(smem_bytes)), bind, arch)
+        shapes = Shapes(grid, block, clusters, int(smem_bytes))
+        parameters, buffers = bind(binary, arch)
+        launch = DriverLaunch(
+            binary.cubin, binary.kernel.name, shapes, tuple(parameters), caveats=binary.caveats
+        )
+        return launch.plan(buffers, arch)
 
     def remake(_: Arch, changes: dict[str, Any]) -> Workload:
         return launch_workload(name, code, bind, {**settings, **changes})
@@ -54,30 +93,12 @@ def launch_workload(name: str, code: Code, bind: Bind, settings: Mapping[str, An
     return Workload(name, build, remake)
 
 
-def _plan(binary: Binary, shapes: Shapes, bind: Bind, arch: Arch) -> Plan:
-    """Plan the launch under the kernel's short name."""
-    symbol = binary.kernel.name
-    name = short_name(symbol)
-    parameters, buffers = bind(binary, arch)
-    taken = {*_OWN_NAMES, *(variable.name for variable in binary.kernel.variables)}
-    buffers = [
-        replace(x, name=f"{x.name}@{x.address:#x}") if x.name in taken else x for x in buffers
-    ]
-    try:
-        plan = plan_launch(binary.cubin, symbol, shapes, parameters, buffers, arch)
-    except InputError as error:
-        raise InputError(str(error).replace(symbol, name)) from None
-    return replace(
-        plan,
-        traces=[trace.model_copy(update={"name": name}) for trace in plan.traces],
-        parameters={
-            "grid": list(shapes.grid),
-            "block": list(shapes.block),
-            "cluster": list(shapes.cluster),
-            "smem_bytes": shapes.dynamic_smem_bytes,
-        },
-        caveats=plan.caveats + binary.caveats,
-    )
+def require_nvidia(name: str, arch: Arch) -> None:
+    if not arch.warp:
+        raise InputError(
+            f"{name} is NVIDIA's code, and {arch.name} has no [warp] section; "
+            "use an arch that is, or extends, an NVIDIA GPU"
+        )
 
 
 def _three_sizes(what: str, given: Any) -> tuple[int, int, int]:
