@@ -14,6 +14,9 @@ from .engine import Device as Device
 from .engine import simulate as simulate
 from .engine.memory.policies.write_policy import Write as Write
 from .frontends.cuda.call import from_cuda as from_cuda
+from .frontends.languages.cute import from_cute as from_cute
+from .frontends.languages.cutile import from_cutile as from_cutile
+from .frontends.languages.tilelang import from_tilelang as from_tilelang
 from .frontends.tensor_spec import TensorSpec as TensorSpec
 from .frontends.tileir import Tokens as Tokens
 from .frontends.tileir import verify_tokens as verify_tokens
