@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from tilelang import language as T  # noqa: N812
+from tilelang import language as T
 from tilelang import tvm
 
 from gpusim.frontends.languages.tilelang.expressions import Scope, Unbound

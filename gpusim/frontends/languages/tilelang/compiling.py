@@ -13,16 +13,13 @@ from tilelang.contrib import cc, nvcc
 from tilelang.cuda.backend import tilelang_callback_cuda_compile
 
 from gpusim.arch import Arch
+from gpusim.frontends.languages.tilelang import lines
 from gpusim.frontends.languages.tilelang.errors import reported
 from gpusim.frontends.languages.tilelang.program import COMPILER_KEY, Program
 from gpusim.rules.architectures import architecture_of
 from gpusim.support.files.text import cache_folder
 
-_OWN_CONFIGS = {
-    "tl.emit_line_directives": 2,  # Each line of CUDA names its line of Python.
-    "tl.enable_dump_ir": False,
-    "tl.layout_visualization_enable": False,
-}
+_NO_FILES = {"tl.enable_dump_ir": False, "tl.layout_visualization_enable": False}
 _BY_NVRTC = (
     "NVRTC compiled the kernel, since nvcc or the C++ compiler that it needs is missing; "
     "the code that TileLang makes with nvcc may differ"
@@ -69,17 +66,18 @@ def _target(architecture: str) -> Any:
 def _compiled(job: _Job) -> Compiled:
     program = job.program
     target = _target(job.architecture)
-    configs = {**program.pass_configs, **_OWN_CONFIGS}
+    configs = {**program.pass_configs, **lines.CONFIGS, **_NO_FILES}
     lacks_nvcc = configs.get(COMPILER_KEY) != "nvrtc" and not _nvcc_works()
     if lacks_nvcc:
         configs[COMPILER_KEY] = "nvrtc"
     with (
         reported(f"{program.name} does not compile for {job.architecture}", program.place),
-        tvm.transform.PassContext(opt_level=3, config=configs),
+        lines.kept(program.func) as instrument,
+        tvm.transform.PassContext(opt_level=3, config=configs, instruments=[instrument]),
         target,
     ):
         lowered = tilelang.lower(program.func, target=target)
-        source = str(lowered.kernel_source)
+        source = lines.completed(lowered.kernel_source)
         cubin = _cubin(source, target, configs)
     (host,) = lowered.host_mod.functions.values()
     kernels = {str(x.attrs["global_symbol"]): x for x in lowered.device_mod.functions.values()}

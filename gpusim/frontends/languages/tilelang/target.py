@@ -16,9 +16,11 @@ from tilelang.carver.arch.driver import cuda_driver
 from tilelang.engine.lower import extrac_params
 from tilelang.jit.adapter import BaseKernelAdapter
 from tilelang.language.eager import JITFunc
+from tilelang.language.eager.builder import Builder
 
 from gpusim.arch import Arch
 from gpusim.frontends.languages.tilelang.compiling import compiled, target_of
+from gpusim.frontends.languages.tilelang.lines import set_users_line
 from gpusim.frontends.languages.tilelang.program import Program
 from gpusim.support.diagnostics import InputError
 
@@ -50,6 +52,7 @@ def aimed_at(arch: Arch, may_tune: bool = False) -> Iterator[None]:
         (_cuda_targets, "_detect_torch_cuda_arch", lambda: str(target.attrs["arch"])),
         (cuda_driver, "get_cuda_device_properties", lambda *_, **__: _properties(arch)),
         (cuda_driver, "get_device_attribute", lambda key, *_, **__: _attributes(arch).get(key)),
+        (Builder, "set_fileline", set_users_line),
         (AutoTuner, "_memory_cache", {}),
         (importlib.import_module("tilelang.autotuner.tuner"), "_logger_handlers_initialized", True),
         *((owner, name, _kept_apart(name, gpu)) for owner, name in _CACHES),
