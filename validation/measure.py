@@ -6,6 +6,7 @@
     python measure.py libraries FOLDER SEED [--only PATTERN]
     python measure.py memory measured.jsonl SEED
     python measure.py attention measured.jsonl SEED [--count N]
+    python measure.py languages NAME FOLDER [--only PATTERN]
     python measure.py advice measured.jsonl
     python measure.py programs measured.jsonl SEED [--only PATTERN]
 
@@ -47,6 +48,11 @@ def parser():
     attention.add_argument("target", type=Path, help="the .jsonl file to write")
     attention.add_argument("seed", type=int, help="the seed from which all sizes are drawn")
     attention.add_argument("--count", type=int, default=12, help="the launches of each family")
+
+    languages = commands.add_parser("languages", help="CuTe DSL, TileLang, cuTile and cuBLAS")
+    languages.add_argument("name", help="the NAME of a file languages/cases_NAME.py")
+    languages.add_argument("folder", type=Path, help="where to write the rows and the recordings")
+    languages.add_argument("--only", default="", help="a regular expression for the cases' ids")
 
     advice = commands.add_parser("advice", help="slow kernels and their fixes; needs CuPy")
     advice.add_argument("target", type=Path, help="the .jsonl file to write")

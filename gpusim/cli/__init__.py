@@ -23,6 +23,7 @@ from gpusim.cli import (
     layout,
     probe,
     profile,
+    record,
     run,
     sensitivity,
     sweep,
@@ -44,6 +45,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command(context_settings=profile.PASSING_ON)(profile.profile)
+app.command(context_settings={"allow_interspersed_args": False})(record.record)
 app.command()(advise.advise)
 app.command()(sweep.sweep)
 app.command()(tune.tune)
