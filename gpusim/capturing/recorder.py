@@ -7,6 +7,7 @@ from typing import Any
 from gpusim.arch import Arch
 from gpusim.capturing.allocator import GRANULE, Allocator
 from gpusim.kernels.programs.compiled import Binary, TritonLaunch
+from gpusim.kernels.programs.cubins import CubinLaunch
 from gpusim.kernels.programs.recording import MAX_CALLS, Call, Recording
 from gpusim.support.diagnostics import InputError
 from gpusim.support.integers import round_up
@@ -41,10 +42,12 @@ class Take:
         calls = self.calls[first:end]
         used = {old: new for new, old in enumerate(dict.fromkeys(x.kernel for x in calls))}
         keys = (kernels[at].binary for at in used if isinstance(kernels[at], TritonLaunch))
+        cubins = (kernels[at].cubin for at in used if isinstance(kernels[at], CubinLaunch))
         return Recording(
             name=name,
             arch=self._recorder.arch.name,
             binaries={key: self._recorder.binaries[key] for key in keys},
+            cubins={key: self._recorder.cubins[key] for key in cubins},
             kernels=[kernels[at] for at in used],
             calls=[x.model_copy(update={"kernel": used[x.kernel]}) for x in calls],
             guesses=list((self._recorder.lasting_guesses | self.guesses).values()),
@@ -64,6 +67,9 @@ class Recorder:
         """The names of all the values that could not be known."""
         self.allocator = Allocator(arch.hbm.capacity_bytes)
         self.binaries: dict[str, Binary] = {}
+        self.cubins: dict[str, bytes] = {}
+        self.written: dict[CubinLaunch, set[str]] = {}
+        """The buffers that each launch of a cubin writes, once that has been needed."""
         self.takes: list[Take] = []
         self.marked: Take | None = None
         """The launches between the program's own calls that start and stop a profiler."""

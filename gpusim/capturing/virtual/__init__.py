@@ -15,6 +15,7 @@ from gpusim.capturing.virtual import (
     cuda_api,
     dispatch,
     inductor,
+    languages,
     streams,
     triton_driver,
 )
@@ -31,4 +32,5 @@ def gpu(recorder: Recorder) -> Iterator[None]:
             warnings.simplefilter("ignore")  # A build for CUDA warns that its kernels are replaced.
             for part in (inductor, backend, cuda_api, streams, dispatch, attention, triton_driver):
                 part.install(patches, device)
+        languages.install(patches, device)
         yield

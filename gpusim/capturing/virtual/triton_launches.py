@@ -1,19 +1,17 @@
 """Records a launch of a Triton kernel, and puts off the values that it writes."""
 
-import dataclasses
+import functools
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, get_args
 
-import numpy as np
 import torch
 
-from gpusim.arch import load_arch
+from gpusim.arch import Arch, load_arch
 from gpusim.capturing.allocator import GRANULE
 from gpusim.capturing.virtual import scopes, values
 from gpusim.capturing.virtual.device import VirtualDevice, is_virtual
-from gpusim.capturing.virtual.values import Known, Snapshot, Step
-from gpusim.engine import stored_values
+from gpusim.capturing.virtual.kernel_values import Run, unknown, with_contents
 from gpusim.frontends.triton.analysis.effects import Effects, effects
 from gpusim.frontends.triton.launch.arguments import HostDescriptor
 from gpusim.frontends.triton.launch.compiled import SUFFIXES, target_of
@@ -22,9 +20,7 @@ from gpusim.kernels.programs.compiled import Binary, Buffer, Option, Pointer, Tr
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import GpusimError
 from gpusim.support.integers import round_up
-
-_MOST_VALUE_BYTES = 1 << 27
-"""A kernel is not given the values of a larger storage."""
+from gpusim.trace import Trace
 
 _Grid = tuple[int, int, int]
 
@@ -71,7 +67,9 @@ class Kernel:
             launch, tensors, steering = self._described(grid, arguments)
             if recorder.takes:
                 buffers = tuple(
-                    self._with_contents(x, tensors[x.name]) if x.name in steering else x
+                    with_contents(device, launch.name, x, tensors[x.name])
+                    if x.name in steering
+                    else x
                     for x in launch.buffers
                 )
                 addresses = {name: device.memory_of(x).address for name, x in tensors.items()}
@@ -144,14 +142,6 @@ class Kernel:
         )
         return [-1 if _tensor_of(*pair) is None else next(pointers, -1) for pair in arguments]
 
-    def _with_contents(self, buffer: Buffer, tensor: Any) -> Buffer:
-        """Evaluate a buffer that steers. Large floats stay unknown, as the engine then says."""
-        device = self._device
-        if device.snapshot(tensor).is_large or buffer.size_bytes > _MOST_VALUE_BYTES:
-            return buffer
-        device.read(tensor, f"{self._binary.name}.{buffer.name}", by_host=False)
-        return _filled(buffer, device.memory_of(tensor).contents.known().data)
-
     def _put_off(self, launch: TritonLaunch, tensors: dict[str, Any]) -> None:
         """Give each buffer that is written its contents. Integers are worth more effort."""
         device = self._device
@@ -166,11 +156,20 @@ class Kernel:
             if not names:
                 continue
             if floats and (multiplies or has_large):
-                step = _unknown(launch.name, [snapshots[name] for name in names])
+                step = unknown(launch.name, [snapshots[name] for name in names])
             else:
-                run = _Run(self._binary, launch, snapshots, names)
-                step = Step(run.compute, [x.contents.step for x in snapshots.values()])
+                run = functools.partial(_storing, self._binary, launch)
+                step = Run(launch.name, launch.buffers, run, snapshots, names).step()
             device.write([tensors[name] for name in names], step)
+
+
+def _storing(
+    binary: Binary, launch: TritonLaunch, buffers: tuple[Buffer, ...]
+) -> tuple[Trace, Arch]:
+    launch = launch.model_copy(update={"buffers": buffers})
+    arch = load_arch(DEFAULT_ARCH)
+    planned = binary.compiled(target_of(arch)).machine_launch(arch, launch.grid, launch.passed)
+    return planned(every_store=True).traces[0], arch
 
 
 def _tensor_of(name: str, value: Any) -> Any:
@@ -181,66 +180,3 @@ def _tensor_of(name: str, value: Any) -> Any:
     if tensor is not None and not is_virtual(tensor):
         raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
     return tensor
-
-
-def _filled(buffer: Buffer, data: Any) -> Buffer:
-    contents = data.numpy().tobytes().ljust(buffer.size_bytes, b"\0")
-    return buffer.model_copy(update={"contents": contents})
-
-
-def _drawn(snapshot: Snapshot, positive: bool) -> Any:
-    """Return plausible bytes for the whole of a tensor's storage."""
-    count = snapshot.storage_bytes // snapshot.dtype.itemsize
-    return values.plausible([count], snapshot.dtype, positive).view(torch.uint8)
-
-
-def _doubt(kernel: str) -> str:
-    return f"it depends on values that the kernel {kernel} computes, and that gpusim does not"
-
-
-def _unknown(kernel: str, targets: Sequence[Snapshot]) -> Step:
-    shapes = [x._replace(contents=values.TOO_LARGE) for x in targets]
-    return Step(lambda: [Known(_drawn(x, True), _doubt(kernel)) for x in shapes])
-
-
-@dataclasses.dataclass
-class _Run:
-    """Finds what a kernel writes by running its machine code, lane by lane, in the engine."""
-
-    binary: Binary
-    launch: TritonLaunch
-    snapshots: dict[str, Snapshot]
-    wanted: Sequence[str]
-
-    def compute(self) -> list[Known]:
-        earlier = {name: x.contents.known() for name, x in self.snapshots.items()}
-        doubt = next((x.doubt for x in earlier.values() if x.doubt), "")
-        try:
-            stored = self._stored(earlier)
-        except GpusimError:
-            stored = {}
-        found = []
-        for name in self.wanted:
-            snapshot = self.snapshots[name]
-            drawn = _drawn(snapshot, True).numpy()
-            if name not in stored:
-                found.append(Known(torch.from_numpy(drawn), _doubt(self.launch.name)))
-                continue
-            data, is_unknown = (x[: len(drawn)] for x in stored[name])
-            own = _doubt(self.launch.name) if is_unknown.any() else ""
-            found.append(Known(torch.from_numpy(np.where(is_unknown, drawn, data)), doubt or own))
-        return found
-
-    def _stored(self, earlier: dict[str, Known]) -> dict[str, Any]:
-        buffers = []
-        for buffer in self.launch.buffers:
-            data = earlier[buffer.name].data
-            if buffer.size_bytes <= _MOST_VALUE_BYTES and not (data is None and buffer.is_written):
-                drawn = _drawn(self.snapshots[buffer.name], False) if data is None else data
-                buffer = _filled(buffer, drawn)
-            buffers.append(buffer)
-        launch = self.launch.model_copy(update={"buffers": tuple(buffers)})
-        arch = load_arch(DEFAULT_ARCH)
-        compiled = self.binary.compiled(target_of(arch))
-        plan = compiled.machine_launch(arch, launch.grid, launch.passed)(every_store=True)
-        return stored_values(plan.traces[0], arch)

@@ -91,7 +91,8 @@ def disassemble(cubin: bytes, kernel: Kernel, ptx: bytes = b"") -> Listing:
         )
     if done.returncode:
         raise InputError(f"nvdisasm cannot read the cubin: {done.stderr.strip()[-300:]}")
-    _, found, rest = done.stdout.partition(f"\n.text.{kernel.name}:\n")
+    # cuBLAS's cubins have a label for the kernel alone, and none for its section.
+    _, found, rest = done.stdout.partition(f"\n{kernel.name}:\n")
     if not found:
         raise InputError(f"the cubin is damaged: nvdisasm finds no code for {kernel.name}")
     listing = parse(rest.partition("\n//-----")[0], kernel.name, drift)

@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -66,6 +66,12 @@ class Buffer(Node):
     is_written: bool = False
     contents: Contents | None = Field(default=None, repr=False)
     """All of its bytes, if they steer the kernel."""
+
+
+def spans_of(buffers: Iterable[Buffer]) -> tuple[Span, ...]:
+    return tuple(
+        Span(name=x.name, size_bytes=x.viewed_bytes, is_written=x.is_written) for x in buffers
+    )
 
 
 class Pointer(Node):
@@ -137,10 +143,7 @@ class TritonLaunch(Node):
 
     @property
     def spans(self) -> tuple[Span, ...]:
-        return tuple(
-            Span(name=x.name, size_bytes=x.viewed_bytes, is_written=x.is_written)
-            for x in self.buffers
-        )
+        return spans_of(self.buffers)
 
     def _passed(self, value: Pointer | float) -> Any:
         """Return a pointer as a tensor of raw words, which reaches to the end of its buffer."""

@@ -13,8 +13,9 @@ from gpusim.support.files.validation import validated
 from gpusim.trace import Trace, Workload
 from gpusim.trace.program import PROGRAM_FORMAT
 
-FORMAT_VERSION = 2
-"""Version 1 lacks the views of tensors and what the autotuner restores, and reads as it is."""
+FORMAT_VERSION = 3
+"""Earlier versions read as they are. Version 2 has no cubins of other languages than Triton, and
+version 1 also lacks the views of tensors and what the autotuner restores."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,7 +23,7 @@ class Program(Workload):
     """Every launch of a call of PyTorch code, as `capture` returns it.
 
     It is a workload, so `simulate` and `sweep` take it, on any GPU. It holds no tensor and none of
-    the program's code, apart from its compiled Triton kernels.
+    the program's code, apart from its compiled kernels.
     """
 
     _recording: Recording = field(kw_only=True)

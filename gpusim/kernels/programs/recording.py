@@ -10,10 +10,11 @@ from gpusim.arch import Arch
 from gpusim.kernels.library import Attention, Pointwise, Product, Reduction, Transfer
 from gpusim.kernels.library.base import Stride
 from gpusim.kernels.programs.compiled import Binary, TritonLaunch
+from gpusim.kernels.programs.cubins import CubinLaunch
 from gpusim.kernels.programs.unmodelled import Span, Unmodelled
 from gpusim.support.diagnostics import GpusimError
 from gpusim.support.progress import BRIEF_SECONDS, progress_bar
-from gpusim.trace.fields import Node
+from gpusim.trace.fields import Contents, Node
 from gpusim.trace.legality import require_launchable
 from gpusim.trace.model import Address
 from gpusim.trace.program import Code, Guess, Schedule, Site
@@ -21,7 +22,9 @@ from gpusim.trace.workload import Plan
 
 MAX_CALLS = 1_000_000
 
-AnyKernel = Pointwise | Reduction | Product | Attention | Transfer | Unmodelled | TritonLaunch
+AnyKernel = (
+    Pointwise | Reduction | Product | Attention | Transfer | Unmodelled | TritonLaunch | CubinLaunch
+)
 
 
 class Call(Node):
@@ -43,6 +46,7 @@ class Recording(Node):
     arch: str
     """The name of the GPU that PyTorch and Triton saw."""
     binaries: dict[str, Binary] = {}
+    cubins: dict[str, Contents] = Field(default={}, repr=False)
     kernels: list[Annotated[AnyKernel, Field(discriminator="kind")]]
     calls: list[Call] = Field(max_length=MAX_CALLS)
     guesses: list[Guess] = []
@@ -56,6 +60,8 @@ class Recording(Node):
         for kernel in self.kernels:
             if isinstance(kernel, TritonLaunch) and kernel.binary not in self.binaries:
                 raise ValueError(f"it lacks the binary of {kernel.name}")
+            if isinstance(kernel, CubinLaunch) and kernel.cubin not in self.cubins:
+                raise ValueError(f"it lacks the cubin of {kernel.name}")
         return self
 
     def plan(self, arch: Arch) -> Schedule:
@@ -63,7 +69,7 @@ class Recording(Node):
         codes = []
         with progress_bar(f"building the kernels of {self.name}", delay=BRIEF_SECONDS) as advance:
             for kernel in self.kernels:
-                codes.append(codes_of(kernel, self.binaries, arch))
+                codes.append(codes_of(kernel, self.binaries, self.cubins, arch))
                 advance(len(codes), len(self.kernels))
         sites = [
             Site(code, call.addresses, call.op, call.module)
@@ -85,7 +91,9 @@ class Recording(Node):
         )
 
 
-def codes_of(kernel: AnyKernel, binaries: Mapping[str, Binary], arch: Arch) -> list[Code]:
+def codes_of(
+    kernel: AnyKernel, binaries: Mapping[str, Binary], cubins: Mapping[str, bytes], arch: Arch
+) -> list[Code]:
     """Return a kernel's launches on a GPU. One that cannot be built is left unmodelled."""
     if isinstance(kernel, Unmodelled):
         return [_unmodelled(kernel, kernel.reason, arch)]
@@ -94,6 +102,8 @@ def codes_of(kernel: AnyKernel, binaries: Mapping[str, Binary], arch: Arch) -> l
         if isinstance(kernel, TritonLaunch):
             work = kernel.workload(binaries[kernel.binary])
             return [Code(work.plan(arch), "compiled", fallback=fallback, work=work, is_triton=True)]
+        if isinstance(kernel, CubinLaunch):
+            return [Code(kernel.plan(cubins[kernel.cubin], arch), "compiled", fallback=fallback)]
         plan = kernel.plan(arch)
         require_launchable(plan.traces, arch)
     except (GpusimError, ValidationError) as error:
@@ -104,7 +114,7 @@ def codes_of(kernel: AnyKernel, binaries: Mapping[str, Binary], arch: Arch) -> l
 
 
 def _unmodelled(kernel: AnyKernel, reason: str, arch: Arch) -> Code:
-    if isinstance(kernel, TritonLaunch | Unmodelled):
+    if isinstance(kernel, TritonLaunch | CubinLaunch | Unmodelled):
         spans = kernel.spans
     else:
         spans = (Span(name="operands", size_bytes=kernel.useful().bytes),)
