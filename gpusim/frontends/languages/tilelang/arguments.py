@@ -18,6 +18,13 @@ from gpusim.support.diagnostics import InputError, unknown
 
 def bind(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Return a tensor, a number or None under each parameter's name, in order."""
+    try:
+        return _bound(program, args, kwargs)
+    except InputError as error:
+        raise program.error(error) from None
+
+
+def _bound(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     func = program.func
     parameters = dict(zip(_names(func), func.params, strict=True))
     buffers = {name: func.buffer_map[x] for name, x in parameters.items() if x in func.buffer_map}

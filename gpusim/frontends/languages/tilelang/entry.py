@@ -28,13 +28,14 @@ def from_tilelang(kernel: Any, /, *args: Any, **kwargs: Any) -> Workload:
             or a tensor's description is not valid.
     """
     COMPILER.require()
-    from gpusim.frontends.languages.tilelang import forms, launches
+    from gpusim.frontends.languages.tilelang import arguments, forms, launches
 
     request = forms.request_of(kernel, args, kwargs)
 
     def build(arch: Arch) -> Plan:
         require_nvidia(request.name, arch)
-        call, _ = launches.call_of(request.program(arch), request.args, request.kwargs, arch)
-        return call.workload().plan(arch)
+        program = request.program(arch)
+        given = arguments.bind(program, request.args, request.kwargs)
+        return launches.call_of(program, given, arch).workload().plan(arch)
 
     return Workload(request.name, build)

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -31,26 +31,20 @@ _FLAGS = ("tirx.use_programtic_dependent_launch", "tirx.use_cooperative_launch")
 """The tags of a launch that come without a value."""
 
 
-def call_of(
-    program: Program, args: Sequence[Any], kwargs: Mapping[str, Any], arch: Arch
-) -> tuple[Call, dict[str, Any]]:
-    """Return the call on a GPU, and the argument of each parameter."""
-    try:
-        given = arguments.bind(program, args, kwargs)
-    except InputError as error:
-        raise InputError(f"{program.place}: {program.name}: {error}") from None
+def call_of(program: Program, given: Mapping[str, Any], arch: Arch) -> Call:
+    """Return the call on a GPU. `given` has each parameter's argument, as `arguments.bind` does."""
     code = compiled(program, arch)
     try:
         host = Host(code, given)
     except (InputError, ArithmeticError) as error:
         cause = _explained(error, program, given) if isinstance(error, Refused) else error
-        raise InputError(f"{program.place}: {program.name}: {cause}") from None
+        raise program.error(cause) from None
     caveats = (*program.caveats, *code.caveats, *host.caveats)
 
     def launches(arch: Arch, addresses: Mapping[str, int]) -> list[DriverLaunch]:
         return [replace(_launch(code, x, addresses, arch), caveats=caveats) for x in host.launches]
 
-    return Call(program.name, host.tensors, launches), given
+    return Call(program.name, host.tensors, launches)
 
 
 def _explained(refusal: Refused, program: Program, given: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from tilelang import PassConfigKey
 
 from gpusim.frontends.languages.tilelang.errors import place_of
+from gpusim.support.diagnostics import InputError
 
 COMPILER_KEY = "tl.cuda_compiler"
 
@@ -44,6 +45,9 @@ class Program:
         if span := self.func.span:
             return f"{span.source_name.name}, line {span.line}"
         return place_of(getattr(self.func, "orig_func", None))
+
+    def error(self, cause: object) -> InputError:
+        return InputError(f"{self.place}: {self.name}: {cause}")
 
 
 def name_of(func: Any) -> str:
