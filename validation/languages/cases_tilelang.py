@@ -1,6 +1,6 @@
 """TileLang kernels: the bundled GEMM, those of `tilelang_kernels.py`, and DeepSeek's.
 
-The kinds that start with `tk_` need `pip install --no-deps tile-kernels==1.0.0`.
+The kinds that start with `tk_` need `pip install --no-deps tile-kernels==2.1.0`.
 """
 
 import functools
@@ -65,13 +65,6 @@ def transpose(rows, columns):
     return checked(lambda: kernel(x, 0.5), lambda: x.T * 0.5, 0)
 
 
-def tk_transpose(rows, columns):
-    from tile_kernels.transpose import transpose
-
-    x = normal(rows, columns, dtype=torch.bfloat16)
-    return checked(lambda: transpose(x), lambda: x.T, 0)
-
-
 def tk_cast(rows, width):
     from tile_kernels.quant import per_token_cast
 
@@ -100,15 +93,23 @@ def tk_topk(tokens, experts, k):
     return launch
 
 
-def tk_combine(tokens, k, width):
-    from tile_kernels.moe import reduce_fused
+def tk_swiglu(rows, width):
+    from tile_kernels.quant import swiglu_forward
 
-    x = normal(tokens * k, width, dtype=torch.bfloat16)
-    weights = normal(tokens, k, dtype=torch.float32)
-    places = torch.randperm(tokens * k, dtype=torch.int32).view(tokens, k).cuda()
+    x = normal(rows, 2 * width, dtype=torch.bfloat16)
     return checked(
-        lambda: reduce_fused(x, weights, places),
-        lambda: (x[places.long()].float() * weights[..., None]).sum(1),
+        lambda: swiglu_forward(x, "bf16"),
+        lambda: functional.silu(x[:, :width].float()) * x[:, width:],
+    )
+
+
+def tk_norm(rows, width):
+    from tile_kernels.quant import norm_forward
+
+    x, weight = normal(rows, width, dtype=torch.bfloat16), normal(width, dtype=torch.bfloat16)
+    return checked(
+        lambda: norm_forward(x, weight, 1e-5)[0],
+        lambda: functional.rms_norm(x.float(), (width,), weight.float(), 1e-5),
     )
 
 
@@ -118,10 +119,10 @@ SIZES = {
     rms_norm: [(8192, 4096), (2048, 8192), (4000, 1024)],
     gather: [(50000, 16384, 1024), (200000, 65536, 128), (32000, 2048, 4096)],
     transpose: [(4096, 4096), (1024, 3072)],
-    tk_transpose: [(8192, 4096), (2048, 3072)],
     tk_cast: [(8192, 7168), (2048, 4096)],
     tk_topk: [(16384, 256, 8), (4096, 128, 6)],
-    tk_combine: [(2048, 8, 7168), (1024, 6, 2048)],
+    tk_norm: [(8192, 7168), (2048, 2048)],
+    tk_swiglu: [(8192, 3072), (2048, 2048)],
 }
 
 

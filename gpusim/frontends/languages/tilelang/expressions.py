@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gpusim.support.diagnostics import InputError
 
 
@@ -111,6 +113,9 @@ class Scope:
         name = str(getattr(call.op, "name", call.op)).rpartition(".")[2]
         if name == "if_then_else":
             return self._chosen(*call.args)
+        if name == "reinterpret":
+            (source,) = call.args
+            return _reinterpreted(self.value(source), str(source.dtype), str(call.dtype))
         if name not in self.functions:
             raise unsupported(name)
         return self.functions[name](*map(self.value, call.args))
@@ -127,6 +132,14 @@ def converted(value: Any, dtype: str) -> Any:
     bits = int(dtype.partition("int")[2])
     lowest = 0 if dtype.startswith("u") else -(1 << (bits - 1))
     return (int(value) - lowest) % (1 << bits) + lowest
+
+
+def _reinterpreted(value: Any, dtype: str, wanted: str) -> Any:
+    if wanted == "handle" and (dtype == "handle" or value == 0):
+        return value or None
+    if "handle" in (dtype, wanted):
+        raise unsupported("an address as a number")
+    return np.array(value, dtype).view(wanted).item()
 
 
 def unsupported(what: str) -> InputError:
