@@ -127,7 +127,8 @@ def _widened(cause: Cause, arch: Arch) -> Ideal:
     factor = VECTOR_BYTES // min(lane_bytes(x) or VECTOR_BYTES for x in cause.culprits)
     keys = "l1.request_cycles l1.access_cycles l2.fabric_header_bytes"
     if cause.kind == "small elements":
-        keys += " launch.cta_interval_ns launch.warp_interval_ns launch.cta_latency"
+        keys += " launch.cta_interval_ns launch.warp_interval_ns launch.trigger_ns"
+        keys += " launch.cta_latency"
     basis = f"each request costing 1/{factor} of its time, to stand for vectors of {VECTOR_BYTES} B"
     return Ideal(cause.launch.trace, _sooner(arch, factor, keys), basis)
 

@@ -22,6 +22,7 @@ def smaller_gpu(arch: Arch, sms: int, cluster: int) -> Arch:
         "gpc.read_bytes": arch.gpc.read_bytes * links,
         "gpc.write_bytes": arch.gpc.write_bytes * links,
         "launch.cta_interval_ns": arch.launch.cta_interval_ns / share,
+        "launch.trigger_ns": arch.launch.trigger_ns / share,
         "clock.l2_load": arch.clock.l2_load / share,
         "clock.hbm_load": arch.clock.hbm_load / share,
         "l2.fabric_bytes": arch.l2.fabric_bytes * share,

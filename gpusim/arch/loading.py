@@ -14,7 +14,7 @@ from gpusim.support.diagnostics import InputError, unknown, warn_caller
 from gpusim.support.files import PathLike, bundled, check_version, read_toml
 from gpusim.support.files.validation import validated
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MULTIPLE = re.compile(r"(\d{1,9}(?:\.\d{1,17})?)[xX]")
 _ADDED_KEYS: dict[int, dict[str, float | str]] = {
     2: {"l1.merged_stores": 4},
@@ -42,6 +42,7 @@ _ADDED_KEYS: dict[int, dict[str, float | str]] = {
         "hbm.least_line_bytes": 0,
         "hbm.least_pair_bytes": 0,
     },
+    6: {"launch.trigger_ns": 0},
 }
 """The keys that each version added, with the values that keep an older file's meaning."""
 

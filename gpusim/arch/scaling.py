@@ -101,7 +101,7 @@ RULES = (
     ),
     Rule(
         "",
-        "launch.cta_interval_ns launch.warp_interval_ns",
+        "launch.cta_interval_ns launch.warp_interval_ns launch.trigger_ns",
         lambda x: max(x.hbm, x.sms, 1),
         "the same bytes for each CTA that is dispatched",
     ),

@@ -94,6 +94,7 @@ class Launch(Section):
     end_ns: float = delay("ns", "From the last CTA and write to the launch's end")
     cta_interval_ns: float = delay("ns", "Between two CTAs leaving a dispatcher")
     warp_interval_ns: float = delay("ns", "Added to that for each warp of a CTA")
+    trigger_ns: float = delay("ns", "Added to that if the CTA triggers dependent launches")
     cta_latency: float = delay("cycles", "From a free slot to a running CTA")
     queued_ns: float = positive("ns", "Start and end together, for a launch within a program")
     gap_ns: float = delay("ns", "Between two launches of a graph")

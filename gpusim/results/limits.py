@@ -221,6 +221,8 @@ def _dispatch_load(run: _Run) -> _Load:
         "launch.cta_interval_ns": sum(x.ctas for x in traces) * arch.launch.cta_interval_ns,
         "launch.warp_interval_ns": sum(x.ctas * x.warps for x in traces)
         * arch.launch.warp_interval_ns,
+        "launch.trigger_ns": sum(x.ctas for x in traces if x.timed.triggers)
+        * arch.launch.trigger_ns,
     }
     share = sum(costs.values()) * 1e3 / dispatchers / run.busy_ps
     reason = f"CTAs are dispatched at {min(share, 1):.0%} of the top rate"

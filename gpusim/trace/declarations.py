@@ -39,6 +39,7 @@ class Declarations(ControlFlow):
         registers: int = 32,
         smem_bytes: int | None = None,
         warp_size: int = 32,
+        triggers: bool = False,
     ) -> None:
         """Start describing a launch.
 
@@ -51,6 +52,8 @@ class Declarations(ControlFlow):
             smem_bytes: The shared memory that a CTA asks for. By default, that of the declared
                 buffers and mbarriers.
             warp_size: The threads in a warp, which is used only to size local memory.
+            triggers: Whether each CTA executes `griddepcontrol.launch_dependents`. That slows
+                their dispatch.
         """
         super().__init__(4 if warps is None else warps)
         self._asked_warps = warps
@@ -64,6 +67,7 @@ class Declarations(ControlFlow):
             "cluster": cluster,
             "registers": registers,
             "smem_bytes": smem_bytes,
+            "triggers": triggers,
         }
         self._tensors: dict[str, Tensor] = {}
         self._descriptors: dict[str, Descriptor] = {}

@@ -11,7 +11,7 @@ from gpusim.support.files.validation import invalid
 from gpusim.trace.model import Trace
 
 FORMAT = "gpusim-trace"
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 """Each version only added ops and fields, so the earlier ones read as they are."""
 
 

@@ -47,6 +47,8 @@ class Trace(Resources):
     """The compiler that made the kernel, or "" if none did. It selects the `conventions`."""
     cooperative: bool = False
     """Whether the launch asks for all of its CTAs to be resident at once."""
+    triggers: bool = False
+    """Whether each CTA lets dependent launches start, with `griddepcontrol.launch_dependents`."""
     machine_code: "Trace | None" = Field(default=None, repr=False)
     """The same launch as a machine program. If it is set, exact mode times that instead."""
     addresses: dict[str, Address] | None = None

@@ -136,7 +136,8 @@ def _deal(g: Dispatch, index: int, gpc: int, now: int, earliest: int) -> None:
 @compiled
 def _interval(g: Dispatch, launch: Launch) -> int:
     """Return the time that a dispatcher takes over one CTA."""
-    return int((g.launch.cta_interval_ns + launch.warps * g.launch.warp_interval_ns) * 1e3)
+    extra = launch.warps * g.launch.warp_interval_ns + launch.triggers * g.launch.trigger_ns
+    return int((g.launch.cta_interval_ns + extra) * 1e3)
 
 
 @compiled

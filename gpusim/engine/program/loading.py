@@ -36,6 +36,7 @@ class LaunchShape:
     grid_y: int
     cluster: int
     warps: int
+    triggers: int
     registers: int
     smem_bytes: int
     l1_bytes: int
@@ -106,6 +107,7 @@ class Program:
             grid_y=trace.grid[1],
             cluster=trace.cluster,
             warps=trace.warps,
+            triggers=trace.triggers,
             # This is the share of the SM that the limits imply, so that launches can share an SM.
             registers=asm.arch.sm.registers // min(limits["registers"], limits["named barriers"]),
             smem_bytes=self.occupancy.smem_bytes,

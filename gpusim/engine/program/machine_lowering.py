@@ -254,7 +254,7 @@ class MachineLowering:
         signal = m.Signal(
             place=self._value(op.address),
             amount=self._value(op.arrivals),
-            tx=self._value(op.tx),
+            tx=self._value(op.parity if op.op == "mbarrier_init" else op.tx),
             after=_QUEUES[op.after],
             multicast=self._value(op.multicast),
             target=self._register(op.phase),

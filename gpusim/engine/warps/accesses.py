@@ -13,16 +13,15 @@ from gpusim.engine.core.storage import Storage
 from gpusim.engine.memory import partial
 from gpusim.engine.memory.requests import ALL_SECTORS, SECTORS, sector_count
 from gpusim.engine.program.instructions import Direction
-from gpusim.engine.program.machine import Access, Region, Space, Value
+from gpusim.engine.program.machine import Access, Space
 from gpusim.engine.sm import clusters, dsmem, pipes, ports, queues, scoreboards, teams
-from gpusim.engine.sm.addressing import PORTS_PER_SM, Operation
+from gpusim.engine.sm.addressing import PORTS_PER_SM
 from gpusim.engine.sm.clock import after
 from gpusim.engine.sm.pacing import Server
 from gpusim.engine.sm.residents import NOBODY, TeamState
 from gpusim.engine.sm.teams import BLOCKED
-from gpusim.engine.warps import banks, lanes, moving, packing, schedulers, values
+from gpusim.engine.warps import banks, lanes, moving, packing, regions, schedulers, values
 from gpusim.engine.warps.lanes import ALL_LANES, Warp
-from gpusim.rules.eviction import policy_at
 from gpusim.trace.lane_arithmetic import LANES, WORD
 from gpusim.trace.ops.machine import LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW
 
@@ -31,11 +30,6 @@ OFFSET_BITS = (1 << RANK_SHIFT) - 1
 _HASH_BITS = (1 << 56) - 1
 _SECTOR_SHIFT = SECTOR_BYTES.bit_length() - 1
 
-NO_BUFFER = fault(
-    "out-of-bounds",
-    "the address {value:#x} lies in no buffer, or the access runs past its end",
-    "look for a missing bound, a wrong stride or 32-bit overflow, or give the whole buffer",
-)
 OUTSIDE_SHARED = fault(
     "out-of-bounds",
     "byte {value:,} of shared memory is misaligned, or beyond what the launch has",
@@ -44,12 +38,8 @@ OUTSIDE_SHARED = fault(
 _OUTSIDE_STACK = fault("out-of-bounds", "byte {value:,} is beyond the stack", "check the index")
 _MISALIGNED = fault("misaligned", "the address {value:#x} is misaligned", "use a narrower access")
 
-inlined(policy_at)
-
 
 class Tally:
-    last_tensor: int
-    """One more than the number of the tensor that the instruction touched last."""
     wavefronts: int
     conflicts: int
     beside_wgmma: int
@@ -66,7 +56,7 @@ class Streak:
     stores: int
 
 
-class Accesses(schedulers.Schedulers, moving.Moving, ports.Ports):
+class Accesses(schedulers.Schedulers, moving.Moving, regions.Regions, ports.Ports):
     sectors: Rows[Word]
     streaks: PerTeam[Streak]
     access_tallies: Tallies[Tally]
@@ -129,7 +119,7 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     is_narrow = is_store and count_bits(taking) * op.lane_bytes < sectors * SECTOR_BYTES
     if not is_local:
         address = moving.address_of(g, warp, op, lowest_bit(taking))
-        set_policy(g, index, operation, op.policy, address)
+        regions.set_policy(g, index, operation, op.policy, address)
         if is_narrow and not op.is_packed:
             operation.is_narrow = True
             _note_lanes(g, index, taking)
@@ -160,31 +150,12 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     return team.time
 
 
-@inlined
-def _last_region(g: Accesses, index: int) -> Region:
-    """Return the tensor that a warp's current instruction has just touched."""
-    tensor = g.access_tallies[teams.tally_row(g.teams[index])].last_tensor - 1
-    return g.tensor_regions[lanes.machine_of(g, g.warps[index]).first_region + tensor]
-
-
-@inlined
-def set_policy(g: Accesses, index: int, operation: Operation, policy: Value, address: int) -> None:
-    """Choose the eviction policy: the operand's, or else the opcode's, or else the tensor's."""
-    warp = g.warps[index]
-    is_known = lanes.doubt(g, warp, policy) & warp.active == 0
-    given = policy_at(lanes.word(g, warp, policy, lowest_bit(warp.active)), address)
-    if given and is_known:
-        operation.policy = given
-    elif not operation.policy:
-        operation.policy = _last_region(g, index).policy
-
-
 @compiled
 def _note_lanes(g: Accesses, index: int, taking: int) -> None:
     """Tell L2 which bytes a store writes, since it does not fill all its sectors."""
     keep_apart()
     op = g.accesses[g.teams[index].pc]
-    shift = _last_region(g, index).shift
+    shift = regions.last_region(g, index).shift
     while taking:
         start = moving.address_of(g, g.warps[index], op, lowest_bit(taking)) + shift
         partial.note_run(g, start, start + op.lane_bytes)
@@ -219,19 +190,6 @@ def _read_out(g: Accesses, index: int, taking: int, requests: int, sectors: int,
         cycles -= sectors / SECTORS * g.smem.fill_cycles
     pipes.use_port(g, team, team.sm, now, cycles)
     g.access_tallies[teams.tally_row(team)].port += int(cycles)
-
-
-@compiled
-def find_tensor(g: Accesses, index: int, address: int, size_bytes: int) -> int:
-    """Return the number of the tensor that holds some bytes, or fault and return NOBODY."""
-    machine = lanes.machine_of(g, g.warps[index])
-    for number in range(machine.regions):
-        region = g.tensor_regions[machine.first_region + number]
-        if region.address <= address <= region.end - size_bytes:
-            g.access_tallies[teams.tally_row(g.teams[index])].last_tensor = number + 1
-            return number
-    teams.fail(g, NO_BUFFER, index, address)
-    return NOBODY
 
 
 @inlined
@@ -279,14 +237,14 @@ def _global(g: Accesses, index: int, taking: int, first: int) -> int:
     vectors.store(g.sectors, 1, sectors, ALL_LANES)
     leads = vectors.nonzero(vectors.load(g.sectors, 0) != sectors) | ~(taking << 1)
 
-    tally = g.access_tallies[teams.tally_row(team)]
+    tally = g.region_tallies[teams.tally_row(team)]
     end = first
     highest = -1
     while taking:  # Each turn takes the lanes of one tensor, of which there is nearly always one.
         address = moving.address_of(g, warp, op, lowest_bit(taking))
         region = g.tensor_regions[machine.first_region + max(tally.last_tensor - 1, 0)]
         if not tally.last_tensor or not region.address <= address <= region.end - op.lane_bytes:
-            if find_tensor(g, index, address, op.lane_bytes) == NOBODY:
+            if regions.find_tensor(g, index, address, op.lane_bytes) == NOBODY:
                 return end
             region = g.tensor_regions[machine.first_region + tally.last_tensor - 1]
         is_inside = (addresses >= region.address) & (addresses <= region.end - op.lane_bytes)
@@ -318,7 +276,7 @@ def _packed(g: Accesses, index: int, taking: int, first: int) -> int:
     team = g.teams[index]
     warp = g.warps[index]
     op = g.accesses[team.pc]
-    region = _last_region(g, index)
+    region = regions.last_region(g, index)
     addresses = (lanes.vector(g, warp, op.high) << 32 | lanes.vector(g, warp, op.low)) + op.offset
     run, stride = packing.pattern(addresses, taking, op.lane_bytes)
     end = first
@@ -408,7 +366,7 @@ def _local(g: Accesses, index: int, taking: int, first: int) -> int:
     warp = g.warps[index]
     op = g.accesses[team.pc]
     machine = lanes.machine_of(g, warp)
-    g.access_tallies[teams.tally_row(team)].last_tensor = machine.local_region + 1
+    g.region_tallies[teams.tally_row(team)].last_tensor = machine.local_region + 1
     region = g.tensor_regions[machine.first_region + machine.local_region]
     frame = region.shift + index * machine.stack_bytes * LANES
     unit = max(op.lane_bytes, 4)

@@ -12,7 +12,7 @@ from gpusim.engine.sm import addressing, clusters, ports, queues, teams
 from gpusim.engine.sm.addressing import PORTS_PER_SM, Operation
 from gpusim.engine.sm.residents import NOBODY
 from gpusim.engine.sm.teams import BLOCKED
-from gpusim.engine.warps import accesses, lanes, signals, values
+from gpusim.engine.warps import accesses, lanes, regions, signals, values
 from gpusim.engine.warps.accesses import OFFSET_BITS
 from gpusim.engine.warps.lanes import uniform
 from gpusim.rules.tma import copies, encoding
@@ -95,7 +95,7 @@ def copy(g: Copies, index: int, now: int) -> int:
         return BLOCKED
     if direction != Direction.SEND:
         shift = g.tensor_regions[lanes.machine_of(g, g.warps[index]).first_region + tensor].shift
-        accesses.set_policy(g, index, operation, op.policy, operation.address - shift)
+        regions.set_policy(g, index, operation, op.policy, operation.address - shift)
     if direction == Direction.READ:
         _deliver_values(g, index, operation, offset, tensor, address)
     ports.submit_copy(g, port, index, now)
@@ -105,7 +105,7 @@ def copy(g: Copies, index: int, now: int) -> int:
 @inlined
 def _locate(g: Copies, index: int, operation: Operation, address: int, size_bytes: int) -> int:
     """Start a copy at an address of the program's, and return the number of its tensor."""
-    tensor = accesses.find_tensor(g, index, address, size_bytes)
+    tensor = regions.find_tensor(g, index, address, size_bytes)
     first = lanes.machine_of(g, g.warps[index]).first_region
     region = g.tensor_regions[first + max(tensor, 0)]
     operation.address = address + region.shift
@@ -120,7 +120,7 @@ def _place_box(g: Copies, index: int, operation: Operation, address: int, now: i
     op = g.copies[team.pc]
     machine = lanes.machine_of(g, g.warps[index])
     operation.bytes = 0
-    holder = accesses.find_tensor(g, index, address, encoding.MAP_BYTES)
+    holder = regions.find_tensor(g, index, address, encoding.MAP_BYTES)
     if holder == NOBODY:
         return NOBODY
     words = g.map_words
@@ -131,7 +131,7 @@ def _place_box(g: Copies, index: int, operation: Operation, address: int, now: i
             return teams.fail(g, lanes.NOT_KNOWN, index, holder + 1)
     if not encoding.is_tiled(words, 0) or encoding.rank(words, 0) != op.rank:
         return teams.fail(g, _NO_MAP, index, address)
-    fetch = g.map_fetches[address // encoding.MAP_BYTES % _REMEMBERED]
+    fetch = g.map_fetches[address // encoding.MAP_ALIGNMENT % _REMEMBERED]
     if fetch.address != address:
         fetch.address = address
         fetch.done = now + int(g.tma.descriptor_ns * 1e3)

@@ -97,6 +97,7 @@ def update(g: Signals, index: int, now: int) -> int:
             mbarriers.state_of(g, slot, barrier).expected -= arrivals
         if g.actions[team.pc].step == Step.MBARRIER_INIT:
             mbarrier.init(state, lanes.word(g, warp, signal.amount, leader))
+            state.phase = lanes.word(g, warp, signal.tx, leader) >> 31
         elif ranks:
             mbarriers.signal_ranks(g, max(lands, now), team, ranks, False, barrier, arrivals, tx)
         elif slot != team.cta:

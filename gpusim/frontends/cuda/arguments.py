@@ -16,7 +16,7 @@ from gpusim.frontends.cuda.probe import Form
 from gpusim.frontends.cuda.signature import Parameter
 from gpusim.frontends.sass.launch import Buffer
 from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
-from gpusim.rules.tma.encoding import MAP_BYTES, encode
+from gpusim.rules.tma.encoding import MAP_ALIGNMENT, MAP_BYTES, encode
 from gpusim.rules.tma.formats import BITS
 from gpusim.rules.tma.tiled import MapOverTensor, TensorMap
 from gpusim.support.diagnostics import InputError, KernelError, errors
@@ -25,7 +25,6 @@ from gpusim.support.integers import cdiv, round_up
 Argument = TensorSpec | MapOverTensor | bytes | Real | np.bool_ | tuple["Argument", ...] | None
 
 _POINTER_BYTES = 8
-_MAP_ALIGNMENT = 64
 _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 _QUALIFIER = re.compile(r"\b(const|volatile|restrict)\b")
 _FLOAT = re.compile(r"float|double|__half|__nv_bfloat16|\w+::(half_t|bfloat16_t|Half|BFloat16)")
@@ -171,7 +170,7 @@ def _assumed(value: Argument) -> Parameter:
             size = round_up(size, member.alignment) + member.size_bytes
         return Parameter(round_up(size, alignment), alignment=alignment, members=members)
     if isinstance(value, MapOverTensor):
-        return Parameter(MAP_BYTES, alignment=_MAP_ALIGNMENT)
+        return Parameter(MAP_BYTES, alignment=MAP_ALIGNMENT)
     if isinstance(value, bytes):
         return Parameter(len(value))
     if value is None or isinstance(value, TensorSpec):

@@ -87,6 +87,11 @@ def _used_variables(cubin: bytes, name: str, ptx: bytes) -> list[Variable]:
     ]
 
 
+@functools.lru_cache(64)
+def _triggers(cubin: bytes, name: str, ptx: bytes) -> bool:
+    return any(x.opcode == "PREEXIT" for x in _listing(cubin, name, ptx).instructions)
+
+
 def plan_launch(
     cubin: bytes,
     name: str | None,
@@ -130,6 +135,7 @@ def plan_launch(
         tensors=tensors,
         roles={"main": Role.model_construct(warps=warps, team=1, program=program)},
         compiler="ptxas",
+        triggers=_triggers(cubin, kernel.name, ptx),
         machine=Machine(
             architecture=f"sm_{kernel.architecture}",
             block=shapes.block,

@@ -244,7 +244,8 @@ def mbarrier(i: Instruction) -> Meaning:
         return Meaning(action=ops.MbarrierTest, inputs=dict(inputs), loaded=(o.register(result),))
     if i.has("EXCH"):
         missing = x.both(x.shift_right(o.word(source), 1), _ARRIVAL_BASE - 1)
-        return _update(address, "mbarrier_init", arrivals=x.add(_ARRIVAL_BASE, x.negate(missing)))
+        arrivals = x.add(_ARRIVAL_BASE, x.negate(missing))
+        return _update(address, "mbarrier_init", arrivals=arrivals, parity=o.word(source, 1))
     if not i.has("ARRIVE"):
         raise ValueError("gpusim knows only init, arrive, expect_tx, complete_tx and the waits")
     # In a modifier such as A1T0, each of the arrivals and the bytes is 0, 1, a register or its

@@ -56,7 +56,8 @@ class Activation(Rows):
         vector = vector_of(self.cols)
         block = threads * vector
         registers = _ERF_REGISTERS if self.function == "gelu" else _REGISTERS
-        k = Kernel("activation", self.rows, warps=warps_of(threads, arch), registers=registers)
+        warps = warps_of(threads, arch)
+        k = Kernel("activation", self.rows, warps=warps, registers=registers, triggers=True)
         source = k.tensor("in", (self.rows, 2, self.cols), self.dtype)
         out = k.tensor("out", (self.rows, self.cols), self.dtype)
         lane_bytes = vector * ELEMENT_BYTES

@@ -31,6 +31,8 @@ class Words(Protocol):
 
 
 MAP_BYTES = 128
+MAP_ALIGNMENT = 64
+"""The GPU reads only so many bytes of a map, and cuBLAS puts its maps this close together."""
 _WORD = 0xFFFFFFFF
 _TYPES = (
     "uint8",

@@ -325,6 +325,8 @@ class MbarrierUpdate(TileOp):
     """Whether later phases expect so many arrivals fewer."""
     phase: str | None = None
     """The register that takes the parity of the phase before the update, in its top bit."""
+    parity: Value = 0
+    """In its top bit, the parity of the phase that a new mbarrier starts in."""
 
     def declare(self) -> Traits:
         return machine_traits(Activity.BARRIERS, ("mbarrier",))
