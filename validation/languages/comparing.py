@@ -1,0 +1,57 @@
+"""Compares the launches that gpusim builds for a case with those that were recorded on a GPU."""
+
+import importlib
+
+import gpusim
+from gpusim.frontends.sass.launch import kernel_in
+
+_POINTER_BYTES = 8
+
+
+def captured(language, case, arch="h100"):
+    """Return a case's program, from the very code that ran on the GPU."""
+    with gpusim.virtual_gpu(arch):
+        launch = importlib.import_module(f"cases_{language}").CASES[case]()
+        launch()
+        return gpusim.capture(launch)
+
+
+def differences(program, recorded):
+    """Return a line for each way in which a program's launches differ from the recorded ones."""
+    recording = program._recording
+    built = [recording.kernels[call.kernel] for call in recording.calls]
+    if len(built) != len(recorded):
+        return [f"{len(built)} launches, not {len(recorded)}"]
+    found = []
+    for ours, theirs in zip(built, recorded, strict=True):
+        required = kernel_in(recording.cubins[ours.cubin], ours.symbol).required_cluster
+        shapes = {"cluster": required or (1, 1, 1)} | theirs
+        for key in ("grid", "block", "cluster", "smem_bytes"):
+            value = shapes[key] if key == "smem_bytes" else tuple(shapes[key])
+            if getattr(ours, key) != value:
+                found.append(f"{key} is {getattr(ours, key)}, not {value}")
+        our_words = _words(ours.parameters, [(at, x.size_bytes) for at, x in ours.buffers])
+        their_words = _words(
+            map(bytes.fromhex, theirs["parameters"]),
+            [(x["address"], x["bytes"]) for x in theirs.get("buffers", ())],
+        )
+        found += [
+            f"parameter {number}, byte {at}: {our_words.get((number, at))}, not {word}"
+            for number, at in sorted(our_words.keys() | their_words.keys())
+            if our_words.get((number, at)) != (word := their_words.get((number, at)))
+        ]
+    return found
+
+
+def _words(parameters, buffers):
+    """Return each 8 B of the parameters. A pointer becomes its buffer's number and an offset."""
+    numbers = {}
+    words = {}
+    for number, parameter in enumerate(parameters, 1):
+        for at in range(0, len(parameter), _POINTER_BYTES):
+            word = parameter[at : at + _POINTER_BYTES]
+            words[number, at] = word.hex()
+            for start, size in buffers:
+                if 0 <= (offset := int.from_bytes(word, "little") - start) < size:
+                    words[number, at] = f"buffer {numbers.setdefault(start, len(numbers))}+{offset}"
+    return words
