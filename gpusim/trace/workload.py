@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
@@ -209,7 +210,7 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
         parameters = dict(zip(known, given, strict=False)) | named
 
         def build(arch: Arch) -> Plan:
-            built = function(arch, *given, **named)
+            built = _called(function, arch, *given, **named)
             if isinstance(built, Workload):
                 plan = (built.changed(arch, **inner) if inner else built).plan(arch)
                 return replace(plan, parameters=parameters | inner)
@@ -219,7 +220,7 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
             passed = {name: changes[name] for name in foreign(changes)}
             own = {name: x for name, x in changes.items() if name not in passed}
             for name, value in passed.items():
-                if not _takes(function(arch, **parameters | own), arch, name, value):
+                if not _takes(_called(function, arch, **parameters | own), arch, name, value):
                     raise unknown(f"{function.__name__} parameter", name, known)
             return made((), parameters | own, inner | passed)
 
@@ -233,6 +234,18 @@ def kernel(function: Callable[..., Launches | Workload]) -> Callable[..., Worklo
 
     bind.is_kernel = True  # type: ignore[attr-defined]
     return bind
+
+
+def _called(
+    function: Callable[..., Launches | Workload], arch: Arch, /, *given: Any, **named: Any
+) -> Launches | Workload:
+    """Call a user's function. TileLang makes kernels only if it finds a GPU, so it is shown one."""
+    if "tilelang" not in sys.modules:
+        return function(arch, *given, **named)
+    from gpusim.frontends.languages.tilelang.user_code import seeing
+
+    with seeing(arch):
+        return function(arch, *given, **named)
 
 
 def _takes(built: Launches | Workload, arch: Arch, name: str, value: Any) -> bool:

@@ -1,6 +1,6 @@
 """TileLang kernels. TileLang compiles the device code, and its host code is interpreted.
 
-Only `entry` and `release` can be imported without TileLang.
+Only `entry`, `release` and `user_code` can be imported without TileLang.
 """
 
 from gpusim.frontends.languages.tilelang.entry import from_tilelang

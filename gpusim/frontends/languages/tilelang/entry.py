@@ -3,7 +3,6 @@
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.frontends.cuda.launch import require_nvidia
 from gpusim.frontends.languages.tilelang.release import COMPILER
 from gpusim.trace.workload import Plan, Workload
 
@@ -33,7 +32,6 @@ def from_tilelang(kernel: Any, /, *args: Any, **kwargs: Any) -> Workload:
     request = forms.request_of(kernel, args, kwargs)
 
     def build(arch: Arch) -> Plan:
-        require_nvidia(request.name, arch)
         program = request.program(arch)
         given = arguments.bind(program, request.args, request.kwargs)
         return launches.call_of(program, given, arch).workload().plan(arch)

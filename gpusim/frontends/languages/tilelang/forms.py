@@ -10,6 +10,7 @@ from tilelang.autotuner.tuner import AutoTuneImpl
 from tilelang.jit import JITImpl
 
 from gpusim.arch import Arch
+from gpusim.frontends.cuda.launch import require_nvidia
 from gpusim.frontends.languages.tilelang.errors import place_of, reported
 from gpusim.frontends.languages.tilelang.program import Program, name_of
 from gpusim.frontends.languages.tilelang.target import aimed_at
@@ -32,6 +33,7 @@ class Request:
     caveats: tuple[str, ...] = ()
 
     def program(self, arch: Arch) -> Program:
+        require_nvidia(self.name, arch)
         with aimed_at(arch), reported(f"{self.name} cannot be built", self.place):
             kernel = self.make()
         return replace(Program.of(kernel), caveats=self.caveats + _retargeting(kernel, arch))
