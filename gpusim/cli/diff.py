@@ -15,6 +15,8 @@ _PARTS = (
     "inputs",
     "launches",
     "causes",
+    "code",
+    "opcodes",
     "lines",
     "ops",
     "units",
@@ -29,8 +31,8 @@ def diff(
     rest: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SECOND | KEY=VALUES...]",
-            help="The other result; or the workload's parameters, two values where they differ.",
+            metavar="[SECOND] [KEY=VALUES...]",
+            help="The other result or workload. Parameters take two values where they differ.",
         ),
     ] = None,
     arch: Gpus = None,
@@ -45,6 +47,7 @@ def diff(
     \b
     gpusim diff before.json after.json
     gpusim diff gemm m=2048 n=2048 k=2048 stages=2,4
+    gpusim diff cutile_gemm.py triton_gemm.py
     """
     from gpusim.study.difference import explain_diff
     from gpusim.study.points import Point, axes_of
@@ -54,15 +57,20 @@ def diff(
             raise InputError("saved results are compared as they are; leave out the options")
         found = gpusim.diff(first, rest[0])
     else:
+        names = [first]
+        if rest and "=" not in rest[0]:
+            names.append(rest.pop(0))
         axes = axes_of({"arch": gpus_of(arch) or DEFAULT_ARCH, **grid_of(rest, settings)})
-        if max(map(len, axes.values())) != 2:
-            raise InputError("give two .json results, or two values of a parameter: stages=2,4")
+        if max(map(len, [names, *axes.values()])) != 2:
+            raise InputError(
+                "give two .json results, two workloads, or two values of a parameter: stages=2,4"
+            )
         gpus = axes.pop("arch")
         results = []
         for side in (0, -1):
             values = {key: tried[side] for key, tried in axes.items()}
             point = Point(gpusim.load_arch(gpus[side]), values, cache)
-            work = gpusim.load_workload(first, **point.parameters)
+            work = gpusim.load_workload(names[side], **point.parameters)
             results.append(gpusim.simulate(work, point.arch(), point.cache, fast=fast))
         found = gpusim.diff(*results)
     if as_json:

@@ -9,8 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gpusim.results.breakdown import Activity, TensorTraffic, Unit
 from gpusim.results.lines import SourceLine
+from gpusim.results.listing import ListedInstruction
 from gpusim.results.program import Share
 from gpusim.results.result import Waste
+from gpusim.study.code_facts import CodeFacts, code_facts, opcode_counts
 from gpusim.support.diagnostics import Finding
 from gpusim.trace.resources import LOCAL
 
@@ -51,10 +53,16 @@ class Saved(BaseModel):
     by_op: list[Share] = []
     """A program has these in place of tensors, roles and lines."""
     source_lines: list[SourceLine] = []
+    listing: list[ListedInstruction] = []
+    """Only machine code has this."""
     limited_by: str = ""
     warnings: list[Finding] = []
     dirty_bytes: float = 0
     write_back_us: float = 0
+
+    @property
+    def longest(self) -> dict[str, Any]:
+        return max(self.launches, key=lambda x: x.get("time_us", 0), default={})
 
 
 class Change(NamedTuple):
@@ -91,9 +99,8 @@ class Changes:
         """The changes to the number of launches, their FLOPs, and the longest one's shape."""
 
         def facts(it: Saved) -> dict[str, Any]:
-            longest = max(it.launches, key=lambda x: x.get("time_us", 0), default={})
             flops = it.waste and it.waste.executed_flops
-            shape = {name: longest.get(name) for name in _LAUNCH_FACTS}
+            shape = {name: it.longest.get(name) for name in _LAUNCH_FACTS}
             return {"launches": len(it.launches), "executed_flops": flops, **shape}
 
         return [x for x in _unequal(facts(self.before), facts(self.after)) if x not in self.inputs]
@@ -125,7 +132,25 @@ class Changes:
     @property
     def lines(self) -> list[Change]:
         """The changes to the microseconds that each line of the source is to blame for."""
+        if self._is_other_source:
+            return []
         return self._times(*(self._by_line(it, "share") for it in self._both))
+
+    @property
+    def code(self) -> list[Change]:
+        """The facts of the two machine codes, equal or not, if they come from different sources."""
+        if not (self._is_other_source and self.before.listing and self.after.listing):
+            return []
+        facts = (code_facts(it.listing, it.longest) for it in self._both)
+        return list(map(Change, CodeFacts._fields, *facts))
+
+    @property
+    def opcodes(self) -> list[Change]:
+        """The changes to how often each opcode is executed, if there is `code` to compare."""
+        if not self.code:
+            return []
+        before, after = (opcode_counts(it.listing) for it in self._both)
+        return _largest(before, after, NOTICEABLE * max(before.total(), after.total()))
 
     @property
     def ops(self) -> list[Change]:
@@ -152,6 +177,12 @@ class Changes:
     @property
     def _both(self) -> tuple[Saved, Saved]:
         return self.before, self.after
+
+    @property
+    def _is_other_source(self) -> bool:
+        """Whether the two have lines, and none in common, as a kernel in two languages has."""
+        first, second = (self._by_line(it, "share").keys() for it in self._both)
+        return bool(first and second) and first.isdisjoint(second)
 
     def _by_line(self, it: Saved, key: str) -> dict[str, float]:
         """Return one field of each source line. A share is turned into microseconds.

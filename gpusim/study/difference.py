@@ -22,6 +22,13 @@ _MOST_CHANGES = 8
 _MOST_CAUSES = 2
 _TELLING = 1 / 3
 """A unit is named as a cause if its work changes by this share of the time's change."""
+_OTHER_COUNT = 0.1
+_CODE_SENTENCES = {
+    "instructions": "It executes {} instructions, against {}.",
+    "spill_instructions": "It executes {} loads and stores of local memory, against {}.",
+    "occupancy": "An SM holds {}, against {}.",
+    "loads": "It loads by {}, and the first by {}.",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +89,8 @@ def explain_diff(difference: Difference, counters: bool = False) -> Answer:
     tables = [
         Table("Inputs", header, _cells(difference.inputs, lambda value: label(value) or "-")),
         Table("Launches", header, _cells(difference.launches, _fact)),
+        Table("Machine code", header, _cells(difference.code, _fact)),
+        _table("Executed instructions", difference.opcodes[:_MOST_CHANGES], figure),
         _table("Source lines", difference.lines[:_MOST_CHANGES], duration),
         _table("Ops", difference.ops[:_MOST_CHANGES], duration),
         _table("Time at each unit's peak rate", difference.units[:_MOST_CHANGES], duration),
@@ -104,6 +113,7 @@ def _verdict(difference: Difference) -> str:
     after = difference.after
     times = f"{duration(after.time_us)} estimated, against {duration(before.time_us)}"
     lines = [f"The second is {_how_fast(difference.speedup)}: {times}."]
+    lines += filter(None, map(_code_sentence, difference.code))
     for cause in (causes := difference.causes[:_MOST_CAUSES]):
         text = scaled if cause.name.endswith("bytes") else figure
         lines.append(f"The {cause.name} go from {text(cause.before)} to {text(cause.after)}.")
@@ -116,6 +126,16 @@ def _verdict(difference: Difference) -> str:
         if abs(unit.after - unit.before) > abs(after.time_us - before.time_us) * _TELLING:
             lines.append(f"The work of {unit.name} goes {_from_to(unit)} at its peak rate.")
     return "\n".join([*lines, f"First: {before.bottleneck}", f"Second: {after.bottleneck}"])
+
+
+def _code_sentence(change: Change) -> str:
+    """Say how two compilers' codes differ in one respect. Small differences get no sentence."""
+    name, before, after = change
+    if name not in _CODE_SENTENCES or before == after:
+        return ""
+    if isinstance(before, int) and abs(after - before) < _OTHER_COUNT * max(before, after):
+        return ""
+    return _CODE_SENTENCES[name].format(_fact(after), _fact(before))
 
 
 def _how_fast(speedup: float) -> str:
