@@ -13,12 +13,12 @@ from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.files import PathLike, bundled, check_version, read_json, read_toml
 from gpusim.support.files.text import read_bytes
 from gpusim.support.user_code import blaming, run_file
+from gpusim.support.version import DESCRIPTION_VERSION
 from gpusim.trace import Workload
 from gpusim.trace.addresses import import_addresses
 from gpusim.trace.file import traces_from
 from gpusim.trace.program import PROGRAM_FORMAT
 
-DESCRIPTION_VERSION = 1
 FILE_PARAMETERS = ("lengths", "q_len", "page_table", "config")
 """The parameters that may name a file, which a description gives relative to itself."""
 _EXAMPLE_FOLDERS = (Path(), Path("workloads"), Path("workloads/studies"))

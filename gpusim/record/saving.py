@@ -11,16 +11,17 @@ from typing import Any
 from gpusim.frontends.cuda.names import short_name
 from gpusim.support.diagnostics import InputError
 from gpusim.support.files import write_atomically
+from gpusim.support.version import DESCRIPTION_VERSION
 
 Event = dict[str, Any]
 
-_VERSION = 1
-"""The version of descriptions whose keys are written here."""
 KEPT = (
     "Of the GPU's memory, only tables of integers are kept, such as indices, lengths and token "
     "ids. No other data is."
 )
 _NAME_LENGTH = 60
+_MOST_SCRATCH_BYTES = 8 << 20
+"""What a kernel writes to a buffer up to this size is followed, since it may be a tensor map."""
 
 
 @dataclass
@@ -116,7 +117,7 @@ def _description(launch: Event, count: int) -> str:
     if launch["is_in_graph"]:
         lines.append("# It went into a CUDA graph, so its tables could not be read.")
     keys = ("kernel", "grid", "block", "cluster", "smem_bytes")
-    values = {"version": _VERSION, "workload": _cubin_file(launch)}
+    values = {"version": DESCRIPTION_VERSION, "workload": _cubin_file(launch)}
     values |= {key: launch[key] for key in keys if launch[key] is not None}
     lines += [f"{key} = {json.dumps(value)}" for key, value in values.items()]
     lines += ["parameters = [", *(f'    "{x}",' for x in launch["parameters"]), "]"]
@@ -125,4 +126,7 @@ def _description(launch: Event, count: int) -> str:
         lines.append(f"bytes = {buffer['bytes']}")
         if buffer["contents"]:
             lines.append(f'contents = "{_table_file(buffer)}"')
+        elif buffer["known"] or buffer["bytes"] <= _MOST_SCRATCH_BYTES:
+            parts = (f'{{ offset = {at}, hex = "{data}" }}' for at, data in buffer["known"])
+            lines.append(f"known = [{', '.join(parts)}]")
     return "\n".join(lines) + "\n"

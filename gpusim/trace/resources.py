@@ -21,6 +21,7 @@ LOCAL = "local memory"
 
 Writes = Literal["whole", "partial", "accumulated"]
 Extent = Annotated[int, Field(ge=1, le=(1 << 31) - 1)]
+_Byte = Annotated[int, Field(ge=0, le=1 << 48)]
 
 
 class Tensor(Node):
@@ -38,6 +39,8 @@ class Tensor(Node):
     """Where a machine program's own addresses place the tensor."""
     contents: Contents | None = Field(default=None, repr=False)
     """Its first bytes, for a machine program. The rest are zero. None means that none is known."""
+    known: tuple[tuple[_Byte, _Byte], ...] | None = None
+    """If given, only these ranges of bytes hold `contents`. Others are unknown until written."""
     persisting: Annotated[float, Field(gt=0, le=1)] | None = None
     """The hit ratio of an access policy window over the tensor."""
 

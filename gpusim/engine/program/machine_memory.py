@@ -11,6 +11,7 @@ from gpusim.engine.program.assembler import Assembler
 from gpusim.engine.program.machine import Region
 from gpusim.rules.eviction import window_policy
 from gpusim.support.integers import cdiv, round_up
+from gpusim.trace.fields import MAX_CONTENTS_BYTES
 from gpusim.trace.lane_arithmetic import LANES
 from gpusim.trace.resources import Tensor
 
@@ -38,12 +39,22 @@ def _kept_words(tensor: Tensor) -> int:
     if tensor.contents is None:
         return 0
     lead = (tensor.address or 0) % 4
-    return min(cdiv(lead + tensor.bytes, 4), cdiv(lead + len(tensor.contents), 4) + _KEPT_ZEROS)
+    given = len(tensor.contents) if tensor.known is None else min(tensor.bytes, MAX_CONTENTS_BYTES)
+    return min(cdiv(lead + tensor.bytes, 4), cdiv(lead + given, 4) + _KEPT_ZEROS)
 
 
 def initial_words(tensor: Tensor) -> NDArray[np.uint32]:
     lead = bytes((tensor.address or 0) % 4)
     return as_words(lead + (tensor.contents or b"")[: tensor.bytes])
+
+
+def unknown_words(tensor: Tensor, count: int) -> NDArray[np.bool_]:
+    """Tell which of the first words of a tensor that is `known` in part lie outside those parts."""
+    lead = (tensor.address or 0) % 4
+    unknown = np.ones(count, bool)
+    for start, end in tensor.known or ():
+        unknown[cdiv(lead + start, 4) : (lead + end) // 4] = False
+    return unknown
 
 
 def thread_ids(block: tuple[int, int, int]) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""Which tensor an address of a machine program lies in, and the eviction policy that holds there."""
+"""The tensor in which a machine program's address lies, and the eviction policy there."""
 
 from gpusim.engine.core.faults import fault
 from gpusim.engine.core.native import compiled, inlined, lowest_bit

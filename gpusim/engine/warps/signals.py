@@ -112,7 +112,7 @@ def update(g: Signals, index: int, now: int) -> int:
 
 @compiled
 def test(g: Signals, index: int, now: int) -> int:
-    """Test an mbarrier's phase for the first lane that takes part, and give all its answer."""
+    """Test an mbarrier's phase in each lane. A warp that sleeps does so on one that fails."""
     team = g.teams[index]
     warp = g.warps[index]
     signal = g.signals[team.pc]
@@ -122,12 +122,28 @@ def test(g: Signals, index: int, now: int) -> int:
     for value in (signal.place, signal.amount):
         if not lanes.is_known(g, index, value, taking):
             return BLOCKED
-    barrier = number_of(g, index, lanes.word(g, warp, signal.place, lowest_bit(taking)))
-    parity = lanes.word(g, warp, signal.amount, lowest_bit(taking)) >> 31
-    passes = mbarrier.passes(mbarriers.state_of(g, team.cta, barrier), parity)
-    sleeps = not passes and (signal.waits != 0 or g.failed_tests[index] >= _PATIENCE)
-    g.failed_tests[index] = 0 if passes or sleeps else g.failed_tests[index] + 1
-    lanes.assign(g, warp, signal.target, taking, vectors.spread(TRUE if passes or sleeps else 0), 0)
+    passed = failed = barrier = 0
+    rest = taking
+    while rest:
+        address = lanes.word(g, warp, signal.place, lowest_bit(rest))
+        parity = lanes.word(g, warp, signal.amount, lowest_bit(rest))
+        alike = rest & vectors.nonzero(lanes.vector(g, warp, signal.place) == address)
+        alike &= vectors.nonzero(lanes.vector(g, warp, signal.amount) == parity)
+        rest &= ~alike
+        number = number_of(g, index, address)
+        if mbarrier.passes(mbarriers.state_of(g, team.cta, number), parity >> 31):
+            passed |= alike
+        else:
+            failed = alike
+            barrier = number
+    sleeps = failed != 0 and (signal.waits != 0 or g.failed_tests[index] >= _PATIENCE)
+    g.failed_tests[index] = g.failed_tests[index] + 1 if failed and not sleeps else 0
+    if sleeps:
+        passed |= failed
+    if passed:
+        lanes.assign(g, warp, signal.target, passed, vectors.spread(TRUE), 0)
+    if passed != taking:
+        lanes.assign(g, warp, signal.target, taking & ~passed, vectors.spread(0), 0)
     if not sleeps:
         return now
     team.state = TeamState.AT_MBARRIER

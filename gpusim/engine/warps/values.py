@@ -15,7 +15,7 @@ from gpusim.engine.core.storage import Storage
 from gpusim.engine.program.instructions import Direction
 from gpusim.engine.program.loading import Program, on_launch, on_load
 from gpusim.engine.program.machine import NO_VALUE, Access, Machine, Region
-from gpusim.engine.program.machine_memory import initial_words
+from gpusim.engine.program.machine_memory import initial_words, unknown_words
 from gpusim.engine.sm.residents import NOBODY
 from gpusim.engine.warps import lanes
 from gpusim.engine.warps.lanes import Warp
@@ -65,13 +65,16 @@ def _restore_contents(storage: Storage, program: Program) -> None:
     """Each launch finds the contents that its trace gives, whatever an earlier one wrote."""
     if program.machine:
         regions = storage["tensor_regions"][program.machine.first_region :]
-        for tensor, region in zip(program.trace.tensors.values(), regions, strict=False):
+        tensors = program.trace.tensors.values()
+        for origin, (tensor, region) in enumerate(zip(tensors, regions, strict=False), 1):
             if tensor.contents is not None:
                 cells = storage["words"][region["first_word"] :][: region["words"]]
                 given = initial_words(tensor)
                 cells[: len(given)] = given
                 rest = cells[len(given) :]
                 rest[rest != 0] = 0  # Pages that were never written stay untouched.
+                if tensor.known is not None:
+                    cells[unknown_words(tensor, len(cells))] = from_tensor(origin)
 
 
 @on_cta_start

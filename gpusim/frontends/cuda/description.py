@@ -21,12 +21,20 @@ _POINTER_BYTES = 8
 _ADDRESS_SPACE = 1 << 48
 
 
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    offset: Annotated[int, Field(ge=0)]
+    hex: str
+
+
 class _Buffer(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     address: Annotated[int, Field(ge=1)]
     bytes: Annotated[int, Field(ge=1)]
     contents: str | None = None
+    known: list[_Part] | None = None
     name: str = ""
 
 
@@ -50,7 +58,8 @@ def described_workload(path: Path, code_file: str, document: Mapping[str, Any]) 
                 raise unknown("key", key, _Launch.model_fields)
         launch = _Launch.model_validate(document)
         code = Compiled.read(path.parent / code_file, launch.kernel, cubin_beside=True)
-        parameters = [_from_hex(number, x) for number, x in enumerate(launch.parameters, 1)]
+        numbered = enumerate(launch.parameters, 1)
+        parameters = [_from_hex(f"parameter {number}", x) for number, x in numbered]
         buffers = [_buffer(x, parameters, path.parent) for x in launch.buffers]
         _require_distinct(buffers)
         settings = {key: getattr(launch, key) for key in SETTINGS}
@@ -62,12 +71,12 @@ def described_workload(path: Path, code_file: str, document: Mapping[str, Any]) 
         raise InputError(f"{path}: {error}") from None
 
 
-def _from_hex(number: int, text: str) -> bytes:
+def _from_hex(what: str, text: str) -> bytes:
     try:
         return bytes.fromhex(text)
     except ValueError:
         raise InputError(
-            f"parameter {number} must be bytes in hex, two digits each, not {text[:40]!r}"
+            f"{what} must be bytes in hex, two digits each, not {text[:40]!r}"
         ) from None
 
 
@@ -75,6 +84,8 @@ def _buffer(given: _Buffer, parameters: Sequence[bytes], folder: Path) -> Buffer
     name = given.name or f"{_pointed_to_by(given, parameters)}@{given.address:#x}"
     if given.address + given.bytes > _ADDRESS_SPACE:
         raise InputError(f"the buffer {name} ends beyond the 48 bits of an address")
+    if given.known is not None:
+        return _known_in_part(name, given)
     if given.contents is None:
         return Buffer(name, given.address, given.bytes)
     try:
@@ -87,6 +98,26 @@ def _buffer(given: _Buffer, parameters: Sequence[bytes], folder: Path) -> Buffer
             f"{len(contents):,}"
         )
     return Buffer(name, given.address, given.bytes, contents)
+
+
+def _known_in_part(name: str, given: _Buffer) -> Buffer:
+    if given.contents is not None:
+        raise InputError(f"the buffer {name} has both contents and known parts; give only one")
+    if given.bytes > MAX_CONTENTS_BYTES:
+        raise InputError(
+            f"the buffer {name} is above {MAX_CONTENTS_BYTES:,} B, and has known parts"
+        )
+    contents = bytearray()
+    ranges = []
+    for part in given.known or ():
+        data = _from_hex(f"a known part of the buffer {name}", part.hex)
+        end = part.offset + len(data)
+        if end > given.bytes:
+            raise InputError(f"a known part of the buffer {name} ends beyond its {given.bytes:,} B")
+        contents = contents.ljust(end, b"\0")
+        contents[part.offset : end] = data
+        ranges.append((part.offset, end))
+    return Buffer(name, given.address, given.bytes, bytes(contents), tuple(ranges))
 
 
 def _pointed_to_by(buffer: _Buffer, parameters: Sequence[bytes]) -> str:

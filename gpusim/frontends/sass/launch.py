@@ -37,6 +37,8 @@ class Buffer:
     size_bytes: int
     contents: bytes | None = field(default=None, repr=False)
     """Its first bytes. The rest are zero. None means that no value is known."""
+    known: tuple[tuple[int, int], ...] | None = None
+    """If given, the only ranges of bytes that hold `contents`."""
 
 
 @functools.lru_cache(64)
@@ -119,7 +121,13 @@ def plan_launch(
     )
     own.append(Buffer("parameters", constants.CONSTANTS_ADDRESS, len(memory), memory))
     tensors = {
-        x.name: Tensor(dtype="uint8", elements=x.size_bytes, address=x.address, contents=x.contents)
+        x.name: Tensor(
+            dtype="uint8",
+            elements=x.size_bytes,
+            address=x.address,
+            contents=x.contents,
+            known=x.known,
+        )
         for x in (*buffers, *own)
     }
     if kernel.stack_bytes:

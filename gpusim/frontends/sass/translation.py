@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
-from gpusim.frontends.sass import guesses, scoreboards, tensor_memory
+from gpusim.frontends.sass import guesses, scoreboards, tensor_memory, warpgroups
 from gpusim.frontends.sass.expressions import Node
 from gpusim.frontends.sass.flow import Flow
 from gpusim.frontends.sass.listing import INSTRUCTION_BYTES
@@ -26,6 +26,7 @@ _LONGEST_BLOCK = 32
 def translate(flow: Flow, every_store: bool = False) -> tuple[ops.Op, ...]:
     """Return the program that each warp of a kernel runs."""
     guesses.pin_table_lookups(flow)
+    warpgroups.separate_barriers(flow)
     return _Translator(flow, every_store).program()
 
 

@@ -80,8 +80,9 @@ class Log:
                 "address": block.address,
                 "bytes": block.size_bytes,
                 "contents": None if table is None else self._stored(table.rstrip(b"\0")),
+                "known": [(offset, data.hex()) for offset, data in sorted(parts.items())],
             }
-            for block, table in memory.reached(parameters).items()
+            for block, (table, parts) in memory.reached(parameters).items()
         ]
         return {"buffers": buffers, "is_in_graph": not memory.is_readable}
 

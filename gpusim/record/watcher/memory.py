@@ -2,6 +2,7 @@
 
 import bisect
 import ctypes
+import itertools
 import mmap
 import sys
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,15 @@ class Block(NamedTuple):
     address: int
     size_bytes: int
     used_bytes: int
+
+
+class Values(NamedTuple):
+    """What is kept of a block."""
+
+    table: bytes | None
+    """All of it, if it is a table."""
+    parts: dict[int, bytes]
+    """Otherwise, the integers at which pointers point, by offset. A workspace has counters."""
 
 
 def longs(data: bytes) -> Sequence[int]:
@@ -61,16 +71,21 @@ class Memory:
         self._tensors = _pytorch_blocks()
         self.is_readable = not driver.is_capturing(stream)
 
-    def reached(self, parameters: Iterable[bytes]) -> dict[Block, bytes | None]:
-        """Return each block that parameters or tables point into, with its contents if a table."""
-        found: dict[Block, bytes | None] = {}
-        due = [word for parameter in parameters for word in longs(parameter)]
+    def reached(self, parameters: Iterable[bytes]) -> dict[Block, Values]:
+        """Return each block that the parameters or the tables point into."""
+        found: dict[Block, Values] = {}
+        due = list(dict.fromkeys(word for parameter in parameters for word in longs(parameter)))
         for word in due:
             block = self._block(word)
-            if block and block not in found:
-                table = found[block] = self._table(block)
+            if block is None:
+                continue
+            if block not in found:
+                table = self._table(block)
+                found[block] = Values(table, {})
                 if table and not _are_small(table):
                     due += dict.fromkeys(longs(table))
+            if found[block].table is None and (part := self._integers_at(word, block)):
+                found[block].parts[word - block.address] = part
         return found
 
     def _block(self, address: int) -> Block | None:
@@ -82,8 +97,19 @@ class Memory:
         whole = self._driver.allocation(address)
         return whole and Block(*whole, whole[1])
 
+    def _may_read(self, block: Block) -> bool:
+        return self.is_readable and block.size_bytes <= MOST_TABLE_BYTES
+
+    def _integers_at(self, address: int, block: Block) -> bytes:
+        size = min(_SAMPLE_BYTES, block.address + block.size_bytes - address) & ~3
+        if address % 4 or not size or not self._may_read(block):
+            return b""
+        words = memoryview(self._driver.read(address, size, self._stream)).cast("i")
+        count = sum(1 for _ in itertools.takewhile(_SMALL_WORDS.__contains__, words))
+        return words[:count].tobytes()
+
     def _table(self, block: Block) -> bytes | None:
-        if block.used_bytes > MOST_TABLE_BYTES or not self.is_readable:
+        if not self._may_read(block):
             return None
         for size in (min(_SAMPLE_BYTES, block.used_bytes), block.used_bytes):
             data = self._driver.read(block.address, size, self._stream)
