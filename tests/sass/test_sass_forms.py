@@ -1,5 +1,6 @@
 """Instructions that ptxas emits too rarely for a small kernel to have them."""
 
+from gpusim.frontends.sass.expressions import UNKNOWN
 from gpusim.frontends.sass.listing import Instruction
 from gpusim.frontends.sass.opcodes import meaning_of
 
@@ -13,3 +14,7 @@ def test_the_return_address_register_can_hold_a_value():
     assert kept == "R3"
     assert results_of("RPCMOV", "R5", "Rpc.LO") == [("R5", kept_in)]
     assert results_of("RPCMOV", "R5", "Rpc.HI") != [("R5", kept_in)]
+
+
+def test_the_greatest_of_three_halves_is_not_computed():
+    assert results_of("VHMNMX", "R0", "R0", "RZ.H0_H0", "R2", "!PT") == [("R0", UNKNOWN)]

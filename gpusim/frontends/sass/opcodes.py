@@ -52,7 +52,7 @@ _INTEGER = {
     "VOTE": warp.vote,
     "CS2R": warp.special_register,
     "VABSDIFF": arithmetic.distance,
-    "F2FP F2IP I2I I2IP FSET HMNMX2 VABSDIFF4": unknown(1),
+    "F2FP F2IP I2I I2IP FSET HMNMX2 VHMNMX VABSDIFF4": unknown(1),
     "LEPC": unknown(2),
 }
 _FLOATING = {
