@@ -8,6 +8,7 @@ import torch
 from tilelang import JITKernel
 from tilelang.autotuner.tuner import AutoTuner
 from tilelang.profiler import bench
+from tilelang.utils import device as devices
 
 from gpusim.capturing import timing
 from gpusim.capturing.virtual import backend, cubin_launches
@@ -38,6 +39,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
 
     patches.enter_context(aimed_at(recorder.arch, may_tune=True))
     patches.set(JITKernel, __call__=call)
+    patches.set(devices, IS_CUDA=True, Event=torch.cuda.Event)  # These were set on import.
     patches.set(bench, _do_bench_impl=benchmark)
     patches.set(AutoTuner, run=_tune_by_time)
 

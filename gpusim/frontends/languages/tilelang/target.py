@@ -17,6 +17,7 @@ from tilelang.engine.lower import extrac_params
 from tilelang.jit.adapter import BaseKernelAdapter
 from tilelang.language.eager import JITFunc
 from tilelang.language.eager.builder import Builder
+from tilelang.utils import device as devices
 
 from gpusim.arch import Arch
 from gpusim.frontends.languages.tilelang.compiling import compiled, target_of
@@ -52,6 +53,7 @@ def aimed_at(arch: Arch, may_tune: bool = False) -> Iterator[None]:
         (_cuda_targets, "_detect_torch_cuda_arch", lambda: str(target.attrs["arch"])),
         (cuda_driver, "get_cuda_device_properties", lambda *_, **__: _properties(arch)),
         (cuda_driver, "get_device_attribute", lambda key, *_, **__: _attributes(arch).get(key)),
+        (devices, "_DEFAULT_OPTIN_SMEM_KIB", arch.max_cta_smem >> 10),
         (Builder, "set_fileline", set_users_line),
         (AutoTuner, "_memory_cache", {}),
         (importlib.import_module("tilelang.autotuner.tuner"), "_logger_handlers_initialized", True),
