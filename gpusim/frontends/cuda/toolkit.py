@@ -66,7 +66,7 @@ def compile_source(text: str, path: str, target: str, expressions: tuple[str, ..
     """
     nvrtc = _nvrtc()
     options = [f"-arch={target}", *_OPTIONS]
-    options += [f"-I{folder}" for folder in (Path(path).parent, *_header_folders())]
+    options += [f"-I{folder}" for folder in (Path(path).parent, *header_folders())]
     names = [name.encode() for name in _STANDARD_HEADERS]
     headers = [f"#pragma once\n{x}\n".encode() for x in _STANDARD_HEADERS.values()]
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), path.encode(), len(names), headers, names)
@@ -95,7 +95,7 @@ def _nvrtc() -> Any:
     return nvrtc
 
 
-def _header_folders() -> list[str]:
+def header_folders() -> list[str]:
     find = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory
     folders = [find("cudart"), find("cccl")]
     if not all(folders):

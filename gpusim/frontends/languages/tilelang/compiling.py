@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import tempfile
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +14,10 @@ from tilelang.contrib import cc, nvcc
 from tilelang.cuda.backend import tilelang_callback_cuda_compile
 
 from gpusim.arch import Arch
+from gpusim.frontends.cuda.toolkit import header_folders
 from gpusim.frontends.languages.tilelang import lines
 from gpusim.frontends.languages.tilelang.errors import reported
-from gpusim.frontends.languages.tilelang.program import COMPILER_KEY, Program
+from gpusim.frontends.languages.tilelang.program import COMPILER_KEY, FLAGS_KEY, Program
 from gpusim.rules.architectures import architecture_of
 from gpusim.support.files.text import cache_folder
 
@@ -91,7 +93,15 @@ def _nvcc_works() -> bool:
 
 def _cubin(source: str, target: Any, configs: dict[str, Any]) -> bytes:
     """Compile the device code. TileLang keeps the cubin in gpusim's cache, not in its own."""
+    by_nvrtc = configs.get(COMPILER_KEY) == "nvrtc"
+    flags = [*configs[FLAGS_KEY], "-w"]  # TileLang's headers draw pages of warnings.
+    flags += [shlex.quote(f"-I{folder}") for folder in (header_folders() if by_nvrtc else ())]
     with tempfile.TemporaryDirectory(prefix="gpusim-") as spare:
-        folder = str(cache_folder("tilelang") or spare)
-        with mock.patch.dict(os.environ, TILELANG_CACHE_DIR=folder):
-            return bytes(tilelang_callback_cuda_compile(source, target, configs))
+        settings = {
+            "TILELANG_CACHE_DIR": str(cache_folder("tilelang") or spare),
+            "TILELANG_VERBOSE": str(by_nvrtc),  # Without this, it drops NVRTC's log.
+        }
+        with mock.patch.dict(os.environ, settings):
+            return bytes(
+                tilelang_callback_cuda_compile(source, target, configs | {FLAGS_KEY: flags})
+            )

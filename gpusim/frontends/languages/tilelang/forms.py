@@ -11,7 +11,9 @@ from tilelang.jit import JITImpl
 
 from gpusim.arch import Arch
 from gpusim.frontends.cuda.launch import require_nvidia
+from gpusim.frontends.languages.tilelang.arguments import allocated
 from gpusim.frontends.languages.tilelang.errors import place_of, reported
+from gpusim.frontends.languages.tilelang.expressions import Scope
 from gpusim.frontends.languages.tilelang.program import Program, name_of
 from gpusim.frontends.languages.tilelang.target import aimed_at
 from gpusim.frontends.tensor_spec import TensorSpec, is_tensor
@@ -133,7 +135,7 @@ def _spec(name: str, given: Any) -> Any:
     """Return a tensor as a TensorSpec, and anything else as it is."""
     try:
         if isinstance(given, tvm.tirx.Buffer):
-            return TensorSpec(list(given.shape), str(given.dtype), list(given.strides) or None)
+            return allocated(given, Scope())
         return TensorSpec.of(given) if is_tensor(given) else given
     except InputError as error:
         raise InputError(f"{name}: {error}") from None

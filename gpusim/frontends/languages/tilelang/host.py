@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpusim.frontends.languages.tilelang import arguments
 from gpusim.frontends.languages.tilelang.compiling import Compiled
 from gpusim.frontends.languages.tilelang.expressions import Scope, unsupported
+from gpusim.frontends.sass.constants import Shapes
 from gpusim.frontends.tensor_spec import TensorSpec
 from gpusim.rules.tma.formats import BITS, FILLS, INTERLEAVES, PROMOTIONS, SWIZZLES
 from gpusim.rules.tma.tiled import TensorMap
@@ -22,6 +23,8 @@ _KINDS = {type(None): 0, int: 1, bool: 2, float: 3}
 _TENSOR_KIND = 7
 _CUDA_DEVICE = 2
 _WITHOUT_EFFECT = ("__tvm_set_device", "__tvm_cuda_stream_reset_access_policy_window")
+_FLAGS = ("tirx.use_programtic_dependent_launch", "tirx.use_cooperative_launch")
+"""The tags of a launch that come without a value."""
 _NO_WINDOW = "T.annotate_l2_hit_ratio is ignored; Workload.persisting keeps a tensor in L2"
 
 
@@ -50,8 +53,9 @@ class _Slot:
 
 class HostLaunch(NamedTuple):
     symbol: str
+    shapes: Shapes
     values: list[Any]
-    """The kernel's arguments, and after them the sizes of the launch."""
+    """The kernel's arguments."""
 
 
 class Host(Scope):
@@ -126,8 +130,7 @@ class Host(Scope):
 
     def _call(self, name: str, *values: Any) -> int:
         if name in self._kernels:
-            held = [x.holds if isinstance(x, _Slot) else x for x in values]
-            self.launches.append(HostLaunch(name, held))
+            self._launch(name, [x.holds if isinstance(x, _Slot) else x for x in values])
         elif name == "__tvm_tensormap_create_tiled":
             values[0].holds = _tiled_map(*values[1:])
         elif name == "__tvm_tensormap_create_im2col":
@@ -138,9 +141,28 @@ class Host(Scope):
             raise unsupported(name)
         return 0
 
+    def _launch(self, symbol: str, values: list[Any]) -> None:
+        """Note a launch. Its values are the kernel's arguments, and then a size for each tag."""
+        kernel = self._kernels[symbol]
+        count = len(kernel.params)
+        tags = [str(x) for x in kernel.attrs["tirx.kernel_launch_params"] if x not in _FLAGS]
+        shapes = _shapes(dict(zip(tags, values[count:], strict=True)))
+        if min(shapes.grid) < 1:
+            raise InputError(f"{symbol} has the empty grid {shapes.grid}")
+        self.launches.append(HostLaunch(symbol, shapes, values[:count]))
+
 
 class Refused(InputError):
     """One of the host code's assertions failed."""
+
+
+def _shapes(sizes: Mapping[str, int]) -> Shapes:
+    def along_axes(prefix: str) -> tuple[int, int, int]:
+        x, y, z = (sizes.get(prefix + axis, 1) for axis in "xyz")
+        return x, y, z
+
+    grid, block, cluster = map(along_axes, ("blockIdx.", "threadIdx.", "tir.cluster_dim_"))
+    return Shapes(grid, block, cluster, sizes.get("tirx.use_dyn_shared_memory", 0))
 
 
 def _tiled_map(dtype: int, rank: int, start: Pointer, *numbers: int) -> MapAt:

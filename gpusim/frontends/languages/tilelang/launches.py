@@ -14,7 +14,6 @@ from gpusim.frontends.languages.tilelang.compiling import Compiled, compiled
 from gpusim.frontends.languages.tilelang.expressions import converted
 from gpusim.frontends.languages.tilelang.host import Host, HostLaunch, MapAt, Pointer, Refused
 from gpusim.frontends.languages.tilelang.program import Program
-from gpusim.frontends.sass.constants import Shapes
 from gpusim.frontends.tensor_spec import TensorSpec
 from gpusim.rules.tma.encoding import encode
 from gpusim.support.diagnostics import InputError, KernelError, errors
@@ -27,8 +26,6 @@ _FORMATS = {
     "float64": "<d",
 }
 """The types of number that TileLang can pass to a kernel."""
-_FLAGS = ("tirx.use_programtic_dependent_launch", "tirx.use_cooperative_launch")
-"""The tags of a launch that come without a value."""
 
 
 def call_of(program: Program, given: Mapping[str, Any], arch: Arch) -> Call:
@@ -66,24 +63,9 @@ def _described(tensor: TensorSpec) -> str:
 def _launch(
     code: Compiled, launch: HostLaunch, addresses: Mapping[str, int], arch: Arch
 ) -> DriverLaunch:
-    kernel = code.kernels[launch.symbol]
-    count = len(kernel.params)
-    tags = [str(x) for x in kernel.attrs["tirx.kernel_launch_params"] if x not in _FLAGS]
-    shapes = _shapes(dict(zip(tags, launch.values[count:], strict=True)))
-    if min(shapes.grid) < 1:
-        raise InputError(f"{launch.symbol} has the empty grid {shapes.grid}")
-    pairs = zip(kernel.params, launch.values[:count], strict=True)
+    pairs = zip(code.kernels[launch.symbol].params, launch.values, strict=True)
     parameters = tuple(_packed(*pair, addresses, arch) for pair in pairs)
-    return DriverLaunch(code.cubin, launch.symbol, shapes, parameters)
-
-
-def _shapes(sizes: Mapping[str, int]) -> Shapes:
-    def along_axes(prefix: str) -> tuple[int, int, int]:
-        x, y, z = (sizes.get(prefix + axis, 1) for axis in "xyz")
-        return x, y, z
-
-    grid, block, cluster = map(along_axes, ("blockIdx.", "threadIdx.", "tir.cluster_dim_"))
-    return Shapes(grid, block, cluster, sizes.get("tirx.use_dyn_shared_memory", 0))
+    return DriverLaunch(code.cubin, launch.symbol, launch.shapes, parameters)
 
 
 def _packed(parameter: Any, value: Any, addresses: Mapping[str, int], arch: Arch) -> bytes:

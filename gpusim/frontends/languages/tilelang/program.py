@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilelang import PassConfigKey
-
 from gpusim.frontends.languages.tilelang.errors import place_of
 from gpusim.support.diagnostics import InputError
 
 COMPILER_KEY = "tl.cuda_compiler"
+FLAGS_KEY = "tl.device_compile_flags"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +25,9 @@ class Program:
     def of(cls, kernel: Any) -> "Program":
         """Return the program of a `JITKernel`."""
         configs = {getattr(key, "value", key): x for key, x in kernel.pass_configs.items()}
-        if kernel.compile_flags:
-            key = PassConfigKey.TL_DEVICE_COMPILE_FLAGS.value
-            earlier = configs.get(key, [])
-            earlier = [earlier] if isinstance(earlier, str) else earlier
-            configs[key] = [*earlier, *kernel.compile_flags]
+        flags = configs.get(FLAGS_KEY, [])
+        flags = [flags] if isinstance(flags, str) else flags
+        configs[FLAGS_KEY] = [*flags, *(kernel.compile_flags or ())]
         if kernel.execution_backend == "nvrtc":
             configs[COMPILER_KEY] = "nvrtc"
         return cls(kernel.prim_func, tuple(kernel.out_idx), configs)
