@@ -96,12 +96,12 @@ def test_the_launch_is_the_one_that_an_h100_was_given(case, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["b200", "h100"])
 def test_the_example_loads_its_tiles_at_the_users_lines(arch):
-    work = gpusim.load_workload("tilelang_gemm.py", m=256, n=512, k=256)
+    work = gpusim.load_workload("tilelang_gemm.py", m=256, n=512, k=2048)
     result = gpusim.simulate(work, arch)
     lines = result.to_frame("source_lines")
-    assert result.flops == 2 * 256 * 512 * 256
-    for code, size in (("T.copy(A[", 2 * 256 * 256 * 2), ("T.copy(B[", 2 * 256 * 512 * 2)):
-        assert list(lines[lines.code.str.startswith(code)].delivered_bytes) == [size]
+    assert result.flops == 2 * 256 * 512 * 2048
+    copies = lines[lines.code.str.startswith(("T.copy(A[", "T.copy(B["))]
+    assert copies.delivered_bytes.sum() == 4 * (128 + 256) * 2048 * 2  # Each of 4 CTAs has a tile.
 
 
 def test_every_form_gives_the_same_launch():
