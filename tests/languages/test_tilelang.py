@@ -179,6 +179,7 @@ def test_another_target_is_replaced_with_a_caveat():
     assert "target is sm_80" in "".join(launch().plan("h100").caveats)
 
 
+@pytest.mark.skipif(not compiling.HAS_NVRTC, reason="this release compiles only with nvcc")
 def test_nvrtc_stands_in_for_a_missing_nvcc(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(compiling.cc, "get_cplus_compiler", lambda: None)

@@ -1,6 +1,8 @@
 """Lets TileLang compile, launch and tune its kernels on the virtual GPU."""
 
 import dataclasses
+import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +21,11 @@ from gpusim.frontends.languages.tilelang.launches import call_of
 from gpusim.frontends.languages.tilelang.program import Program
 from gpusim.frontends.languages.tilelang.target import aimed_at
 from gpusim.frontends.tensor_spec import TensorSpec
-from gpusim.support.diagnostics import InputError
+from gpusim.support.diagnostics import GpusimWarning, InputError
 
 _run = JITKernel.__call__
 _tune = AutoTuner.run
+_try = AutoTuner._benchmark_target
 
 
 def install(patches: Patches, device: VirtualDevice) -> None:
@@ -41,7 +44,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     patches.set(JITKernel, __call__=call)
     patches.set(devices, IS_CUDA=True, Event=torch.cuda.Event)  # These were set on import.
     patches.set(bench, _do_bench_impl=benchmark)
-    patches.set(AutoTuner, run=_tune_by_time)
+    patches.set(AutoTuner, run=_tune_by_time, _benchmark_target=_try_aloud)
 
 
 def _call(device: VirtualDevice, program: Program, args: tuple[Any, ...]) -> Any:
@@ -65,8 +68,18 @@ def _empty(spec: TensorSpec) -> Any:
     return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=backend.CUDA)
 
 
-def _tune_by_time(tuner: Any, warmup: int = 25, rep: int = 100, *args: Any, **kwargs: Any) -> Any:
+def _tune_by_time(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """Tune with no reference, since results are not computed, and no limit on a trial's time."""
     tuner.profile_args = dataclasses.replace(tuner.profile_args, ref_prog=None)
-    kwargs.pop("timeout", None)
-    return _tune(tuner, warmup, rep, 0, *args[1:], **kwargs)
+    given = inspect.signature(_tune).bind(tuner, *args, **kwargs).arguments
+    # A group would be compiled into one library, which only a real GPU can load.
+    return _tune(**given | {"timeout": 0, "enable_grouped_compile": False})
+
+
+def _try_aloud(*args: Any, **kwargs: Any) -> Any:
+    """Time a configuration, or say why that fails. TileLang's log of this is not written."""
+    try:
+        return _try(*args, **kwargs)
+    except Exception as error:
+        warnings.warn(f"the autotuner drops a configuration: {error}", GpusimWarning, stacklevel=1)
+        raise

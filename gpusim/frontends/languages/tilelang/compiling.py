@@ -17,8 +17,9 @@ from gpusim.arch import Arch
 from gpusim.frontends.cuda.toolkit import header_folders
 from gpusim.frontends.languages.tilelang import lines
 from gpusim.frontends.languages.tilelang.errors import reported
-from gpusim.frontends.languages.tilelang.program import COMPILER_KEY, FLAGS_KEY, Program
+from gpusim.frontends.languages.tilelang.program import COMPILER_KEY, FLAGS_KEY, HAS_NVRTC, Program
 from gpusim.rules.architectures import architecture_of
+from gpusim.support.diagnostics import InputError
 from gpusim.support.files.text import cache_folder
 
 _NO_FILES = {"tl.enable_dump_ir": False, "tl.layout_visualization_enable": False}
@@ -70,6 +71,8 @@ def _compiled(job: _Job) -> Compiled:
     target = _target(job.architecture)
     configs = {**program.pass_configs, **lines.CONFIGS, **_NO_FILES}
     lacks_nvcc = configs.get(COMPILER_KEY) != "nvrtc" and not _nvcc_works()
+    if lacks_nvcc and not HAS_NVRTC:
+        raise InputError("TileLang before 0.1.16 needs nvcc and a C++ compiler, such as g++")
     if lacks_nvcc:
         configs[COMPILER_KEY] = "nvrtc"
     with (

@@ -14,8 +14,9 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span, set_stmt_span
 from tilelang.language.eager.builder import Builder
 
-CONFIGS = {"tl.emit_line_directives": 2}
-"""With this, each line of the CUDA names its line of Python."""
+_NAMES_EVERY_LINE = hasattr(tilelang.env, "TILELANG_EMIT_LINE_DIRECTIVES")
+"""Before 0.1.16, only the first line of a statement's CUDA can name its line of Python."""
+CONFIGS = {"tl.emit_line_directives": 2 if _NAMES_EVERY_LINE else True}
 _AFTER_PIPELINING = "tl.LayoutInference"
 _NO_LINE = '#line 1 "<tilelang-generated>"'
 _TILELANG = os.path.dirname(tilelang.__file__) + os.sep
@@ -30,11 +31,23 @@ def set_users_line(builder: Any, path: str, line: int, name: str) -> None:
 
 
 def completed(source: str) -> str:
-    """Give the CUDA that stands for no statement the first line that its kernel has."""
+    """Give a line to the CUDA that has none: its kernel's first, or else the last one named."""
+    if not _NAMES_EVERY_LINE:
+        return "\n".join(_with_repeated_directives(source.split("\n")))
     kernels = re.split(rf'(?={_NO_LINE}\nextern "C")', source)
     firsts = [re.search(r'^#line \d+ "[^<].*', x, re.M) for x in kernels]
     pairs = zip(kernels, firsts, strict=True)
     return "".join(x.replace(_NO_LINE, first[0]) if first else x for x, first in pairs)
+
+
+def _with_repeated_directives(lines: list[str]) -> Iterator[str]:
+    directive = ""
+    for earlier, line in itertools.pairwise(["", *lines]):
+        if line.lstrip().startswith("#line "):
+            directive = line
+        elif directive and earlier != directive and not earlier.endswith("\\"):
+            yield directive
+        yield line
 
 
 @contextlib.contextmanager

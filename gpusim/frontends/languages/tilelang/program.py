@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilelang import PassConfigKey
+
 from gpusim.frontends.languages.tilelang.errors import place_of
 from gpusim.support.diagnostics import InputError
 
 COMPILER_KEY = "tl.cuda_compiler"
 FLAGS_KEY = "tl.device_compile_flags"
+HAS_NVRTC = hasattr(PassConfigKey, "TL_CUDA_COMPILER")
+"""Whether the compiler of CUDA can be chosen, as it can from 0.1.16."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +32,7 @@ class Program:
         flags = configs.get(FLAGS_KEY, [])
         flags = [flags] if isinstance(flags, str) else flags
         configs[FLAGS_KEY] = [*flags, *(kernel.compile_flags or ())]
-        if kernel.execution_backend == "nvrtc":
+        if kernel.execution_backend == "nvrtc" and HAS_NVRTC:
             configs[COMPILER_KEY] = "nvrtc"
         return cls(kernel.prim_func, tuple(kernel.out_idx), configs)
 

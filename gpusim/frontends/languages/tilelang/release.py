@@ -2,4 +2,4 @@
 
 from gpusim.frontends.languages.releases import Compiler
 
-COMPILER = Compiler("TileLang", "tilelang", "tilelang", ("0.1.16",))
+COMPILER = Compiler("TileLang", "tilelang", "tilelang", ("0.1.15", "0.1.16"))
