@@ -253,7 +253,7 @@ def receive(g: Pacing, operation: Operation, size_bytes: int, lines: int, now: i
             receiver = g.pipes[g.ctas[slot].sm]
             busy = int(size_bytes * g.pacing.inbound_byte_time)
             receiver.inbound = max(receiver.inbound, now) + busy
-            pipes.use_port(g, team, g.ctas[slot].sm, now, cycles)
+            pipes.fill(g, team, g.ctas[slot].sm, now, cycles)
             g.pacing_tallies[team.tally_offset + pc].delivered_bytes += size_bytes
             landed = max(landed, receiver.inbound)
         rank += 1

@@ -23,7 +23,7 @@ class SmPipes:
     tensor: int
     port: int
     operands: int
-    """When the wgmmas of single warps have read their operands, which all else there delays."""
+    """When the wgmmas of single warps have read their operands, which other accesses delay."""
     inbound: int
     outbound: int
     multiplier: int
@@ -70,10 +70,15 @@ def book_port(g: Pipes, sm: int, now: int, work: float) -> int:
 @inlined
 def use_port(g: Pipes, team: Team, sm: int, now: int, cycles: float) -> int:
     """Book an SM's shared-memory port, which serves in order. Returns when it is done."""
+    g.pipes[sm].operands += int(cycles * period_of(g, team))
+    return fill(g, team, sm, now, cycles)
+
+
+@inlined
+def fill(g: Pipes, team: Team, sm: int, now: int, cycles: float) -> int:
+    """Book the port for lines that arrive. They do not delay a warp's wgmma (probes/fills.cu)."""
     pipes = g.pipes[sm]
-    busy = int(cycles * period_of(g, team))
-    pipes.port = max(pipes.port, now) + busy
-    pipes.operands += busy
+    pipes.port = max(pipes.port, now) + int(cycles * period_of(g, team))
     return pipes.port
 
 

@@ -92,8 +92,10 @@ def access(g: G, index: int, now: int, serve: Server[G]) -> int:
     if op.reduction >= 0 and op.words:
         values.save_operands(g, warp, op)
     window = lanes.word(g, warp, op.high, lowest_bit(taking)) if op.space == Space.GENERIC else 0
-    if op.space == Space.SHARED or window == SHARED_WINDOW:
-        return _shared(g, index, taking, now)
+    if op.space == Space.SHARED:
+        return _shared(g, index, team.cta, taking, now)
+    if window == SHARED_WINDOW:
+        return _in_cluster(g, index, taking, now)
 
     port = PORTS_PER_SM * team.sm + ports.LSU
     operation = ports.draft(g, port, index, now)
@@ -320,19 +322,29 @@ def _fill_offsets(
 
 
 @compiled
-def _shared(g: Accesses, index: int, taking: int, now: int) -> int:
+def _in_cluster(g: Accesses, index: int, taking: int, now: int) -> int:
+    """Access shared memory by generic addresses, which may name another CTA in each lane."""
+    warp = g.warps[index]
+    op = g.accesses[g.teams[index].pc]
+    ready = now
+    while taking and ready != BLOCKED:
+        address = (lanes.word(g, warp, op.low, lowest_bit(taking)) + op.offset) & WORD
+        ranks = (lanes.vector(g, warp, op.low) + op.offset) & (WORD ^ OFFSET_BITS)
+        alike = taking & vectors.nonzero(ranks == address & ~OFFSET_BITS)
+        taking &= ~alike
+        slot = clusters.slot_of(g, index, address >> RANK_SHIFT)
+        ready = BLOCKED if slot == NOBODY else _shared(g, index, slot, alike, now)
+    return ready
+
+
+@compiled
+def _shared(g: Accesses, index: int, slot: int, taking: int, now: int) -> int:
     team = g.teams[index]
     warp = g.warps[index]
     op = g.accesses[team.pc]
     direction = g.transfers[team.pc].direction
     if not _fill_offsets(g, index, warp, op, lanes.vector(g, warp, op.low) + op.offset, taking):
         return BLOCKED
-    slot = team.cta
-    if op.space == Space.GENERIC:  # Only such an access can reach another CTA.
-        address = (lanes.word(g, warp, op.low, lowest_bit(taking)) + op.offset) & WORD
-        slot = clusters.slot_of(g, index, address >> RANK_SHIFT)
-        if slot == NOBODY:
-            return BLOCKED
     is_load = direction == Direction.READ
     wavefronts, conflicts = banks.wavefronts(g, taking, op.lane_bytes, is_load and not op.matrices)
     if op.is_free:

@@ -110,7 +110,12 @@ def start() -> None:
     if not folder.is_dir():  # The process has outlived the recording.
         return
     settings = json.loads((folder / SETTINGS).read_text())
-    callback = _Callback(Listener(Driver(), folder, settings["only"], settings["limit"]).hear)
+    try:
+        driver = Driver()
+    except OSError as error:
+        write_event(folder, {"event": "failed", "reason": str(error)})
+        return
+    callback = _Callback(Listener(driver, folder, settings["only"], settings["limit"]).hear)
     problem = 'CUPTI was not found: pip install "gpusim[cuda]"'
     for path in _cupti_files([*sys.path, *settings["paths"]]):
         cupti = ctypes.CDLL(path)
