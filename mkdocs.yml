@@ -11,6 +11,12 @@ nav:
           - PyTorch programs: programs.md
           - Triton kernels: triton.md
           - CUDA kernels: cuda.md
+          - CuTe DSL, TileLang and cuTile:
+              - Overview: languages.md
+              - CuTe DSL: cute.md
+              - TileLang: tilelang.md
+              - cuTile: cutile.md
+          - Recording a real run: recording.md
           - Built-in workloads: workloads.md
           - Attention: attention.md
           - A model's step: decoder.md
@@ -21,6 +27,7 @@ nav:
           - Reports: reports.md
           - Sweeps and tuning: studies.md
           - Worked studies: worked-studies.md
+          - Two compilers, one kernel: compilers.md
       - Is it correct?:
           - Checking: checking.md
           - Hangs and races: races.md
