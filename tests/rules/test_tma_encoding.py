@@ -45,6 +45,12 @@ def test_tiled_maps_are_told_from_im2col_maps():
     assert verdicts.count(False) == 10
 
 
+def test_a_map_that_a_compiler_wrote_is_tiled():
+    data = bytearray.fromhex(TILED[0]["hex"])
+    data[8] |= 2
+    assert encoding.is_tiled(words_of(data), AT)
+
+
 @pytest.mark.parametrize("data", [bytes(128), b"\xff" * 128, bytes(range(0, 256, 2))])
 def test_other_data_is_no_map(data):
     assert not encoding.is_tiled(words_of(data), AT)

@@ -5,7 +5,8 @@ NVIDIA does not document the layout. It was measured on an H100, and the code th
 
     0, 1   the address
     2      by bit: 0 im2col, 4-6 rank - 1, 7-10 type, 11-12 interleave, 13-14 swizzle span,
-           15 NaN fill, 16 rounding to tf32, 17-18 L2 promotion, 19-20 swizzle atom
+           15 NaN fill, 16 rounding to tf32, 17-18 L2 promotion, 19-20 swizzle atom.
+           Compilers that write maps themselves also set bit 1, and bit 21 for a large tensor
     3-6    the low 32 bits of each stride, in units of 16 B
     7      four more bits of each stride
     8-12   each size - 1
@@ -108,7 +109,7 @@ def is_tiled(words: Words, at: int) -> bool:
     Words 16 and 18 are not consulted, since a kernel that builds its own map leaves them zero.
     """
     flags = words[at + 2] & _WORD
-    if flags & 15 or flags >> 23 or flags >> 7 & 15 >= len(_TYPE_BITS):
+    if flags & 0b1101 or flags >> 23 or flags >> 7 & 15 >= len(_TYPE_BITS):
         return False
     if rank(words, at) > MAX_RANK or words[at + 7] >> 16 or words[at + 13] >> 15 & 511:
         return False
