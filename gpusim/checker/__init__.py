@@ -7,7 +7,8 @@ from gpusim.checker import machine
 from gpusim.checker.captured import program_findings
 from gpusim.checker.effort import Effort
 from gpusim.checker.findings import Findings, merged
-from gpusim.checker.launches import order_findings, plan_findings
+from gpusim.checker.launches import order_findings, plan_findings, token_findings
+from gpusim.frontends.tileir.launch import TileLaunch
 from gpusim.results import Result
 from gpusim.support.defaults import DEFAULT_ARCH
 from gpusim.support.diagnostics import InputError, KernelError
@@ -27,7 +28,8 @@ def check(work: WorkloadLike, arch: ArchLike = DEFAULT_ARCH, *, effort: float = 
     kernel that includes races in global memory, waits between programs and 32-bit overflow.
 
     Machine code is run once instead. That finds exceeded budgets, accesses out of bounds, illegal
-    TMA copies, bank conflicts, spills, wasted sectors and the hangs of that one schedule.
+    TMA copies, bank conflicts, spills, wasted sectors and the hangs of that one schedule. A cuTile
+    kernel also has the tokens of its Tile IR judged, and the findings have its `time_us`.
 
     Args:
         work: A workload, a `Kernel`, a `Trace`, a list of launches, or a function from an `Arch`
@@ -62,4 +64,8 @@ def check_plan(plan: Plan, arch: Arch, effort: float = 1) -> Findings:
 
 def findings_of_run(result: Result) -> Findings:
     """Return what `check` finds in launches of machine code, from a run that is already made."""
-    return merged([Findings(launch_findings(result.traces, result.arch)), machine.judge(result)])
+    illegal = Findings(launch_findings(result.traces, result.arch))
+    if not isinstance(result._source, TileLaunch):
+        return merged([illegal, machine.judge(result)])
+    run = machine.judge(result, machine.LEFT_OUT_OF_TILES)
+    return merged([illegal, token_findings(result._source), run])

@@ -11,8 +11,11 @@ class Findings(list[Finding]):
     """The list of findings that `check` returns: errors first, then warnings, then notes.
 
     `gaps` has a sentence for each thing that was assumed, sampled or left out. `coverage` says how
-    much of each launch was checked, and then repeats the gaps.
+    much of each launch was checked, and then repeats the gaps. `time_us` is the simulated time of a
+    cuTile kernel that ran to its end, and otherwise None.
     """
+
+    time_us: float | None = None
 
     def __init__(
         self, found: Iterable[Finding] = (), coverage: Iterable[str] = (), gaps: Iterable[str] = ()

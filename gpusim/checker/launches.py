@@ -17,6 +17,7 @@ from gpusim.checker.tensors import Tensors
 from gpusim.checker.tiles import tile_findings
 from gpusim.checker.traffic import Traffic
 from gpusim.checker.walk import Inspector, walk
+from gpusim.frontends.tileir.launch import TileLaunch
 from gpusim.frontends.triton.concrete.launch import Launch
 from gpusim.support.diagnostics import Finding, GpusimError, InputError, errors
 from gpusim.support.text.words import counted
@@ -38,6 +39,8 @@ def plan_findings(plan: Plan, arch: Arch, effort: Effort) -> Findings:
         caveats = [f"{source.module.name}: {x}" for x in caveats if x not in source.followed]
     misissued = (finding for trace in plan.traces for finding in issuer_findings(trace))
     parts = [illegal, Findings(misissued, gaps=caveats)]
+    if isinstance(plan.source, TileLaunch):
+        return _tile_kernel(plan.source, plan.traces, arch, merged(parts))
     tiled = [trace for trace in plan.traces if not trace.machine]
     launches = []
     for number, trace in enumerate(tiled):
@@ -131,6 +134,26 @@ def _machine_code(
         f"{traces[0].name}: only global memory was checked, and its machine code not run: {reason}"
     )
     return merged([in_memory, Findings(gaps=[gap])])
+
+
+def _tile_kernel(source: TileLaunch, traces: list[Trace], arch: Arch, so_far: Findings) -> Findings:
+    """Judge a cuTile kernel's tokens, and run its machine code for its faults and its time."""
+    try:
+        run, time_us = machine.run_for_time(traces, arch, machine.LEFT_OUT_OF_TILES)
+    except InputError as error:
+        run, time_us = (
+            Findings(gaps=[f"{source.name}: its machine code was not run: {error}"]),
+            None,
+        )
+    found = merged([so_far, token_findings(source), run])
+    found.time_us = time_us
+    return found
+
+
+def token_findings(source: TileLaunch) -> Findings:
+    if any(finding.rule == "coverage" for finding in source.findings):
+        return Findings(source.findings)
+    return Findings(source.findings, [f"{source.name}: {source.verdict}"])
 
 
 def _other_configurations(source: Launch, arch: Arch, effort: Effort) -> list[Findings]:

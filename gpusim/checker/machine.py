@@ -15,6 +15,9 @@ from gpusim.trace import Trace, as_workload
 from gpusim.trace.legality import launch_findings
 
 LEFT_OUT = "races, layouts, and outputs that are written twice or never"
+LEFT_OUT_OF_TILES = (
+    "races between tile blocks or within a scatter, and outputs that are never written"
+)
 _MOST_LISTED = 8
 _MOST_EVENTS = 600_000
 """A long launch of independent CTAs is cut down to about so many of the engine's events."""
@@ -22,20 +25,27 @@ _MOST_EVENTS = 600_000
 
 def run_once(traces: Sequence[Trace], arch: Arch, effort: Effort, left_out: str) -> Findings:
     """Run the launches in order. A value that they need and that is not known is an InputError."""
+    return run_for_time(traces, arch, left_out, math.ceil(_MOST_EVENTS * effort.scale))[0]
+
+
+def run_for_time(
+    traces: Sequence[Trace], arch: Arch, left_out: str, most_events: int | None = None
+) -> tuple[Findings, float | None]:
+    """Also return the time in microseconds, if they end. By default it is that of `simulate`."""
     from gpusim.engine import Simulation
 
     if errors(launch_findings(traces, arch)):
         reason = "it cannot be launched, so nothing but its fit was checked"
-        return Findings(gaps=[f"{trace.name}: {reason}" for trace in traces])
-    simulation = Simulation(arch, most_events=math.ceil(_MOST_EVENTS * effort.scale))
+        return Findings(gaps=[f"{trace.name}: {reason}" for trace in traces]), None
     try:
-        return judge(simulation.run(as_workload(list(traces))), left_out)
+        result = Simulation(arch, most_events=most_events).run(as_workload(list(traces)))
     except KernelError as error:
         stopped = (
             "one schedule was run up to its first fault or hang, with a guess for any condition "
             f"on unknown data; bank conflicts, {left_out} were not looked for"
         )
-        return Findings(error.findings, gaps=[f"{x.name}: {stopped}" for x in traces])
+        return Findings(error.findings, gaps=[f"{x.name}: {stopped}" for x in traces]), None
+    return judge(result, left_out), result.time_us
 
 
 def judge(result: Result, left_out: str = LEFT_OUT) -> Findings:

@@ -7,7 +7,7 @@ from gpusim.report.hardware import add_budget
 from gpusim.study.needless import needless_order
 from gpusim.support.diagnostics import KernelError, errors
 from gpusim.support.text.answer import Answer
-from gpusim.support.text.words import counted
+from gpusim.support.text.words import counted, duration
 from gpusim.trace import Workload
 from gpusim.trace.legality import launch_findings, trace_budget
 from gpusim.trace.program import Schedule
@@ -40,4 +40,8 @@ def _answer(work: Workload, arch: Arch, checked: Findings, basis: str = "") -> A
     gaps = f"with {counted(len(checked.gaps), 'gap')}, listed below"
     basis = basis or ("exact" if checked.exact else gaps)
     verdict = f"{work.name} on {arch.name}: {found} ({basis})."
-    return Answer(verdict, findings=list(checked), notes=checked_in(checked), gaps=checked.gaps)
+    answer = Answer(verdict, findings=list(checked), notes=checked_in(checked), gaps=checked.gaps)
+    if checked.time_us is not None:
+        answer.verdict += f" It takes {duration(checked.time_us)}, estimated."
+        answer.facts["time_us"] = round(checked.time_us, 3)
+    return answer

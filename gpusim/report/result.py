@@ -2,10 +2,12 @@
 
 from rich.console import Console
 
+from gpusim.frontends.tileir.launch import TileLaunch
 from gpusim.report import result_tables as tables
 from gpusim.report.program import print_program
 from gpusim.results import Result
 from gpusim.results.program import ProgramResult
+from gpusim.support.diagnostics import errors
 from gpusim.support.text.tables import captured, print_first_rows, print_table
 from gpusim.support.text.words import counted, duration
 
@@ -36,6 +38,9 @@ def _print_verdict(out: Console, result: Result, extent: str) -> None:
     out.print(tables.trust(result), style="dim")
     if result.limit:
         out.print(str(result.limit))
+    if isinstance(source := result._source, TileLaunch):
+        hint = "; `gpusim check` says where" if errors(source.findings) else ""
+        out.print(f"Tile IR: {source.verdict}{hint}.", style="yellow" if source.findings else "")
     for finding in result.warnings:
         out.print(str(finding), style="yellow")
     out.print()

@@ -65,7 +65,7 @@ class Plan:
     aligned: "Callable[[], tuple[list[str], Plan] | None] | None" = None
     """Compiles the launch with its sizes and pointers aligned, if any is not, and lists how."""
     source: object = field(default=None, repr=False)
-    """A Triton launch as its front end keeps it, so that the checker can run single programs."""
+    """For the checker: a Triton launch as its front end keeps it, or a cuTile kernel's Tile IR."""
 
     def timed(self, arch: Arch, timing: Timing = "auto") -> "Plan":
         """Return the plan in which each trace has the machine code that is to time it, if any.

@@ -12,9 +12,11 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from gpusim.support.diagnostics import InputError
+from gpusim.support.integers import round_up
 
 MAX_CUBIN_BYTES = 1 << 28
 _EM_CUDA = 190
+_POINTER_BYTES = 8
 _ENTRY = 0x10
 """The bit of a symbol's `st_other` that makes it a kernel."""
 
@@ -66,6 +68,8 @@ class Kernel:
     required_block: tuple[int, ...] | None
     most_threads: int | None
     required_cluster: tuple[int, ...] | None
+    host_code: bytes = field(default=b"", repr=False)
+    """A tile kernel's object file for the host. It fills the last parameter, which is hidden."""
 
 
 def read_kernels(cubin: bytes) -> dict[str, Kernel]:
@@ -124,6 +128,13 @@ class _Reader:
             if attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
                 size = words[2] >> 18 if attribute == _KPARAM_INFO else words[2] & 0xFFFF
                 parameters[words[1] & 0xFFFF] = Parameter(first + (words[1] >> 16), size)
+        ordered = [parameters[ordinal] for ordinal in sorted(parameters)]
+        host_code = b""
+        if ".nv.host" in self._sections and ordered:
+            start = round_up(sum(ordered[-1]), _POINTER_BYTES)
+            if (hidden_bytes := first + (own[_PARAM_CBANK][1] >> 16) - start) > 0:
+                ordered.append(Parameter(start, hidden_bytes))
+                host_code = self._sections[".nv.host"].data()
         shared = self._sections.get(f".nv.shared.{name}")
         old_barriers = self._sections[f".text.{name}"]["sh_flags"] >> 20 & 0x1F
         return Kernel(
@@ -134,12 +145,13 @@ class _Reader:
             stack_bytes=of_module.get(_MIN_STACK_SIZE, 0),
             static_smem_bytes=shared["sh_size"] if shared is not None else 0,
             named_barriers=own.get(_NUM_BARRIERS, (old_barriers,))[0],
-            parameters=[parameters[ordinal] for ordinal in sorted(parameters)],
+            parameters=ordered,
             banks=self._banks(name),
             variables=variables,
             required_block=own.get(_REQNTID),
             most_threads=math.prod(own[_MAX_THREADS]) if _MAX_THREADS in own else None,
             required_cluster=own.get(_CTA_PER_CLUSTER),
+            host_code=host_code,
         )
 
     def _attributes(self, section: str) -> Iterator[tuple[int, tuple[int, ...]]]:

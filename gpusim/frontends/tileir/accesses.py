@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from gpusim.frontends.mlir.scanning import VALUE
@@ -20,6 +20,15 @@ ANYWHERE = "any pointer"
 _MOST_UNKNOWNS = 64
 _MOST_ATOMS = 500
 """A formula that reaches either limit is replaced by one new unknown."""
+_READ_A_LIST = (
+    "assume",
+    "make_tensor_view",
+    "make_partition_view",
+    "load_view_tko",
+    "extract",
+    "reshape",
+    "int_to_ptr",
+)
 _ROUNDINGS = {"negative_inf": operator.floordiv, "positive_inf": indices.ceiling}
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "remi": indices.remainder,
@@ -76,12 +85,14 @@ class Loop:
 
 
 class Accesses:
-    """The accesses and the loops of a program, by line. `given` has values of scalar parameters."""
+    """The accesses and the loops of a program, by line. The arguments are as in `Assumptions`."""
 
-    def __init__(self, program: Program, given: Mapping[str, int]) -> None:
+    def __init__(
+        self, program: Program, given: Mapping[str, int], lists: Collection[str] = ()
+    ) -> None:
         self.of: dict[int, Access] = {}
         self.loops: dict[int, Loop] = {}
-        self._bases = _bases(program)
+        self._bases = _bases(program, lists)
         self._views: dict[str, tuple[View, tuple[int, ...]]] = {}
         self._values = {name: Symbol(name).variable() for name in program.parameters}
         scalars = [name[1:] for name in program.parameters if name not in program.pointers]
@@ -268,9 +279,24 @@ def _is_one_to_one(view: View, tile: tuple[int, ...]) -> bool:
     return all(a * size <= b for (a, size), (b, _) in itertools.pairwise(known))
 
 
-def _bases(program: Program) -> dict[str, set[str]]:
+def items_of(parameter: str) -> str:
+    """Return the base of the arrays whose addresses a list holds."""
+    return f"{parameter}[]"
+
+
+def _listed(program: Program, lists: Collection[str]) -> dict[str, str]:
+    """Return the base for each value that is a list, a view of one, or a word read from one."""
+    found = {f"%{name}": items_of(f"%{name}") for name in lists}
+    for op in program.ops():
+        if op.name in _READ_A_LIST and op.operands and op.operands[0] in found:
+            found[op.results[0]] = found[op.operands[0]]
+    return found
+
+
+def _bases(program: Program, lists: Collection[str]) -> dict[str, set[str]]:
     """Return the parameters and globals that each pointer or view may come from."""
     bases = {name: {name} for name in program.pointers}
+    listed = _listed(program, lists)
     sources: dict[str, list[str]] = {}
     for op in program.ops():
         if op.regions:
@@ -282,6 +308,8 @@ def _bases(program: Program) -> dict[str, set[str]]:
                 bases[result] = {op.text.split()[0]}
             elif op.name == "alloca":
                 bases[result] = {result}
+            elif op.name == "int_to_ptr" and result in listed:
+                bases[result] = {listed[result]}
             elif op.name in ("int_to_ptr", *ORDERED):
                 bases[result] = {ANYWHERE}
             else:

@@ -13,6 +13,7 @@ from gpusim.frontends.tileir.conflicts import (
     Assumptions,
     Conflicts,
     Pair,
+    nearest,
     overlapping_stores,
 )
 from gpusim.frontends.tileir.edges import single_chain
@@ -99,11 +100,8 @@ class Tokens:
             )
             for store in overlapping_stores(self._conflicts.accesses.values())
         ]
-        races: dict[frozenset[int], Pair] = {}
-        missing = self._order.unordered & self._required
-        for pair in sorted(missing, key=lambda x: (x.loop, x.far, x)):
-            races.setdefault(frozenset((pair.first, pair.second)), pair)
-        found.extend(map(self._race, races.values()) if races else self._spare())
+        races = nearest(self._order.unordered & self._required)
+        found.extend(map(self._race, races) if races else self._spare())
         return found
 
     def rewritten(self) -> str:

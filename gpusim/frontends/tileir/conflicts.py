@@ -7,12 +7,12 @@ gets a prime in the earlier one: with `%i'` for `%i`, stores to `x[%i]` have the
 import functools
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpusim.frontends.tileir import indices
-from gpusim.frontends.tileir.accesses import ANYWHERE, Access, Accesses, Loop
+from gpusim.frontends.tileir.accesses import ANYWHERE, Access, Accesses, Loop, items_of
 from gpusim.frontends.tileir.indices import Symbol, symbol_of, unknowns
 from gpusim.frontends.tileir.program import Program
 from gpusim.support.diagnostics import unknown
@@ -47,6 +47,8 @@ class Assumptions:
     """Groups of pointer parameters that may overlap. No others do."""
     given: Mapping[str, int] = field(default_factory=dict)
     """Values of scalar parameters."""
+    lists: tuple[str, ...] = ()
+    """Pointer parameters that list other arrays. Those count as one more parameter each."""
 
     def in_words(self) -> list[str]:
         """List these assumptions, and those that every analysis makes."""
@@ -68,10 +70,11 @@ class Conflicts:
     """Answers, for the pairs of executions of one program, whether and where they meet."""
 
     def __init__(self, program: Program, assumptions: Assumptions) -> None:
-        found = Accesses(program, assumptions.given)
+        found = Accesses(program, assumptions.given, assumptions.lists)
         self.accesses = found.of
         self.loops = found.loops
         pointers = [name[1:] for name in program.pointers]
+        pointers += map(items_of, assumptions.lists)
         self._groups = [pointers if ALL in group else group for group in assumptions.aliases]
         for name in itertools.chain(*self._groups):
             if name not in pointers:
@@ -158,6 +161,14 @@ class Conflicts:
         if index := self._loop(pair).index:
             found |= {index, _prime(index).atom}
         return found
+
+
+def nearest(pairs: Iterable[Pair]) -> list[Pair]:
+    """Return one pair for each two ops: the one with the fewest trips of loops between them."""
+    found: dict[frozenset[int], Pair] = {}
+    for pair in sorted(pairs, key=lambda x: (x.loop, x.far, x)):
+        found.setdefault(frozenset((pair.first, pair.second)), pair)
+    return list(found.values())
 
 
 def overlapping_stores(accesses: Collection[Access]) -> Iterator[Access]:

@@ -1,0 +1,10 @@
+"""cuTile kernels, from the arguments of `ct.launch`.
+
+`arguments` reads them, and `signature` specialises the kernel to them as cuTile's launcher does.
+`compiler` makes the cubin, `packing` its parameters, and `tokens` the input of the token check.
+"""
+
+from gpusim.frontends.languages.cutile.call import call_of, from_cutile
+from gpusim.frontends.languages.cutile.compiler import CUTILE
+
+__all__ = ["CUTILE", "call_of", "from_cutile"]
