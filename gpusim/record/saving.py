@@ -21,6 +21,11 @@ KEPT = (
     "ids. No other data is."
 )
 _NAME_LENGTH = 60
+_LEFT_TO_DRIVER = [1, 1, 1]
+"""The block with which cuTile launches."""
+_MOST_SMS = 256
+"""A tile kernel's scratch has room for a GPU of this size."""
+_ZEROS = "zeros"
 
 
 @dataclass
@@ -56,12 +61,41 @@ def save(scratch: Path, folder: Path) -> Saved:
         name = re.sub(r"\W", "_", short_name(launch["kernel"]), flags=re.ASCII)[:_NAME_LENGTH]
         launch["file"] = f"{number:03}_{name}.toml"
         _copy(scratch / launch["cubin"], folder / _cubin_file(launch))
+        if launch["block"] == _LEFT_TO_DRIVER:
+            launch |= _added_by_driver(launch, scratch)
         for buffer in launch["buffers"]:
             if buffer["contents"]:
                 file = _table_file(buffer)
                 saved.tables[file] = _copy(scratch / buffer["contents"], folder / file)
         write_atomically(folder / launch["file"], _description(launch, saved.counts[key]))
     return saved
+
+
+def _added_by_driver(launch: Event, scratch: Path) -> Event:
+    """Return the true shapes, parameters and buffers of a tile kernel. Of another, return nothing.
+
+    That takes the cubin's host code, which is run now so that a replay never has to.
+    """
+    from gpusim.frontends.cuda.tile_kernels import tile_launch
+
+    cubin = (scratch / launch["cubin"]).read_bytes()
+    parameters = [bytes.fromhex(x) for x in launch["parameters"]]
+    try:
+        whole = tile_launch(cubin, launch["kernel"], launch["grid"], parameters, _MOST_SMS)
+    except InputError:  # A replay gives the reason.
+        return {}
+    if list(whole.shapes.block) == _LEFT_TO_DRIVER:
+        return {}
+    (scratch / _ZEROS).write_bytes(b"")
+    own = [
+        {"address": x.address, "bytes": x.size_bytes, "contents": _ZEROS} for x in whole.own_buffers
+    ]
+    return {
+        "grid": whole.shapes.grid,
+        "block": whole.shapes.block,
+        "parameters": [x.hex() for x in whole.parameters],
+        "buffers": launch["buffers"] + own,
+    }
 
 
 def _events(path: Path) -> list[Event]:

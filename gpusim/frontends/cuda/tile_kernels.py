@@ -20,7 +20,7 @@ from gpusim.support.diagnostics import InputError
 
 SCRATCH = "tensor maps"
 """The buffer in which a kernel builds the maps that depend on its block or on data."""
-_SCRATCH_ADDRESS = 0x10004 << 32
+_SCRATCH_ADDRESS = 0x6000 << 32
 _TABLE_VERSION = 2
 _ASKING_DRIVER = 1
 """With this version of the driver, the host code asks for the number of SMs to size its scratch."""

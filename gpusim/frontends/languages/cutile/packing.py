@@ -9,14 +9,14 @@ from gpusim.frontends.languages.cutile.arguments import Array, Passed, Scalar
 from gpusim.frontends.sass.launch import Buffer
 from gpusim.support.integers import round_up
 
-_LISTS_ADDRESS = 0x10005 << 32
+_LISTS_ADDRESS = 0x6100 << 32
 _LIST_ALIGNMENT = 512
 
 
 def packed(
     arguments: Sequence[Passed], addresses: Mapping[str, int]
 ) -> tuple[list[bytes], list[Buffer]]:
-    """Return each parameter's bytes, and a table for each list with a row for each of its arrays."""
+    """Return each parameter's bytes, and for each list a table with a row for each array."""
     parameters = []
     tables = []
     free = _LISTS_ADDRESS
