@@ -5,8 +5,7 @@ NVIDIA does not document the layout. It was measured on an H100, and the code th
 
     0, 1   the address
     2      by bit: 0 im2col, 4-6 rank - 1, 7-10 type, 11-12 interleave, 13-14 swizzle span,
-           15 NaN fill, 16 rounding to tf32, 17-18 L2 promotion, 19-20 swizzle atom.
-           Compilers that write maps themselves also set bit 1, and bit 21 for a large tensor
+           15 NaN fill, 16 rounding to tf32, 17-18 L2 promotion, 19-20 swizzle atom
     3-6    the low 32 bits of each stride, in units of 16 B
     7      four more bits of each stride
     8-12   each size - 1
@@ -107,6 +106,7 @@ def is_tiled(words: Words, at: int) -> bool:
     """Whether the words can be a tiled map, rather than zeros, an im2col map or other data.
 
     Words 16 and 18 are not consulted, since a kernel that builds its own map leaves them zero.
+    Nor is bit 1 of word 2, which CuTe DSL sets in the maps that it builds without the driver.
     """
     flags = words[at + 2] & _WORD
     if flags & 0b1101 or flags >> 23 or flags >> 7 & 15 >= len(_TYPE_BITS):
