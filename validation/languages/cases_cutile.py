@@ -109,7 +109,8 @@ def rms_norm(rows, width):
 
 def softmax(rows, width):
     x = _random(rows, width, dtype=torch.float32)
-    return _checked(partial(_tilegym("softmax").softmax, x), lambda: x.softmax(-1))
+    launch = partial(_tilegym("softmax").softmax, x, use_multi_wave=True)
+    return _checked(launch, lambda: x.softmax(-1))
 
 
 def transpose(rows, width):

@@ -74,6 +74,13 @@ def _described(
 ) -> CubinLaunch:
     key = hashlib.sha256(launch.cubin).hexdigest()
     recorder.cubins[key] = launch.cubin
+    own = [
+        (
+            x.address,
+            Buffer(name=x.name, size_bytes=x.size_bytes, viewed_bytes=0, contents=x.contents),
+        )
+        for x in launch.own_buffers
+    ]
     return CubinLaunch(
         name=launch.name or short_name(launch.symbol),
         cubin=key,
@@ -83,7 +90,7 @@ def _described(
         cluster=launch.shapes.cluster,
         smem_bytes=launch.shapes.dynamic_smem_bytes,
         parameters=launch.parameters,
-        buffers=tuple(buffers),
+        buffers=(*buffers, *own),
         caveats=launch.caveats,
     )
 

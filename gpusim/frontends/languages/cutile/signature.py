@@ -73,7 +73,7 @@ def _array_constraint(api: Any, arrays: Sequence[Array]) -> Any:
     static_sizes = first.annotation.static_shape_dims if first.annotation else ()
     static_strides = first.annotation.static_stride_dims if first.annotation else ()
     rank = len(sizes)
-    looks = rank <= MAX_RANK
+    is_inspected = rank <= MAX_RANK
     chunk = ALIGNED // first.tensor.element_size()
     return api.ArrayConstraint(
         _type(first.tensor.dtype),
@@ -82,20 +82,19 @@ def _array_constraint(api: Any, arrays: Sequence[Array]) -> Any:
         stride_lower_bound_incl=0,
         alias_groups=(),
         may_alias_internally=not all(map(_is_disjoint, tensors)),
-        shape_constant=_constants(first.name, sizes, static_sizes, looks),
-        stride_constant=_constants(
-            first.name, strides, static_strides, looks and not static_strides
-        ),
-        shape_divisible_by=[_divisor(x, ALIGNED) if looks else 1 for x in sizes],
-        stride_divisible_by=[_divisor(x, chunk) if looks else 1 for x in strides],
+        shape_constant=_constants(first.name, sizes, static_sizes, is_inspected),
+        stride_constant=_constants(first.name, strides, static_strides, is_inspected),
+        shape_divisible_by=[_divisor(x, ALIGNED) if is_inspected else 1 for x in sizes],
+        stride_divisible_by=[_divisor(x, chunk) if is_inspected else 1 for x in strides],
         base_addr_divisible_by=_divisor([x.data_ptr() for x in tensors], ALIGNED),
     )
 
 
 def _constants(
-    name: str, axes: Sequence[Sequence[int]], static: Sequence[int], finds_ones: bool
+    name: str, axes: Sequence[Sequence[int]], static: Sequence[int], is_inspected: bool
 ) -> list[int | None]:
-    """Return each axis's value if it is annotated as static, or else if it is 1."""
+    """Return each axis's value if it is annotated as static, or if none is and the value is 1."""
+    finds_ones = is_inspected and not static
     found: list[int | None] = []
     for axis, values in enumerate(axes):
         is_static = axis in static or axis - len(axes) in static
