@@ -37,6 +37,8 @@ class Buffer:
     size_bytes: int
     contents: bytes | None = field(default=None, repr=False)
     """Its first bytes. The rest are zero. None means that no value is known."""
+    known: tuple[tuple[int, int], ...] | None = None
+    """If given, the only ranges of bytes that hold `contents`."""
 
 
 @functools.lru_cache(64)
@@ -87,6 +89,11 @@ def _used_variables(cubin: bytes, name: str, ptx: bytes) -> list[Variable]:
     ]
 
 
+@functools.lru_cache(64)
+def _triggers(cubin: bytes, name: str, ptx: bytes) -> bool:
+    return any(x.opcode == "PREEXIT" for x in _listing(cubin, name, ptx).instructions)
+
+
 def plan_launch(
     cubin: bytes,
     name: str | None,
@@ -114,7 +121,13 @@ def plan_launch(
     )
     own.append(Buffer("parameters", constants.CONSTANTS_ADDRESS, len(memory), memory))
     tensors = {
-        x.name: Tensor(dtype="uint8", elements=x.size_bytes, address=x.address, contents=x.contents)
+        x.name: Tensor(
+            dtype="uint8",
+            elements=x.size_bytes,
+            address=x.address,
+            contents=x.contents,
+            known=x.known,
+        )
         for x in (*buffers, *own)
     }
     if kernel.stack_bytes:
@@ -130,6 +143,7 @@ def plan_launch(
         tensors=tensors,
         roles={"main": Role.model_construct(warps=warps, team=1, program=program)},
         compiler="ptxas",
+        triggers=_triggers(cubin, kernel.name, ptx),
         machine=Machine(
             architecture=f"sm_{kernel.architecture}",
             block=shapes.block,
