@@ -3,6 +3,7 @@
 import importlib
 
 import gpusim
+from gpusim.frontends.languages.cutile.packing import LISTS
 from gpusim.frontends.sass.launch import kernel_in
 
 _POINTER_BYTES = 8
@@ -31,16 +32,24 @@ def differences(program, recorded):
             if getattr(ours, key) != value:
                 found.append(f"{key} is {getattr(ours, key)}, not {value}")
         our_words = _words(ours.parameters, [(at, x.size_bytes) for at, x in ours.buffers])
-        their_words = _words(
-            map(bytes.fromhex, theirs["parameters"]),
-            [(x["address"], x["bytes"]) for x in theirs.get("buffers", ())],
-        )
+        their_words = _words(map(bytes.fromhex, theirs["parameters"]), _buffers(theirs, ours))
         found += [
             f"parameter {number}, byte {at}: {our_words.get((number, at))}, not {word}"
             for number, at in sorted(our_words.keys() | their_words.keys())
             if our_words.get((number, at)) != (word := their_words.get((number, at)))
         ]
     return found
+
+
+def _buffers(theirs, ours):
+    """Return the recorded buffers. cuTile puts its lists anywhere in a pool, so cut them out."""
+    buffers = [(x["address"], x["bytes"]) for x in theirs.get("buffers", ())]
+    for address, lists in (x for x in ours.buffers if x[1].name == LISTS):
+        number = ours.parameters.index(address.to_bytes(_POINTER_BYTES, "little"))
+        first = int.from_bytes(bytes.fromhex(theirs["parameters"][number]), "little")
+        buffers = [(at, size) for at, size in buffers if not 0 <= first - at < size]
+        buffers.append((first, lists.size_bytes))
+    return buffers
 
 
 def _words(parameters, buffers):
