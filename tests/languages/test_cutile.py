@@ -1,4 +1,3 @@
-import collections
 import json
 import subprocess
 import sys
@@ -76,12 +75,13 @@ def test_arguments_are_specialised_and_packed_as_by_cutiles_own_launcher():
 @pytest.mark.parametrize(("gpu", "mma"), [("h100", "HGMMA"), ("b200", "UTCHMMA")])
 def test_the_example_uses_tma_and_the_tensor_cores_of_each_gpu(gpu, mma):
     result = gpusim.simulate(gpusim.load_workload("cutile_gemm.py", **SMALL), gpu)
-    opcodes = collections.Counter(x.text.split()[0].split(".")[0] for x in result.listing)
-    assert opcodes[mma] and opcodes["UTMALDG"]
+    code = {line.source: line.code for line in result.source_lines}
+    for opcode, call in ((mma, "ct.mma"), ("UTMALDG", "ct.load")):
+        lines = {code[x.source] for x in result.listing if opcode in x.text}
+        assert lines and all(call in line for line in lines)
     tensors = tensors_of(result)
-    assert tensors["a"].loaded_bytes == 4 * 256 * 256 * 2
+    assert tensors["a"].delivered_bytes == 4 * 256 * 256 * 2
     assert tensors["c"].stored_bytes == 256 * 256 * 2
-    assert any(line.source.startswith("cutile_gemm.py:") for line in result.source_lines)
 
 
 def test_each_tile_block_becomes_a_cluster_of_num_ctas():
@@ -104,7 +104,7 @@ def test_a_kernel_builds_the_tensor_maps_of_listed_arrays_itself():
     outs = [((64, 64), "fp16")] * 2
     work = gpusim.from_cutile(multiply_each, 2, lefts, ((256, 64), "fp16"), outs)
     tensors = tensors_of(gpusim.simulate(work))
-    assert [tensors[f"lefts[{at}]"].loaded_bytes for at in (0, 1)] == [64 * 256, 64 * 512]
+    assert [tensors[f"lefts[{at}]"].delivered_bytes for at in (0, 1)] == [64 * 256, 64 * 512]
     assert tensors["tensor maps"].stored_bytes
     assert not token_errors(work)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpusim.frontends.sass.cubin import Kernel, Variable
 from gpusim.frontends.sass.line_drift import line_drift
+from gpusim.frontends.sass.tile_lines import corrected_sources
 from gpusim.frontends.sass.programs import find_program
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import source_of
@@ -96,6 +97,10 @@ def disassemble(cubin: bytes, kernel: Kernel, ptx: bytes = b"") -> Listing:
     if not found:
         raise InputError(f"the cubin is damaged: nvdisasm finds no code for {kernel.name}")
     listing = parse(rest.partition("\n//-----")[0], kernel.name, drift)
+    sources = {x.address: x.source for x in listing.instructions}
+    mmas = {x.address for x in listing.instructions if x.opcode.endswith("GMMA")}
+    for address, source in corrected_sources(cubin, sources, mmas).items():
+        listing.instructions[address // INSTRUCTION_BYTES].source = source
     return replace(listing, variables=kernel.variables)
 
 
