@@ -24,7 +24,6 @@ _LEFT_TO_DRIVER = [1, 1, 1]
 """The block with which cuTile launches."""
 _MOST_SMS = 256
 """A tile kernel's scratch has room for a GPU of this size."""
-_ZEROS = "zeros"
 _MOST_SCRATCH_BYTES = 8 << 20
 """What a kernel writes to a buffer up to this size is followed, since it may be a tensor map."""
 
@@ -87,10 +86,8 @@ def _added_by_driver(launch: Event, scratch: Path) -> Event:
         return {}
     if list(whole.shapes.block) == _LEFT_TO_DRIVER:
         return {}
-    (scratch / _ZEROS).write_bytes(b"")
-    own = [
-        {"address": x.address, "bytes": x.size_bytes, "contents": _ZEROS} for x in whole.own_buffers
-    ]
+    unwritten = {"contents": None, "known": [], "is_scratch": True}
+    own = [{"address": x.address, "bytes": x.size_bytes, **unwritten} for x in whole.own_buffers]
     return {
         "grid": whole.shapes.grid,
         "block": whole.shapes.block,
@@ -160,7 +157,7 @@ def _description(launch: Event, count: int) -> str:
         lines.append(f"bytes = {buffer['bytes']}")
         if buffer["contents"]:
             lines.append(f'contents = "{_table_file(buffer)}"')
-        elif buffer["known"] or buffer["bytes"] <= _MOST_SCRATCH_BYTES:
+        elif buffer["known"] or "is_scratch" in buffer or buffer["bytes"] <= _MOST_SCRATCH_BYTES:
             parts = (f'{{ offset = {at}, hex = "{data}" }}' for at, data in buffer["known"])
             lines.append(f"known = [{', '.join(parts)}]")
     return "\n".join(lines) + "\n"

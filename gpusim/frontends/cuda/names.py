@@ -9,6 +9,7 @@ from gpusim.support.diagnostics import InputError, unknown
 
 _ANONYMOUS = "(anonymous namespace)::"
 _INTEGER_SUFFIX = re.compile(r"(?<=\d)u?l*\b")
+_CUTILE_SIGNATURE = re.compile(r"_Kt\d(_[A-Z]\w*)?$")
 
 
 def demangled(symbol: str) -> str:
@@ -39,7 +40,7 @@ def instance_of(symbol: str) -> str:
 
 def short_name(name: str) -> str:
     """Return a kernel's name without namespaces, template arguments and parameters."""
-    return instance_of(name).partition("<")[0].rpartition("::")[2]
+    return _CUTILE_SIGNATURE.sub("", instance_of(name).partition("<")[0].rpartition("::")[2])
 
 
 def parameter_types(symbol: str) -> list[str]:

@@ -72,7 +72,7 @@ def tile_launch(
         table = _table(code)
         hidden = _hidden_parameter(table, kernel, parameters)
         size = _scratch_bytes(table, sms)
-    scratch = (Buffer(SCRATCH, _SCRATCH_ADDRESS, size, b""),) if size else ()
+    scratch = (Buffer(SCRATCH, _SCRATCH_ADDRESS, size, b"", known=()),) if size else ()
     return DriverLaunch(cubin, symbol, shapes, (*parameters, hidden), own_buffers=scratch)
 
 

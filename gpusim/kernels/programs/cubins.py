@@ -7,6 +7,7 @@ from pydantic import Field
 
 from gpusim.arch import Arch
 from gpusim.frontends.cuda.launch import DriverLaunch, require_nvidia
+from gpusim.frontends.cuda.tile_kernels import SCRATCH
 from gpusim.frontends.sass import launch as machine
 from gpusim.frontends.sass.constants import Shapes
 from gpusim.kernels.library.base import Extent, Stride
@@ -50,7 +51,10 @@ class CubinLaunch(Node):
             raise InputError(f"it is compiled for {target}; capture the program for {arch.name}")
         shapes = Shapes(self.grid, self.block, self.cluster, self.smem_bytes)
         launch = DriverLaunch(cubin, self.symbol, shapes, self.parameters, self.name, self.caveats)
-        buffers = [machine.Buffer(x.name, at, x.size_bytes, x.contents) for at, x in self.buffers]
+        buffers = [
+            machine.Buffer(x.name, at, x.size_bytes, x.contents, () if x.name == SCRATCH else None)
+            for at, x in self.buffers
+        ]
         return launch.plan(buffers, arch, every_store)
 
     @property
