@@ -74,6 +74,7 @@ def check(
 
     \b
     gpusim check my_kernel.py
+    gpusim check cutile_gemm.py
     gpusim check kernel.mlir --rewrite better.mlir
     gpusim check failed_descriptor.txt
     gpusim check tensor_map dtype=bf16 dims=511,256 strides=1022 box=64,64

@@ -86,7 +86,7 @@ def _added_by_driver(launch: Event, scratch: Path) -> Event:
         return {}
     if list(whole.shapes.block) == _LEFT_TO_DRIVER:
         return {}
-    unwritten = {"contents": None, "known": [], "is_scratch": True}
+    unwritten: Event = {"contents": None, "known": [], "is_scratch": True}
     own = [{"address": x.address, "bytes": x.size_bytes, **unwritten} for x in whole.own_buffers]
     return {
         "grid": whole.shapes.grid,

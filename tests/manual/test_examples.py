@@ -113,6 +113,8 @@ PAGES = [
 def test_a_page_can_be_followed(page, run):
     if any("triton" in block.text for block in blocks(page)):
         pytest.importorskip("triton")
+    if page.name == "cutile.md":
+        pytest.importorskip("cuda.tile")
     if page.name in NEED_A_CLONE:
         for folder in ("workloads", "validation"):
             Path(folder).symlink_to(ROOT / folder)

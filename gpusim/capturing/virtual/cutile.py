@@ -15,7 +15,6 @@ from gpusim.frontends.languages.cutile import call_of
 
 
 def install(patches: Patches, device: VirtualDevice) -> None:
-    @torch.compiler.disable
     def launch(
         _stream: object,
         grid: Sequence[int],
@@ -31,7 +30,7 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     def microseconds(*given: Any) -> float:
         return 1e3 * timing.trial_ms(device.recorder, lambda: launch(*given[:4]))
 
-    patches.set(importlib.import_module("cuda.tile"), launch=launch)
+    patches.set(importlib.import_module("cuda.tile"), launch=torch.compiler.disable(launch))
     patches.set(
         importlib.import_module("cuda.tile.tune._tune"),
         _benchmark=microseconds,

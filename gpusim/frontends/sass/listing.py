@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gpusim.frontends.sass.cubin import Kernel, Variable
 from gpusim.frontends.sass.line_drift import line_drift
-from gpusim.frontends.sass.tile_lines import corrected_sources
 from gpusim.frontends.sass.programs import find_program
+from gpusim.frontends.sass.tile_lines import corrected_sources
 from gpusim.support.diagnostics import InputError
 from gpusim.trace.source_lines import source_of
 

@@ -33,7 +33,7 @@ def corrected_sources(cubin: bytes, sources: Mapping[int, str], mmas: set[int]) 
     by_op = collections.defaultdict(list)
     for address in sources:
         by_op[rows[bisect.bisect(starts, address) - 1].line].append(address)
-    corrected = {}
+    corrected: dict[int, str] = {}
     for addresses in by_op.values():
         lines = {sources[x] for x in addresses}
         for stated in {sources[x] for x in addresses if x in mmas}:

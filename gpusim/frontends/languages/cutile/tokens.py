@@ -14,7 +14,7 @@ from gpusim.frontends.tileir.accesses import items_of
 from gpusim.frontends.tileir.conflicts import Assumptions
 from gpusim.frontends.tileir.launch import TileLaunch
 
-_MOST_WORK = 100_000
+_MOST_WORK: Any = 100_000  # NumPy's annotations allow only its two special values.
 _ANY_ADDRESS = 1 << 12
 
 
@@ -22,7 +22,7 @@ def token_source(name: str, code: Compiled, arguments: Sequence[Passed]) -> Tile
     """Tile IR calls its parameters arg0, arg1 and so on, in the order that they are packed."""
     parameters = (f"arg{number}" for number in itertools.count())
     pointers: dict[str, Array | List] = {}
-    given = {}
+    given: dict[str, int] = {}
     lists = []
     for argument in arguments:
         first = next(parameters)
