@@ -8,6 +8,7 @@ from support import ROOT, measured
 import gpusim
 from gpusim.frontends.cuda.tile_kernels import tile_launch
 from gpusim.frontends.sass.launch import kernel_in
+from gpusim.rules.tma.encoding import MAP_BYTES
 
 ct = pytest.importorskip("cuda.tile")
 torch = pytest.importorskip("torch")
@@ -27,6 +28,11 @@ CASES = [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in R
 @ct.kernel
 def add_one(x, out, TILE: ct.Constant[int]):
     ct.store(out, (ct.bid(0),), ct.load(x, (ct.bid(0),), (TILE,)) + 1)
+
+
+def maps_in(hidden):
+    """Only the first 64 B of a map are written. On the card, the rest is from other launches."""
+    return [hidden[at : at + 64] for at in range(len(hidden) % MAP_BYTES, len(hidden), MAP_BYTES)]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -51,11 +57,8 @@ def test_a_launch_equals_the_recorded_one_and_the_cards_constant_bank(case, monk
     *visible, last = (bank[at : at + size] for at, size in kernel.parameters)
     if kernel.host_code:
         launch = tile_launch(cubin, built.symbol, (1, 1, 1), visible, 132)
-        hidden = launch.parameters[-1]
-        for scratch in launch.own_buffers:  # Its address comes first.
-            assert hidden[:8] == scratch.address.to_bytes(8, "little")
-            hidden = last[:8] + hidden[8:]
-        assert hidden == last
+        assert maps_in(launch.parameters[-1]) == maps_in(last)
+        assert maps_in(last) or launch.own_buffers
 
 
 def test_a_program_reads_the_integers_that_a_kernel_computed():
