@@ -6,8 +6,8 @@ the simulator cannot choose differently.
 
 import importlib
 import math
-import sys
-from functools import partial
+import runpy
+from functools import cache, partial
 from pathlib import Path
 
 import cuda.tile as ct
@@ -16,13 +16,17 @@ import torch
 from torch.nn import functional
 
 _WORKLOADS = Path(__file__).parents[2] / "workloads"
-sys.path += [str(_WORKLOADS), str(_WORKLOADS / "studies")]
 
 
 @ct.kernel
 def gather_rows(table, index, out, WIDTH: ct.Constant[int]):
     row = ct.load(index, (ct.bid(0),), ())
     ct.store(out, (ct.bid(0), 0), ct.load(table, (row, 0), (1, WIDTH)))
+
+
+@cache
+def _own(file, name):
+    return runpy.run_path(str(_WORKLOADS / file))[name]
 
 
 def _tilegym(module):
@@ -55,14 +59,14 @@ def _launch(grid, kernel, out, *arguments):
 
 
 def gemm(m, n, k, tile=(128, 128, 64), **hints):
-    kernel = importlib.import_module("cutile_gemm").gemm.replace_hints(**hints)
+    kernel = _own("cutile_gemm.py", "gemm").replace_hints(**hints)
     a, b, c = _random(m, k), _random(k, n), _random(m, n)
     grid = ct.cdiv(m, tile[0]), ct.cdiv(n, tile[1])
     return _checked(_launch(grid, kernel, c, a, b, c, *tile), lambda: a @ b)
 
 
 def attention(heads, tokens, width, tile=(128, 128)):
-    kernel = importlib.import_module("cutile_attention").attention
+    kernel = _own("studies/cutile_attention.py", "attention")
     q, k, v, out = (x.clone() for x in _random(4, heads, tokens, width))
     scale = math.log2(math.e) / math.sqrt(width)
     launch = _launch((tokens // tile[0], heads), kernel, out, q, k, v, out, scale, width, *tile)
