@@ -1,6 +1,7 @@
 """Takes the place of cuTile's launcher, and of the benchmark with which it tunes kernels."""
 
 import importlib
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -31,8 +32,5 @@ def install(patches: Patches, device: VirtualDevice) -> None:
         return 1e3 * timing.trial_ms(device.recorder, lambda: launch(*given[:4]))
 
     patches.set(importlib.import_module("cuda.tile"), launch=torch.compiler.disable(launch))
-    patches.set(
-        importlib.import_module("cuda.tile.tune._tune"),
-        _benchmark=microseconds,
-        benchmark_with_timeout=microseconds,
-    )
+    if search := sys.modules.get("cuda.tile.tune._tune"):  # Old releases have none.
+        patches.set(search, _benchmark=microseconds, benchmark_with_timeout=microseconds)
