@@ -25,6 +25,7 @@ def gemm(a, b, c, BM: Size, BN: Size, BK: Size):
 @gpusim.kernel
 def launch(arch, m=4096, n=4096, k=4096, BM=128, BN=128, BK=64, num_ctas=None, occupancy=None):
     a, b, c = (((rows, cols), "fp16") for rows, cols in ((m, k), (k, n), (m, n)))
-    kernel = gemm.replace_hints(num_ctas=num_ctas, occupancy=occupancy)
+    hints = {"num_ctas": num_ctas, "occupancy": occupancy}
+    kernel = gemm.replace_hints(**hints) if any(hints.values()) else gemm
     grid = ct.cdiv(m, BM), ct.cdiv(n, BN)
     return gpusim.from_cutile(kernel, grid, a, b, c, BM, BN, BK)
