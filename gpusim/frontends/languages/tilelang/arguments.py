@@ -106,7 +106,7 @@ def _dynamic_sizes(buffers: Mapping[str, Any]) -> dict[str, Any]:
 
 def _learn_sizes(scope: Scope, tensors: list[tuple[Any, TensorSpec]]) -> None:
     """Find the dynamic sizes that given tensors imply. The host code checks that they agree."""
-    equations = []
+    equations: list[tuple[Any, int]] = []
     for buffer, tensor in tensors:
         packing = _packing(buffer, tensor.element_size())
         shape = [*tensor.shape[:-1], *(size * packing for size in tensor.shape[-1:])]
