@@ -42,7 +42,7 @@ _ADDED_KEYS: dict[int, dict[str, float | str]] = {
         "hbm.least_line_bytes": 0,
         "hbm.least_pair_bytes": 0,
     },
-    6: {"launch.trigger_ns": 0},
+    6: {"launch.trigger_ns": 0, "sm.code_bytes": 0},
 }
 """The keys that each version added, with the values that keep an older file's meaning."""
 

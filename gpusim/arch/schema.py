@@ -43,6 +43,7 @@ class Sm(Section):
     max_warps: int = whole("warps", "Resident warps", 256)
     max_ctas: int = whole("CTAs", "Resident CTAs", 128)
     max_cta_threads: int = whole("threads", "Threads in a CTA", 4096)
+    code_bytes: int = whole("B", "Code that its instruction caches hold; 0 if unknown", 1 << 30, 0)
     named_barriers: int = whole("count", "Named barriers, shared by resident CTAs", 4096)
     registers: int = whole("registers", "32-bit registers", 1 << 22)
     max_thread_registers: int = whole("registers", "Registers of one thread", 4096)

@@ -93,7 +93,9 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
     by_threads = count(
         "delivered_bytes", lambda x: _fills_shared(x) or (unified and not _uses_tma(x))
     )
-    fills = count("requests", lambda x: x.reads and _uses_tma(x)) + by_threads / LINE_BYTES
+    # In machine code, TMA's leave a wgmma's operands alone, and so do not add up with them.
+    by_tiles = count("requests", lambda x: x.reads and _uses_tma(x) and not _is_machine_copy(x))
+    fills = by_tiles + by_threads / LINE_BYTES
     stores = count("requests", lambda record: unified and record.writes)
     port = count("port") + fills * arch.smem.fill_cycles + stores
     looked_up = (count("requests") - by_tma) * arch.l1.request_cycles
@@ -164,6 +166,10 @@ def units(launches: Sequence[LaunchRecord], arch: Arch) -> list[Unit]:
 
 def _uses_tma(record: OpRecord) -> bool:
     return record.mover == "tma"
+
+
+def _is_machine_copy(record: OpRecord) -> bool:
+    return isinstance(record.op, ops.AddressedCopy)
 
 
 def _fills_shared(record: OpRecord) -> bool:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from gpusim.arch import Arch
 from gpusim.results.records import LaunchRecord
 from gpusim.results.stalls import delays, with_instructions
+from gpusim.frontends.sass.listing import INSTRUCTION_BYTES
+from gpusim.support.diagnostics import Finding
+from gpusim.support.text.words import scaled
 from gpusim.trace import ops
 from gpusim.trace.ops.machine import Instruction
 
@@ -78,6 +81,31 @@ def listing(launches: Sequence[LaunchRecord], arch: Arch) -> list[ListedInstruct
             )
         )
     return found
+
+
+def oversized(launches: Sequence[LaunchRecord], arch: Arch) -> list[Finding]:
+    """Warn of each kernel that runs more code than the instruction caches hold."""
+    sizes = {
+        launch.trace.name: INSTRUCTION_BYTES
+        * sum(
+            len(x.op.instructions)
+            for x in launch.ops
+            if isinstance(x.op, ops.Block) and x.counts["executions"]
+        )
+        for launch in launches
+        if launch.trace.timed.machine
+    }
+    return [
+        Finding(
+            "warning",
+            "code.size",
+            f"{name} runs {scaled(size)} of code, and the instruction caches hold "
+            f"{scaled(arch.sm.code_bytes)}. Their misses are not modelled, so the time is too short",
+            "unroll less, or take smaller tiles",
+        )
+        for name, size in sizes.items()
+        if 0 < arch.sm.code_bytes < size
+    ]
 
 
 def stalls(instructions: Sequence[ListedInstruction]) -> list[Stall]:

@@ -15,7 +15,7 @@ from gpusim.results.causes import Diagnosis, diagnose
 from gpusim.results.kinds import Kind, kind_of
 from gpusim.results.limits import Limit, limit_of
 from gpusim.results.lines import SourceLine, source_lines
-from gpusim.results.listing import ListedInstruction, Stall, listing, stalls
+from gpusim.results.listing import ListedInstruction, Stall, listing, oversized, stalls
 from gpusim.results.records import LaunchRecord, ratio, total
 from gpusim.results.roofline import Roofline, roofline
 from gpusim.results.shared import SharedUse, shared_uses
@@ -181,7 +181,7 @@ class Result:
     @property
     def warnings(self) -> list[Finding]:
         """What may make the run another experiment than the one that was meant."""
-        return [*tie_findings(self.arch), *self._findings]
+        return [*tie_findings(self.arch), *self._findings, *oversized(self._launches, self.arch)]
 
     @property
     def dirty_bytes(self) -> int:

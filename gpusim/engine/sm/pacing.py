@@ -253,7 +253,10 @@ def receive(g: Pacing, operation: Operation, size_bytes: int, lines: int, now: i
             receiver = g.pipes[g.ctas[slot].sm]
             busy = int(size_bytes * g.pacing.inbound_byte_time)
             receiver.inbound = max(receiver.inbound, now) + busy
-            pipes.fill(g, team, g.ctas[slot].sm, now, cycles)
+            if operation.by_lsu:
+                pipes.use_port(g, team, g.ctas[slot].sm, now, cycles)
+            else:
+                pipes.fill(g, team, g.ctas[slot].sm, now, cycles)
             g.pacing_tallies[team.tally_offset + pc].delivered_bytes += size_bytes
             landed = max(landed, receiver.inbound)
         rank += 1

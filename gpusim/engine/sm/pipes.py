@@ -23,7 +23,7 @@ class SmPipes:
     tensor: int
     port: int
     operands: int
-    """When the wgmmas of single warps have read their operands, which other accesses delay."""
+    """When the wgmmas of single warps have read their operands, which threads' accesses delay."""
     inbound: int
     outbound: int
     multiplier: int
@@ -76,7 +76,7 @@ def use_port(g: Pipes, team: Team, sm: int, now: int, cycles: float) -> int:
 
 @inlined
 def fill(g: Pipes, team: Team, sm: int, now: int, cycles: float) -> int:
-    """Book the port for lines that arrive. They do not delay a warp's wgmma (probes/fills.cu)."""
+    """Book the port for TMA's lines, which do not delay a warp's wgmma (probes/fills.cu)."""
     pipes = g.pipes[sm]
     pipes.port = max(pipes.port, now) + int(cycles * period_of(g, team))
     return pipes.port
