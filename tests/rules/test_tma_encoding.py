@@ -45,6 +45,12 @@ def test_tiled_maps_are_told_from_im2col_maps():
     assert verdicts.count(False) == 10
 
 
+def test_a_map_that_cute_dsl_builds_is_tiled():
+    written = "00002000 00700000 12652400 80000000" + " 00000000" * 4
+    written += "ff030000 ff030000 00000000 00000000 00000000 0000003f 7f000000 00000000"
+    assert encoding.is_tiled(words_of(bytes.fromhex(written).ljust(128, b"\0")), AT)
+
+
 @pytest.mark.parametrize("data", [bytes(128), b"\xff" * 128, bytes(range(0, 256, 2))])
 def test_other_data_is_no_map(data):
     assert not encoding.is_tiled(words_of(data), AT)

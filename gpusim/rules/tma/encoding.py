@@ -106,9 +106,10 @@ def is_tiled(words: Words, at: int) -> bool:
     """Whether the words can be a tiled map, rather than zeros, an im2col map or other data.
 
     Words 16 and 18 are not consulted, since a kernel that builds its own map leaves them zero.
+    Nor is bit 1 of word 2, which CuTe DSL sets in the maps that it builds without the driver.
     """
     flags = words[at + 2] & _WORD
-    if flags & 15 or flags >> 23 or flags >> 7 & 15 >= len(_TYPE_BITS):
+    if flags & 0b1101 or flags >> 23 or flags >> 7 & 15 >= len(_TYPE_BITS):
         return False
     if rank(words, at) > MAX_RANK or words[at + 7] >> 16 or words[at + 13] >> 15 & 511:
         return False
