@@ -59,7 +59,10 @@ def _fake_guard(patches: Patches) -> None:
         raise RuntimeError("it installs no fake device guard")
     waits = ("synchronizeStream", "synchronizeEvent", "synchronizeDevice", "queryStream")
     header = "c10/core/impl/DeviceGuardImplInterface.h"
-    _override(patches, guards[_CUDA_TYPE] or 0, header, dict.fromkeys(waits, _ONE))
+    answers = dict.fromkeys(waits, _ONE)
+    if "getStreamNativeHandle" in _slots(header):  # DLPack's C interface asks for the stream.
+        answers["getStreamNativeHandle"] = _ZERO
+    _override(patches, guards[_CUDA_TYPE] or 0, header, answers)
     # Fake tensors ask for this again, which would free the guard while it is in use.
     patches.set(torch._C, _ensureCUDADeviceGuardSet=lambda: None)
 
@@ -77,15 +80,18 @@ def _agreeable_hooks(patches: Patches) -> None:
         raise RuntimeError("it does not take CUDA for its accelerator")
 
 
-def _override(patches: Patches, address: int, header: str, answers: Mapping[str, Any]) -> None:
-    """Replace some virtual functions of one object, whose base class the header declares.
-
-    Its table follows the order of the declarations, with two slots for the destructor.
-    """
+def _slots(header: str) -> list[str]:
+    """Name a class's virtual functions in their declared order. The destructor has two slots."""
     declared = (Path(torch.__file__).parent / "include" / header).read_text()
     slots = []
     for name in re.findall(r"^\s*virtual [^(]*?(~?\w+)\(", declared, re.MULTILINE):
         slots += [name] * (2 if name.startswith("~") else 1)
+    return slots
+
+
+def _override(patches: Patches, address: int, header: str, answers: Mapping[str, Any]) -> None:
+    """Replace some virtual functions of one object, whose base class the header declares."""
+    slots = _slots(header)
     pointer = _Pointer.from_address(address)
     original = pointer.value
     assert original
