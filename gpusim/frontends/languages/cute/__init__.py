@@ -1,0 +1,10 @@
+"""Kernels in CuTe DSL, whose launches are found by running the host code that it compiles.
+
+`runtime` stands in for the CUDA functions that the host code calls, and `linking` binds the code to
+them. `target` makes the compiler see a GPU. `arguments` puts a user's tensors on that GPU for
+`workload`. All but `workload` and `runtime` import the compiler.
+"""
+
+from gpusim.frontends.languages.cute.workload import COMPILER, from_cute
+
+__all__ = ["COMPILER", "from_cute"]
