@@ -61,7 +61,7 @@ _devices: list[_Device] = []
 _cubins: dict[int, bytes] = {}
 _kernels: dict[int, _Loaded] = {}
 _functions: dict[str, Any] = {
-    # This is called while Python shuts down, too late for a callback. Any harmless function will do.
+    # This is called as Python shuts down, too late for a callback. Any harmless function will do.
     "cuda_dialect_unload_library_once": ctypes.CDLL(None).getpid
 }
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import cutlass
 import numpy as np
-from cutlass import cute
 from cutlass.cute import runtime
 
 from gpusim.frontends.tensor_spec import TensorSpec
