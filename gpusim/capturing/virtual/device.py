@@ -18,8 +18,11 @@ from gpusim.trace.program import Guess
 
 CPU_KERNELS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 """The CPU's kernels for views only touch sizes and strides, and so serve any device."""
+_point = torch.ops.aten.set_.source_Storage_storage_offset
 _FIRST_POINTER = 0x7000 << 32
 _bases = itertools.cycle(range(_FIRST_POINTER, _FIRST_POINTER + 8 * MAX_ADDRESS, MAX_ADDRESS))
+_storages: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The storages that are alive by their pointers, also those of earlier virtual GPUs."""
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Memory:
     address: int
     size_bytes: int
     contents: Contents
+    dtype: Any = None
+    """The type that it was allocated for."""
 
     @property
     def is_large(self) -> bool:
@@ -39,6 +44,20 @@ class Memory:
 
 def is_virtual(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_cuda
+
+
+def tensor_around(pointer: int) -> Any:
+    """Return all of the storage that a pointer leads into as a flat tensor, or else None."""
+    if pointer < _FIRST_POINTER:
+        return None
+    start = pointer if pointer in _storages else max(filter(pointer.__gt__, _storages), default=0)
+    storage = _storages.get(start)
+    if storage is None or pointer >= start + storage.nbytes():
+        return None
+    dtype = storage.gpusim.dtype
+    tensor = backend.blank(dtype)
+    _point.redispatch(CPU_KERNELS, tensor, storage, 0, [storage.nbytes() // dtype.itemsize], [1])
+    return tensor
 
 
 class VirtualDevice:
@@ -66,11 +85,11 @@ class VirtualDevice:
         is_large = values.is_float(meta.dtype) and size > values.MOST_FLOAT_BYTES
         contents = values.TOO_LARGE if is_large else values.zeros(size)
         allocator = self.recorder.allocator
-        storage.gpusim = Memory(allocator, block.address if block else 0, size, contents)
+        storage.gpusim = Memory(allocator, block.address if block else 0, size, contents, meta.dtype)
         if block:
             weakref.finalize(storage, allocator.free, block)
-        point = torch.ops.aten.set_.source_Storage_storage_offset
-        point.redispatch(CPU_KERNELS, tensor, storage, 0, meta.shape, meta.stride())
+            _storages[storage.data_ptr()] = storage
+        _point.redispatch(CPU_KERNELS, tensor, storage, 0, meta.shape, meta.stride())
 
     def _block(self, size: int) -> Any:
         recorder = self.recorder

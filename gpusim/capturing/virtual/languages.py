@@ -6,7 +6,7 @@ import importlib
 from gpusim.capturing.virtual.device import VirtualDevice
 from gpusim.capturing.virtual.patches import Patches
 
-_MODULES = {"cutlass.cute": "cute", "tilelang": "tilelang", "cuda.tile": "cutile"}
+_MODULES = {"cutlass": "cute", "tilelang": "tilelang", "cuda.tile": "cutile"}
 """The module that a program imports for each language, and the one here that serves it."""
 
 
