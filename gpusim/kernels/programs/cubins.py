@@ -33,7 +33,7 @@ class CubinLaunch(Node):
     cluster: _Sizes
     smem_bytes: Stride
     parameters: tuple[Contents, ...] = Field(repr=False)
-    buffers: tuple[tuple[Stride, Buffer], ...]
+    buffers: tuple[tuple[int, Buffer], ...]
     """Each buffer, after the address at which the parameters take it to lie."""
     caveats: tuple[str, ...] = ()
 
