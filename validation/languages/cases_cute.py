@@ -68,9 +68,10 @@ def transpose(source, target):
 
 
 def own_transpose(rows, columns):
-    """It is called directly with PyTorch's tensors, so their layouts are dynamic."""
+    """It is called without `cute.compile`, and with dynamic layouts."""
     source, target = (random(*x, dtype=torch.float32) for x in ((rows, columns), (columns, rows)))
-    return checked(lambda: transpose(source, target), lambda: source.T, target, 0)
+    arguments = [from_dlpack(x).mark_layout_dynamic() for x in (source, target)]
+    return checked(lambda: transpose(*arguments), lambda: source.T, target, 0)
 
 
 @cute.kernel
