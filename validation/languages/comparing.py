@@ -1,11 +1,15 @@
 """Compares the launches that gpusim builds for a case with those that were recorded on a GPU."""
 
 import importlib
+import itertools
+import re
 
 import gpusim
+from gpusim.frontends.languages.cute.runtime import UNWRITTEN
 from gpusim.frontends.sass.launch import kernel_in
 
 _POINTER_BYTES = 8
+_NO_MORE = itertools.repeat(b"")
 
 
 def captured(language, case, arch="h100"):
@@ -32,7 +36,7 @@ def differences(program, recorded):
                 found.append(f"{key} is {getattr(ours, key)}, not {value}")
         our_words = _words(ours.parameters, [(at, x.size_bytes) for at, x in ours.buffers])
         their_words = _words(
-            map(bytes.fromhex, theirs["parameters"]),
+            map(_as_written, theirs["parameters"], itertools.chain(ours.parameters, _NO_MORE)),
             [(x["address"], x["bytes"]) for x in theirs.get("buffers", ())],
         )
         found += [
@@ -41,6 +45,14 @@ def differences(program, recorded):
             if our_words.get((number, at)) != (word := their_words.get((number, at)))
         ]
     return found
+
+
+def _as_written(recorded, ours):
+    """Hide the bytes that CuTe DSL's host code never writes, which held whatever its stack did."""
+    theirs = bytearray.fromhex(recorded)
+    for run in re.finditer(b"%c{2,}" % UNWRITTEN, ours[: len(theirs)]):
+        theirs[run.start() : run.end()] = run[0]
+    return theirs
 
 
 def _words(parameters, buffers):

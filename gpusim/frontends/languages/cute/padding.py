@@ -9,11 +9,13 @@ from typing import Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
+from gpusim.frontends.languages.cute.runtime import UNWRITTEN
+
 _DYNAMIC_INDEX = -(1 << 31)
 
 
-def clear_variables(module: Any) -> None:
-    """Fill each variable of some host code with zeros, as soon as it is allocated."""
+def fill_variables(module: Any) -> None:
+    """Fill each variable of some host code with `UNWRITTEN`, as soon as it is allocated."""
     allocations = []
 
     def note(operation: Any) -> Any:
@@ -24,10 +26,10 @@ def clear_variables(module: Any) -> None:
     module.operation.walk(note)
     for allocation in allocations:
         with module.context, allocation.location, ir.InsertionPoint.after(allocation):
-            _clear(allocation)
+            _fill(allocation)
 
 
-def _clear(allocation: Any) -> None:
+def _fill(allocation: Any) -> None:
     start = allocation.result
     end = llvm.getelementptr(
         start.type,
@@ -40,4 +42,4 @@ def _clear(allocation: Any) -> None:
     byte, word = ir.IntegerType.get_signless(8), ir.IntegerType.get_signless(64)
     size = llvm.sub(llvm.ptrtoint(word, end), llvm.ptrtoint(word, start), 0)
     # Were it not volatile, a later store of a whole struct would remove it.
-    llvm.intr_memset(start, llvm.mlir_zero(byte), size, True)
+    llvm.intr_memset(start, llvm.mlir_constant(ir.IntegerAttr.get(byte, UNWRITTEN)), size, True)

@@ -18,6 +18,9 @@ from gpusim.frontends.sass.launch import kernel_in
 from gpusim.rules.architectures import architecture_of
 from gpusim.support.diagnostics import InputError
 
+UNWRITTEN = 0x5A
+"""The value of each byte of a parameter that the host code does not write."""
+
 _SUCCESS, _NO_DEVICE, _UNKNOWN_ERROR = 0, 100, 999
 _STATIC_SMEM_BYTES = 1
 """A kernel's attribute. The next two are a launch's."""

@@ -23,7 +23,7 @@ from cutlass.utils import HardwareInfo
 from gpusim.arch import Arch
 from gpusim.frontends.cuda.launch import DriverLaunch
 from gpusim.frontends.languages.cute import linking, runtime
-from gpusim.frontends.languages.cute.padding import clear_variables
+from gpusim.frontends.languages.cute.padding import fill_variables
 from gpusim.rules.architectures import architecture_of
 from gpusim.rules.occupancy import concurrent_clusters
 
@@ -96,7 +96,7 @@ def _answers(arch: Arch) -> Iterator[Any]:
 
 
 def _hooks() -> Iterator[Any]:
-    """Note the Python name of each function, and have its host code clear its variables."""
+    """Note the Python name of each function, and have its host code fill its variables."""
     mangle, lower = BaseDSL.mangle_name, Compiler.compile
 
     def mangle_name(dsl: Any, name: str, args: Any, signature: Any) -> Any:
@@ -108,7 +108,7 @@ def _hooks() -> Iterator[Any]:
 
     def compile_module(compiler: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         lowered = lower(compiler, module, *args, **kwargs)
-        clear_variables(lowered or module)
+        fill_variables(lowered or module)
         return lowered
 
     yield mock.patch.object(BaseDSL, "mangle_name", mangle_name)
