@@ -9,6 +9,9 @@ from gpusim.frontends.sass.warp import ACTIVE
 from gpusim.trace import ops
 from gpusim.trace.lane_arithmetic import EQUAL, TRUE, WORD, Given
 
+_RETURN_ADDRESS = {"Rpc.LO": "R256", "Rpc.HI": "R257"}
+"""Its two words are kept as registers beyond the real ones."""
+
 
 def nothing(_: Instruction) -> Meaning:
     """Return the meaning of an instruction that only takes its time."""
@@ -80,6 +83,12 @@ def synchronise_warp(i: Instruction) -> Meaning:
 def move_barrier(i: Instruction) -> Meaning:
     """BMOV, which saves a convergence barrier around a call. gpusim leaves the barrier as it is."""
     return Meaning() if i.operands[0].startswith("B") else Meaning().set(i.operands[0], UNKNOWN)
+
+
+def move_return_address(i: Instruction) -> Meaning:
+    """RPCMOV. ptxas borrows the register of the return address where it has no other to spare."""
+    target, source = (_RETURN_ADDRESS.get(operand, operand) for operand in i.operands)
+    return Meaning().set(target, o.word(source))
 
 
 def named_barrier(i: Instruction) -> Meaning:

@@ -101,6 +101,7 @@ _CONTROL = {
     "BSSY BSYNC BREAK": control.convergence_barrier,
     "WARPSYNC": control.synchronise_warp,
     "BMOV": control.move_barrier,
+    "RPCMOV": control.move_return_address,
     "BAR": control.named_barrier,
     "B2R": control.barrier_result,
     "UCGABAR_ARV UCGABAR_WAIT": control.cluster_barrier,
