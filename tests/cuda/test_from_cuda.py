@@ -166,6 +166,18 @@ def test_tma_reads_the_rows_that_the_map_has(source, given):
     assert whole.counters[L2_READS] - edge.counters[L2_READS] == 12 * 4
 
 
+def test_a_map_may_start_before_its_tensor_and_its_boxes_count_there():
+    early = gpusim.TensorMap("fp16", (64, 200), (128,), (64, 16), address=-100 * 128)
+    given = early.over(((100, 64), "fp16"))
+    inside, beyond = (
+        gpusim.simulate(gpusim.from_cuda(BY_VALUE, "load_box", 1, 1, given, row))
+        for row in (100, 200)
+    )
+    assert inside.counters[L2_READS] - beyond.counters[L2_READS] == 16 * 4
+    with pytest.raises(gpusim.KernelError, match="lies in no buffer"):
+        gpusim.simulate(gpusim.from_cuda(BY_VALUE, "load_box", 1, 1, given, 0))
+
+
 def test_an_illegal_map_is_refused_with_its_findings():
     crooked = gpusim.TensorMap("fp16", (64, 100), (130,), (64, 16))
     with pytest.raises(gpusim.KernelError, match="x: the stride") as caught:

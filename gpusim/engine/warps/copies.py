@@ -120,6 +120,7 @@ def _place_box(g: Copies, index: int, operation: Operation, address: int, now: i
     op = g.copies[team.pc]
     machine = lanes.machine_of(g, g.warps[index])
     operation.bytes = 0
+    earlier = g.region_tallies[teams.tally_row(team)].last_tensor
     holder = regions.find_tensor(g, index, address, encoding.MAP_BYTES)
     if holder == NOBODY:
         return NOBODY
@@ -138,7 +139,7 @@ def _place_box(g: Copies, index: int, operation: Operation, address: int, now: i
     operation.earliest = fetch.done
     operation.fetch_bytes = max(operation.fetch_bytes, encoding.promotion_bytes(words, 0))
 
-    tensor = _locate(g, index, operation, encoding.address(words, 0), 1)
+    operation.address = encoding.address(words, 0)
     stores = g.transfers[team.pc].direction != Direction.READ
     bits = encoding.element_bits(words, 0)
     whole = inside = 1
@@ -161,7 +162,11 @@ def _place_box(g: Copies, index: int, operation: Operation, address: int, now: i
         inside *= addressing.clip_axis(operation, dim, start, size, stride, length, step)
     operation.bytes = whole
     operation.fill_bytes = whole - inside
-    return tensor
+    # The box says which tensor is meant, since a map for ragged rows starts outside its own.
+    if not inside:
+        tensor = earlier - 1 if earlier else holder
+        operation.address = g.tensor_regions[machine.first_region + tensor].address
+    return _locate(g, index, operation, operation.address, 1)
 
 
 @compiled
