@@ -4,6 +4,7 @@ That code is given only pointers, so the tensors are found from the bytes of the
 """
 
 import functools
+import itertools
 import struct
 import sys
 import warnings
@@ -20,6 +21,7 @@ from gpusim.capturing.virtual.patches import Patches
 from gpusim.frontends.cuda.launch import DriverLaunch
 from gpusim.frontends.languages.call import Call
 from gpusim.frontends.languages.cute import COMPILER
+from gpusim.rules.tma import encoding
 from gpusim.support.diagnostics import GpusimWarning, InputError
 
 _POINTER = struct.Struct("<Q")
@@ -71,9 +73,34 @@ def _pointers_of(launch: DriverLaunch) -> tuple[dict[str, Any], list[_Pointer]]:
     for number, parameter in enumerate(launch.parameters):
         for at in range(0, len(parameter) - _POINTER.size + 1, _POINTER.size):
             (address,) = _POINTER.unpack_from(parameter, at)
-            if (tensor := tensor_around(address)) is not None:
+            if (tensor := _tensor_of(parameter, at)) is not None:
                 start = tensor.data_ptr()
                 name = names.setdefault(start, f"arg{number + 1}" + (f"+{at}" if at else ""))
                 tensors[name] = tensor
                 pointers.append(_Pointer(number, at, name, address - start))
     return tensors, pointers
+
+
+def _tensor_of(parameter: bytes, at: int) -> Any:
+    """Return the storage that some bytes of a parameter lead into, or None.
+
+    A map for ragged rows has two dimensions with one stride, so that a kernel can choose where its
+    boxes are clipped. It starts a whole dimension before its tensor, perhaps within another.
+    """
+    (address,) = _POINTER.unpack_from(parameter, at)
+    tensor = tensor_around(address)
+    if at or len(parameter) != encoding.MAP_BYTES:
+        return tensor
+    words = struct.unpack("<32I", parameter)
+    if not encoding.is_tiled(words, 0):
+        return tensor
+    outer = range(1, encoding.rank(words, 0))
+    dims = [(encoding.size(words, 0, x), encoding.stride_bytes(words, 0, x)) for x in outer]
+    last = address + sum((size - 1) * stride for size, stride in dims)
+    wraps = last >> 64  # Another kind of ragged map starts at its tensor, and wraps round to it.
+    if not wraps and (tensor is None or last >= tensor.data_ptr() + tensor.nbytes):
+        for (size, stride), (more, other) in itertools.combinations(dims, 2):
+            ragged = tensor_around(address + size * stride)
+            if stride == other and more > 1 and ragged is not None:
+                return ragged
+    return tensor
