@@ -69,9 +69,9 @@ def launch_workload(name: str, code: Code, bind: Bind, settings: Mapping[str, An
     for key in settings:
         if key not in SETTINGS:
             raise unknown(f"{name} parameter", key, SETTINGS)
-    grid = _three_sizes("grid", settings["grid"])
-    block = _three_sizes("block", settings["block"])
-    cluster = None if settings["cluster"] is None else _three_sizes("cluster", settings["cluster"])
+    grid = three_sizes("grid", settings["grid"])
+    block = three_sizes("block", settings["block"])
+    cluster = None if settings["cluster"] is None else three_sizes("cluster", settings["cluster"])
     smem_bytes = settings["smem_bytes"]
     if not isinstance(smem_bytes, Integral) or not 0 <= int(smem_bytes) <= _MAX_SMEM_BYTES:
         raise InputError(f"smem_bytes must be a whole number of a likely size, not {smem_bytes!r}")
@@ -79,7 +79,7 @@ def launch_workload(name: str, code: Code, bind: Bind, settings: Mapping[str, An
     def build(arch: Arch) -> Plan:
         require_nvidia(name, arch)
         binary = code.binary(arch)
-        clusters = cluster or _three_sizes("cluster", binary.kernel.required_cluster or 1)
+        clusters = cluster or three_sizes("cluster", binary.kernel.required_cluster or 1)
         shapes = Shapes(grid, block, clusters, int(smem_bytes))
         parameters, buffers = bind(binary, arch)
         launch = DriverLaunch(
@@ -101,7 +101,7 @@ def require_nvidia(name: str, arch: Arch) -> None:
         )
 
 
-def _three_sizes(what: str, given: Any) -> tuple[int, int, int]:
+def three_sizes(what: str, given: Any) -> tuple[int, int, int]:
     """Take a number, up to three numbers, or text such as `16x4`."""
     if isinstance(given, str) and re.fullmatch(r"\d{1,15}(x\d{1,15})*", given):
         given = [int(size) for size in given.split("x")]

@@ -12,12 +12,8 @@ from cutlass.base_dsl.common import DSLBaseError
 from gpusim.support.diagnostics import GpusimError, InputError
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_NOT_THE_USERS = (
-    Path(cutlass.__file__).parent,
-    Path(__file__).parents[3],
-    Path(contextlib.__file__),
-    Path(contextlib.__file__).with_name("inspect.py"),
-)
+_PACKAGES = Path(cutlass.__file__).parent, Path(__file__).parents[3]
+_STANDARD_LIBRARY = Path(contextlib.__file__).parent
 
 
 @contextlib.contextmanager
@@ -37,7 +33,8 @@ def _cause(error: BaseException) -> str:
     if not isinstance(error, DSLBaseError):
         return _COLOUR.sub("", str(error)).strip() or type(error).__name__
     cause = _COLOUR.sub("", str(error.message)).strip()
-    return f"{cause}: {_cause(error.cause)}" if isinstance(error.cause, Exception) else cause
+    deeper = _cause(error.cause) if isinstance(error.cause, Exception) else ""
+    return cause if deeper in cause else f"{cause}: {deeper}"
 
 
 def _place(error: BaseException) -> str:
@@ -48,6 +45,11 @@ def _place(error: BaseException) -> str:
     if isinstance(error, DSLBaseError) and error.filename and error.line:
         lines.append((error.filename, error.line))
     for file, line in reversed(lines):
-        if Path(file).is_file() and not any(map(Path(file).is_relative_to, _NOT_THE_USERS)):
+        if _is_the_users(Path(file)):
             return f"{Path(file).name}:{line}: "
     return ""
+
+
+def _is_the_users(file: Path) -> bool:
+    is_library = file.parent == _STANDARD_LIBRARY or any(map(file.is_relative_to, _PACKAGES))
+    return file.is_file() and not is_library

@@ -25,7 +25,7 @@ _compiled: dict[str, Any] = {}
 
 def call_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
     name = _name_of(function)
-    options = _OWN_OPTIONS.sub("", kwargs.get("options") or "").strip()
+    options = _OWN_OPTIONS.sub("", str(kwargs.get("options") or "")).strip()
     with explained(name):
         named = {key: x for key, x in kwargs.items() if key != "options"}
         bound = inspect.signature(function).bind(*args, **named)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpusim.arch import Arch
-from gpusim.frontends.cuda.launch import DriverLaunch
+from gpusim.frontends.cuda.launch import DriverLaunch, three_sizes
 from gpusim.frontends.sass.constants import Shapes
 from gpusim.frontends.sass.cubin import Kernel
 from gpusim.frontends.sass.launch import kernel_in
@@ -195,8 +195,9 @@ def _launch(configuration: Any, handle: int, arguments: Any) -> None:
     cubin, kernel = _kernels[handle]
     given = configuration[0]
     attributes = {x.id: x.value[:3] for x in given.attributes[: given.attribute_count]}
-    x, y, z = attributes.get(_CLUSTER) or kernel.required_cluster or (1, 1, 1)
-    shapes = Shapes(tuple(given.grid), tuple(given.block), (x, y, z), given.smem_bytes)
+    x, y, z = three_sizes("cluster", attributes.get(_CLUSTER) or kernel.required_cluster or 1)
+    grid, block = three_sizes("grid", given.grid), three_sizes("block", given.block)
+    shapes = Shapes(grid, block, (x, y, z), given.smem_bytes)
     parameters = tuple(
         ctypes.string_at(arguments[number], parameter.size_bytes)
         for number, parameter in enumerate(kernel.parameters)

@@ -67,8 +67,8 @@ def specs_of_wrapped(tensors: Mapping[str, Any]) -> dict[str, TensorSpec]:
 def _layout(name: str, tensor: Any) -> TensorSpec:
     if not all(isinstance(x, int) for x in (*tensor.shape, *tensor.stride)):
         raise InputError(
-            f"argument {name} has symbolic sizes, and a launch needs numbers; pass "
-            "from_dlpack(torch.empty(...)).mark_layout_dynamic(), or give it whole sizes"
+            f"argument {name} has symbolic sizes, and a launch needs numbers; pass a tensor like "
+            "from_dlpack(torch.empty(...)).mark_layout_dynamic(), or use gpusim.capture"
         )
     if tensor.element_type in _NAMES:
         return TensorSpec(tensor.shape, _NAMES[tensor.element_type], tensor.stride)
