@@ -1,5 +1,6 @@
 """Shared by the tests."""
 
+import importlib.util
 import json
 from pathlib import Path
 
@@ -73,9 +74,20 @@ def stored_runs(traces, name):
                     yield from stepper.accesses(op)
 
 
+_COMPILERS = {"cute_": "cutlass"}
+"""How the files of a language start, and the module of its compiler."""
+
+
 def single_examples():
-    """Those that hold one kernel."""
-    return [path for path in examples() if path.name != "hazards.py"]
+    """Those that hold one kernel, and need no compiler that is missing."""
+    return [path for path in examples() if path.name != "hazards.py" and can_compile(path.name)]
+
+
+def can_compile(text):
+    """Tell whether the compilers of the languages that some text names are installed."""
+    return all(
+        importlib.util.find_spec(module) for name, module in _COMPILERS.items() if name in text
+    )
 
 
 def example_arch(path):

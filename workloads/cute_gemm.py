@@ -3,11 +3,15 @@
 import cutlass
 from cutlass import Float16, Float32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, cpasync, tcgen05, warpgroup
-from cutlass.memory import SmemAllocator
-from cutlass.tensor_utils import LayoutEnum
 from cutlass.utils import blackwell_helpers, hopper_helpers
 
 import gpusim
+
+try:
+    from cutlass.memory import SmemAllocator
+    from cutlass.tensor_utils import LayoutEnum
+except ImportError:  # before release 4.8
+    from cutlass.utils import LayoutEnum, SmemAllocator
 
 
 class Gemm:

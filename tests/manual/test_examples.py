@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import ROOT
+from support import ROOT, can_compile
 
 from gpusim.cli import main
 
@@ -113,6 +113,8 @@ PAGES = [
 def test_a_page_can_be_followed(page, run):
     if any("triton" in block.text for block in blocks(page)):
         pytest.importorskip("triton")
+    if not all(can_compile(block.text) for block in blocks(page)):
+        pytest.skip("a compiler that it uses is not installed")
     if page.name in NEED_A_CLONE:
         for folder in ("workloads", "validation"):
             Path(folder).symlink_to(ROOT / folder)

@@ -4,6 +4,7 @@ That code is given only pointers, so the tensors are found from the bytes of the
 """
 
 import functools
+import importlib
 import itertools
 import struct
 import sys
@@ -15,7 +16,9 @@ from typing import Any, NamedTuple
 import torch
 
 from gpusim.arch import Arch
+from gpusim.capturing import timing
 from gpusim.capturing.virtual import cubin_launches
+from gpusim.capturing.virtual.cuda_api import nothing
 from gpusim.capturing.virtual.device import VirtualDevice, tensor_around
 from gpusim.capturing.virtual.patches import Patches
 from gpusim.frontends.cuda.launch import DriverLaunch
@@ -25,6 +28,13 @@ from gpusim.rules.tma import encoding
 from gpusim.support.diagnostics import GpusimWarning, InputError
 
 _POINTER = struct.Struct("<Q")
+_AUTOTUNE_OPTIONS = (
+    "warmup_iterations",
+    "iterations",
+    "use_cold_l2",
+    "print_verbose",
+    "current_stream",
+)
 
 
 class _Pointer(NamedTuple):
@@ -45,10 +55,30 @@ def install(patches: Patches, device: VirtualDevice) -> None:
     from gpusim.frontends.languages.cute.target import targeting
 
     patches.enter_context(targeting(device.recorder.arch, functools.partial(_record, device)))
+    patches.set(sys.modules["cutlass"].cuda, initialize_cuda_context=nothing)
+    _simulate_benchmarks(patches, device)
     # QuACK's cache on disk does not tell GPUs apart, so a real one would be given our code.
     patches.when_imported(
         "quack.cache", lambda: patches.set(sys.modules["quack.cache"], CACHE_ENABLED=False)
     )
+
+
+def _simulate_benchmarks(patches: Patches, device: VirtualDevice) -> None:
+    """Give the compiler's benchmark and its autotuner the simulated microseconds of one call."""
+
+    def for_autotune(callable: Any, *args: Any, **kwargs: Any) -> float:
+        own = {name: x for name, x in kwargs.items() if name not in _AUTOTUNE_OPTIONS}
+        return 1e3 * timing.trial_ms(device.recorder, lambda: callable(*args, **own))
+
+    def benchmark(
+        callable: Any, *, kernel_arguments: Any = None, workspace_generator: Any = None, **_: Any
+    ) -> float:
+        given = workspace_generator() if workspace_generator else kernel_arguments
+        return 1e3 * timing.trial_ms(device.recorder, lambda: callable(*given.args, **given.kwargs))
+
+    testing = importlib.import_module("cutlass.testing")
+    patches.set(testing, benchmark=benchmark, _benchmark_for_autotune=for_autotune)
+    patches.set(importlib.import_module("cutlass.cute.testing"), benchmark=benchmark)
 
 
 def _record(device: VirtualDevice, launch: DriverLaunch) -> None:

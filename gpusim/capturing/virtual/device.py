@@ -85,7 +85,9 @@ class VirtualDevice:
         is_large = values.is_float(meta.dtype) and size > values.MOST_FLOAT_BYTES
         contents = values.TOO_LARGE if is_large else values.zeros(size)
         allocator = self.recorder.allocator
-        storage.gpusim = Memory(allocator, block.address if block else 0, size, contents, meta.dtype)
+        storage.gpusim = Memory(
+            allocator, block.address if block else 0, size, contents, meta.dtype
+        )
         if block:
             weakref.finalize(storage, allocator.free, block)
             _storages[storage.data_ptr()] = storage

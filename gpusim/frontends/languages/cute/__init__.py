@@ -2,7 +2,7 @@
 
 `runtime` stands in for the CUDA functions that the host code calls, and `linking` binds the code to
 them. `target` makes the compiler see a GPU. `arguments` puts a user's tensors on that GPU for
-`workload`. All but `workload` and `runtime` import the compiler.
+`host`, which makes the call. Only `workload`, `runtime` and `memory` load without the compiler.
 """
 
 from gpusim.frontends.languages.cute.workload import COMPILER, from_cute

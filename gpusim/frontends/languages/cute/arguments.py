@@ -10,7 +10,7 @@ from typing import Any
 
 import cutlass
 import numpy as np
-from cuda.bindings.driver import CUstream
+from cuda.bindings.driver import CUstream  # type: ignore[import-untyped, import-not-found, unused-ignore]
 from cutlass import cute
 from cutlass._mlir import ir
 from cutlass.base_dsl.runtime.jit_arg_adapters import is_arg_annotation_constexpr
@@ -60,7 +60,7 @@ class Arguments:
         """Leave out the arguments that are compiled in."""
         kept = [placed.signature.parameters[name] for name in self._dynamic]
         arguments = {name: placed.arguments[name] for name in self._dynamic}
-        return inspect.BoundArguments(inspect.Signature(kept), arguments)  # type: ignore[arg-type]
+        return inspect.BoundArguments(inspect.Signature(kept), arguments)
 
     def _argument(self, name: str, value: Any, annotation: Any) -> Any:
         if value is None and _is_annotated(annotation, "CUstream"):

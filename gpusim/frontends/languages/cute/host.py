@@ -16,6 +16,7 @@ from gpusim.frontends.languages.call import Call
 from gpusim.frontends.languages.cute import target
 from gpusim.frontends.languages.cute.arguments import Arguments
 from gpusim.frontends.languages.cute.errors import explained
+from gpusim.frontends.languages.cute.memory import mapped
 from gpusim.support.diagnostics import InputError
 
 _OWN_OPTIONS = re.compile(r"--enable-tvm-ffi\b|--gpu-arch[ =]+\S+")
@@ -38,7 +39,8 @@ def call_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ca
             placed = arguments.at(addresses)
             compiled = cute.compile(function, *placed.args, options=options, **placed.kwargs)
             dynamic = arguments.at_run_time(placed)
-            compiled(*dynamic.args, **dynamic.kwargs)
+            with mapped(arguments.tensors, addresses):
+                compiled(*dynamic.args, **dynamic.kwargs)
         return [replace(x, caveats=(*x.caveats, *arguments.caveats)) for x in found]
 
     return Call(name, arguments.tensors, launches)

@@ -87,7 +87,7 @@ def address_of(symbol: str) -> int | None:
     """Return the address of a CUDA function's stand-in, or None for any other symbol."""
     if symbol not in _functions and _ENTRY_POINT.fullmatch(symbol):
         _provides(symbol)(functools.partial(_refuse, symbol))
-    return ctypes.cast(_functions.get(symbol), c_void_p).value
+    return ctypes.cast(_functions[symbol], c_void_p).value if symbol in _functions else None
 
 
 def device_attribute(arch: Arch, attribute: int) -> int:

@@ -53,8 +53,7 @@ def dsls() -> list[Any]:
 def _settings(arch: Arch) -> Iterator[Any]:
     target = f"sm_{architecture_of(arch)}a"
     for dsl in dsls():
-        settings = {"_arch": target, "lineinfo": True, "disable_file_caching": True}
-        yield mock.patch.multiple(dsl.envar, **settings)
+        yield mock.patch.multiple(dsl.envar, _arch=target, lineinfo=True, disable_file_caching=True)
         cache = _jit_caches.setdefault(type(dsl), type(dsl.jit_cache)())
         yield mock.patch.object(dsl, "jit_cache", cache)
     yield _variable("CUTE_DSL_ARCH", target)  # Libraries of kernels read it themselves.

@@ -1,6 +1,5 @@
 """Converts between `TensorSpec` and the tensors that CuTe DSL's `from_dlpack` makes."""
 
-import ctypes
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import cutlass
 import numpy as np
 from cutlass.cute import runtime
 
+from gpusim.frontends.languages.cute.memory import array_at
 from gpusim.frontends.tensor_spec import TensorSpec
 from gpusim.support.diagnostics import InputError, unknown
 from gpusim.support.integers import cdiv
@@ -81,6 +81,4 @@ def _values(spec: TensorSpec, address: int) -> Any:
     """Return the host's memory as an array, if NumPy has its type."""
     if spec.dtype.startswith(("bfloat", "float8")) or not spec.numel():
         return None
-    memory = (ctypes.c_char * spec.end).from_address(address)
-    strides = [stride * spec.element_size() for stride in spec.strides]
-    return np.ndarray(spec.shape, str(spec.dtype), memory, strides=strides)
+    return array_at(address, spec, str(spec.dtype))

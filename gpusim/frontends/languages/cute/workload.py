@@ -5,7 +5,7 @@ from typing import Any
 from gpusim.frontends.languages.releases import Compiler
 from gpusim.trace.workload import Workload
 
-COMPILER = Compiler("CuTe DSL", "nvidia-cutlass-dsl", "cute", ("4.9",))
+COMPILER = Compiler("CuTe DSL", "nvidia-cutlass-dsl", "cute", ("4.6", "4.7", "4.8", "4.9"))
 
 
 def from_cute(function: Any, /, *args: Any, **kwargs: Any) -> Workload:
