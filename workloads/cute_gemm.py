@@ -160,7 +160,11 @@ def store(sums, out):
 def launch(arch, m=4096, n=4096, k=4096, tile_m=128, tile_n=256, tile_k=64, stages=4):
     if not arch.has("wgmma") and not arch.has("tcgen05"):
         raise gpusim.InputError(f"this GEMM needs wgmma or tcgen05, and {arch.name} has neither")
-    if tile_m % 64 or stages < 2 or m % tile_m or n % tile_n:
-        raise gpusim.InputError("it needs whole tiles, tile_m in 64s, and at least 2 stages")
+    if tile_m not in ((128,) if arch.has("tcgen05") else (64, 128, 192, 256)):
+        raise gpusim.InputError("tile_m must be 128, or with wgmma also 64, 192 or 256")
+    if tile_n not in (32, 64, 128, 256) or tile_k not in (16, 32, 64, 128):
+        raise gpusim.InputError("tile_n is 32, 64, 128 or 256, and tile_k is 16, 32, 64 or 128")
+    if m % tile_m or n % tile_n or k % 8 or stages < 2:
+        raise gpusim.InputError("m and n must be whole tiles, k a multiple of 8, stages at least 2")
     gemm = Gemm((tile_m, tile_n, tile_k), stages, arch.has("tcgen05"))
     return gpusim.from_cute(gemm, ((m, k), "fp16"), ((n, k), "fp16"), ((m, n), "fp16"))
