@@ -158,6 +158,12 @@ def test_tensors_are_found_within_other_arguments(kind):
     assert launch.parameters[0] == struct.pack("Q", buffers[1].address)
 
 
+def test_a_tensor_of_four_bits_takes_half_a_byte_for_each():
+    narrow = runtime.make_fake_compact_tensor(cutlass.Float4E2M1FN, (64, 32), assumed_align=16)
+    _, buffers = placed(fill_members, Members([narrow, FLOATS], Float32(2)))
+    assert {x.name: x.size_bytes for x in buffers}["given.outs[0]"] == 64 * 32 // 2
+
+
 def test_a_bare_pointer_is_an_assumption_and_a_tensor_in_its_place_is_none():
     bare = runtime.make_ptr(Float32, 0, cutlass.AddressSpace.gmem, 16)
     assumed, known = (gpusim.from_cute(fill_pointer, x).plan("h100") for x in (bare, FLOATS))

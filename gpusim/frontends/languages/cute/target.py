@@ -15,9 +15,7 @@ from cutlass.base_dsl.dsl import BaseDSL
 from cutlass.base_dsl.export.external_binary_module import ExternalBinaryModule
 from cutlass.base_dsl.runtime import cuda as driver
 from cutlass.cutlass_dsl import CuTeDSL, CuteExperimentalDSL
-from cutlass.cutlass_dsl.cuda_jit_executor import (
-    CudaDialectJitCompiledFunction,
-)
+from cutlass.cutlass_dsl.cuda_jit_executor import CudaDialectJitCompiledFunction
 from cutlass.utils import HardwareInfo
 
 from gpusim.arch import Arch
@@ -142,5 +140,7 @@ def _executor(compiled: Any, device: object = None) -> Any:
 
 
 class _BoundEngine:
+    """Loads an object file with LLVM's older linker, since JITLink refuses fixed addresses."""
+
     def __init__(self, contents: bytes, libraries: list[str], _: bool) -> None:
         self.lookup = _BinaryEngine(linking.bound_object(contents), libraries, False).lookup
