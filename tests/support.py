@@ -74,7 +74,7 @@ def stored_runs(traces, name):
                     yield from stepper.accesses(op)
 
 
-_COMPILERS = {"cute_": "cutlass"}
+_COMPILERS = {"cute_": "cutlass", "cutile_": "cuda.tile"}
 """How the files of a language start, and the module of its compiler."""
 
 

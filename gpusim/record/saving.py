@@ -20,6 +20,10 @@ KEPT = (
     "ids. No other data is."
 )
 _NAME_LENGTH = 60
+_LEFT_TO_DRIVER = [1, 1, 1]
+"""The block with which cuTile launches."""
+_MOST_SMS = 256
+"""A tile kernel's scratch has room for a GPU of this size."""
 _MOST_SCRATCH_BYTES = 8 << 20
 """What a kernel writes to a buffer up to this size is followed, since it may be a tensor map."""
 
@@ -57,12 +61,39 @@ def save(scratch: Path, folder: Path) -> Saved:
         name = re.sub(r"\W", "_", short_name(launch["kernel"]), flags=re.ASCII)[:_NAME_LENGTH]
         launch["file"] = f"{number:03}_{name}.toml"
         _copy(scratch / launch["cubin"], folder / _cubin_file(launch))
+        if launch["block"] == _LEFT_TO_DRIVER:
+            launch |= _added_by_driver(launch, scratch)
         for buffer in launch["buffers"]:
             if buffer["contents"]:
                 file = _table_file(buffer)
                 saved.tables[file] = _copy(scratch / buffer["contents"], folder / file)
         write_atomically(folder / launch["file"], _description(launch, saved.counts[key]))
     return saved
+
+
+def _added_by_driver(launch: Event, scratch: Path) -> Event:
+    """Return the true shapes, parameters and buffers of a tile kernel. Of another, return nothing.
+
+    That takes the cubin's host code, which is run now so that a replay never has to.
+    """
+    from gpusim.frontends.cuda.tile_kernels import tile_launch
+
+    cubin = (scratch / launch["cubin"]).read_bytes()
+    parameters = [bytes.fromhex(x) for x in launch["parameters"]]
+    try:
+        whole = tile_launch(cubin, launch["kernel"], launch["grid"], parameters, _MOST_SMS)
+    except InputError:  # A replay gives the reason.
+        return {}
+    if list(whole.shapes.block) == _LEFT_TO_DRIVER:
+        return {}
+    unwritten: Event = {"contents": None, "known": [], "is_scratch": True}
+    own = [{"address": x.address, "bytes": x.size_bytes, **unwritten} for x in whole.own_buffers]
+    return {
+        "grid": whole.shapes.grid,
+        "block": whole.shapes.block,
+        "parameters": [x.hex() for x in whole.parameters],
+        "buffers": launch["buffers"] + own,
+    }
 
 
 def _events(path: Path) -> list[Event]:
@@ -126,7 +157,7 @@ def _description(launch: Event, count: int) -> str:
         lines.append(f"bytes = {buffer['bytes']}")
         if buffer["contents"]:
             lines.append(f'contents = "{_table_file(buffer)}"')
-        elif buffer["known"] or buffer["bytes"] <= _MOST_SCRATCH_BYTES:
+        elif buffer["known"] or "is_scratch" in buffer or buffer["bytes"] <= _MOST_SCRATCH_BYTES:
             parts = (f'{{ offset = {at}, hex = "{data}" }}' for at, data in buffer["known"])
             lines.append(f"known = [{', '.join(parts)}]")
     return "\n".join(lines) + "\n"

@@ -6,6 +6,7 @@ import re
 
 import gpusim
 from gpusim.frontends.languages.cute.runtime import UNWRITTEN
+from gpusim.frontends.languages.cutile.packing import LISTS
 from gpusim.frontends.sass.launch import kernel_in
 
 _POINTER_BYTES = 8
@@ -35,10 +36,8 @@ def differences(program, recorded):
             if getattr(ours, key) != value:
                 found.append(f"{key} is {getattr(ours, key)}, not {value}")
         our_words = _words(ours.parameters, [(at, x.size_bytes) for at, x in ours.buffers])
-        their_words = _words(
-            map(_as_written, theirs["parameters"], itertools.chain(ours.parameters, _NO_MORE)),
-            [(x["address"], x["bytes"]) for x in theirs.get("buffers", ())],
-        )
+        written = map(_as_written, theirs["parameters"], itertools.chain(ours.parameters, _NO_MORE))
+        their_words = _words(written, _buffers(theirs, ours))
         found += [
             f"parameter {number}, byte {at}: {our_words.get((number, at))}, not {word}"
             for number, at in sorted(our_words.keys() | their_words.keys())
@@ -53,6 +52,17 @@ def _as_written(recorded, ours):
     for run in re.finditer(b"%c{2,}" % UNWRITTEN, ours[: len(theirs)]):
         theirs[run.start() : run.end()] = run[0]
     return theirs
+
+
+def _buffers(theirs, ours):
+    """Return the recorded buffers. cuTile puts its lists anywhere in a pool, so cut them out."""
+    buffers = [(x["address"], x["bytes"]) for x in theirs.get("buffers", ())]
+    for address, lists in (x for x in ours.buffers if x[1].name == LISTS):
+        number = ours.parameters.index(address.to_bytes(_POINTER_BYTES, "little"))
+        first = int.from_bytes(bytes.fromhex(theirs["parameters"][number]), "little")
+        buffers = [(at, size) for at, size in buffers if not 0 <= first - at < size]
+        buffers.append((first, lists.size_bytes))
+    return buffers
 
 
 def _words(parameters, buffers):

@@ -37,6 +37,10 @@ class DriverLaunch:
     name: str = ""
     """What results call it, if the symbol's short form is not its name."""
     caveats: tuple[str, ...] = ()
+    own_buffers: tuple[Buffer, ...] = ()
+    """What its launcher or the driver allocates for it, besides the caller's tensors."""
+    source: object = field(default=None, repr=False, compare=False)
+    """What the checker reads besides the machine code."""
 
     def plan(self, buffers: Sequence[Buffer], arch: Arch, every_store: bool = False) -> Plan:
         """Plan the launch. With `every_store`, it computes all the values that it stores."""
@@ -46,7 +50,7 @@ class DriverLaunch:
         buffers = [
             replace(x, name=f"{x.name}@{x.address:#x}") if x.name in taken else x for x in buffers
         ]
-        given = self.cubin, self.symbol, self.shapes, self.parameters, buffers
+        given = self.cubin, self.symbol, self.shapes, self.parameters, [*buffers, *self.own_buffers]
         try:
             plan = plan_launch(*given, arch, every_store=every_store)
         except InputError as error:
@@ -61,6 +65,7 @@ class DriverLaunch:
                 "smem_bytes": self.shapes.dynamic_smem_bytes,
             },
             caveats=plan.caveats + self.caveats,
+            source=self.source,
         )
 
 
