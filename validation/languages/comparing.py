@@ -1,12 +1,16 @@
 """Compares the launches that gpusim builds for a case with those that were recorded on a GPU."""
 
 import importlib
+import itertools
+import re
 
 import gpusim
+from gpusim.frontends.languages.cute.runtime import UNWRITTEN
 from gpusim.frontends.languages.cutile.packing import LISTS
 from gpusim.frontends.sass.launch import kernel_in
 
 _POINTER_BYTES = 8
+_NO_MORE = itertools.repeat(b"")
 
 
 def captured(language, case, arch="h100"):
@@ -32,13 +36,22 @@ def differences(program, recorded):
             if getattr(ours, key) != value:
                 found.append(f"{key} is {getattr(ours, key)}, not {value}")
         our_words = _words(ours.parameters, [(at, x.size_bytes) for at, x in ours.buffers])
-        their_words = _words(map(bytes.fromhex, theirs["parameters"]), _buffers(theirs, ours))
+        written = map(_as_written, theirs["parameters"], itertools.chain(ours.parameters, _NO_MORE))
+        their_words = _words(written, _buffers(theirs, ours))
         found += [
             f"parameter {number}, byte {at}: {our_words.get((number, at))}, not {word}"
             for number, at in sorted(our_words.keys() | their_words.keys())
             if our_words.get((number, at)) != (word := their_words.get((number, at)))
         ]
     return found
+
+
+def _as_written(recorded, ours):
+    """Hide the bytes that CuTe DSL's host code never writes, which held whatever its stack did."""
+    theirs = bytearray.fromhex(recorded)
+    for run in re.finditer(b"%c{2,}" % UNWRITTEN, ours[: len(theirs)]):
+        theirs[run.start() : run.end()] = run[0]
+    return theirs
 
 
 def _buffers(theirs, ours):
