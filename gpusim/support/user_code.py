@@ -39,6 +39,8 @@ def blaming(path: Path, action: Callable[[], T]) -> T:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        if not lines and isinstance(error, InputError) and str(error).startswith(f"{path}, line"):
+            raise
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         kind = "" if isinstance(error, GpusimError) else f"{type(error).__name__}: "
         notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
