@@ -276,3 +276,16 @@ def test_the_autotuner_chooses_by_simulated_time(tmp_path, monkeypatch):
     (launch,), _ = launches_of(tuned, 8192)
     assert launch.shapes.block == (32, 1, 1) and "threads=32" in launch.caveats[0]
     assert launches_of(tuned, 8192, threads=512)[0][0].caveats == ()
+
+
+def test_elements_of_four_bits_are_packed_in_their_tensor():
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def narrow(X: T.Tensor((rows, 256), T.float32), Y: T.Tensor((rows, 256), T.float4_e2m1fn)):
+        with T.Kernel(rows, threads=32) as row:
+            for i in T.Parallel(256):
+                Y[row, i] = X[row, i]
+
+    for given in ((ROWS,), (ROWS, ((64, 128), "uint8"))):
+        assert [x.size_bytes for x in launches_of(narrow, *given)[1]] == [64 * 1024, 64 * 128]

@@ -105,6 +105,5 @@ def _cubin(source: str, target: Any, configs: dict[str, Any]) -> bytes:
             "TILELANG_VERBOSE": str(by_nvrtc),  # Without this, it drops NVRTC's log.
         }
         with mock.patch.dict(os.environ, settings):
-            return bytes(
-                tilelang_callback_cuda_compile(source, target, configs | {FLAGS_KEY: flags})
-            )
+            cubin = tilelang_callback_cuda_compile(source, target, configs | {FLAGS_KEY: flags})
+    return bytes(cubin)

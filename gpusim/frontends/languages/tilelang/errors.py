@@ -9,14 +9,12 @@ from pathlib import Path
 import tilelang
 import tvm_ffi
 
+import gpusim
 from gpusim.frontends.cuda.toolkit import CompileError
 from gpusim.support.diagnostics import GpusimError, InputError
 
-_NOT_THE_USERS = (
-    *(str(Path(x.__file__).parent) for x in (tilelang, tvm_ffi)),
-    str(Path(__file__).parents[3]),
-    contextlib.__file__,
-)
+_PACKAGES = [Path(str(x.__file__)).parent for x in (gpusim, tilelang, tvm_ffi)]
+_STANDARD_LIBRARY = Path(contextlib.__file__).parent
 _LOG = re.compile(r"\nCompilation error:\n(.*?)\n(?:Command|Options): ", re.S)
 """TileLang wraps the CUDA compiler's log in the whole source and the command line."""
 
@@ -40,7 +38,9 @@ def place_of(function: object) -> str:
 
 def _users_line(error: Exception) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if Path(frame.filename).is_file() and not frame.filename.startswith(_NOT_THE_USERS):
+        path = Path(frame.filename)
+        is_library = path.parent == _STANDARD_LIBRARY or any(map(path.is_relative_to, _PACKAGES))
+        if path.is_file() and not is_library:
             return f"{frame.filename}, line {frame.lineno}"
     return ""
 

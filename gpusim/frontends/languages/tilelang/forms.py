@@ -63,12 +63,8 @@ def _of_eager(jit: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Req
     """Take a function whose parameters are both the tensors and the constants."""
     names = list(jit.signature.parameters)
     at_launch = jit.func.tensor_args
-    args = (
-        tuple(
-            _spec(name, x) if name in at_launch else x for name, x in zip(names, args, strict=False)
-        )
-        + args[len(names) :]
-    )
+    pairs = zip(names, args, strict=False)
+    args = (*(_spec(name, x) if name in at_launch else x for name, x in pairs), *args[len(names) :])
     kwargs = {name: _spec(name, x) if name in at_launch else x for name, x in kwargs.items()}
     given = {**jit.func.tensor_args_defaults, **dict(zip(names, args, strict=False)), **kwargs}
     launched = {name: given[name] for name in names if name in at_launch and name in given}
