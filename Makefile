@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # uv installs no bytecode, so Python must be free to cache its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install engine demo test test-slow test-triton test-torch lint docs validation published libraries memory programs machine-code benchmarks studies
+.PHONY: install engine demo test test-slow test-triton test-torch test-languages lint docs validation published libraries memory programs languages machine-code benchmarks studies
 
 demo: install
 	$(BIN)/gpusim run gemm m=4096 n=4096 k=4096
@@ -39,6 +39,20 @@ test-torch: engine build/torch-$(TORCH)
 build/torch-%: | install
 	$(INSTALL) --target $@ torch==$*
 
+# CuTe DSL, TileLang and cuTile. Their compilers are too heavy for `make test`.
+test-languages: build/languages/installed
+	build/languages/bin/pytest -n auto tests/languages tests/manual -k "cute or tilelang or cutile or compilers"
+
+# It also gets the libraries whose kernels were measured.
+build/languages/installed: pyproject.toml | install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==$(TORCH)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable ".[cute,tilelang,cutile,torch]" \
+		einops hypothesis pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps \
+		quack-kernels==0.6.5 flash-attn-4==4.0.0b43 tilegym==1.5.1
+	touch $@
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -67,6 +81,12 @@ memory: install
 
 programs: install
 	$(BIN)/python validation/score_programs.py
+
+languages: build/languages/installed
+	for name in cute tilelang cutile; do \
+		build/languages/bin/python validation/score_languages.py $$name || exit; done
+	$(INSTALL) --target build/triton36 triton==3.6.0 "numpy<2.4"
+	PYTHONPATH=build/triton36 build/languages/bin/python validation/score_compilers.py
 
 machine-code: install
 	$(BIN)/python validation/machine_code.py $(DATA)

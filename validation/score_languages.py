@@ -2,7 +2,8 @@
 
     python score_languages.py LANGUAGE [--only PATTERN]
 
-It needs PyTorch and the language's extra.
+It needs PyTorch and the language's extra, as `make languages` installs them. Without --only, it
+remakes the language's table in docs/languages.md.
 """
 
 import argparse
@@ -10,6 +11,8 @@ import json
 import re
 import sys
 from pathlib import Path
+
+from report import DOCS, fill_in, table
 
 import gpusim
 from gpusim.arch.counters import TIME
@@ -32,7 +35,20 @@ def scored(language, row):
     ratio = time_us * 1e3 / sum(launch["counters"][TIME] for launch in row["launches"])
     found = differences(program, row["recorded"])
     print(row["id"], f"{time_us:.1f} us, {ratio - 1:+.1%}", *found[:8], sep="  ", flush=True)
-    return {"ratio": round(ratio, 4), "is_equal": not found}
+    return {"kind": row["id"].partition("-")[0], "error": ratio - 1, "is_equal": not found}
+
+
+def table_of(scores):
+    def row(title, group, errors):
+        return [title, f"{sum(x['is_equal'] for x in group)} of {len(group)}", errors]
+
+    rows = []
+    for kind in dict.fromkeys(x["kind"] for x in scores):
+        group = [x for x in scores if x["kind"] == kind]
+        rows.append(row(f"`{kind}`", group, ", ".join(f"{x['error']:+.0%}" for x in group)))
+    mean = sum(abs(x["error"]) for x in scores) / len(scores)
+    rows.append(row("**All**", scores, f"**{mean:.1%}** on average"))
+    return table(["Kernel", "Equal launches", "Error in time"], rows)
 
 
 def main():
@@ -43,8 +59,9 @@ def main():
     lines = (HERE / "h100" / f"languages_{given.language}.jsonl").read_text().splitlines()
     rows = [row for row in map(json.loads, lines) if re.search(given.only, row["id"])]
     scores = [scored(given.language, row) for row in rows]
-    mean = sum(abs(x["ratio"] - 1) for x in scores) / len(scores)
-    print(f"{sum(x['is_equal'] for x in scores)} of {len(scores)} equal; mean error {mean:.1%}")
+    print(table_of(scores))
+    if not given.only:
+        fill_in(DOCS / "languages.md", {given.language: table_of(scores)})
 
 
 if __name__ == "__main__":

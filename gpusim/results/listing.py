@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpusim.arch import Arch
+from gpusim.frontends.sass.listing import INSTRUCTION_BYTES
 from gpusim.results.records import LaunchRecord
 from gpusim.results.stalls import delays, with_instructions
-from gpusim.frontends.sass.listing import INSTRUCTION_BYTES
 from gpusim.support.diagnostics import Finding
 from gpusim.support.text.words import scaled
 from gpusim.trace import ops
@@ -100,7 +100,7 @@ def oversized(launches: Sequence[LaunchRecord], arch: Arch) -> list[Finding]:
             "warning",
             "code.size",
             f"{name} runs {scaled(size)} of code, and the instruction caches hold "
-            f"{scaled(arch.sm.code_bytes)}. Their misses are not modelled, so the time is too short",
+            f"{scaled(arch.sm.code_bytes)}. Misses are not modelled, so the time is too short",
             "unroll less, or take smaller tiles",
         )
         for name, size in sizes.items()
