@@ -51,6 +51,7 @@ build/languages/installed: pyproject.toml | install
 		einops hypothesis pytest-xdist
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps \
 		quack-kernels==0.6.5 flash-attn-4==4.0.0b43 tilegym==1.5.1
+	$(@D)/bin/pip install --quiet --no-deps --ignore-requires-python tile-kernels==2.1.0
 	touch $@
 
 lint: install

@@ -90,7 +90,9 @@ class Program:
             asm.write(pc, lowered)
             self.steps.append(Step(name, op, lowered.price))
         if lowering.machine:
-            asm.set_column("actions", "soon_read", entry, lowering.machine.soon_read())
+            soon_read = lowering.machine.soon_read()
+            assert len(soon_read) == len(role.program)
+            asm.set_column("actions", "soon_read", entry, soon_read)
             self.machine = lowering.machine.describe(exit_pc=self.pcs.stop - 1)
         return [Member(entry, role.team, number) for number in range(role.teams)]
 

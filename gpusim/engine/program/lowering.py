@@ -46,7 +46,8 @@ class Lowering:
         if own.kind == Kind.MACHINE:
             return own
         assert self.machine
-        self.machine.pass_over()
+        if not isinstance(op, ops.TmemOp):  # Those have been noted already.
+            self.machine.pass_over()
         cycles = own.price.cycles if own.kind == Kind.PAUSE else 0
         return own._replace(price=Price(size=0, cycles=cycles))
 
