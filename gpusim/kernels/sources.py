@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gpusim.arch.keys import parameters as arch_parameters
-from gpusim.frontends.languages.tilelang.user_code import explaining
+from gpusim.frontends.languages.releases import explaining
+from gpusim.frontends.languages.tilelang.user_code import advising
 from gpusim.kernels.inputs import read_table
 from gpusim.kernels.registry import WORKLOADS, workload
 from gpusim.support.defaults import DEFAULT_ARCH
@@ -150,7 +151,7 @@ def _cached_kernel(path: Path, parameters: Mapping[str, Any], folder: Path) -> W
 
 def _python(path: Path, function: str | None, parameters: Mapping[str, Any]) -> Workload:
     """Run a Python file, and call its `@gpusim.kernel` function with the parameters."""
-    with explaining():
+    with advising(), explaining(path):
         names = run_file(path)
     kernels = {name: value for name, value in names.items() if hasattr(value, "is_kernel")}
     if function is None and not kernels:

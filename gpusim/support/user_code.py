@@ -12,15 +12,6 @@ from gpusim.support.files import read_text
 
 T = TypeVar("T")
 
-_EXTRAS = {
-    "cutlass": "cute",
-    "cuda.tile": "cutile",
-    "tilelang": "tilelang",
-    "triton": "triton",
-    "torch": "torch",
-}
-"""The modules that kernels are written in, and the extra that brings each."""
-
 
 def run_file(path: Path) -> dict[str, Any]:
     """Run a Python file, and return the names that it defines."""
@@ -44,12 +35,4 @@ def blaming(path: Path, action: Callable[[], T]) -> T:
         place = f"{path}, line {lines[-1]}" if lines else str(path)
         kind = "" if isinstance(error, GpusimError) else f"{type(error).__name__}: "
         notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
-        if isinstance(error, ModuleNotFoundError) and (extra := _extra_for(error)):
-            notes += f'; it comes with pip install "gpusim[{extra}]"'
         raise InputError(f"{place}: {kind}{error}{notes}") from error
-
-
-def _extra_for(error: ModuleNotFoundError) -> str | None:
-    """Return the extra for a failed import. Python names only the first package that it lacks."""
-    line = traceback.extract_tb(error.__traceback__)[-1].line or ""
-    return _EXTRAS.get(error.name or "") or next((x for m, x in _EXTRAS.items() if m in line), None)

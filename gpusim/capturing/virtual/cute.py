@@ -8,7 +8,6 @@ import importlib
 import itertools
 import struct
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,9 +22,8 @@ from gpusim.capturing.virtual.device import VirtualDevice, tensor_around
 from gpusim.capturing.virtual.patches import Patches
 from gpusim.frontends.cuda.launch import DriverLaunch
 from gpusim.frontends.languages.call import Call
-from gpusim.frontends.languages.cute import COMPILER
+from gpusim.frontends.languages.cute.target import targeting
 from gpusim.rules.tma import encoding
-from gpusim.support.diagnostics import GpusimWarning, InputError
 
 _POINTER = struct.Struct("<Q")
 _AUTOTUNE_OPTIONS = (
@@ -47,13 +45,6 @@ class _Pointer(NamedTuple):
 
 
 def install(patches: Patches, device: VirtualDevice) -> None:
-    try:
-        COMPILER.require()
-    except InputError as error:  # A program may import the compiler and never use it.
-        warnings.warn(f"CuTe DSL kernels cannot be captured: {error}", GpusimWarning, stacklevel=1)
-        return
-    from gpusim.frontends.languages.cute.target import targeting
-
     patches.enter_context(targeting(device.recorder.arch, functools.partial(_record, device)))
     patches.set(sys.modules["cutlass"].cuda, initialize_cuda_context=nothing)
     _simulate_benchmarks(patches, device)

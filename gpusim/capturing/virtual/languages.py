@@ -1,18 +1,30 @@
-"""Takes over the launches of CuTe DSL, TileLang and cuTile, once a program imports them."""
+"""Takes over the launches of CuTe DSL, TileLang and cuTile, once a program imports them.
+
+Each has a module here, which is named as its extra is.
+"""
 
 import functools
 import importlib
+import warnings
 
 from gpusim.capturing.virtual.device import VirtualDevice
 from gpusim.capturing.virtual.patches import Patches
-
-_MODULES = {"cutlass": "cute", "tilelang": "tilelang", "cuda.tile": "cutile"}
-"""The module that a program imports for each language, and the one here that serves it."""
+from gpusim.frontends.cuda.launch import require_nvidia
+from gpusim.frontends.languages.releases import COMPILERS, Compiler
+from gpusim.support.diagnostics import GpusimWarning, InputError
 
 
 def install(patches: Patches, device: VirtualDevice) -> None:
-    def serve(language: str) -> None:
-        importlib.import_module(f"{__package__}.{language}").install(patches, device)
+    for compiler in COMPILERS:
+        patches.when_imported(compiler.module, functools.partial(_serve, patches, device, compiler))
 
-    for module, language in _MODULES.items():
-        patches.when_imported(module, functools.partial(serve, language))
+
+def _serve(patches: Patches, device: VirtualDevice, compiler: Compiler) -> None:
+    try:
+        compiler.require()
+        require_nvidia("each", device.recorder.arch)
+    except InputError as error:  # A program may import the compiler and never use it.
+        message = f"{compiler.language} kernels cannot be captured: {error}"
+        warnings.warn(message, GpusimWarning, stacklevel=1)
+        return
+    importlib.import_module(f"{__package__}.{compiler.extra}").install(patches, device)

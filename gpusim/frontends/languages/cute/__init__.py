@@ -5,6 +5,6 @@ them. `target` makes the compiler see a GPU. `arguments` puts a user's tensors o
 `host`, which makes the call. Only `workload`, `runtime` and `memory` load without the compiler.
 """
 
-from gpusim.frontends.languages.cute.workload import COMPILER, from_cute
+from gpusim.frontends.languages.cute.workload import from_cute
 
-__all__ = ["COMPILER", "from_cute"]
+__all__ = ["from_cute"]

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from gpusim.frontends.languages.releases import Compiler
+from gpusim.frontends.languages.releases import CUTE
 from gpusim.trace.workload import Workload
-
-COMPILER = Compiler("CuTe DSL", "nvidia-cutlass-dsl", "cute", ("4.6", "4.7", "4.8", "4.9"))
 
 
 def from_cute(function: Any, /, *args: Any, **kwargs: Any) -> Workload:
@@ -27,7 +25,7 @@ def from_cute(function: Any, /, *args: Any, **kwargs: Any) -> Workload:
         InputError: The compiler is missing or not supported, the function is not a `cute.jit`
             one, or the arguments do not suit it.
     """
-    COMPILER.require()
+    CUTE.require()
     from gpusim.frontends.languages.cute.host import call_of
 
     return call_of(function, args, kwargs).workload()

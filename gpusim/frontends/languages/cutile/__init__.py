@@ -5,6 +5,5 @@
 """
 
 from gpusim.frontends.languages.cutile.call import call_of, from_cutile
-from gpusim.frontends.languages.cutile.compiler import CUTILE
 
-__all__ = ["CUTILE", "call_of", "from_cutile"]
+__all__ = ["call_of", "from_cutile"]

@@ -10,10 +10,11 @@ from gpusim.frontends.cuda.launch import DriverLaunch, three_sizes
 from gpusim.frontends.cuda.tile_kernels import tile_launch
 from gpusim.frontends.languages.call import Call
 from gpusim.frontends.languages.cutile.arguments import Describe, arguments_of, arrays_in, passed
-from gpusim.frontends.languages.cutile.compiler import CUTILE, Specialised, compiled
+from gpusim.frontends.languages.cutile.compiler import Specialised, compiled
 from gpusim.frontends.languages.cutile.packing import packed
 from gpusim.frontends.languages.cutile.signature import signature_of
 from gpusim.frontends.languages.cutile.tokens import token_source
+from gpusim.frontends.languages.releases import CUTILE
 from gpusim.frontends.tensor_spec import TensorSpec
 from gpusim.rules.architectures import architecture_of
 from gpusim.support.diagnostics import InputError

@@ -9,10 +9,7 @@ from subprocess import run
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gpusim.frontends.languages.releases import Compiler
 from gpusim.support.diagnostics import InputError
-
-CUTILE = Compiler("cuTile", "cuda-tile", "cutile", ("1.7", "1.8", "1.9"))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpusim.arch import Arch
-from gpusim.frontends.languages.tilelang.release import COMPILER
+from gpusim.frontends.languages.releases import TILELANG
 from gpusim.trace.workload import Plan, Workload
 
 
@@ -26,7 +26,7 @@ def from_tilelang(kernel: Any, /, *args: Any, **kwargs: Any) -> Workload:
         InputError: No supported release of TileLang is installed, `kernel` is none of its kernels,
             or a tensor's description is not valid.
     """
-    COMPILER.require()
+    TILELANG.require()
     from gpusim.frontends.languages.tilelang import arguments, forms, launches
 
     request = forms.request_of(kernel, args, kwargs)

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 
 from gpusim.arch import Arch
-from gpusim.frontends.languages.tilelang.release import COMPILER
+from gpusim.frontends.languages.releases import TILELANG
 from gpusim.support.diagnostics import InputError
 
-_MISSED = ("No module named 'tilelang'", "No registered target detector", "no GPU is available")
-"""What is said if TileLang is missing, or if it is to compile where there is no GPU."""
+_MISSED = ("No registered target detector", "no GPU is available")
+"""What is said if TileLang is to compile where there is no GPU."""
 _ADVICE = (
     "TileLang found no GPU. Make its kernel inside the @gpusim.kernel function, and choose one of "
     "NVIDIA's GPUs; or give gpusim.from_tilelang the @tilelang.jit function and its arguments."
@@ -18,7 +18,7 @@ _ADVICE = (
 def seeing(arch: Arch) -> contextlib.AbstractContextManager[None]:
     """Make TileLang find a GPU, if it can. The code may well not use TileLang at all."""
     try:
-        COMPILER.require()
+        TILELANG.require()
     except InputError:
         return contextlib.nullcontext()
     from gpusim.frontends.languages.tilelang.target import aimed_at
@@ -27,12 +27,11 @@ def seeing(arch: Arch) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def explaining() -> Iterator[None]:
-    """Add advice to the error of a user's file, if it lacked TileLang or a GPU for that."""
+def advising() -> Iterator[None]:
+    """Add advice to the error of a user's file, if TileLang lacked a GPU for it."""
     try:
         yield
     except InputError as error:
         if not any(words in str(error) for words in _MISSED):
             raise
-        COMPILER.require()
         raise InputError(f"{error}\n{_ADVICE}") from None
