@@ -100,3 +100,13 @@ def test_ctas_are_dispatched_at_the_measured_rate(name):
     rows = [x for x in measured("triggers") if x["triggers"] == (name == "triggering")]
     few, many = (run(name, grid=grid, block=64).time_us for grid in (5000, 15000))
     assert (many - few) * 1e3 / 10000 == pytest.approx(rows[0]["ns_per_cta"], rel=0.03)
+
+
+def test_code_beyond_the_instruction_caches_is_warned_of(h100):
+    fits = h100.sm.code_bytes >> 10
+    rows = [x for x in measured("code_size") if x["ctas"] == 1]
+    assert all((x["cycles_per_instruction"] > 3) == (x["kib"] > fits) for x in rows)
+    result = run("each_lane", 0, 0)
+    tiny = gpusim.load_arch("h100", {"sm.code_bytes": 64})
+    assert not result.warnings
+    assert [x.rule for x in gpusim.simulate(result.traces, tiny).warnings] == ["code.size"]

@@ -35,7 +35,7 @@ class Values(NamedTuple):
     table: bytes | None
     """All of it, if it is a table."""
     parts: dict[int, bytes]
-    """Otherwise, the integers at which pointers point, by offset. A workspace has counters."""
+    """Otherwise, the integers at which parameters point, by offset. A workspace has counters."""
 
 
 def longs(data: bytes) -> Sequence[int]:
@@ -74,7 +74,8 @@ class Memory:
     def reached(self, parameters: Iterable[bytes]) -> dict[Block, Values]:
         """Return each block that the parameters or the tables point into."""
         found: dict[Block, Values] = {}
-        due = list(dict.fromkeys(word for parameter in parameters for word in longs(parameter)))
+        passed = dict.fromkeys(word for parameter in parameters for word in longs(parameter))
+        due = list(passed)
         for word in due:
             block = self._block(word)
             if block is None:
@@ -84,7 +85,8 @@ class Memory:
                 found[block] = Values(table, {})
                 if table and not _are_small(table):
                     due += dict.fromkeys(longs(table))
-            if found[block].table is None and (part := self._integers_at(word, block)):
+            is_data = word in passed and found[block].table is None
+            if is_data and (part := self._integers_at(word, block)):
                 found[block].parts[word - block.address] = part
         return found
 
