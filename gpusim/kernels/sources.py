@@ -73,6 +73,8 @@ def load_workload(source: PathLike, /, **parameters: Any) -> Workload:
     if ".py:" in name:
         name, function = name.rsplit(":", 1)
     path = file_or_example(name)
+    if os.path.isdir(path) and (first := min(path.glob("*.toml"), default=None)):
+        raise InputError(f"{path} is a folder; name one of its descriptions, such as {first}")
     match path.suffix.lower():
         case ".toml":
             return _description(path, parameters)

@@ -147,6 +147,8 @@ def test_kernels_of_one_name_replay_with_their_own_code_and_table():
     gpu.launch(1, index, out, grid=4, cluster=2)
     assert [stored_sectors(x["file"]) for x in gpu.saved().launches.values()] == [32, 4 * 8]
     assert described(2)["cluster"] == [2, 1, 1]
+    with pytest.raises(gpusim.InputError, match="is a folder; name one of its descriptions"):
+        gpusim.load_workload("out")
 
 
 def test_launches_that_differ_only_in_their_addresses_are_one():
