@@ -99,7 +99,7 @@ def test_a_whole_file_of_version_2_gets_the_keys_that_it_lacks():
 
 
 def test_a_whole_file_of_version_1_opens(tmp_path):
-    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 5", "version = 1")
+    text = (ROOT / "archs" / "h100.toml").read_text().replace("version = 6", "version = 1")
     (tmp_path / "old.toml").write_text(re.sub("merged_stores = .*", "", text))
     assert gpusim.load_arch(tmp_path / "old.toml").values() == gpusim.load_arch("h100").values()
 

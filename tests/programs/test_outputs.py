@@ -17,15 +17,14 @@ def run(capsys, *arguments):
 
 def test_saving_a_file_of_version_1_loses_nothing(layer_file, tmp_path):
     gpusim.load_workload(layer_file).save(tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == layer_file.read_text().replace(
-        '"version": 1', '"version": 2', 1
-    )
+    again, first = (json.loads(x.read_text()) for x in (tmp_path / "again.json", layer_file))
+    assert again == first | {"version": 3, "cubins": {}}
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version"),
+        ({"version": 4}, "version"),
         ({"kernels": []}, "names a kernel beyond"),
         ({"binaries": {}}, "lacks the binary of gate"),
         ({"calls": [{"kernel": 0, "op": "x", "addresses": {"in0": -1}}]}, "addresses.in0"),

@@ -9,11 +9,11 @@ from pathlib import Path
 import tilelang
 import tvm_ffi
 
-import gpusim
 from gpusim.frontends.cuda.toolkit import CompileError
 from gpusim.support.diagnostics import GpusimError, InputError
 
-_PACKAGES = [Path(str(x.__file__)).parent for x in (gpusim, tilelang, tvm_ffi)]
+_GPUSIM = Path(__file__).parents[3]
+_PACKAGES = [_GPUSIM, *(Path(str(x.__file__)).parent for x in (tilelang, tvm_ffi))]
 _STANDARD_LIBRARY = Path(contextlib.__file__).parent
 _LOG = re.compile(r"\nCompilation error:\n(.*?)\n(?:Command|Options): ", re.S)
 """TileLang wraps the CUDA compiler's log in the whole source and the command line."""
