@@ -72,7 +72,6 @@ class Reduction(StandIn):
     prologue: Offset = 0
     """The instructions before the first pass, which wait for one another."""
     registers: Size = 32
-    triggers: bool = False
 
     def useful(self) -> Useful:
         count, rows, columns = self.shape
@@ -85,8 +84,7 @@ class Reduction(StandIn):
         band = self.tile[kept]
         bands = cdiv(self.shape[1 + kept], band)
         grid = (bands * count, self.splits)
-        warps = warps_of(self.threads, arch)
-        k = Kernel(self.name, grid, warps=warps, registers=self.registers, triggers=self.triggers)
+        k = Kernel(self.name, grid, warps=warps_of(self.threads, arch), registers=self.registers)
         tensors = {
             x.name: _declared(k, x, (1 if x.is_row else count * rows, columns))
             for x in self.matrices

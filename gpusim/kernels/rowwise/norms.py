@@ -69,7 +69,8 @@ class RmsNorm(_Norm):
             threads = _HEAD_WARPS * arch.sm.warp_size
             registers = _HEAD_REGISTERS
         form = {"tile": tile, "threads": threads, "vector": vector, "registers": registers}
-        return self._walked("rms_norm", arch, prologue=30, triggers=True, **form)
+        (trace,) = self._walked("rms_norm", arch, prologue=30, **form)
+        return [trace.model_copy(update={"triggers": True})]
 
 
 class LayerNorm(_Norm):
