@@ -4,6 +4,9 @@ import re
 
 from gpusim.arch import Arch
 
+DEFAULT_SHARED_BYTES = 48 << 10
+"""What a CTA may have on all of these GPUs without asking for more."""
+
 
 def architecture_of(arch: Arch) -> int:
     """Return the architecture to compile for, such as 90 for sm_90."""

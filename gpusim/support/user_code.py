@@ -5,12 +5,16 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from gpusim.support.diagnostics import GpusimError, InputError, KernelError
 from gpusim.support.files import read_text
 
 T = TypeVar("T")
+
+_GPUSIM = Path(__file__).parents[1]
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
 
 
 def run_file(path: Path) -> dict[str, Any]:
@@ -36,3 +40,11 @@ def blaming(path: Path, action: Callable[[], T]) -> T:
         kind = "" if isinstance(error, GpusimError) else f"{type(error).__name__}: "
         notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
         raise InputError(f"{place}: {kind}{error}{notes}") from error
+
+
+def is_users_file(file: str, *libraries: ModuleType) -> bool:
+    """Tell whether a traceback's file is outside gpusim, the standard library and these others."""
+    path = Path(file)
+    packages = _GPUSIM, *(Path(str(library.__file__)).parent for library in libraries)
+    is_library = path.parent == _STANDARD_LIBRARY or any(map(path.is_relative_to, packages))
+    return path.is_file() and not is_library

@@ -17,9 +17,8 @@ from gpusim.capturing.virtual.device import VirtualDevice
 from gpusim.capturing.virtual.patches import Patches
 from gpusim.capturing.virtual.values import MOST_FLOAT_BYTES
 from gpusim.frontends.triton.launch.compiled import target_of
+from gpusim.rules.architectures import DEFAULT_SHARED_BYTES
 
-_DEFAULT_SHARED_BYTES = 48 * 1024
-"""What a CTA may have on NVIDIA's GPUs without asking for more."""
 _CUDA_RELEASE = "13.0"
 _ROCM_RELEASE = "7.0.0"
 _CUDNN_RELEASE = 91900
@@ -106,7 +105,7 @@ def properties(arch: Arch) -> Any:
         max_threads_per_block=arch.sm.max_cta_threads,
         max_threads_per_multi_processor=arch.sm.max_warps * arch.sm.warp_size,
         regs_per_multiprocessor=arch.sm.registers,
-        shared_memory_per_block=arch.max_cta_smem if is_amd else _DEFAULT_SHARED_BYTES,
+        shared_memory_per_block=arch.max_cta_smem if is_amd else DEFAULT_SHARED_BYTES,
         shared_memory_per_block_optin=arch.max_cta_smem,
         shared_memory_per_multiprocessor=arch.smem.size_bytes,
         total_memory=arch.hbm.capacity_bytes,

@@ -10,10 +10,9 @@ import cutlass
 from cutlass.base_dsl.common import DSLBaseError
 
 from gpusim.support.diagnostics import GpusimError, InputError
+from gpusim.support.user_code import is_users_file
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_PACKAGES = Path(cutlass.__file__).parent, Path(__file__).parents[3]
-_STANDARD_LIBRARY = Path(contextlib.__file__).parent
 
 
 @contextlib.contextmanager
@@ -45,11 +44,6 @@ def _place(error: BaseException) -> str:
     if isinstance(error, DSLBaseError) and error.filename and error.line:
         lines.append((error.filename, error.line))
     for file, line in reversed(lines):
-        if _is_the_users(Path(file)):
+        if is_users_file(file, cutlass):
             return f"{Path(file).name}:{line}: "
     return ""
-
-
-def _is_the_users(file: Path) -> bool:
-    is_library = file.parent == _STANDARD_LIBRARY or any(map(file.is_relative_to, _PACKAGES))
-    return file.is_file() and not is_library

@@ -4,17 +4,14 @@ import contextlib
 import re
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
 
 import tilelang
 import tvm_ffi
 
 from gpusim.frontends.cuda.toolkit import CompileError
 from gpusim.support.diagnostics import GpusimError, InputError
+from gpusim.support.user_code import is_users_file
 
-_GPUSIM = Path(__file__).parents[3]
-_PACKAGES = [_GPUSIM, *(Path(str(x.__file__)).parent for x in (tilelang, tvm_ffi))]
-_STANDARD_LIBRARY = Path(contextlib.__file__).parent
 _LOG = re.compile(r"\nCompilation error:\n(.*?)\n(?:Command|Options): ", re.S)
 """TileLang wraps the CUDA compiler's log in the whole source and the command line."""
 
@@ -38,9 +35,7 @@ def place_of(function: object) -> str:
 
 def _users_line(error: Exception) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        is_library = path.parent == _STANDARD_LIBRARY or any(map(path.is_relative_to, _PACKAGES))
-        if path.is_file() and not is_library:
+        if is_users_file(frame.filename, tilelang, tvm_ffi):
             return f"{frame.filename}, line {frame.lineno}"
     return ""
 

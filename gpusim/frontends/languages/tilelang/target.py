@@ -23,6 +23,7 @@ from gpusim.arch import Arch
 from gpusim.frontends.languages.tilelang.compiling import compiled, target_of
 from gpusim.frontends.languages.tilelang.lines import set_users_line
 from gpusim.frontends.languages.tilelang.program import Program
+from gpusim.rules.architectures import DEFAULT_SHARED_BYTES
 from gpusim.support.diagnostics import InputError
 
 _jit: Any = importlib.import_module("tilelang.jit")  # the attribute is the decorator
@@ -35,7 +36,6 @@ _CACHES = (
     (_jit.JITImpl, "_call_form_cache"),
     (AutoTuneImpl, "_tuner_cache"),
 )
-_DEFAULT_SHARED_BYTES = 48 << 10
 
 
 @contextlib.contextmanager
@@ -125,7 +125,7 @@ def _properties(arch: Arch) -> SimpleNamespace:
     return SimpleNamespace(
         name=arch.sm.device_name or arch.title,
         multi_processor_count=arch.sm.count,
-        shared_memory_per_block=_DEFAULT_SHARED_BYTES,
+        shared_memory_per_block=DEFAULT_SHARED_BYTES,
     )
 
 
